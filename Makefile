@@ -31,6 +31,7 @@ lint: install
 
 bench: $(INSTALLED)-bench
 	$(BIN)/python experiments/bench/rollouts.py
+	$(BIN)/python experiments/bench/fitting.py
 
 reproduce: install
 	mkdir -p build

@@ -25,12 +25,23 @@ from jaxstop.optim.base import Optimizer, train
 from jaxstop.optim.cross_entropy import ce_dga, cross_entropy
 from jaxstop.optim.gradient_ascent import dga
 from jaxstop.optim.random_search import random_search
-from jaxstop.policies import MLP, Band, Hard, Logistic, Policy, Prior, RejectOnly, SigmoidGrid
+from jaxstop.policies import (
+    MLP,
+    Band,
+    Hard,
+    Logistic,
+    Policy,
+    Prior,
+    RejectOnly,
+    SigmoidGrid,
+    Threshold,
+)
 from jaxstop.problems.check import check_problem
 from jaxstop.problems.mail_sorter import MailSorter
 from jaxstop.problems.simulator import Simulator
 from jaxstop.problems.table import Table
-from jaxstop.runtime import FittedPolicy, evaluate, load_policy, save_policy
+from jaxstop.report.page import save_report
+from jaxstop.runtime import Curve, FittedPolicy, evaluate, load_policy, save_policy
 from jaxstop.sweep.baseline import random_baseline
 from jaxstop.traces import Traces
 
@@ -41,6 +52,7 @@ __all__ = [
     "BoundedGradient",
     "Cascade",
     "CascadeProblem",
+    "Curve",
     "Detector",
     "FittedPolicy",
     "Hard",
@@ -62,6 +74,7 @@ __all__ = [
     "Stage",
     "Status",
     "Table",
+    "Threshold",
     "Traces",
     "adaptive_dga",
     "bounded_gradient",
@@ -90,6 +103,7 @@ __all__ = [
     "sample_until_certain",
     "save_detector",
     "save_policy",
+    "save_report",
     "score_function",
     "simulate",
     "stage_baseline",

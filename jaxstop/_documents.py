@@ -1,6 +1,7 @@
 """Versioned JSON files: what the policy file and the online learner's state share."""
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,6 +11,8 @@ from jaxstop._files import PathLike, read_bytes
 from jaxstop.errors import InputError
 
 Content = TypeVar("Content")
+
+_LIST_OF_NUMBERS = re.compile(r"\[\n([-+.,\de\s]+)\]")  # no JSON string holds a raw line break
 
 
 class DocumentFormat(NamedTuple):
@@ -24,6 +27,7 @@ class DocumentFormat(NamedTuple):
         """Arrays become lists, whose numbers read back exactly."""
         document = {"format": self.name, "version": self.version, **fields}
         text = json.dumps(document, indent=indent, ensure_ascii=False, default=lambda x: x.tolist())
+        text = _LIST_OF_NUMBERS.sub(lambda found: f"[{' '.join(found[1].split())}]", text)
         return f"{text}\n".encode()
 
     def read(self, path: PathLike, parse: Callable[[dict[str, Any]], Content]) -> Content:

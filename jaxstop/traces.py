@@ -19,7 +19,7 @@ class Traces:
     """
 
     features: NDArray[np.float64]
-    """[rows, features]"""
+    """[rows, features], with NaN where a value is missing."""
     cost: NDArray[np.float64]
     """[rows]: each stage's own cost."""
     reward: NDArray[np.float64]
@@ -48,8 +48,9 @@ class Traces:
             values = getattr(self, name)
             if values.shape != shape:
                 raise InputError(f"{name} must have shape {shape}, not {values.shape}.")
-            self._refuse(~np.isfinite(values), f"{name} must be finite")
-        self._refuse(self.cost < 0, "cost must not be negative")
+            wrong = np.isinf(values) if name == "features" else ~np.isfinite(values)
+            self.refuse(wrong, f"{name} must be finite")
+        self.refuse(self.cost < 0, "cost must not be negative")
 
     @classmethod
     def from_arrays(
@@ -114,6 +115,36 @@ class Traces:
             spent[rows] = spent[rows].cumsum(axis=1)
         return spent
 
+    @property
+    def ends(self) -> NDArray[np.intp]:
+        """[instances]: the last row of each."""
+        return self.starts + self.lengths - 1
+
+    def first_rows(self, marked: NDArray[np.bool_]) -> NDArray[np.intp]:
+        """[instances]: the first marked row of each. Every instance must have one."""
+        rows = np.flatnonzero(marked)
+        return rows[rows.searchsorted(self.starts)]
+
+    def best_rows(self, values: NDArray[np.float64]) -> NDArray[np.intp]:
+        """[instances]: the first row of each at which `values` is highest."""
+        highest = np.maximum.reduceat(values, self.starts)
+        return self.first_rows(values == np.repeat(highest, self.lengths))
+
+    def take(self, instances: NDArray[np.intp]) -> Self:
+        """These instances alone, in this order."""
+        lengths = self.lengths[instances]
+        shift = self.starts[instances] - (np.cumsum(lengths) - lengths)
+        rows = np.arange(lengths.sum()) + np.repeat(shift, lengths)
+        return replace(
+            self,
+            features=self.features[rows],
+            cost=self.cost[rows],
+            reward=self.reward[rows],
+            lengths=lengths,
+            groups=self.groups[instances],
+            source_rows=None if self.source_rows is None else self.source_rows[rows],
+        )
+
     def with_stage_and_cost(self) -> Self:
         """With a `FittedPolicy`'s two extra inputs: the stage from 1, and the cost so far."""
         features = np.column_stack([self.features, self.stage + 1, self.spent])
@@ -128,6 +159,7 @@ class Traces:
         instance = np.searchsorted(self.starts, row, side="right") - 1
         return f"{self.source}, at index [{instance}, {self.stage[row]}]"
 
-    def _refuse(self, wrong: NDArray[np.bool_], rule: str) -> None:
+    def refuse(self, wrong: NDArray[np.bool_], rule: str) -> None:
+        """Raise for the first wrong row, if there is one."""
         if wrong.any():
             raise InputError(f"{self.locate(np.argwhere(wrong)[0, 0])}: {rule}.")

@@ -42,6 +42,12 @@ def random_traces(lengths, features=2, answers=None, seed=0):
     )
 
 
+def cascade_traces(count=2000, seed=0):
+    """The first stage earns its confidence, which is uniform; the second costs 4 and earns 1."""
+    both = np.c_[np.random.default_rng(seed).uniform(size=count), np.ones(count)]
+    return Traces.from_arrays(both, [1, 4], both, feature_names=["confidence"])
+
+
 def enumerate_outcomes(traces, overhead, go, answer=lambda k, y: [1.0]):
     """[instances, 3]: reward, time and stages, from listing every way that an instance can end."""
     results, row = [], 0
@@ -59,11 +65,32 @@ def enumerate_outcomes(traces, overhead, go, answer=lambda k, y: [1.0]):
     return np.array(results)
 
 
+def stops_by_hand(policy, stage, inputs):
+    """The decision of a policy file after a stage counted from 1, from its documented format."""
+    if stage >= policy["stages"]:
+        return True
+    for index, curve in enumerate(policy["scaling"]):
+        if not math.isnan(inputs[index]):
+            inputs[index] = np.interp(inputs[index], curve["knots"], curve["values"])
+        elif curve["missing"] is not None:
+            inputs[index] = curve["missing"]
+    if any(map(math.isnan, inputs)):
+        return False
+    params, settings = policy["params"], policy["settings"]
+    row = min(stage, settings["stages"]) - 1
+    if policy["family"] == "threshold":
+        value, threshold = inputs[settings["feature"]], params["thresholds"][row]
+        return value > threshold if settings["above"] else value < threshold
+    if policy["family"] == "logistic":
+        return np.dot(params["weights"][row], inputs) + params["bias"][row] > 0
+    hidden = np.tanh(np.dot(inputs, params["hidden_weights"]) + params["hidden_bias"][row])
+    return np.dot(hidden, params["weights"]) + params["bias"][row] > 0
+
+
 def replay_by_hand(policy_path, table_path):
-    """Mean reward, cost and stages of a logistic policy file, from its documented format."""
+    """The mean reward, cost and stages of a policy file on a clean CSV file."""
     with open(policy_path) as file:
         policy = json.load(file)
-    (weights,), (bias,) = policy["params"]["weights"], policy["params"]["bias"]
     instances = defaultdict(list)
     with open(table_path) as file:
         for row in csv.DictReader(file):
@@ -73,9 +100,8 @@ def replay_by_hand(policy_path, table_path):
         spent = 0.0
         for stage, row in enumerate(sorted(rows, key=lambda row: int(row["stage"])), start=1):
             spent += float(row["cost"])
-            inputs = [float(row[name]) for name in policy["features"]] + [stage, spent]
-            logit = sum(w * x for w, x in zip(weights, inputs, strict=True)) + bias
-            if logit > 0 or stage == policy["stages"]:
+            inputs = [float(row[name] or "nan") for name in policy["features"]] + [stage, spent]
+            if stops_by_hand(policy, stage, inputs):
                 break
         ends.append((float(row["reward"]), spent, stage))
     return dict(zip(("reward", "cost", "stages"), np.mean(ends, axis=0), strict=True))

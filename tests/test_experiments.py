@@ -23,7 +23,7 @@ def test_the_demo_learns_and_names_a_command_that_works(cli, tmp_path, monkeypat
     output = run("demo.py")
     assert "1.4396 → 6.66" in output
     _, *arguments = shlex.split(output.splitlines()[-1])
-    result = cli(*arguments, "--json").json
+    result = cli(*arguments, "--family", "threshold", "--json").json
     assert result["held_out"]["reward"] > result["first_stage"]["reward"]
     assert result["held_out"]["cost"] < result["all_stages"]["cost"] / 2
 

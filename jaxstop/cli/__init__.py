@@ -26,8 +26,9 @@ def main(arguments: list[str] | None = None) -> None:
     notes = logging.StreamHandler()
     notes.setFormatter(logging.Formatter("Note: %(message)s"))
     logging.getLogger("jaxstop").handlers = [notes]
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        app(arguments, prog_name="jaxstop")
+        app(arguments, prog_name="jaxstop", obj=arguments)  # a report quotes them
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

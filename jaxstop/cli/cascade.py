@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from jaxstop.cli.console import JsonFlag, figure, print_json, print_table, progress_bar
+from jaxstop.cli.console import JsonFlag, print_json, print_table, progress_bar
 
 
 def cascade(
@@ -30,6 +30,7 @@ def cascade(
     from jaxstop.cascade.detector import Detector
     from jaxstop.cascade.haar import load_cascade
     from jaxstop.cascade.responses import cascade_responses
+    from jaxstop.report.words import figure
 
     with progress_bar("Running the stages") as progress:
         result = cascade_responses(

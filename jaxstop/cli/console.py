@@ -23,13 +23,6 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         print(f"  {label.ljust(widths[0])}{''.join(figures)}")
 
 
-def figure(value: float | None) -> str:
-    """Four significant digits, or all the whole ones."""
-    if value is None:
-        return "-"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:#.4g}"
-
-
 @contextmanager
 def progress_bar(description: str) -> Iterator[Callable[[float], None]]:
     """Yields a function of the share done. The bar is drawn on stderr, if that is a terminal."""

@@ -1,38 +1,75 @@
 """`jaxstop fit`"""
 
-import logging
+import os
+import shlex
+import textwrap
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jaxstop._files import check_writable
-from jaxstop.cli.console import JsonFlag, SeedOption, figure, print_json, print_table, progress_bar
-from jaxstop.errors import LARGEST, require_number
+from jaxstop._files import check_writable, write_atomically
+from jaxstop.cli.console import JsonFlag, SeedOption, print_json, print_table, progress_bar
+from jaxstop.cli.table_flags import ColumnOption, CumulativeFlag, column_names
+from jaxstop.errors import InputError
 
-_ROWS = {
-    "held_out": "policy, held out",
-    "standard_error": "  standard error",
-    "in_sample": "policy, in sample",
-    "first_stage": "first stage only",
-    "all_stages": "all stages",
-}
-_COLUMNS = ("reward", "cost", "stages", "rate")
-
-logger = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from jaxstop.runtime import FittedPolicy
 
 
 def fit(
+    context: typer.Context,
     traces: Annotated[
-        Path, typer.Argument(help="A CSV with columns instance, stage, cost, reward and features.")
+        Path,
+        typer.Argument(
+            help="CSV, TSV, Parquet or JSON Lines: instance, stage, cost, reward and features."
+        ),
     ],
     out: Annotated[Path, typer.Option(metavar="POLICY.json", help="Where to write the policy.")],
     overhead: Annotated[
         float, typer.Option(metavar="T", help="Time that each instance takes besides its stages.")
     ] = 0.0,
     price: Annotated[
+        float | None, typer.Option(metavar="P", help="Maximise E[reward] - P * E[cost].")
+    ] = None,
+    budget: Annotated[
+        float | None, typer.Option(metavar="C", help="Maximise E[reward] with E[cost] at most C.")
+    ] = None,
+    max_drop: Annotated[
         float | None,
-        typer.Option(metavar="P", help="Maximise E[reward] - P * E[cost], and not the rate."),
+        typer.Option(
+            metavar="D", help="Minimise cost, and certify that E[reward] falls by at most D."
+        ),
+    ] = None,
+    confidence: Annotated[
+        float | None, typer.Option(help="The chance that the certificate holds.  [default: 0.9]")
+    ] = None,
+    reward_range: Annotated[
+        tuple[float, float] | None,
+        typer.Option(metavar="LOW HIGH", help="What the certificate assumes.  [default: 0 1]"),
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Also write a report.")
+    ] = None,
+    columns: ColumnOption = None,
+    features: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--feature", metavar="NAME", help="Use only this feature. Repeat it for more."
+        ),
+    ] = None,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Leave this column out. Repeat it for more."),
+    ] = None,
+    cumulative_cost: CumulativeFlag = False,
+    families: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--family",
+            metavar="NAME",
+            help="Try only fixed, threshold, per-stage, logistic or mlp. Repeat it for more.",
+        ),
     ] = None,
     folds: Annotated[int, typer.Option(min=2, help="Cross-validation folds, by group.")] = 5,
     seed: SeedOption = 0,
@@ -40,42 +77,78 @@ def fit(
 ) -> None:
     """Learn a stopping policy from logged traces.
 
-    With no --price it maximises the rate, E[reward] / (overhead + E[cost]).
+    With no --price, --budget or --max-drop it maximises the rate, E[reward] / (overhead + E[cost]).
     """
-    require_number("--overhead", overhead, most=LARGEST)
-    if price is not None:
-        require_number("--price", price, most=LARGEST)
+    from jaxstop.fitting.request import choose_families, describe_goal
+
+    describe_goal(overhead, price, budget, max_drop, confidence, reward_range)
+    choose_families(families)
     check_writable(out, traces)
+    if report is not None:
+        check_writable(report, traces, out)
+        if os.path.realpath(report) == os.path.realpath(out):
+            raise InputError(f"{report} is also --out. Give the report a name of its own.")
 
     from jaxstop.io.trace_table import read_traces
 
-    table = read_traces(traces)
+    table = read_traces(
+        traces,
+        features,
+        columns=column_names(columns),
+        ignore=ignore or (),
+        cumulative_cost=cumulative_cost,
+    )
 
     from jaxstop.fitting.fit import fit as fit_policy
     from jaxstop.runtime import save_policy
 
     with progress_bar("Fitting") as progress:
         fitted = fit_policy(
-            table, price=price, overhead=overhead, folds=folds, seed=seed, progress=progress
+            table,
+            price=price,
+            budget=budget,
+            max_drop=max_drop,
+            confidence=confidence,
+            reward_range=reward_range,
+            overhead=overhead,
+            families=families,
+            folds=folds,
+            seed=seed,
+            progress=progress,
         )
+    if report is not None:
+        from jaxstop.report.page import render_report
+
+        write_atomically(report, render_report(fitted, shlex.join(["jaxstop", *context.obj])))
     save_policy(fitted, out)
 
-    evidence = fitted.evidence
-    if fitted.stages > 1 and evidence["in_sample"]["stages"] == 1:
-        advice = "--price, or a larger --overhead" if price is None else "a lower --price"
-        logger.warning(
-            "This policy always stops at the first stage. To think more, try %s.", advice
-        )
     if as_json:
-        print_json({**evidence, "goal": fitted.goal, "features": fitted.features, "out": str(out)})
-        return
-    print(
-        f"{evidence['instances']:,} instances in {evidence['groups']:,} groups, held out in "
-        f"{evidence['folds']} folds. Features: {', '.join(fitted.features) or 'none'}.\n"
+        about = {"goal": fitted.goal, "features": fitted.features, "out": str(out)}
+        print_json({**fitted.evidence, **about})
+    else:
+        _print_summary(fitted)
+        print(f"\nWrote {out}{f' and {report}' if report else ''}.")
+
+
+def _print_summary(fitted: "FittedPolicy") -> None:
+    from jaxstop.report.words import FAMILY_NAMES, figure, policy_in_words, verdict
+
+    evidence, columns = fitted.evidence, ["reward", "cost", "stages"]
+    for line in [policy_in_words(fitted), *verdict(fitted)]:
+        print(textwrap.fill(line, 100))
+    print(f"\n{evidence['instances']:,} instances in {evidence['groups']:,} groups:")
+    rows = {
+        "policy, held out": evidence["held_out"],
+        "policy, in sample": evidence["in_sample"],
+        f"{FAMILY_NAMES['threshold']}, held out": evidence["rivals"]["threshold"],
+        "first stage only": evidence["first_stage"],
+        "all stages": evidence["all_stages"],
+    }
+    columns += ["rate"] * (fitted.goal["objective"] == "rate")
+    print_table(
+        ["", *columns],
+        [
+            [label, *(figure(row.get(column, row.get("value"))) for column in columns)]
+            for label, row in rows.items()
+        ],
     )
-    rows = [
-        [label, *(figure(evidence[row].get(column)) for column in _COLUMNS)]
-        for row, label in _ROWS.items()
-    ]
-    print_table(["", *_COLUMNS], rows)
-    print(f"\nWrote {out}.")

@@ -1,100 +1,123 @@
 """A policy from traces, with figures from groups that it was not trained on."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import jax
-import numpy as np
-from numpy.typing import NDArray
-
-from jaxstop.errors import LARGEST, InputError, require_count
-from jaxstop.fitting.goal import Goal
-from jaxstop.fitting.logistic import fit_logistic
+from jaxstop.errors import require_count
+from jaxstop.fitting import evidence, warnings
+from jaxstop.fitting.certificate import CERTIFYING_SETS, Promise, certify
+from jaxstop.fitting.families import Trainer
+from jaxstop.fitting.frontier import frontier, frontier_goals
+from jaxstop.fitting.goals import Budget, Goal, Priced, Rate
+from jaxstop.fitting.request import (
+    MOST_FOLDS,
+    check_table,
+    check_takes_time,
+    choose_families,
+    describe_goal,
+)
+from jaxstop.fitting.rules import apply_rules
+from jaxstop.fitting.selection import Selection
+from jaxstop.fitting.splits import shuffled
+from jaxstop.io.trace_table import read_traces
 from jaxstop.runtime import FittedPolicy
-from jaxstop.runtime.replay import stopping_rows, summarise
+from jaxstop.runtime.replay import stopping_rows
 from jaxstop.traces import Traces
 
-MOST_STAGES = 10_000
+logger = logging.getLogger(__name__)
 
 
 def fit(
-    traces: Traces,
+    traces: Any,
     *,
     price: float | None = None,
+    budget: float | None = None,
+    max_drop: float | None = None,
+    confidence: float | None = None,
+    reward_range: tuple[float, float] | None = None,
     overhead: float = 0.0,
+    families: Sequence[str] | None = None,
     folds: int = 5,
     seed: int = 0,
     progress: Callable[[float], object] = lambda share: None,
 ) -> FittedPolicy:
-    """Fit a logistic policy for the rate or, given a `price`, for E[r] − price·E[cost].
+    """Fit a stopping policy to `Traces`, or to anything that `read_traces` takes.
 
-    The policy is trained on every instance. Its `evidence["held_out"]` comes from repeating the
-    whole procedure without each of `folds` sets of groups, and running the result on that set.
+    With no goal it maximises the rate E[r] / (overhead + E[cost]). A `price` maximises
+    E[r] − price·E[cost], and a `budget` E[r] with E[cost] ≤ budget. `max_drop` minimises the cost
+    while, with probability `confidence` (0.9), E[r] stays within that much of running every stage;
+    rewards must then lie in `reward_range` (0 to 1).
+
+    The family is chosen by cross-validation over groups, among `families`: by default "fixed",
+    "threshold", "per-stage", "logistic" and "mlp". The result's `evidence["held_out"]` comes from
+    groups that had no part in the training or the choice that they judge.
     """
-    goal = Goal(overhead, price)
-    require_count("folds", folds, least=2)
+    asked = describe_goal(overhead, price, budget, max_drop, confidence, reward_range)
+    allowed = choose_families(families)
+    require_count("folds", folds, least=2, most=MOST_FOLDS)
     require_count("seed", seed, least=0, most=2**32 - 1)
-    groups = np.unique(traces.groups, return_inverse=True)[1]
-    _check_fittable(traces, groups, goal)
-    folds = min(folds, int(groups.max()) + 1)
-    fold = np.random.default_rng(seed).permutation(groups.max() + 1)[groups] % folds
-    key = jax.random.key(seed)
+    table = traces if isinstance(traces, Traces) else read_traces(traces)
+    check_table(table, asked)
+    table, overhead = shuffled(table, seed), asked["overhead"]
+    folds = min(folds, int(table.groups.max()) + 1)
+    selection = Selection(table, folds, nested=True)
+    if asked["objective"] == "rate":
+        for instances in selection.sets:
+            check_takes_time(table, overhead, instances)
 
-    held_out = np.empty_like(traces.starts)
-    for index in range(folds):
-        testing = fold == index
-        _check_takes_time(traces, ~testing, goal)
-        trained = fit_logistic(traces, ~testing, goal, key)
-        held_out[testing] = stopping_rows(trained, traces)[testing]
-        progress((index + 1) / (folds + 1))
-    fitted = fit_logistic(traces, np.ones(len(fold), bool), goal, key)
-    progress(1.0)
+    sets = len(selection.sets) + CERTIFYING_SETS * (max_drop is not None)
+    goal = _goal(asked)
+    trainer = Trainer(goal, allowed, int(seed), _counter(progress, sets))
+    if max_drop is not None:
+        promise = Promise(asked["max_drop"], asked["confidence"], asked["reward_range"])
+        certification = certify(table, promise, trainer)
+        rule, family = certification.rule, certification.family
+        goal = Budget(float(table.spent[next(apply_rules([rule], table))].mean()))  # for the rivals
 
-    def figures(rows: NDArray[np.intp]) -> dict[str, Any]:
-        return summarise(traces, rows, overhead)._asdict()
+    menus, budgets = selection.train(trainer._replace(goal=goal)), frontier_goals(table)
+    held_out, tally = selection.held_out([goal, *budgets]), selection.tally
+    if max_drop is None:
+        family = selection.best_family(goal)
+        rule = menus[family].rules[goal.choose(menus[family])]
+        found = evidence.held_out_figures(tally, held_out.chosen[0], overhead)
+    else:
+        found = evidence.held_out_figures(certification.tally, certification.held_out, overhead)
+        found |= {"certified": certification.certified, "certificate": certification.facts}
 
-    columns = {"reward": traces.reward, "cost": traces.spent, "stages": traces.stage}
-    evidence = {
-        "held_out": figures(held_out),
-        "standard_error": {n: _standard_error(x[held_out], groups) for n, x in columns.items()},
-        "in_sample": figures(stopping_rows(fitted, traces)),
-        "first_stage": figures(traces.starts),
-        "all_stages": figures(traces.starts + traces.lengths - 1),
-        "instances": len(groups),
-        "groups": int(groups.max()) + 1,
-        "folds": folds,
-        "seed": seed,
+    fitted = rule.deploy(table.feature_names)
+    rows = stopping_rows(fitted, table)
+    if budget is not None:
+        found["cost_interval"] = evidence.cost_interval(tally, held_out.chosen[0], table, rows)
+    curves = (tally.means(each[1:]) for each in (held_out.chosen, held_out.families["threshold"]))
+    found |= {
+        **evidence.table_figures(table, rows, overhead),
+        "folds": int(folds),
+        "seed": int(seed),
+        "family": family,
+        "rivals": evidence.rivals(tally, goal, held_out),
+        "frontier": frontier(table, budgets, *curves),
     }
-    return replace(fitted, evidence=evidence)
+    found["warnings"] = [*warnings.about_result(asked, found), *warnings.about_table(table, asked)]
+    for warning in found["warnings"]:
+        logger.warning("%s", warning)
+    progress(1.0)
+    return replace(fitted, goal=asked, evidence=found)
 
 
-def _check_fittable(traces: Traces, groups: NDArray[np.intp], goal: Goal) -> None:
-    if traces.lengths.max() > MOST_STAGES:
-        raise InputError(
-            f"{traces.locate(int(np.argmax(traces.stage >= MOST_STAGES)))}: this instance passes "
-            f"the limit of {MOST_STAGES:,} stages. Merge neighbouring stages."
-        )
-    _check_takes_time(traces, np.ones(len(groups), bool), goal)
-    if groups.max() == 0:
-        raise InputError(
-            f"{traces.source}: there is only one group or instance, so nothing can be held out. "
-            "Log more, or remove the group column if the instances are independent."
-        )
+def _goal(asked: dict[str, Any]) -> Goal:
+    if "price" in asked:
+        return Priced(asked["price"])
+    return Budget(asked["budget"]) if "budget" in asked else Rate(asked["overhead"])
 
 
-def _check_takes_time(traces: Traces, instances: NDArray[np.bool_], goal: Goal) -> None:
-    first_rows = traces.starts[instances]
-    if goal.price is None and goal.overhead + traces.cost[first_rows].mean() < 1 / LARGEST:
-        raise InputError(
-            f"{traces.locate(first_rows[0])}: the first stage costs 0, as it does for "
-            f"{len(first_rows) - 1:,} other instance(s). Stopping there takes a total time of "
-            "zero, so the rate has no maximum. Give an --overhead, or a --price."
-        )
+def _counter(progress: Callable[[float], object], total: float) -> Callable[[float], None]:
+    done = 0.0
 
+    def advance(sets: float) -> None:
+        nonlocal done
+        done += sets
+        progress(0.9 * done / total)
 
-def _standard_error(values: np.ndarray, groups: NDArray[np.intp]) -> float:
-    """Of the mean over instances, with the groups as the independent units."""
-    residuals = np.bincount(groups, values - values.mean())
-    count = len(residuals)
-    return float(np.sqrt(count / (count - 1) * np.sum(residuals**2)) / len(values))
+    return advance

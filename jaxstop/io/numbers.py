@@ -13,7 +13,7 @@ from jaxstop.io.sheet import Sheet
 
 _SPACES = " \xa0\u202f'’"
 _TRUE, _FALSE = "true|yes", "false|no"
-_MISSING = r"|[+-]?(nan|inf|infinity)|n/?a|#n/a|null|none|-"
+_MISSING = r"|[+-]?nan|n/?a|#n/a|<na>|null|none|\\n|[-–—?]"
 
 
 def _number(decimal: str) -> str:
@@ -28,33 +28,48 @@ def _matches(cells: pa.Array, pattern: str) -> NDArray[np.bool_]:
     return found.to_numpy(zero_copy_only=False)
 
 
-def holds_numbers(cells: pa.Array) -> bool:
+def _is_typed(cells: pa.Array) -> bool:
+    return pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
+
+
+def holds_numbers(sheet: Sheet, column: str) -> bool:
     """Whether at least half of the filled cells are meant as numbers, with or without a unit."""
+    if _is_typed(cells := sheet.columns[column]):
+        return cells.null_count < len(cells)
+    cells = sheet.text(column)
     meant = rf"[$€£]? ?({_number('.')}|{_number(',')})[{_SPACES}]?([%$€£]|m?s)?|{_TRUE}|{_FALSE}"
-    count = _matches(cells, meant).sum()
+    count = _matches(cells, f"{meant}|[+-]?inf(inity)?").sum()
     return bool(count > 0 and 2 * count >= (~_matches(cells, _MISSING)).sum())
 
 
 def read_numbers(
-    sheet: Sheet, columns: Sequence[str], optional: Sequence[str] = ()
+    sheet: Sheet, complete: Sequence[str], with_gaps: Sequence[str] = (), otherwise: str = ""
 ) -> dict[str, NDArray[np.float64]]:
     """The columns as finite numbers. True and false are 1 and 0.
 
-    The user may remove the `optional` ones among them instead of mending them.
+    Those `with_gaps` have NaN for a missing value, and `otherwise` ends the advice on their faults.
     """
-    valid = {
-        mark: {
-            name: _matches(sheet.columns[name], f"{_number(mark)}|{_TRUE}|{_FALSE}")
-            for name in columns
-        }
-        for mark in ".,"
-    }
-    for name in columns:
-        wrong = ~(valid["."][name] | valid[","][name])
-        otherwise = ", or remove the column" if name in optional else ""
-        sheet.refuse(name, wrong, f". Write a finite number there, with no unit{otherwise}.")
+    numbers: dict[str, NDArray[np.float64]] = {}
+    texts: dict[str, pa.Array] = {}
+    valid: dict[str, dict[str, NDArray[np.bool_]]] = {".": {}, ",": {}}
+    for name in [*complete, *with_gaps]:
+        gaps_allowed = name not in complete
+        if _is_typed(sheet.columns[name]):
+            numbers[name] = pc.cast(sheet.columns[name], pa.float64(), safe=False).to_numpy(
+                zero_copy_only=False
+            )
+            wrong = np.isinf(numbers[name]) if gaps_allowed else ~np.isfinite(numbers[name])
+        else:
+            cells = sheet.text(name)
+            gaps = _matches(cells, _MISSING) & gaps_allowed
+            texts[name] = pc.if_else(gaps, None, cells)
+            for mark in valid:
+                valid[mark][name] = gaps | _matches(cells, f"{_number(mark)}|{_TRUE}|{_FALSE}")
+            wrong = ~(valid["."][name] | valid[","][name])
+        advice = f", or leave the cell empty{otherwise}" if gaps_allowed else ""
+        sheet.refuse(name, wrong, f". Write a finite number there, with no unit{advice}.")
     decimal = _decimal_mark(sheet, valid["."], valid[","])
-    numbers = {name: _convert(sheet.columns[name], decimal) for name in columns}
+    numbers |= {name: _convert(cells, decimal) for name, cells in texts.items()}
     for name, values in numbers.items():
         sheet.refuse(name, np.abs(values) > LARGEST, ", which is too large. Use a larger unit.")
     return numbers
@@ -80,7 +95,7 @@ def _decimal_mark(
         for name in with_point:
             sheet.refuse(
                 name,
-                _matches(sheet.columns[name], doubtful),
+                _matches(sheet.text(name), doubtful),
                 ", which may have decimals or thousands. Write it with no thousands separator, or "
                 "with a fourth decimal.",
             )
@@ -88,10 +103,10 @@ def _decimal_mark(
 
 
 def _convert(cells: pa.Array, decimal: str) -> NDArray[np.float64]:
-    if decimal == "." and _matches(cells, r"-?\d+(\.\d+)?").all():
-        return pc.cast(cells, pa.float64()).to_numpy()
+    if decimal == "." and _matches(cells.drop_null(), r"-?\d+(\.\d+)?").all():
+        return pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False)
     grouping = f"[{',' if decimal == '.' else '.'}{_SPACES}]"
     rewrites = {grouping: "", ",": ".", "−": "-", f"(?i){_TRUE}": "1", f"(?i){_FALSE}": "0"}
     for pattern, replacement in rewrites.items():
         cells = pc.replace_substring_regex(cells, pattern, replacement)
-    return pc.cast(cells, pa.float64()).to_numpy()
+    return pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False)

@@ -2,36 +2,58 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from jaxstop._files import PathLike
+from jaxstop.errors import InputError
 from jaxstop.io.numbers import holds_numbers, read_numbers
-from jaxstop.io.sheet import Sheet, canonical, read_sheet
+from jaxstop.io.sheet import Sheet, Wanted, canonical
+from jaxstop.io.sources import read_sheet
 from jaxstop.traces import Traces
 
 _REQUIRED = ("instance", "stage", "cost", "reward")
+_ROLES = (*_REQUIRED, "group")
 
 logger = logging.getLogger(__name__)
 
 
-def read_traces(path: PathLike, features: Sequence[str] | None = None) -> Traces:
-    """Read a CSV trace table. Instances come out sorted by id, whatever the order of the rows.
+def read_traces(
+    path: Any,
+    features: Sequence[str] | None = None,
+    *,
+    columns: Mapping[str, str] | None = None,
+    ignore: Sequence[str] = (),
+    cumulative_cost: bool = False,
+) -> Traces:
+    """Read a trace table. Instances come out sorted by id, whatever the order of the rows.
 
-    `features` names the feature columns. By default they are all the other numeric ones.
+    `path` is a CSV, TSV, Parquet or JSON Lines file, or a DataFrame, an Arrow table or a dict of
+    columns. `features` names the feature columns; by default they are all the other numeric ones,
+    less those to `ignore`. `columns` gives the table's own names, as in {"reward": "correct"}.
+    With `cumulative_cost`, each cost is the total so far.
     """
-    sheet = read_sheet(path, [*_REQUIRED, *(features or ())])
+    if isinstance(features, str) or isinstance(ignore, str):
+        raise InputError("Give `features` and `ignore` as lists of names, even for one.")
+    roles = _roles(columns or {}, features or ())
+    if features is not None:
+        features = [name for name in features if canonical(name) not in map(canonical, ignore)]
+    required = [*roles.values(), *(features or ()), *ignore]
+    advice = " If one has another name, say so, as in --column reward=correct."
+    sheet = read_sheet(path, Wanted(required, None if features is None else ["group"], advice))
+    sheet = _under_roles(sheet, roles, ignore)
     names = _feature_columns(sheet) if features is None else list(map(canonical, features))
     numbers = read_numbers(
-        sheet, ["stage", "cost", "reward", *names], names if features is None else ()
+        sheet, ["stage", "cost", "reward"], names, ", or --ignore the column" * (features is None)
     )
     stage, cost = numbers["stage"], numbers["cost"]
     sheet.refuse("stage", (stage < 0) | (stage % 1 != 0), ". Number the stages 1, 2, 3 and so on.")
-    sheet.refuse("cost", cost < 0, ". Give each stage's own cost, which cannot be negative.")
+    sheet.refuse("cost", cost < 0, ". A cost cannot be negative.")
 
     instance = _number_ids(sheet, "instance")
     group = _number_ids(sheet, "group") if "group" in sheet.columns else instance
@@ -41,27 +63,82 @@ def read_traces(path: PathLike, features: Sequence[str] | None = None) -> Traces
     _check_stages(sheet, order, continues, stage[order])
     return Traces(
         features=np.array([numbers[name][order] for name in names]).reshape(-1, len(order)).T,
-        cost=cost[order],
+        cost=_own_costs(sheet, order, continues, cost[order]) if cumulative_cost else cost[order],
         reward=numbers["reward"][order],
         lengths=np.bincount(instance),
         groups=group[order][~continues],
         feature_names=tuple(features or (sheet.names[name] for name in names)),
-        source=str(path),
+        source=sheet.source,
         source_rows=sheet.rows[order],
     )
 
 
+def _roles(columns: Mapping[str, str], features: Sequence[str]) -> dict[str, str]:
+    """The name of the column for each role that must be there."""
+    roles = {role: role for role in _REQUIRED} | {canonical(r): n for r, n in columns.items()}
+    if unknown := [role for role in roles if role not in _ROLES]:
+        raise InputError(
+            f"{unknown[0]!r} is not a role. Write the role first, as in reward=correct; it is one "
+            f"of {', '.join(_ROLES)}."
+        )
+    uses: dict[str, str] = {}
+    for use, name in [*roles.items(), *(("a feature", name) for name in features)]:
+        if use != "group" and canonical(name) in uses:
+            raise InputError(
+                f"The column {name!r} is named twice: as {uses[canonical(name)]} and as {use}."
+            )
+        uses[canonical(name)] = use
+    if reserved := [name for name in features if canonical(name) in _ROLES]:
+        raise InputError(f"A feature cannot be named {reserved[0]!r}. Rename that column.")
+    return roles
+
+
+def _under_roles(sheet: Sheet, roles: Mapping[str, str], ignore: Sequence[str]) -> Sheet:
+    """With each role's column filed under that role, in place of any that has the role's name."""
+    sources = {role: canonical(name) for role, name in roles.items()}
+    left_out = {*sources, *sources.values(), *map(canonical, ignore)}
+    sources |= {name: name for name in sheet.columns if name not in left_out}
+    return replace(
+        sheet,
+        names={key: sheet.names[name] for key, name in sources.items()},
+        columns={key: sheet.columns[name] for key, name in sources.items()},
+    )
+
+
 def _feature_columns(sheet: Sheet) -> list[str]:
-    others = [name for name in sheet.columns if name not in (*_REQUIRED, "group")]
-    numeric = [name for name in others if holds_numbers(sheet.columns[name])]
+    others = [name for name in sheet.columns if not (name in _ROLES or _is_index(sheet, name))]
+    numeric = [name for name in others if holds_numbers(sheet, name)]
     if ignored := [repr(sheet.names[name]) for name in others if name not in numeric]:
-        logger.warning("%s: not numeric, so not used: %s.", sheet.path, ", ".join(ignored))
+        logger.warning("%s: not numeric, so not used: %s.", sheet.source, ", ".join(ignored))
     return numeric
+
+
+def _is_index(sheet: Sheet, name: str) -> bool:
+    """Whether pandas' `reset_index` made this column."""
+    return name in ("index", "level_0") and len(sheet.columns[name].unique()) == len(sheet.rows)
+
+
+def _own_costs(
+    sheet: Sheet, order: NDArray[np.intp], continues: NDArray[np.bool_], totals: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    own = totals - np.where(continues, np.roll(totals, 1), 0)
+    if (own < 0).any():
+        before, index = order[np.argmax(own < 0) - 1], order[np.argmax(own < 0)]
+        raise sheet.error(
+            index,
+            f"{sheet.names['cost']} falls to {sheet.quote('cost', index)} from "
+            f"{sheet.quote('cost', before)} on row {sheet.rows[before]}, so it is not a running "
+            "total. If it is each stage's own cost, leave out --cumulative-cost.",
+        )
+    # Kept to 13 digits of the total, so that 0.3 − 0.1 is the 0.2 that was logged.
+    places = 13 - np.ceil(np.log10(np.maximum(totals, 1e-100)))
+    scale = 10 ** places.clip(0, 22)
+    return np.where((places >= 0) & (places <= 22), np.round(own * scale) / scale, own)
 
 
 def _number_ids(sheet: Sheet, column: str) -> NDArray[np.intp]:
     """Ranks of the ids: shorter first, which puts whole numbers in their own order."""
-    cells = sheet.columns[column]
+    cells = sheet.text(column)
     sheet.refuse(column, pc.utf8_length(cells).to_numpy() == 0, ". Fill it in on every row.")
     encoded = cells.dictionary_encode()
     ids = list(map(_plain_id, encoded.dictionary.to_pylist()))

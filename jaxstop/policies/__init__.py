@@ -4,6 +4,7 @@ from jaxstop.policies.band import Band, RejectOnly
 from jaxstop.policies.base import Hard, Params, Policy, Prior
 from jaxstop.policies.grid import SigmoidGrid
 from jaxstop.policies.neural import MLP, Logistic
+from jaxstop.policies.threshold import Threshold
 
 __all__ = [
     "MLP",
@@ -15,4 +16,5 @@ __all__ = [
     "Prior",
     "RejectOnly",
     "SigmoidGrid",
+    "Threshold",
 ]

@@ -27,6 +27,12 @@ def sigmoid(x: Array) -> Array:
     return 1 / (1 + xp.exp(xp.minimum(-x, 80)))
 
 
+def shared_row(stage: Array, rows: int) -> Array:
+    """The row of parameters for a stage, where stages past the last row share it."""
+    last = rows - 1
+    return stage - (stage > last) * (stage - last) if last else 0
+
+
 class Policy(Node, ABC):
     """A family of stopping rules: soft in training, hard when deployed.
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxstop._node import STATIC
 from jaxstop.errors import InputError, require_count
-from jaxstop.policies.base import Array, Params, Policy, Prior, sigmoid
+from jaxstop.policies.base import Array, Params, Policy, Prior, shared_row, sigmoid
 
 
 def _centred(**std: np.ndarray) -> Prior:
@@ -50,11 +50,6 @@ class _LogitPolicy(Policy):
             name = type(self).__name__
             raise InputError(f"The problem has {features} features: use {name}({features}).")
 
-    def _row(self, stage: Array) -> Array:
-        """Stages past the last row share it."""
-        last = self.stages - 1
-        return stage - (stage > last) * (stage - last) if last else 0
-
 
 @dataclass(frozen=True)
 class Logistic(_LogitPolicy):
@@ -71,7 +66,7 @@ class Logistic(_LogitPolicy):
         )
 
     def stop_logit(self, params: Params, stage: Array, features: Array) -> Array:
-        row = self._row(stage)
+        row = shared_row(stage, self.stages)
         return features @ params["weights"][row] + params["bias"][row]
 
     def _logit_slope(self, params: Params, feature_norm: Array) -> Array:
@@ -105,7 +100,7 @@ class MLP(_LogitPolicy):
         return prior
 
     def stop_logit(self, params: Params, stage: Array, features: Array) -> Array:
-        xp, row = features.__array_namespace__(), self._row(stage)
+        xp, row = features.__array_namespace__(), shared_row(stage, self.stages)
         hidden = xp.tanh(features @ params["hidden_weights"] + params["hidden_bias"][row])
         return hidden @ params["weights"] + params["bias"][row]
 

@@ -29,6 +29,7 @@ class Table(Problem):
 
     def __init__(self, traces: Traces, overhead: ArrayLike = 0.0) -> None:
         require_number("overhead", overhead)
+        traces.refuse(np.isnan(traces.features), "a Table needs every feature. Fill in the gaps")
         columns = (traces.features, traces.cost, traces.reward)
         dtype = jnp.result_type(float)
         if max(np.abs(column).max(initial=0) for column in columns) > float(jnp.finfo(dtype).max):

@@ -1,1 +1,1 @@
-"""Plots."""
+"""Results for people: words, plots and pages."""

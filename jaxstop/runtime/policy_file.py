@@ -6,11 +6,17 @@ from typing import Any
 from jaxstop._documents import DocumentFormat, read_arrays
 from jaxstop._files import PathLike, write_atomically
 from jaxstop.errors import InputError, require_number
-from jaxstop.policies import MLP, Logistic, Policy, SigmoidGrid
+from jaxstop.policies import MLP, Logistic, Policy, SigmoidGrid, Threshold
 from jaxstop.runtime.executor import FittedPolicy
+from jaxstop.runtime.scaling import Curve
 
-_FORMAT = DocumentFormat("jaxstop-policy", 1, "a policy file", "`jaxstop fit`", 100_000_000)
-_FAMILIES: dict[str, type[Policy]] = {"grid": SigmoidGrid, "logistic": Logistic, "mlp": MLP}
+_FORMAT = DocumentFormat("jaxstop-policy", 2, "a policy file", "`jaxstop fit`", 100_000_000)
+_FAMILIES: dict[str, type[Policy]] = {
+    "threshold": Threshold,
+    "logistic": Logistic,
+    "mlp": MLP,
+    "grid": SigmoidGrid,
+}
 
 
 def save_policy(fitted: FittedPolicy, path: PathLike) -> None:
@@ -25,6 +31,7 @@ def save_policy(fitted: FittedPolicy, path: PathLike) -> None:
         "family": names[type(fitted.policy)],
         "settings": vars(fitted.policy),
         "params": fitted.params,
+        "scaling": [vars(curve) for curve in fitted.scaling],
         "goal": dict(fitted.goal),
         "evidence": dict(fitted.evidence),
     }
@@ -48,4 +55,5 @@ def _from_document(document: dict[str, Any]) -> FittedPolicy:
     goal, evidence = dict(document["goal"]), dict(document["evidence"])
     require_number("overhead", goal.get("overhead", 0))
     params = read_arrays("params", document["params"], policy.prior().mean)
-    return FittedPolicy(policy, params, tuple(features), stages, goal, evidence)
+    scaling = [Curve(**curve) for curve in document["scaling"]] if document["version"] > 1 else []
+    return FittedPolicy(policy, params, tuple(features), stages, goal, evidence, tuple(scaling))

@@ -21,6 +21,11 @@ class Evaluation(NamedTuple):
     stages: float
     rate: float | None
 
+    @classmethod
+    def of(cls, reward: float, cost: float, stages: float, *, overhead: float) -> "Evaluation":
+        rate = float(reward / (overhead + cost)) if overhead + cost >= 1 / LARGEST else None
+        return cls(float(reward), float(cost), float(stages), rate)
+
 
 def evaluate(fitted: FittedPolicy, traces: Traces) -> Evaluation:
     """The exact means of the hard policy, with the arithmetic that a live run uses."""
@@ -31,9 +36,9 @@ def evaluate(fitted: FittedPolicy, traces: Traces) -> Evaluation:
             f"{traces.locate(rows[0])}: the total time is zero, here and for every instance, so "
             "there is no rate. Log the stages' costs, or fit with an overhead or a price."
         )
-    if cut_short := np.sum(
-        (traces.stage[rows] + 1 == fitted.stages) & (traces.lengths > fitted.stages)
-    ):
+    capped = fitted.stages != fitted.evidence.get("longest", fitted.stages)
+    cut_short = np.sum((traces.stage[rows] + 1 == fitted.stages) & (traces.lengths > fitted.stages))
+    if cut_short and not capped:
         logger.warning(
             "%d instance(s) were stopped at stage %d, the last that the policy was fitted on.",
             cut_short,
@@ -44,9 +49,8 @@ def evaluate(fitted: FittedPolicy, traces: Traces) -> Evaluation:
 
 def summarise(traces: Traces, rows: NDArray[np.intp], overhead: float) -> Evaluation:
     """The means of stopping at these rows."""
-    reward, cost = float(traces.reward[rows].mean()), float(traces.spent[rows].mean())
-    rate = reward / (overhead + cost) if overhead + cost >= 1 / LARGEST else None
-    return Evaluation(reward, cost, float(traces.stage[rows].mean() + 1), rate)
+    reward, cost, stages = traces.reward[rows], traces.spent[rows], traces.stage[rows] + 1
+    return Evaluation.of(reward.mean(), cost.mean(), stages.mean(), overhead=overhead)
 
 
 def policy_inputs(traces: Traces, features: tuple[str, ...]) -> NDArray[np.float64]:

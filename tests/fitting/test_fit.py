@@ -1,141 +1,159 @@
+import tracemalloc
 from dataclasses import replace
+from functools import partial
 
-import jax
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import jaxstop as js
-from jaxstop.fitting.goal import Goal
-from jaxstop.fitting.logistic import fit_logistic
-from jaxstop.fitting.threshold import best_cut, deciding_rows
-from tests.oracles import enumerate_outcomes, random_traces
+from tests.oracles import cascade_traces
 
-
-def cascade(count=2000, seed=0):
-    """The first stage earns its confidence, which is uniform; the second costs 4 and earns 1."""
-    confidence = np.random.default_rng(seed).uniform(size=count)
-    both = np.c_[confidence, np.ones(count)]
-    return js.Traces.from_arrays(both, [1, 4], both, feature_names=["confidence"])
+quick_fit = partial(js.fit, families=["fixed", "threshold"])
 
 
 def threshold(fitted):
-    (on_confidence, on_stage, on_cost), bias = fitted.params["weights"][0], fitted.params["bias"][0]
-    assert on_stage == on_cost == 0  # neither varies where there is a choice
-    return -bias / on_confidence
+    return fitted.params["thresholds"].item()
+
+
+def two_features(gain_of, count=2000, seed=0):
+    """Going on costs 1, and changes the reward by a function of two uniform features."""
+    a, b = np.random.default_rng(seed).uniform(-1, 1, (2, count))
+    features = np.repeat(np.c_[a, b][:, None], 2, axis=1)
+    return js.Traces.from_arrays(features, 1, np.c_[np.zeros(count), gain_of(a, b)])
 
 
 def test_a_price_gives_the_threshold_at_which_going_on_breaks_even():
-    fitted = js.fit(cascade(), price=0.1)
+    fitted = quick_fit(cascade_traces(), price=0.1)
     assert threshold(fitted) == pytest.approx(0.6, abs=0.01)
     held_out, error = fitted.evidence["held_out"], fitted.evidence["standard_error"]
     for name, truth in {"reward": 0.92, "cost": 3.4, "stages": 1.6}.items():
         assert held_out[name] == pytest.approx(truth, abs=3.5 * error[name])
+    assert fitted.evidence["warnings"][0].startswith("The feature 'confidence' gives away")
 
 
 def test_the_rate_gives_the_best_threshold():
-    traces, cuts = cascade(), np.linspace(0, 1, 1001)
+    traces, cuts = cascade_traces(), np.linspace(0, 1, 1001)
     goes_on = traces.reward[::2] < cuts[:, None]
     rates = np.where(goes_on, 1, traces.reward[::2]).mean(1) / (10 + 1 + 4 * goes_on.mean(1))
-    fitted = js.fit(traces, overhead=10)
+    fitted = quick_fit(traces, overhead=10)
     assert threshold(fitted) == pytest.approx(cuts[rates.argmax()], abs=0.015)
     assert js.evaluate(fitted, traces).rate == pytest.approx(rates.max(), rel=1e-4)
 
 
-def test_units_do_not_matter():
-    traces = cascade()
-    odd = replace(
-        traces, features=traces.features + 1e7, cost=traces.cost * 1e40, reward=traces.reward / 1e9
-    )
-    assert threshold(js.fit(odd, price=1e-50)) - 1e7 == pytest.approx(0.6, abs=0.01)
+def test_a_budget_is_spent_on_the_least_confident():
+    fitted = quick_fit(cascade_traces(), budget=2)
+    assert threshold(fitted) == pytest.approx(0.25, abs=0.02)
+    assert 1.99 < js.evaluate(fitted, cascade_traces()).cost <= 2
 
 
-def test_the_threshold_lies_midway_between_observed_values():
-    traces = cascade()
-    coarse = replace(traces, features=np.floor(traces.features * 5))
-    assert threshold(js.fit(coarse, price=0.1)) == pytest.approx(2.5)
+def test_the_frontier_follows_the_closed_form():
+    curves = quick_fit(cascade_traces(), price=0.1).evidence["frontier"]
+    for name in ("fit", "threshold", "oracle"):
+        share = (np.array(curves[name]["cost"]) - 1) / 4  # of instances that go on
+        assert (share.min(), share.max()) == pytest.approx((0, 1), abs=0.02)
+        np.testing.assert_allclose(curves[name]["reward"], 1 - (1 - share) ** 2 / 2, atol=0.01)
+    assert curves["fixed"]["cost"] == [1, 5]
+    assert curves["fixed"]["reward"] == pytest.approx([0.5, 1], abs=0.01)
 
 
 @pytest.mark.parametrize(
-    "distort",
-    [lambda c: np.exp(30 * c), lambda c: 1 - np.exp(-20 * c), lambda c: np.r_[[[-9999]], c[1:]]],
-    ids=["heavy tail", "piled near 1", "one stray value"],
+    ("gain_of", "family", "best"),
+    [
+        (lambda a, b: 0 * a + 1, "fixed", 1),
+        (lambda a, b: np.sign(a), "threshold", 0.5),
+        (lambda a, b: np.sign(a + b), "logistic", 0.5),
+        (lambda a, b: np.sign(a * b), "mlp", 0.5),
+    ],
+    ids=["fixed", "threshold", "logistic", "mlp"],
 )
-def test_an_awkward_feature_costs_nothing(distort):
-    traces = cascade()
-    fitted = js.fit(replace(traces, features=distort(traces.features)), price=0.1)
-    assert fitted.evidence["in_sample"]["stages"] == pytest.approx(1.6, abs=0.03)
+def test_the_simplest_family_that_can_solve_it_is_chosen(gain_of, family, best):
+    fitted = js.fit(two_features(gain_of), price=0)
+    assert fitted.evidence["family"] in ({family} if family != "logistic" else {family, "mlp"})
+    assert js.evaluate(fitted, two_features(gain_of, seed=1)).reward > best - 0.07
 
 
-def test_features_are_combined_despite_a_stray_value():
-    traces, noise = cascade(), np.random.default_rng(1).normal(size=(4000, 1))
-    mixed = np.c_[traces.features + noise, noise]
-    mixed[0] = 1e6
-    held_out = js.fit(
-        replace(traces, features=mixed, feature_names=("a", "b")), price=0.1
-    ).evidence["held_out"]
-    assert held_out["reward"] - 0.1 * held_out["cost"] == pytest.approx(0.58, abs=0.01)
+def test_thresholds_per_stage_are_chosen_when_the_scale_changes():
+    shown = np.random.default_rng(0).uniform(size=(1000, 3))
+    reward = np.c_[shown[:, :2], np.full(1000, 0.5)]
+    traces = js.Traces.from_arrays(shown * [1, 100, 1], 1, reward)
+    fitted = js.fit(traces, price=0, families=["fixed", "threshold", "per-stage"])
+    np.testing.assert_allclose(fitted.params["thresholds"], [0.625, 50], rtol=0.08)
 
 
-@given(st.lists(st.integers(1, 5), min_size=1, max_size=12), st.sampled_from([None, 0.05]))
-def test_the_best_cut_equals_brute_force(lengths, price):
-    traces, goal = random_traces(lengths, features=1), Goal(3.0, price)
-    traces = replace(traces, features=traces.features.round())
-    training = np.arange(len(lengths)) % 3 != 1
+def test_units_strays_and_tails_cost_a_learned_policy_nothing():
+    traces = two_features(lambda a, b: np.sign(a + b))
+    features = np.c_[traces.features[:, 0] + 1e7, np.exp(10 * traces.features[:, 1])]
+    features[0] = -1e30
+    odd = replace(traces, features=features, cost=traces.cost * 1e40, reward=traces.reward / 1e9)
+    assert js.fit(odd, price=1e-50, families=["logistic"]).evidence["held_out"]["reward"] > 0.46e-9
 
-    def value(threshold):
-        outcomes = enumerate_outcomes(traces, 0, lambda k, y: y[0] <= threshold)
-        return goal.value(*outcomes[training].mean(0)[:2])
 
-    cut = best_cut(traces.features[deciding_rows(traces, training), 0], traces, training, goal)
-    assert cut.value == pytest.approx(max(map(value, range(-6, 6))))
-    assert cut.value == pytest.approx(value(cut.threshold))
+def test_a_gap_that_means_something_is_learned():
+    traces = two_features(lambda a, b: np.where(b > 0.5, -1, np.sign(a)))
+    a, b = traces.features.T
+    gappy = replace(traces, features=np.c_[np.where(b > 0.5, np.nan, a), np.full(len(a), np.nan)])
+    fitted = js.fit(gappy, price=0, families=["threshold", "logistic"])
+    assert fitted.evidence["held_out"]["reward"] == pytest.approx(0.375, abs=0.03)
+    assert fitted.start().should_stop({"feature_0": np.nan, "feature_1": np.nan}, 1)
+
+
+def test_the_threshold_lies_midway_between_observed_values():
+    traces = cascade_traces()
+    coarse = replace(traces, features=np.floor(traces.features * 5))
+    assert threshold(quick_fit(coarse, price=0.1)) == 2.5
 
 
 def test_with_no_features_it_finds_the_best_stage():
     reward = np.tile(np.arange(30) >= 22, (4, 1))
     traces = js.Traces.from_arrays(np.zeros((4, 30, 0)), 1, reward)
-    assert js.fit(traces, price=0.01).evidence["held_out"]["stages"] == 23
+    assert quick_fit(traces, price=0.01).evidence["held_out"]["stages"] == 23
 
 
-def test_held_out_rows_have_no_say_in_training():
-    traces, training = cascade(), np.arange(2000) < 1500
-    rows = np.repeat(~training, 2)
-    spoiled = replace(
-        traces,
-        features=np.where(rows[:, None], 1e30, traces.features),
-        reward=np.where(rows, -7, traces.reward),
-        cost=np.where(rows, 1e9, traces.cost),
-    )
-    clean, other = (
-        fit_logistic(each, training, Goal(price=0.1), jax.random.key(0)).params
-        for each in (traces, spoiled)
-    )
-    np.testing.assert_equal(clean, other)
+def test_a_policy_that_never_stops_is_pointed_out():
+    traces = js.Traces.from_arrays(np.zeros((40, 3)), 1, np.tile([0, 0, 1], (40, 1)))
+    assert quick_fit(traces, price=0).evidence["warnings"] == [
+        "This policy never stops early. To think less, try a higher --price."
+    ]
 
 
-def test_repeats_of_a_question_cannot_flatter_the_held_out_figures():
-    # Forty features let a line memorise forty questions, whose rewards are coin flips.
+@pytest.mark.parametrize("folds", [2, 5, 40])
+def test_repeats_of_a_question_cannot_flatter_the_held_out_figures(folds):
+    # Among many features, one memorises much of forty questions whose rewards are coin flips.
     rng, groups = np.random.default_rng(0), np.arange(400) % 40
-    features = np.repeat(rng.normal(size=(40, 1, 40)), 2, axis=1)
+    features = np.repeat(rng.normal(size=(40, 1, 12)), 2, axis=1)
     first = rng.permutation(40) < 20
     arrays = features[groups], 1, np.c_[first, ~first][groups]
-    honest = js.fit(js.Traces.from_arrays(*arrays, groups=groups), price=0).evidence
-    leaky = js.fit(js.Traces.from_arrays(*arrays), price=0).evidence
-    assert honest["held_out"]["reward"] < 0.75 < 0.9 < leaky["held_out"]["reward"]
+    honest = quick_fit(js.Traces.from_arrays(*arrays, groups=groups), price=0, folds=folds).evidence
+    leaky = quick_fit(js.Traces.from_arrays(*arrays), price=0).evidence
+    assert honest["held_out"]["reward"] < 0.6 < 0.65 < leaky["held_out"]["reward"]
     mean = honest["held_out"]["reward"]
     assert honest["standard_error"]["reward"] == pytest.approx(np.sqrt(mean * (1 - mean) / 39))
 
 
+def test_one_long_trace_does_not_multiply_the_memory():
+    def peak(longest):
+        lengths = np.r_[longest, np.full(4000, 3)]
+        values = np.random.default_rng(0).uniform(size=(3, lengths.sum()))
+        traces = js.Traces(values[0, :, None], *values[1:], lengths, np.arange(4001), ("x",))
+        tracemalloc.start()
+        js.fit(traces, price=0.1, families=["threshold", "per-stage", "logistic"])
+        try:
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(10_000) < 160e6  # padded, each column would take 320 MB
+
+
 def test_traces_of_one_stage_leave_nothing_to_choose():
-    traces = js.Traces.from_arrays([[0], [1]], 2, [[0], [1]])
-    assert js.fit(traces).evidence["held_out"] == {
-        "reward": 0.5,
-        "cost": 2,
-        "stages": 1,
-        "rate": 0.25,
-    }
+    evidence = js.fit(js.Traces.from_arrays([[0], [1]], 2, [[0], [1]])).evidence
+    assert evidence["held_out"] == {"reward": 0.5, "cost": 2, "stages": 1, "rate": 0.25}
+    assert "nothing to decide" in evidence["warnings"][0]
+
+
+def test_a_table_in_memory_is_read():
+    table = {"instance": [0, 0, 1, 1], "stage": [1, 2] * 2, "cost": [1] * 4, "reward": [0, 1] * 2}
+    assert quick_fit(table, budget=2).evidence["held_out"]["reward"] == 1
 
 
 @pytest.mark.parametrize(
@@ -143,6 +161,7 @@ def test_traces_of_one_stage_leave_nothing_to_choose():
     [
         (js.Traces.from_arrays([[0, 0]], 1, [[0, 1]]), "only one group"),
         (js.Traces.from_arrays(np.ones((2, 10_001)), 1, np.ones((2, 10_001))), "10,000 stages"),
+        (js.Traces.from_arrays(np.ones((2, 2, 1001)), 1, np.ones((2, 2))), "1,000 features"),
         (js.Traces.from_arrays(np.ones((2, 2)), [0, 1], np.ones((2, 2))), "total time of zero"),
         (js.Traces.from_arrays(np.ones((2, 2)), 1, np.ones((2, 2, 2))), "one reward a row"),
     ],

@@ -1,7 +1,13 @@
+import io
+import json
+
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pyarrow import csv, parquet
 
 import jaxstop as js
 
@@ -15,6 +21,13 @@ c,h,2,5,0,7
 c,h,3,6,1,8
 """
 HEADER, *ROWS = CLEAN.splitlines()
+TABLE = csv.read_csv(io.BytesIO(CLEAN.encode()))
+JSON_LINES = "".join(json.dumps(row) + "\n" for row in TABLE.to_pylist())
+
+
+def parquet_bytes(table):
+    parquet.write_table(table, content := io.BytesIO())
+    return content.getvalue()
 
 
 def lines(*parts):
@@ -24,6 +37,8 @@ def lines(*parts):
 @pytest.fixture
 def read(tmp_path):
     def read(content, **options):
+        if not isinstance(content, str | bytes):
+            return js.read_traces(content, **options)
         path = tmp_path / "log.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         return js.read_traces(path, **options)
@@ -58,6 +73,23 @@ SAVED_FORMS = {
     "text column": lines(f"{HEADER},note", *(f'{row},"one,\ntwo"' for row in ROWS)),
     "long text": lines(f"{HEADER},note", *(f"{row},{'x' * 200_000}" for row in ROWS)),
     "true and false": CLEAN.replace("1250.5,0", "1250.5,FALSE").replace("6,1", "6,true"),
+    "reset index": TABLE.to_pandas().reset_index().to_csv(index=False),
+    "json lines": JSON_LINES,
+    "json lines of mixed types": JSON_LINES.replace('"reward": 1', '"Reward": true', 1).replace(
+        '"cost": 3.0', '"cost": "3", "note": ["x"], "cut": "\\ud83d"'
+    ),
+    "json lines from windows": ("\r\n" + JSON_LINES.replace("\n", "\r\n\r\n")).encode("utf-16"),
+    "parquet": parquet_bytes(TABLE),
+    "parquet from pandas": TABLE.to_pandas()[::-1]
+    .astype({"qualité": "float32", "reward": bool, "group": "category"})
+    .to_parquet(index=True),
+    "arrow": pa.concat_tables([TABLE[:2], TABLE[2:]]),
+    "dataframe": TABLE.to_pandas()
+    .assign(note=[1, "a", None, [], "b", {}])
+    .sample(frac=1, random_state=0),
+    "dataframe with an index": TABLE.to_pandas().set_index(["instance", "stage"]),
+    "dataframe with an empty row": pd.read_csv(io.StringIO(CLEAN + ",,,,,\n")),
+    "dict": TABLE.to_pydict(),
     "stages from 0": lines(HEADER, *(f"{r[:4]}{int(r[4]) - 1}{r[5:]}" for r in ROWS)),
 }
 
@@ -79,8 +111,17 @@ FAULTS = [
     (CLEAN.replace("reward", "score"), "row 1: no column is named reward"),
     (CLEAN.replace("qualité", "Cost"), "row 1: two columns are named 'cost'"),
     (CLEAN.replace("b,g,1,3,", "b,g,1,three,"), "row 4: cost is 'three'"),
-    (CLEAN.replace("0.125", "high"), "row 4: qualité is 'high'.*or remove the column"),
-    (CLEAN.replace("0.125", ""), "row 4: qualité is empty"),
+    (CLEAN.replace("0.125", "high"), "row 4: qualité is 'high'.*or --ignore the column"),
+    (CLEAN.replace("0.125", "inf"), "row 4: qualité is 'inf'"),
+    (CLEAN.replace("b,g,1,3,1", "b,g,1,3,"), "row 4: reward is empty"),
+    (JSON_LINES + '{"instance": "d", "sta', "row 7: it is not one JSON object"),
+    (JSON_LINES + "[1]", "row 7: it is not one JSON object"),
+    (JSON_LINES + '{"cost": 1, "Cost": 2}', "row 7: two keys"),
+    (JSON_LINES.replace('"cost": 3.0', '"cost": [3]'), "row 3: cost is"),
+    (json.dumps(TABLE.to_pylist()), "one JSON array"),
+    (parquet_bytes(TABLE)[:-20], "damaged Parquet"),
+    (parquet_bytes(TABLE.slice(0, 0)), "no rows"),
+    (parquet_bytes(TABLE.set_column(3, "cost", [[1, 2, None, 4, 5, 6]])), "row 3: cost is empty"),
     (lines(HEADER, *(f"{row}%" for row in ROWS)), "row 2: qualité is '0.25%'"),
     (CLEAN.replace("b,g,1,3,", "b,g,1,NaN,"), "row 4: cost is 'NaN'"),
     (CLEAN.replace("b,g,1,3,1", "b,g,1,3,-inf"), "row 4: reward is '-inf'"),
@@ -113,10 +154,76 @@ def test_a_fault_is_named_with_its_file_and_row(read, content, message):
 
 def test_only_the_features_asked_for_must_be_clean(read):
     traces = read(
-        lines(f"{HEADER},extra", *(f"{r},1" for r in ROWS[1:]), f"{ROWS[0]},"), features=["QUALITÉ"]
+        lines(f"{HEADER},extra", *(f"{r},1" for r in ROWS[1:]), f"{ROWS[0]},x"),
+        features=["QUALITÉ"],
     )
     assert traces.feature_names == ("QUALITÉ",)
     assert traces.features[0] == [0.25]
+
+
+@pytest.mark.parametrize("gap", ["", "NaN", "n/a", "NULL", "-"])
+def test_a_missing_feature_value_is_nan(read, gap):
+    for content in (CLEAN, SAVED_FORMS["decimal commas"]):
+        traces = read(content.replace("0.125", gap).replace("0,125", gap))
+        np.testing.assert_array_equal(traces.features[:, 0], [0.25, -0.5, np.nan, 0.001, 7, 8])
+
+
+def test_json_keys_may_be_nested_or_come_late(read):
+    rows = [{"instance": i, "stage": 1, "cost": 1, "reward": 0} for i in range(5000)]
+    rows[-1]["shown"] = {"lead": 3}
+    traces = read(lines(*map(json.dumps, rows)))
+    assert traces.feature_names == ("shown.lead",)
+    np.testing.assert_array_equal(traces.features[-2:, 0], [np.nan, 3])
+
+
+def test_columns_are_renamed_and_left_out(read):
+    renamed = lines(
+        "id,question,step,tokens,Correct,qualité,cost,label", *(f"{r},9,1" for r in ROWS)
+    )
+    roles = ["instance", "group", "stage", "cost", "reward"]
+    columns = dict(zip(roles, ["id", "question", "step", "tokens", "correct"], strict=True))
+    traces, clean = read(renamed, columns=columns, ignore=["LABEL"]), read(CLEAN)
+    for name in ("features", "cost", "reward", "groups", "feature_names"):
+        np.testing.assert_array_equal(getattr(traces, name), getattr(clean, name))
+
+
+def test_running_totals_become_the_costs_that_were_logged(read):
+    own = np.random.default_rng(0).uniform(0, 50, 200).round(3)
+    table = {"instance": [0] * 200, "stage": range(200), "cost": own.cumsum(), "reward": own}
+    np.testing.assert_array_equal(read(table, cumulative_cost=True).cost, own)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"cumulative_cost": True}, "row 3: cost falls to '2' from '1250.5' on row 2"),
+        ({"columns": {"correct": "reward"}}, "'correct' is not a role"),
+        ({"columns": {"reward": "cost"}}, "named twice"),
+        ({"columns": {"group": "question"}}, "no column is named question"),
+        ({"features": ["reward"]}, "named twice"),
+        ({"features": ["qualite"]}, "there is 'qualité'"),
+        ({"features": "qualité"}, "lists of names"),
+        ({"ignore": ["label"]}, "no column is named label"),
+    ],
+)
+def test_options_that_do_not_suit_the_table_are_refused(read, options, message):
+    with pytest.raises(js.InputError, match=message):
+        read(CLEAN, **options)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: HEADER + "\nx" * 10_000_002, "10,000,000 rows"),
+        (lambda: {name: np.zeros(10_000_001, bool) for name in TABLE.column_names}, "0,000 rows"),
+        (lambda: HEADER + "".join(f",x{n}" for n in range(2000)), "1,005 columns"),
+        (lambda: TABLE.to_pydict() | {"cost": [1]}, "an entry for every row"),
+        (lambda: np.ones((3, 3)), "Traces.from_arrays"),
+    ],
+)
+def test_what_is_too_large_or_no_table_is_refused(read, make, message):
+    with pytest.raises(js.InputError, match=message):
+        read(make())
 
 
 def test_a_column_left_out_is_mentioned(read, caplog):

@@ -30,7 +30,8 @@ def test_a_version_1_file_decides_on_features_and_the_cost_so_far():
     [
         ({}, 1, "'confidence' is missing"),
         ({"confidence": "0.9"}, 1, "confidence is '0.9'"),
-        ({"confidence": float("nan")}, 1, "confidence is nan"),
+        ({"confidence": None}, 1, "confidence is None"),
+        ({"confidence": float("inf")}, 1, "confidence is inf"),
         ({"confidence": 0.9}, -1, "cost is -1"),
     ],
 )
@@ -41,14 +42,16 @@ def test_a_bad_call_is_refused_and_has_no_effect(features, cost, message):
     assert (run.stages, run.cost, run.stopped) == (0, 0, False)
 
 
-@pytest.mark.parametrize("policy", [js.Logistic(4, 3), js.MLP(4), js.SigmoidGrid(9, 4, -2, 2)])
+@pytest.mark.parametrize(
+    "policy", [js.Logistic(4, 3), js.MLP(4), js.SigmoidGrid(9, 4, -2, 2), js.Threshold(3, 1, False)]
+)
 def test_the_engine_the_replay_and_a_live_run_agree_after_saving(tmp_path, policy):
     traces = random_traces(np.random.default_rng(0).integers(1, 10, 60))
     params = js.random_params(policy, jax.random.key(3))
-    if isinstance(params, dict):
-        params["bias"] -= 1
-    else:
+    if not isinstance(params, dict):
         params += 2
+    elif "bias" in params:
+        params["bias"] -= 1
     engine = js.expectation(js.Table(traces.with_stage_and_cost()), js.Hard(policy), params)
     assert len(np.unique(engine.stages)) > 1
 
@@ -67,7 +70,7 @@ def test_the_engine_the_replay_and_a_live_run_agree_after_saving(tmp_path, polic
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "version 2.*Upgrade"),
+        ({"version": 99}, "version 99.*Upgrade"),
         ({"format": "other"}, "not a policy file"),
         ({"family": "os.system"}, "family must be"),
         ({"features": ["a", "b"]}, "damaged.*the stage and the cost so far"),
@@ -78,6 +81,9 @@ def test_the_engine_the_replay_and_a_live_run_agree_after_saving(tmp_path, polic
         ({"params": {"bias": [0]}}, "'weights' is missing"),
         ({"params": {"weights": [[1, 2]], "bias": [0]}}, r"weights must be .* \(1, 3\)"),
         ({"params": {"weights": [[1, 2, None]], "bias": [0]}}, "finite"),
+        ({"version": 2}, "'scaling' is missing"),
+        ({"version": 2, "scaling": [{"knots": [0], "values": [0]}]}, "a curve for each"),
+        ({"version": 2, "scaling": [{"knots": [1, 0], "values": [0, 1]}] * 3}, "knots that rise"),
         ({"goal": {"overhead": "none"}}, "overhead"),
     ],
 )

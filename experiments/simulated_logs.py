@@ -1,0 +1,35 @@
+"""Trace tables whose truth is known, because they are drawn from a finite population."""
+
+from dataclasses import replace
+
+import numpy as np
+
+import jaxstop
+
+
+def evidence_log(seed: int, groups: int, stages: int, most_repeats: int = 1) -> jaxstop.Traces:
+    """Each stage adds noisy evidence for the right one of two answers.
+
+    Harder questions are repeated more and cost more, so weighing groups wrongly would show.
+    """
+    rng = np.random.default_rng(seed)
+    ease = rng.uniform(size=groups)
+    group = np.repeat(np.arange(groups), 1 + ((1 - ease) * most_repeats).astype(int))
+    shape = (len(group), stages)
+    evidence = rng.normal(0.2 + 1.3 * ease[group, None], 1, shape).cumsum(axis=1)
+    return jaxstop.Traces.from_arrays(
+        np.stack([np.abs(evidence), rng.normal(size=shape)], axis=-1).round(3),
+        rng.lognormal(-ease[group, None], 0.3, shape).round(3),
+        evidence > 0,
+        groups=group,
+        feature_names=["margin", "noise"],
+    )
+
+
+def draw_groups(population: jaxstop.Traces, count: int, seed: int) -> jaxstop.Traces:
+    """With replacement, so that a policy's means on the population are exactly its true ones."""
+    sizes = np.bincount(population.groups)
+    firsts = sizes.cumsum() - sizes
+    drawn = np.random.default_rng(seed).integers(len(sizes), size=count)
+    instances = np.concatenate([np.arange(firsts[g], firsts[g] + sizes[g]) for g in drawn])
+    return replace(population.take(instances), groups=np.repeat(np.arange(count), sizes[drawn]))

@@ -1,0 +1,31 @@
+"""The flags that say how to read a trace table."""
+
+from typing import Annotated
+
+import typer
+
+from jaxstop.errors import InputError
+
+ColumnOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column",
+        metavar="ROLE=NAME",
+        help="Your name for instance, group, stage, cost or reward. Repeat it for each.",
+    ),
+]
+CumulativeFlag = Annotated[
+    bool, typer.Option("--cumulative-cost", help="Each cost is the instance's total so far.")
+]
+
+
+def column_names(pairs: list[str] | None) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for pair in pairs or ():
+        role, _, name = pair.partition("=")
+        if not name.strip() or (role := role.strip().casefold()) in names:
+            raise InputError(
+                f"--column {pair!r}: give each role once, with its name, as in reward=correct."
+            )
+        names[role] = name
+    return names

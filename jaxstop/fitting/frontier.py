@@ -1,0 +1,57 @@
+"""Reward against cost, from the first stage alone to every stage."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxstop.fitting.decisions import Decisions, spread_stages
+from jaxstop.fitting.goals import Budget
+from jaxstop.traces import Traces
+
+_BUDGETS = 20
+_FIXED_STAGES = 48
+_ORACLE_PRICES = 40
+
+
+def frontier_goals(traces: Traces) -> list[Budget]:
+    """More of them at low costs, where the frontier bends."""
+    least, most = traces.cost[traces.starts].mean(), traces.spent[traces.ends].mean()
+    start = max(least, most / 1000)
+    budgets = np.geomspace(start, most, _BUDGETS) if most > 0 else np.zeros(1)
+    return [Budget(float(budget)) for budget in np.unique([least, *budgets])]
+
+
+def frontier(
+    traces: Traces, goals: Sequence[Budget], fitted: NDArray[np.float64], tuned: NDArray[np.float64]
+) -> dict[str, Any]:
+    """`fitted` and `tuned` are the held-out means of `fit`, and of one threshold, for each goal."""
+    decisions = Decisions(traces)
+    stages = spread_stages(traces.lengths, _FIXED_STAGES)
+    fixed = np.transpose(decisions.means_by_stage())[stages - 1]
+    budgets = _rounded(np.array([goal.budget for goal in goals]))
+    return {
+        "fit": {"budget": budgets, **_curve(fitted)},
+        "threshold": {"budget": budgets, **_curve(tuned)},
+        "fixed": {"stages": stages.tolist(), **_curve(fixed)},
+        "oracle": _curve(_oracle(decisions)),
+    }
+
+
+def _oracle(decisions: Decisions) -> NDArray[np.float64]:
+    """Each instance stops at its own best stage, knowing the rewards, for a range of prices."""
+    traces, (low, high) = decisions.traces, decisions.price_range()
+    points = [(traces.reward[traces.starts].mean(), traces.cost[traces.starts].mean())]
+    for price in [*np.geomspace(30 * high, low, _ORACLE_PRICES), 0]:
+        rows = traces.best_rows(traces.reward - price * traces.spent)
+        points.append((traces.reward[rows].mean(), traces.spent[rows].mean()))
+    return np.unique(points, axis=0)
+
+
+def _curve(means: NDArray[np.float64]) -> dict[str, list[float]]:
+    return {"reward": _rounded(means[:, 0]), "cost": _rounded(means[:, 1])}
+
+
+def _rounded(values: NDArray[np.float64]) -> list[float]:
+    return [float(f"{value:.7g}") for value in values]

@@ -1,0 +1,39 @@
+"""The policies that one family has on offer, from which any goal can choose."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxstop.fitting.rules import Rule
+
+_TIE = 1e-12  # of the menu's range: sums taken in different orders differ by less
+
+
+class Menu(NamedTuple):
+    """Rules in order of their mean cost on the training instances, each with more reward."""
+
+    reward: NDArray[np.float64]
+    cost: NDArray[np.float64]
+    rules: Sequence[Rule]
+
+
+def undominated(
+    reward: NDArray[np.float64], cost: NDArray[np.float64], rule: Callable[[int], Rule]
+) -> Menu:
+    """The entries that earn more than every cheaper one. Of equal entries, the first stays."""
+    rounded_reward, rounded_cost = (
+        np.round((x - x.min()) / (np.ptp(x) * _TIE or 1)) for x in (reward, cost)
+    )
+    order = np.argsort(rounded_cost, kind="stable")
+    record = np.maximum.accumulate(rounded_reward[order])
+    kept = order[np.diff(record, prepend=-1) > 0]
+    kept = kept[np.diff(rounded_cost[kept], append=np.inf) > 0]
+    return Menu(reward[kept], cost[kept], [rule(index) for index in kept])
+
+
+def merge(menus: Sequence[Menu]) -> Menu:
+    rewards, costs, rules = zip(*menus, strict=True)
+    flat = [rule for some in rules for rule in some]
+    return undominated(np.concatenate(rewards), np.concatenate(costs), flat.__getitem__)

@@ -1,0 +1,53 @@
+"""Scaling for the learned families, by rank, so that units, tails and strays do not matter."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+from jaxstop.fitting.decisions import Decisions
+from jaxstop.runtime import Curve
+
+_QUANTILES = np.r_[0.002, 0.02, np.arange(1, 16) / 16, 0.98, 0.998]
+
+
+def normal_scores(decisions: Decisions) -> tuple[Curve, ...]:
+    """For each input, the curve that takes its quantiles to those of a standard normal."""
+    traces = decisions.traces
+    regret = decisions.best_reward[decisions.instance] - traces.reward[decisions.rows]
+    return tuple(_curve(values, regret) for values in decisions.inputs.T)
+
+
+def _curve(values: NDArray[np.float64], regret: NDArray[np.float64]) -> Curve:
+    missing = np.isnan(values)
+    seen = np.sort(values[~missing])
+    if len(seen) == 0:
+        return Curve([0], [0], missing=0)
+    knots = np.unique(seen[(_QUANTILES * len(seen)).astype(int)])
+    if len(knots) == 1:  # a rare flag is still worth having
+        knots = np.unique([seen[0], knots[0], seen[-1]])
+    ranks = (seen.searchsorted(knots) + seen.searchsorted(knots, side="right")) / 2
+    scores = ndtri(ranks / len(seen)).round(4)
+    if not missing.any():
+        return Curve(knots.tolist(), scores.tolist())
+    if len(knots) == 1:
+        return Curve(knots.tolist(), scores.tolist(), missing=1)
+    scaled = np.interp(values[~missing], knots, scores)
+    return Curve(
+        knots.tolist(), scores.tolist(), _stand_in(scaled, regret[~missing], regret[missing])
+    )
+
+
+def _stand_in(
+    scaled: NDArray[np.float64], regret: NDArray[np.float64], when_missing: NDArray[np.float64]
+) -> float:
+    """The scaled value at which, on a straight line, stopping is regretted as it is in a gap.
+
+    A gap often means something, such as "no answer yet". It is drawn towards the middle by the
+    noise in that estimate, so one that means nothing reads as a typical value.
+    """
+    slope = np.mean((scaled - scaled.mean()) * regret) / scaled.var()
+    excess = when_missing.mean() - regret.mean()
+    noise = regret.var() / len(when_missing)
+    if slope**2 + noise == 0:
+        return 3.0 * float(excess != 0)
+    return round(float(np.clip(scaled.mean() + slope * excess / (slope**2 + noise), -3, 3)), 4)

@@ -1,0 +1,55 @@
+"""Shuffling groups, and cutting them into folds."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxstop.traces import Traces
+
+_INNER_FOLDS = 4
+
+
+def shuffled(traces: Traces, seed: int) -> Traces:
+    """The traces with their groups in a random order, and numbered from 0 in that order.
+
+    The shuffle starts from an order by content, so ids and the order of rows have no effect.
+    """
+    rows = _mix(traces.stage.astype(np.uint64))
+    for column in (traces.reward, traces.cost, *traces.features.T):
+        # As float32, so that a table stored in either precision gets the same folds.
+        plain = np.nan_to_num(column, nan=-1e38).clip(-1e38, 1e38).astype(np.float32) + 0
+        rows = _mix(rows + plain.view(np.uint32))
+    instances = _mix(np.add.reduceat(rows, traces.starts))
+    group = np.unique(traces.groups, return_inverse=True)[1]
+    groups = np.zeros(group.max() + 1, np.uint64)
+    np.add.at(groups, group, instances)
+    number = np.empty(len(groups), np.intp)
+    number[np.argsort(groups, kind="stable")] = np.random.default_rng(seed).permutation(len(groups))
+    return replace(traces, groups=number[group]).take(np.lexsort((instances, number[group])))
+
+
+def _mix(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    bits = (bits + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    return bits ^ (bits >> np.uint64(29))
+
+
+def outer_folds(groups: NDArray[np.intp], count: int) -> list[NDArray[np.bool_]]:
+    """Masks over the instances, given their groups as `shuffled` numbers them."""
+    return [groups % count == fold for fold in range(count)]
+
+
+def inner_folds(
+    groups: NDArray[np.intp], training: NDArray[np.bool_], outer_count: int
+) -> list[NDArray[np.bool_]]:
+    """Masks that divide the `training` instances. There are none if they are all one group.
+
+    The outer folds serve again where they are about the right size. Leaving out folds i and j
+    then trains once for both, so five nested folds need 16 training sets and not 31.
+    """
+    if abs(outer_count - 1 - _INNER_FOLDS) <= 1:
+        label = groups % outer_count
+    else:
+        label = np.unique(groups[training]).searchsorted(groups) % _INNER_FOLDS
+    folds = [training & (label == fold) for fold in np.unique(label[training])]
+    return folds if len(folds) > 1 else []

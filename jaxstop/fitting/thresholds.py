@@ -1,0 +1,103 @@
+"""The best thresholds on a score, found by counting rather than by gradient."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxstop.fitting.decisions import Decisions, spread_stages
+from jaxstop.fitting.menu import Menu, undominated
+from jaxstop.fitting.rules import InputScore, Rule, Score, fixed_stage
+
+_MOST_CAPS = 128
+_MOST_THRESHOLDS = 1024
+_MOST_PAIRS = 16_384
+_THRESHOLDS_A_STAGE = 64
+
+
+def fixed_stages(decisions: Decisions) -> Menu:
+    reward, cost = decisions.means_by_stage()
+    return undominated(reward, cost, lambda index: fixed_stage(int(index) + 1))
+
+
+def cut_points(scores: NDArray[np.float64], most: int) -> NDArray[np.float64]:
+    """−∞, up to `most` values midway between observed ones, and ∞.
+
+    Midway, rounding flips no decision. Where there are too many, they are spread over the rows.
+    """
+    ordered = np.sort(scores[~np.isnan(scores)])
+    gaps = np.flatnonzero(np.diff(ordered) > 1e-13 * np.abs(ordered[1:]))
+    if len(gaps) > most:
+        by_row = gaps.take(gaps.searchsorted(np.linspace(0, len(ordered), most)), mode="clip")
+        gaps = np.unique(by_row)
+    return np.r_[-np.inf, (ordered[gaps] + ordered[gaps + 1]) / 2, np.inf]
+
+
+def _levels(thresholds: NDArray[np.float64], scores: NDArray[np.float64]) -> NDArray[np.intp]:
+    """The index of the lowest threshold that each score does not pass. NaN passes none."""
+    return np.where(np.isnan(scores), 0, thresholds.searchsorted(scores))
+
+
+def sweep(decisions: Decisions, score: Score, *, capped: bool) -> Menu:
+    """Every threshold with every cap, in one pass over the rows.
+
+    An instance goes on from a row once the threshold reaches its highest score so far and the cap
+    passes its stage. So the means are running sums over a table of thresholds and caps.
+    """
+    traces, scores = decisions.traces, decisions.scores(score)
+    caps = spread_stages(traces.lengths, _MOST_CAPS)[0 if capped else -1 :]
+    thresholds = cut_points(scores, min(_MOST_THRESHOLDS, _MOST_PAIRS // len(caps)))
+    offset = decisions.instance * len(thresholds)  # restarts the running maximum
+    peak = np.maximum.accumulate(_levels(thresholds, scores) + offset) - offset
+    first_cap = caps.searchsorted(np.arange(decisions.longest), side="right")
+    cell = first_cap[decisions.stage + 1] * len(thresholds) + peak
+
+    def means(first: NDArray[np.float64], added: NDArray[np.float64]) -> NDArray[np.float64]:
+        table = np.bincount(cell, added, len(caps) * len(thresholds)).reshape(len(caps), -1)
+        # Reversed, so that of equal rules the one with no cap comes first.
+        return (first.sum() + table.cumsum(0).cumsum(1))[::-1].ravel() / len(first)
+
+    def rule(index: int) -> Rule:
+        cap, level = divmod(index, len(thresholds))
+        return Rule(score, thresholds[level : level + 1], int(caps[-1 - cap]))
+
+    return undominated(
+        means(traces.reward[traces.starts], decisions.gain),
+        means(traces.cost[traces.starts], decisions.cost),
+        rule,
+    )
+
+
+def by_stage(decisions: Decisions, score: InputScore, prices: NDArray[np.float64]) -> Menu:
+    """For each price, a threshold for each stage, by backward induction.
+
+    Each is chosen on every instance that has the stage, not just those that the earlier
+    thresholds let through: the few that get far would be memorised.
+    """
+    traces, scores = decisions.traces, decisions.scores(score)
+    points = cut_points(scores, _THRESHOLDS_A_STAGE)
+    levels = _levels(points, scores).astype(np.int16)
+    stages = decisions.by_stage[: _MOST_CAPS - 1]
+    chosen = np.zeros((len(prices), len(stages)), np.int16)
+    to_come = np.zeros((len(prices), len(stages[0])))
+    offsets = np.arange(len(prices))[:, None] * len(points)
+    for stage, rows in reversed(list(enumerate(stages))):
+        worth, level = to_come[:, : len(rows)], levels[rows]
+        worth += decisions.gain[rows] - prices[:, None] * decisions.cost[rows]
+        totals = np.bincount((offsets + level).ravel(), worth.ravel(), len(prices) * len(points))
+        chosen[:, stage] = _middle_of_best(totals.reshape(len(prices), -1).cumsum(axis=1))
+        worth *= level <= chosen[:, stage, None]
+
+    running = np.ones(to_come.shape, bool)
+    sums = np.array([traces.reward[traces.starts].sum(), traces.cost[traces.starts].sum()])
+    for stage, rows in enumerate(stages):
+        running = running[:, : len(rows)] & (levels[rows] <= chosen[:, stage, None])
+        sums = sums + running @ np.column_stack([decisions.gain[rows], decisions.cost[rows]])
+    reward, cost = sums.T / len(traces.lengths)
+    return undominated(reward, cost, lambda i: Rule(score, points[chosen[i]], len(stages) + 1))
+
+
+def _middle_of_best(values: NDArray[np.float64]) -> NDArray[np.intp]:
+    """By row. A stage sees only some levels, so its best is a run, whose ends hug the data."""
+    best = values == values.max(axis=1, keepdims=True)
+    rank = best.cumsum(axis=1)
+    middle = (2 * rank >= rank[:, -1:]).argmax(axis=1)
+    return np.where(best[:, 0], 0, np.where(best[:, -1], values.shape[1] - 1, middle))

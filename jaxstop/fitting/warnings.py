@@ -1,0 +1,69 @@
+"""What a user should know before trusting a fit."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxstop.fitting.leaks import giveaways
+from jaxstop.traces import Traces
+
+_FEW_GROUPS = 30
+
+
+def about_table(traces: Traces, goal: Mapping[str, Any]) -> Iterator[str]:
+    for name in giveaways(traces):
+        yield (
+            f"The feature {name!r} gives away the reward, as a copy of the label would. If it will "
+            "not exist in production, these figures are too good: leave it out with --ignore."
+        )
+    later = traces.stage[1:] > 0
+    if np.median(traces.lengths) >= 5 and (np.diff(traces.cost)[later] > 0).all():
+        yield (
+            "Every stage costs more than the one before. If the costs are running totals, give "
+            "--cumulative-cost."
+        )
+    if (groups := len(np.unique(traces.groups))) < _FEW_GROUPS:
+        yield f"With only {groups} groups, the held-out figures and their intervals are rough."
+    if goal["objective"] == "rate" and traces.reward[traces.starts].mean() < 0:
+        yield "The rate makes little sense when the mean reward is negative. Try --price."
+
+
+def about_result(goal: Mapping[str, Any], evidence: Mapping[str, Any]) -> Iterator[str]:
+    stages, objective = evidence["in_sample"]["stages"], goal["objective"]
+    if evidence["longest"] == 1:
+        yield "Every instance has one stage, so there is nothing to decide. Log the later stages."
+    elif evidence.get("certified") is False:
+        yield _not_certified(goal, evidence)
+    elif stages == 1:
+        yield f"This policy always stops at the first stage. {_TO_THINK_MORE[objective]}"
+    elif stages == evidence["all_stages"]["stages"]:
+        yield f"This policy never stops early. {_TO_THINK_LESS[objective]}"
+
+
+_TO_THINK_MORE = {
+    "rate": "To think more, try --price, --budget, --max-drop or a larger --overhead.",
+    "price": "To think more, try a lower --price.",
+    "budget": "If later stages earn more, try a larger --budget.",
+    "max_drop": "To think more, try a smaller --max-drop.",
+}
+_TO_THINK_LESS = {
+    "rate": "To think less, try --price, --budget, --max-drop or a smaller --overhead.",
+    "price": "To think less, try a higher --price.",
+    "budget": "To think less, try a smaller --budget, or --max-drop.",
+    "max_drop": "To think less, try a larger --max-drop.",
+}
+
+
+def _not_certified(goal: Mapping[str, Any], evidence: Mapping[str, Any]) -> str:
+    more = evidence["certificate"]["more_groups"]
+    remedy = (
+        "No number of groups can show that nothing is lost: try"
+        if more is None
+        else f"It would take about {float(f'{more:.2g}'):,.0f} more groups than these "
+        f"{evidence['groups']:,}. Or try a lower --confidence or"
+    )
+    return (
+        f"A drop of at most {goal['max_drop']:g} could not be certified, so this policy runs "
+        f"every stage. {remedy} a larger --max-drop."
+    )

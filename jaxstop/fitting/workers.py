@@ -1,0 +1,18 @@
+"""NumPy work on several cores."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+_MOST_THREADS = 4  # each holds a copy of a training set
+
+Result = TypeVar("Result")
+
+
+def in_parallel(function: Callable[..., Result], *arguments: Iterable[Any]) -> list[Result]:
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+    try:
+        return list(pool.map(function, *arguments))
+    finally:
+        pool.shutdown(cancel_futures=True)  # so that Ctrl-C does not wait for the queue

@@ -1,0 +1,89 @@
+"""CSV and TSV, however they were saved."""
+
+import csv
+from collections.abc import Iterator
+from itertools import islice
+from typing import TextIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxstop.errors import InputError
+from jaxstop.io.sheet import MOST_BYTES, Sheet, Wanted, check_size
+
+_DELIMITERS = ",;\t|"
+_LINES_SEARCHED_FOR_HEADER = 50
+_ROWS_IN_BATCH = 1024
+
+
+def read_delimited(path: str, lines: TextIO, wanted: Wanted) -> Sheet:
+    """Read the table whose header holds the required names. Titles and empty rows are skipped."""
+    field_limit = csv.field_size_limit(MOST_BYTES)  # logs may hold long model outputs
+    try:
+        header_row, delimiter, header = _find_header(path, lines, wanted)
+        named = wanted.positions(f"{path}, row {header_row}", header)
+        lines.seek(0)
+        reader = csv.reader(
+            islice(lines, header_row, None), delimiter=delimiter, skipinitialspace=True, strict=True
+        )
+        width = max(position for position, name in enumerate(header, start=1) if name.strip())
+        records = _records(path, reader, header_row, width)
+        rows: list[int] = []
+        batches: dict[str, list[pa.Array]] = {name: [] for name in named}
+        while batch := list(islice(records, _ROWS_IN_BATCH)):
+            rows.extend(row for row, _ in batch)
+            check_size(path, len(rows), len(named))
+            for name, position in named.items():
+                batches[name].append(pa.array([cells[position] for _, cells in batch], pa.string()))
+    finally:
+        csv.field_size_limit(field_limit)
+    if not rows:
+        raise InputError(f"{path}, row {header_row}: nothing follows the header. Add the rows.")
+    return Sheet(
+        path,
+        {name: header[position].strip() for name, position in named.items()},
+        {name: pc.utf8_trim_whitespace(pa.concat_arrays(parts)) for name, parts in batches.items()},
+        np.array(rows),
+        delimiter,
+    )
+
+
+def _find_header(path: str, lines: Iterator[str], wanted: Wanted) -> tuple[int, str, list[str]]:
+    """The first line, and the delimiter, that give the most required names."""
+    guesses = [
+        (row, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
+        for row, line in enumerate(islice(lines, _LINES_SEARCHED_FOR_HEADER), start=1)
+        if line.strip()
+        for delimiter in _DELIMITERS
+    ]
+    if not guesses:
+        raise InputError(f"{path} is empty. It needs the columns {', '.join(wanted.required)}.")
+    return min(guesses, key=lambda guess: len(wanted.missing(guess[2])))
+
+
+def _records(
+    path: str, reader: Iterator[list[str]], row: int, width: int
+) -> Iterator[tuple[int, list[str]]]:
+    """The numbered rows after `row` that hold anything."""
+    try:
+        for cells in reader:
+            row += 1
+            if not "".join(cells).strip(" \t\xa0\x1a"):
+                continue
+            if len(cells) < width:
+                raise InputError(
+                    f"{path}, row {row}: it has {len(cells)} cell(s), and the header has {width}. "
+                    "Complete the row, or remove it."
+                )
+            if "".join(cells[width:]).strip():
+                raise InputError(
+                    f"{path}, row {row}: it has {len(cells)} cells, and the header names {width}. "
+                    "Name every column, and put quotes around a cell that holds the delimiter."
+                )
+            yield row, cells
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, row {row + 1}: a quoted cell is not closed properly ({error}). "
+            'Close it, and write a quote inside a cell as "".'
+        ) from error

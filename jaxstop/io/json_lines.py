@@ -1,0 +1,88 @@
+"""JSON Lines. Arrow's own reader refuses a key whose type changes, as ids and rewards do."""
+
+import json
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxstop.errors import InputError
+from jaxstop.io.sheet import Sheet, Wanted, canonical, check_size
+
+_ROWS_IN_BATCH = 4096
+# Numbers stay as they are written. Objects stay as pairs, so that a repeated key shows.
+_DECODER = json.JSONDecoder(
+    parse_float=str, parse_int=str, parse_constant=str, object_pairs_hook=tuple
+)
+
+
+def read_json_lines(path: str, lines: Iterable[str], wanted: Wanted) -> Sheet:
+    """A key that a line lacks is an empty cell. Those of a nested object read as `outer.inner`."""
+    kept = (
+        None if wanted.optional is None else {*map(canonical, (*wanted.required, *wanted.optional))}
+    )
+    spellings: dict[str, str] = {}
+    batches: dict[str, list[pa.Array]] = {}
+    rows: list[int] = []
+    records = _records(path, lines, spellings)
+    while batch := list(islice(records, _ROWS_IN_BATCH)):
+        names = [name for name in spellings if kept is None or name in kept]
+        check_size(path, len(rows) + len(batch), len(names))
+        for name in names:
+            cells = [record.get(name) for _, record in batch]
+            parts = batches.setdefault(name, [pa.nulls(len(rows), pa.large_string())])
+            parts.append(pa.array(cells, pa.large_string()))
+        rows.extend(row for row, _ in batch)
+    named = wanted.positions(path, list(spellings.values()))
+    return Sheet(
+        path,
+        {name: spellings[name] for name in named},
+        {n: pc.utf8_trim_whitespace(pa.concat_arrays(batches[n])).fill_null("") for n in named},
+        np.array(rows),
+    )
+
+
+def _records(
+    path: str, lines: Iterable[str], spellings: dict[str, str]
+) -> Iterator[tuple[int, dict[str, str | None]]]:
+    """Each line's number and cells. `spellings` gains the columns as they appear."""
+    names: dict[str, str] = {}
+    for row, line in enumerate(lines, start=1):
+        if not line.strip(" \t\r\n\x1a"):
+            continue
+        try:
+            pairs = _DECODER.decode(line)
+            if not isinstance(pairs, tuple):
+                raise ValueError("it holds something else")
+            cells = list(_flatten(pairs))
+        except (ValueError, RecursionError) as error:
+            raise InputError(
+                f"{path}, row {row}: it is not one JSON object ({getattr(error, 'msg', error)}). "
+                "Write each row whole, on a line of its own."
+            ) from None
+        record = {}
+        for key, cell in cells:
+            if key not in names:
+                names[key] = canonical(key)
+                spellings.setdefault(names[key], key.strip())
+            if names[key] in record:
+                raise InputError(f"{path}, row {row}: two keys are named {key!r}. Remove one.")
+            record[names[key]] = cell
+        yield row, record
+
+
+def _flatten(
+    pairs: Iterable[tuple[str, Any]], prefix: str = ""
+) -> Iterator[tuple[str, str | None]]:
+    for key, value in pairs:
+        if isinstance(value, tuple):
+            yield from _flatten(value, f"{prefix}{key}.")
+        elif value is None or (isinstance(value, str) and value.isascii()):
+            yield prefix + key, value
+        else:
+            # JSON can hold half of a surrogate pair, as a cut-off model output does.
+            text = "[…]" if isinstance(value, list) else str(value)
+            yield prefix + key, text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,99 @@
+"""Tables whose columns have types: Parquet files, DataFrames, Arrow tables and dicts of arrays."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxstop.errors import InputError
+from jaxstop.io.sheet import Sheet, Wanted, check_size
+
+
+def read_parquet(path: str, content: bytes, wanted: Wanted) -> Sheet:
+    from pyarrow import parquet
+
+    try:
+        file = parquet.ParquetFile(pa.BufferReader(content))
+        header = file.schema_arrow.empty_table().flatten().column_names
+        named = wanted.positions(path, header)
+        check_size(path, file.metadata.num_rows, len(named))
+        table = file.read([header[position] for position in named.values()]).flatten()
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is a damaged Parquet file ({error}). Write it again.") from None
+    return _sheet(path, table.column_names, table.columns, wanted, first_row=1)
+
+
+def read_in_memory(table: Any, wanted: Wanted) -> Sheet:
+    """Messages count its rows from 0."""
+    if hasattr(table, "reset_index"):  # pandas, which Arrow refuses whole for one mixed column
+        named_levels = [name for name in table.index.names if name not in (None, *table.columns)]
+        items = list((table.reset_index(named_levels) if named_levels else table).items())
+    elif isinstance(table, Mapping):
+        items = list(table.items())
+    elif hasattr(table, "__arrow_c_stream__"):
+        flat = pa.table(table).flatten()
+        items = list(zip(flat.column_names, flat.columns, strict=True))
+    else:
+        raise InputError(
+            "Give a path, a DataFrame, an Arrow table or a dict of columns, not a "
+            f"{type(table).__name__}. For arrays of [instances, stages], use Traces.from_arrays."
+        )
+    header, columns = [str(name) for name, _ in items], [column for _, column in items]
+    return _sheet("The table", header, columns, wanted, first_row=0)
+
+
+def _sheet(
+    source: str, header: Sequence[str], columns: Sequence[Any], wanted: Wanted, first_row: int
+) -> Sheet:
+    named = wanted.positions(source, header)
+    try:
+        counts = {len(columns[position]) for position in named.values()}
+    except TypeError:
+        counts = set()
+    if len(counts) != 1:
+        raise InputError(f"{source} needs columns that each have an entry for every row.")
+    check_size(source, max(counts), len(named))
+    cells = {name: _plain(_as_arrow(columns[position])) for name, position in named.items()}
+    filled = np.zeros(max(counts), bool)
+    for column in cells.values():
+        filled |= column.is_valid().to_numpy(zero_copy_only=False)
+    if not filled.any():
+        raise InputError(f"{source} has no rows. Add them.")
+    return Sheet(
+        source,
+        {name: header[position].strip() for name, position in named.items()},
+        {name: column if filled.all() else column.filter(filled) for name, column in cells.items()},
+        np.flatnonzero(filled) + first_row,
+    )
+
+
+def _as_arrow(column: Any) -> pa.Array:
+    if not isinstance(column, pa.Array | pa.ChunkedArray):
+        if hasattr(column, "__array_namespace__"):
+            column = np.asarray(column)
+        try:
+            column = pa.array(column, from_pandas=True)
+        except (pa.ArrowException, OverflowError):
+            column = pa.array([None if cell is None else str(cell) for cell in column])
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def _plain(cells: pa.Array) -> pa.Array:
+    """As whole numbers, float64 or trimmed text, with null for NaN."""
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.dictionary_decode()
+    if pa.types.is_integer(cells.type):
+        return cells
+    if pa.types.is_floating(cells.type):
+        if cells.type == pa.float32():  # by way of its digits, so that 0.1 is the 0.1 of a CSV
+            cells = pc.cast(cells, pa.string())
+        cells = pc.cast(cells, pa.float64())
+        return pc.if_else(pc.is_nan(cells), None, cells)
+    try:
+        return pc.utf8_trim_whitespace(pc.cast(cells, pa.large_string()))
+    except pa.ArrowException:
+        return pa.array(
+            [None if cell is None else repr(cell) for cell in cells.to_pylist()], pa.large_string()
+        )

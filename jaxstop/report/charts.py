@@ -1,0 +1,90 @@
+"""The pictures of a fit."""
+
+import base64
+import io
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import (
+    FuncFormatter,
+    LogLocator,
+    MaxNLocator,
+    NullFormatter,
+    PercentFormatter,
+)
+
+_WIDTHS = {"wide": 7.5, "narrow": 3.9}
+_CURVES: dict[str, dict[str, Any]] = {
+    "oracle": {"label": "hindsight oracle", "color": "0.45", "linestyle": ":"},
+    "fixed": {"label": "fixed stage", "color": "0.6"},
+    "threshold": {"label": "one threshold, held out", "color": "#e9a559", "linewidth": 3.5},
+    "fit": {"label": "fit, held out", "color": "#1f6fb2", "marker": "."},
+}
+
+
+def frontier_chart(evidence: Mapping[str, Any], width: float) -> Figure:
+    figure, axes = _blank(width, 4.3)
+    for name, style in _CURVES.items():
+        curve = evidence["frontier"][name]
+        order = np.argsort(curve["cost"], kind="stable")
+        axes.plot(np.take(curve["cost"], order), np.take(curve["reward"], order), **style)
+    point, interval = evidence["held_out"], evidence["interval"]
+    reach = {name: np.ptp(interval[name]) / 2 for name in ("cost", "reward")}
+    axes.errorbar(
+        point["cost"],
+        point["reward"],
+        reach["reward"],
+        reach["cost"],
+        "o",
+        color="black",
+        linewidth=1,
+        label="this policy, 95%",
+    )
+    least, most = evidence["first_stage"]["cost"], evidence["all_stages"]["cost"]
+    if most > 10 * least > 0:
+        axes.set(xscale="log", xlim=(least / 1.15, max(most, point["cost"]) * 1.15))
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3) if most < 300 * least else (1,)))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,g}"))
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(int(width)))
+    axes.set(xlabel="mean cost", ylabel="mean reward")
+    figure.legend(
+        loc="outside lower center", ncols=3 if width > 5 else 2, frameon=False, fontsize=9
+    )
+    return figure
+
+
+def stops_chart(evidence: Mapping[str, Any], width: float) -> Figure:
+    figure, axes = _blank(width, 2.6)
+    span, share = evidence["stops"]["width"], evidence["stops"]["share"]
+    middles = span * np.arange(len(share)) + (span + 1) / 2
+    axes.bar(middles, share, 0.85 * span, color=_CURVES["fit"]["color"])
+    axes.xaxis.set_major_locator(MaxNLocator(int(1.5 * width), integer=True, min_n_ticks=1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.set(xlabel="stages run", ylabel="instances", xlim=(0.4, span * len(share) + 0.6))
+    return figure
+
+
+def as_images(chart: Callable[[Any, float], Figure], evidence: Mapping[str, Any]) -> dict[str, str]:
+    """Data URLs of the chart, drawn twice so that its labels stay legible on a phone."""
+    images = {}
+    for name, width in _WIDTHS.items():
+        content = io.BytesIO()
+        with matplotlib.rc_context({"svg.hashsalt": "jaxstop"}):  # the same bytes on every run
+            chart(evidence, width).savefig(content, format="svg", metadata={"Date": None})
+        images[name] = f"data:image/svg+xml;base64,{base64.b64encode(content.getvalue()).decode()}"
+    return images
+
+
+def _blank(width: float, height: float) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(width, height), layout="constrained")
+    axes = figure.subplots()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis="y", color="0.92")
+    axes.set_axisbelow(True)
+    return figure, axes

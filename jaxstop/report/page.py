@@ -1,0 +1,36 @@
+"""The report of a fit: one HTML file that needs no network and runs no script."""
+
+from jaxstop._files import PathLike, write_atomically
+from jaxstop.errors import InputError
+from jaxstop.report import words
+from jaxstop.runtime import FittedPolicy
+
+
+def save_report(fitted: FittedPolicy, path: PathLike, command: str = "") -> None:
+    """Write the report of a policy from `fit`. `command` is shown as what made it."""
+    write_atomically(path, render_report(fitted, command))
+
+
+def render_report(fitted: FittedPolicy, command: str) -> bytes:
+    if "frontier" not in fitted.evidence:
+        raise InputError("This policy holds no frontier to report. Make it with `fit`.")
+    import jinja2
+
+    from jaxstop.report.charts import as_images, frontier_chart, stops_chart
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("jaxstop.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    environment.filters["figure"] = words.figure
+    page = environment.get_template("page.html").render(
+        fitted=fitted,
+        evidence=fitted.evidence,
+        words=words,
+        command=command,
+        frontier=as_images(frontier_chart, fitted.evidence),
+        stops=as_images(stops_chart, fitted.evidence),
+    )
+    return page.encode(errors="replace")

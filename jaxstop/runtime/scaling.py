@@ -1,0 +1,39 @@
+"""How an input is rescaled before a policy sees it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxstop.errors import InputError, finite_number
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Straight lines through the points (`knots`, `values`), and flat beyond them."""
+
+    knots: Sequence[float]
+    values: Sequence[float]
+    missing: float | None = None
+    """What NaN becomes. With None it stays NaN, on which no policy stops."""
+
+    def __post_init__(self) -> None:
+        knots = tuple(finite_number("A knot", knot) for knot in self.knots)
+        values = tuple(finite_number("A scaled value", value) for value in self.values)
+        if not 0 < len(knots) == len(values) or any(a >= b for a, b in pairwise(knots)):
+            raise InputError("A curve needs knots that rise, and a value for each.")
+        missing = None if self.missing is None else finite_number("missing", self.missing)
+        vars(self).update(knots=knots, values=values, missing=missing)
+
+    def __call__(self, raw: NDArray[np.float64]) -> NDArray[np.float64]:
+        missing = np.nan if self.missing is None else self.missing
+        return np.where(np.isnan(raw), missing, np.interp(raw, self.knots, self.values))
+
+
+def rescale(scaling: Sequence[Curve], inputs: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Put each input on the last axis through its curve. With no curves they stay as they are."""
+    if not scaling:
+        return inputs
+    return np.stack([curve(inputs[..., index]) for index, curve in enumerate(scaling)], axis=-1)

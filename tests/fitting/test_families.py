@@ -1,0 +1,107 @@
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jaxstop as js
+from jaxstop.fitting.decisions import Decisions
+from jaxstop.fitting.families import Trainer
+from jaxstop.fitting.goals import Budget, Priced, Rate
+from jaxstop.fitting.request import FAMILIES
+from jaxstop.fitting.rules import InputScore, apply_rules
+from jaxstop.fitting.selection import Selection
+from jaxstop.fitting.splits import shuffled
+from jaxstop.fitting.tally import Tally
+from jaxstop.fitting.thresholds import by_stage
+from jaxstop.runtime.replay import stopping_rows
+from tests.oracles import enumerate_outcomes, random_traces
+
+
+def coarse_traces(lengths):
+    traces = random_traces(lengths)
+    features = traces.features.round()
+    features[::7] = np.nan
+    return replace(traces, features=features)
+
+
+@given(
+    st.lists(st.integers(1, 4), min_size=1, max_size=10),
+    st.sampled_from([Rate(3.0), Priced(0.05), Budget(2.5)]),
+)
+def test_the_tuned_threshold_equals_brute_force(lengths, goal):
+    traces = coarse_traces(lengths)
+    (menus,) = Trainer(goal, ("threshold",), 0)(traces, [np.ones(len(lengths), bool)])
+
+    def means(column, sign, level, cap):
+        def goes_on(stage, features):
+            return stage + 1 < cap and not sign * features[column] > level
+
+        return enumerate_outcomes(traces, 0, goes_on).mean(axis=0)[:2]
+
+    options = [means(*each) for each in product([0, 1], [1, -1], range(-5, 5), range(1, 5))]
+    best = max(goal.value(r, cost) for r, cost in options if cost <= getattr(goal, "budget", 99))
+    rule = menus["threshold"].rules[goal.choose(menus["threshold"])]
+    assert goal.value(*js.evaluate(rule.deploy(traces.feature_names), traces)[:2]) == pytest.approx(
+        best
+    )
+
+
+def test_backward_induction_solves_the_prophet_problem():
+    # Four uniform offers, each of which may be taken as it comes. The values obey v ← (1 + v²)/2.
+    offers = np.random.default_rng(0).uniform(size=(50_000, 4))
+    decisions = Decisions(js.Traces.from_arrays(offers, 1, offers))
+    menu = by_stage(decisions, InputScore(0, 1), np.zeros(1))
+    np.testing.assert_allclose(menu.rules[0].thresholds, [0.6953, 0.625, 0.5], atol=0.025)
+    assert menu.reward[0] == pytest.approx(0.7417, abs=0.003)
+
+
+def test_menus_tell_the_truth_and_owe_nothing_to_other_rows():
+    traces = coarse_traces(np.random.default_rng(0).integers(1, 5, 120))
+    training = np.arange(120) < 90
+    rows = np.repeat(~training, traces.lengths)
+    spoiled = replace(
+        traces,
+        features=np.where(rows[:, None], 1e30, traces.features),
+        reward=np.where(rows, -7, traces.reward),
+        cost=np.where(rows, 1e9, traces.cost),
+    )
+    trainer, seen = Trainer(Priced(0.05), FAMILIES, 0), traces.take(np.arange(90))
+    menus, others = (next(trainer(each, [training, ~training])) for each in (traces, spoiled))
+    for family in FAMILIES:
+        menu = menus[family]
+        np.testing.assert_array_equal(menu[:2], others[family][:2])
+        for reward, cost, rule, stops in zip(*menu, apply_rules(menu.rules, traces), strict=True):
+            deployed = rule.deploy(traces.feature_names)
+            assert js.evaluate(deployed, seen)[:2] == pytest.approx((reward, cost))
+            np.testing.assert_array_equal(stopping_rows(deployed, traces), stops)
+
+
+@pytest.mark.parametrize("folds", [3, 5])
+def test_a_folds_own_rewards_have_no_say_in_the_policy_that_it_judges(folds):
+    traces, goals = shuffled(random_traces([3] * 60), 0), [Budget(b) for b in np.linspace(1.5, 4)]
+    in_first = traces.groups % folds == 0
+
+    def stages_run(rewards):
+        selection = Selection(replace(traces, reward=rewards), folds, nested=True)
+        selection.train(Trainer(goals[0], FAMILIES[:3], 0))
+        return selection.held_out(goals).chosen[:, 2]
+
+    before = stages_run(traces.reward)
+    after = stages_run(np.where(np.repeat(in_first, 3), -9 * traces.reward, traces.reward))
+    np.testing.assert_array_equal(before[:, in_first], after[:, in_first])
+    assert (before[:, ~in_first] != after[:, ~in_first]).any()
+
+
+@pytest.mark.parametrize("goal", [Rate(1.0), Priced(0.2)])
+def test_a_leads_standard_error_matches_the_bootstrap(goal):
+    rng = np.random.default_rng(0)
+    traces = replace(random_traces([3] * 600), groups=np.sort(rng.integers(200, size=600)))
+    tally = Tally.of(traces.groups)
+    pair = tally.totals(traces, [traces.starts, traces.ends])
+    draws = rng.integers(200, size=(4000, 200))
+    means = pair[..., draws].sum(axis=-1) / tally.sizes[draws].sum(axis=-1)
+    leads = goal.value(*means[0, :2]) - goal.value(*means[1, :2])
+    assert tally.lead(goal, *pair) == pytest.approx((leads.mean(), leads.std()), rel=0.05)
