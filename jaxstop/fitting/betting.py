@@ -11,22 +11,27 @@ from numpy.typing import NDArray
 _LARGEST_STAKE = 0.9  # of the wealth, on the worst outcome
 
 
-def log_wealth(outcomes: NDArray[np.float64], delta: float) -> NDArray[np.float64]:
-    """After each of the outcomes, which are independent and at least −1."""
+def log_wealth(outcomes: NDArray[np.float64], delta: float, variance: float) -> NDArray[np.float64]:
+    """After each of the outcomes, which are independent and at least −1.
+
+    Each bet would be best for this many outcomes, were their variance that of those before. A
+    first guess of the `variance` weighs as much as two outcomes of −1. Any guess is valid.
+    """
     seen = np.arange(len(outcomes))
-    # The bet that is best for this many outcomes, were their variance that of those before.
     means = np.cumsum(outcomes) / (seen + 1)
     squares = np.r_[0, np.cumsum((outcomes - means) ** 2)[:-1]]
-    variance = (squares + 0.05) / (seen + 1)
-    bets = np.sqrt(2 * np.log(1 / delta) / (len(outcomes) * variance))
+    variances = (squares + 2) / (seen + 2 / max(variance, 1e-9))
+    bets = np.sqrt(2 * np.log(1 / delta) / (len(outcomes) * variances))
     return np.log1p(np.minimum(bets, _LARGEST_STAKE) * outcomes).cumsum()
 
 
-def is_positive(outcomes: NDArray[np.float64], delta: float) -> bool:
+def is_positive(outcomes: NDArray[np.float64], delta: float, variance: float) -> bool:
     """If the true mean is at most zero, this is true with probability at most `delta`."""
-    wealth = log_wealth(outcomes, delta)
+    if len(outcomes) == 0:
+        return False
+    wealth = log_wealth(outcomes, delta, variance)
     # Ending ahead is not needed for validity. It keeps a lucky start from overruling the rest.
-    return bool(len(wealth) and wealth.max() >= np.log(1 / delta) and wealth[-1] > 0)
+    return bool(wealth.max() >= np.log(1 / delta) and wealth[-1] > 0)
 
 
 def outcomes_needed(outcomes: NDArray[np.float64], delta: float) -> float:

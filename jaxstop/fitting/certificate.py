@@ -42,6 +42,14 @@ class Promise:
     confidence: float
     reward_range: tuple[float, float]
 
+    @property
+    def allowance(self) -> float:
+        """The margin of a group that loses nothing, and about the most variance at the limit."""
+        return float(self.max_drop / (np.ptp(self.reward_range) - self.max_drop))
+
+    def holds(self, margins: NDArray[np.float64]) -> bool:
+        return is_positive(margins, 1 - self.confidence, min(self.allowance, 1))
+
     def margins(self, traces: Traces, rows: NDArray[np.intp]) -> NDArray[np.float64]:
         """[groups]: what stopping at `rows` leaves of the allowed drop, scaled to be at least −1.
 
@@ -65,7 +73,7 @@ class Certification(NamedTuple):
 
 def certify(traces: Traces, promise: Promise, trainer: Trainer) -> Certification:
     """`traces` are `shuffled`. The trainer's goal is replaced."""
-    groups, delta = int(traces.groups.max()) + 1, 1 - promise.confidence
+    groups = int(traces.groups.max()) + 1
     for_training = traces.groups < max(round(_TRAINING_SHARE * groups), 1)
     calibration = traces.take(np.flatnonzero(~for_training))
     family, ladder = _ladder(traces.take(np.flatnonzero(for_training)), promise, trainer)
@@ -73,7 +81,7 @@ def certify(traces: Traces, promise: Promise, trainer: Trainer) -> Certification
     rules = [fixed_stage(int(traces.lengths.max())), *ladder]
 
     def descend(included: NDArray[np.bool_] | slice) -> Rule:
-        return rules[len(list(takewhile(lambda m: is_positive(m[included], delta), margins)))]
+        return rules[len(list(takewhile(lambda m: promise.holds(m[included]), margins)))]
 
     rule, tested = descend(slice(None)), calibration.groups - calibration.groups.min()
     count = int(tested.max()) + 1
@@ -150,7 +158,6 @@ def _more_groups(margins: list[NDArray[np.float64]], promise: Promise, groups: i
     if needs and needs[0] < math.inf:
         needed = max(takewhile(lambda need: need <= 2 * needs[0], needs))
     else:  # these groups show no such rung, so suppose one that loses nothing
-        allowed = promise.max_drop / (np.ptp(promise.reward_range) - promise.max_drop)
-        needed = min(outcomes_needed(np.array([allowed]), delta), LARGEST)
+        needed = min(outcomes_needed(np.array([promise.allowance]), delta), LARGEST)
     # Half as many again, because at that count the test passes only half the time.
     return max(math.ceil(1.5 * needed / (1 - _TRAINING_SHARE)) - groups, math.ceil(groups / 2))

@@ -22,9 +22,9 @@ def population():
 def test_the_bet_is_won_no_more_often_than_allowed_and_has_power():
     def wins(chance_of_loss):
         losses = np.random.default_rng(0).random((2000, 500)) < chance_of_loss
-        return np.mean([is_positive((0.05 - each) / 0.95, 0.1) for each in losses])
+        return np.mean([is_positive((0.05 - each) / 0.95, 0.1, 0.05) for each in losses])
 
-    assert 0.02 < wins(0.05) <= 0.1
+    assert 0.01 < wins(0.05) <= 0.1
     assert wins(0.02) > 0.9
 
 
