@@ -1,6 +1,10 @@
 """The public names, which `docs/api.md` describes."""
 
 from jaxstop._node import STATIC
+from jaxstop.adapters.boosting import BoostedBlocks
+from jaxstop.adapters.probabilities import traces_from_probabilities
+from jaxstop.adapters.recorder import record
+from jaxstop.adapters.votes import read_votes, traces_from_votes
 from jaxstop.cascade.detector import Detector
 from jaxstop.cascade.detector_file import load_detector, save_detector
 from jaxstop.cascade.haar import Cascade, load_cascade
@@ -19,6 +23,7 @@ from jaxstop.errors import InputError
 from jaxstop.fitting.fit import fit
 from jaxstop.io.download import download
 from jaxstop.io.trace_table import read_traces
+from jaxstop.io.write import write_traces
 from jaxstop.online.learner import OnlineLearner
 from jaxstop.optim.adaptive import adaptive_dga
 from jaxstop.optim.base import Optimizer, train
@@ -41,7 +46,15 @@ from jaxstop.problems.mail_sorter import MailSorter
 from jaxstop.problems.simulator import Simulator
 from jaxstop.problems.table import Table
 from jaxstop.report.page import save_report
-from jaxstop.runtime import Curve, FittedPolicy, evaluate, load_policy, save_policy
+from jaxstop.runtime import (
+    Curve,
+    FittedPolicy,
+    check_drift,
+    evaluate,
+    export_policy,
+    load_policy,
+    save_policy,
+)
 from jaxstop.sweep.baseline import random_baseline
 from jaxstop.traces import Traces
 
@@ -49,6 +62,7 @@ __all__ = [
     "MLP",
     "STATIC",
     "Band",
+    "BoostedBlocks",
     "BoundedGradient",
     "Cascade",
     "CascadeProblem",
@@ -80,6 +94,7 @@ __all__ = [
     "bounded_gradient",
     "cascade_responses",
     "ce_dga",
+    "check_drift",
     "check_problem",
     "check_status",
     "cross_entropy",
@@ -88,6 +103,7 @@ __all__ = [
     "evaluate",
     "exact_sum",
     "expectation",
+    "export_policy",
     "fit",
     "load_cascade",
     "load_detector",
@@ -99,6 +115,8 @@ __all__ = [
     "random_search",
     "rate",
     "read_traces",
+    "read_votes",
+    "record",
     "rollout",
     "sample_until_certain",
     "save_detector",
@@ -107,6 +125,9 @@ __all__ = [
     "score_function",
     "simulate",
     "stage_baseline",
+    "traces_from_probabilities",
+    "traces_from_votes",
     "train",
     "value_function",
+    "write_traces",
 ]

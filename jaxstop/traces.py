@@ -130,6 +130,20 @@ class Traces:
         highest = np.maximum.reduceat(values, self.starts)
         return self.first_rows(values == np.repeat(highest, self.lengths))
 
+    @classmethod
+    def concatenate(cls, parts: Sequence["Traces"]) -> Self:
+        """One after another. Groups of different parts stay apart."""
+        if len({part.feature_names for part in parts}) != 1:
+            raise InputError("Give traces that all have the same features, in the same order.")
+        groups = [np.unique(part.groups, return_inverse=True)[1] for part in parts]
+        offsets = np.cumsum([0, *(each.max() + 1 for each in groups[:-1])])
+        features, cost, reward, lengths = (
+            np.concatenate([getattr(part, name) for part in parts])
+            for name in ("features", "cost", "reward", "lengths")
+        )
+        apart = np.concatenate([each + by for each, by in zip(groups, offsets, strict=True)])
+        return cls(features, cost, reward, lengths, apart, parts[0].feature_names)
+
     def take(self, instances: NDArray[np.intp]) -> Self:
         """These instances alone, in this order."""
         lengths = self.lengths[instances]

@@ -29,10 +29,10 @@ def write_table(path: Path, rows: int, stages: int) -> None:
     csv.write_csv(pa.table({name: values.ravel() for name, values in columns.items()}), path)
 
 
-def measure(table: Path) -> tuple[float, float]:
+def measure(table: Path, goal: str) -> tuple[float, float]:
     """Seconds and gigabytes."""
     outputs = ["--out", table.with_suffix(".json"), "--report", table.with_suffix(".html")]
-    command: list[str | Path] = [sys.executable, "-m", "jaxstop", "fit", table, "--price", "2e-5"]
+    command: list[str | Path] = [sys.executable, "-m", "jaxstop", "fit", table, *goal.split()]
     start = time.perf_counter()
     process = subprocess.Popen([*command, *map(str, outputs)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
@@ -46,12 +46,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[60_000, 600_000])
     args = parser.parse_args()
-    print("| rows | stages | seconds | peak memory, GB |\n|--:|--:|--:|--:|")
+    print("| goal | rows | stages | seconds | peak memory, GB |\n|---|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
-        for stages in (40, 2):
+        for goal, stages in [("--price 2e-5", 40), ("--price 2e-5", 2), ("--max-drop 0.02", 40)]:
             for rows in args.rows:
                 write_table(table := Path(folder, "log.csv"), rows, stages)
-                print("| {:,} | {} | {:.1f} | {:.2f} |".format(rows, stages, *measure(table)))
+                seconds, memory = measure(table, goal)
+                print(f"| `{goal}` | {rows:,} | {stages} | {seconds:.1f} | {memory:.2f} |")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import typer
 from jaxstop.cli.baseline import baseline
 from jaxstop.cli.cascade import cascade
 from jaxstop.cli.evaluate import evaluate
+from jaxstop.cli.export import export
 from jaxstop.cli.fit import fit
 from jaxstop.errors import InputError
 
@@ -18,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (baseline, fit, evaluate, cascade):
+for command in (baseline, fit, evaluate, export, cascade):
     app.command()(command)
 
 

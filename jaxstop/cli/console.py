@@ -20,7 +20,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     for label, *cells in (header, *rows):
         figures = (cell.rjust(width + 3) for cell, width in zip(cells, widths[1:], strict=True))
-        print(f"  {label.ljust(widths[0])}{''.join(figures)}")
+        print(f"  {label.ljust(widths[0])}{''.join(figures)}".rstrip())
 
 
 @contextmanager

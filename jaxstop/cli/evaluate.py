@@ -16,7 +16,7 @@ def evaluate(
     cumulative_cost: CumulativeFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Replay a policy on logged traces, and print its exact means."""
+    """Replay a policy on a log: its exact means, and whether anything has moved since the fit."""
     from jaxstop import runtime
     from jaxstop.io.trace_table import read_traces
     from jaxstop.report.words import figure
@@ -26,8 +26,23 @@ def evaluate(
         traces, fitted.features, columns=column_names(columns), cumulative_cost=cumulative_cost
     )
     result = runtime.evaluate(fitted, table)
+    checks = runtime.check_drift(fitted, table)
+    moved = [check.name for check in checks if check.moved]
     if as_json:
-        print_json(result._asdict())
+        drift = [{**check._asdict(), "moved": check.moved} for check in checks]
+        print_json({**result._asdict(), "moved": bool(moved) if checks else None, "checks": drift})
+        return
+    label = f"mean of {len(table.lengths):,} instances"
+    print_table(["", *result._fields], [[label, *map(figure, result)]])
+    if not checks:
+        print("\nThe policy file holds no evidence to compare this with.")
+        return
+    print()
+    print_table(
+        ["", "here", "expected from", "to", ""],
+        [[check.name, *map(figure, check[2:]), "MOVED" * check.moved] for check in checks],
+    )
+    if moved:
+        print(f"\nOutside what the fit promised: {'; '.join(moved)}. Consider fitting again.")
     else:
-        label = f"mean of {len(table.lengths):,} instances"
-        print_table(["", *result._fields], [[label, *map(figure, result)]])
+        print("\nNothing has moved outside what the fit promised.")

@@ -144,6 +144,8 @@ def _print_summary(fitted: "FittedPolicy") -> None:
         "first stage only": evidence["first_stage"],
         "all stages": evidence["all_stages"],
     }
+    if evidence.get("certified"):
+        del rows["policy, held out"]  # it is from other groups than the rest, and is given above
     columns += ["rate"] * (fitted.goal["objective"] == "rate")
     print_table(
         ["", *columns],

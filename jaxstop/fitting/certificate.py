@@ -6,7 +6,8 @@ So the chance that any rung passes wrongly is that of one test.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -15,23 +16,15 @@ from numpy.typing import NDArray
 
 from jaxstop.errors import LARGEST
 from jaxstop.fitting.betting import is_positive, outcomes_needed
-from jaxstop.fitting.decisions import Decisions
 from jaxstop.fitting.families import Trainer
-from jaxstop.fitting.goals import Budget
-from jaxstop.fitting.menu import Menu
-from jaxstop.fitting.rules import Rule, apply_rules, fixed_stage
-from jaxstop.fitting.selection import Selection
-from jaxstop.fitting.splits import outer_folds
+from jaxstop.fitting.ladder import Rung, build_ladder
+from jaxstop.fitting.rules import apply_rules, fixed_stage
+from jaxstop.fitting.splits import outer_folds, shuffled
 from jaxstop.fitting.tally import Tally, Totals
 from jaxstop.traces import Traces
 
 _TRAINING_SHARE = 0.4
-_CAUTIOUS_RUNGS = 12
-_BOLD_RUNGS = 60
-_INNER_FOLDS = 4
 _HELD_OUT_FOLDS = 10
-
-CERTIFYING_SETS = _INNER_FOLDS + 1
 
 
 @dataclass(frozen=True)
@@ -50,21 +43,19 @@ class Promise:
     def holds(self, margins: NDArray[np.float64]) -> bool:
         return is_positive(margins, 1 - self.confidence, min(self.allowance, 1))
 
-    def margins(self, traces: Traces, rows: NDArray[np.intp]) -> NDArray[np.float64]:
+    def margins(self, largest: int, traces: Traces, rows: NDArray[np.intp]) -> NDArray[np.float64]:
         """[groups]: what stopping at `rows` leaves of the allowed drop, scaled to be at least −1.
 
-        A group counts by its size, as in E[r]. None is taken to be larger than the largest here.
+        A group counts by its size, as in E[r], and none has more than `largest` instances.
         """
-        groups = traces.groups - traces.groups.min()
         left = self.max_drop - (traces.reward[traces.ends] - traces.reward[rows])
-        worst = np.bincount(groups).max() * (np.ptp(self.reward_range) - self.max_drop)
-        return np.bincount(groups, left) / worst
+        worst = largest * (np.ptp(self.reward_range) - self.max_drop)
+        return np.bincount(traces.groups - traces.groups.min(), left) / worst
 
 
 class Certification(NamedTuple):
     certified: bool
-    rule: Rule
-    family: str
+    rung: Rung
     tally: Tally
     held_out: Totals
     """Of calibration groups, each under the rung that the others certify."""
@@ -72,92 +63,59 @@ class Certification(NamedTuple):
 
 
 def certify(traces: Traces, promise: Promise, trainer: Trainer) -> Certification:
-    """`traces` are `shuffled`. The trainer's goal is replaced."""
-    groups = int(traces.groups.max()) + 1
-    for_training = traces.groups < max(round(_TRAINING_SHARE * groups), 1)
-    calibration = traces.take(np.flatnonzero(~for_training))
-    family, ladder = _ladder(traces.take(np.flatnonzero(for_training)), promise, trainer)
-    margins = [promise.margins(calibration, rows) for rows in apply_rules(ladder, calibration)]
-    rules = [fixed_stage(int(traces.lengths.max())), *ladder]
+    # By id: an order by content would let the outcomes choose the split and the order of the bets.
+    traces = shuffled(traces, trainer.seed, by_content=False)
+    sizes = np.bincount(traces.groups)
+    margins_of = partial(promise.margins, sizes.max())
+    first = max(round(_TRAINING_SHARE * len(sizes)), 1)
+    training = traces.take(np.flatnonzero(traces.groups < first))
+    calibration = traces.take(np.flatnonzero(traces.groups >= first))
 
-    def descend(included: NDArray[np.bool_] | slice) -> Rule:
-        return rules[len(list(takewhile(lambda m: promise.holds(m[included]), margins)))]
+    every_stage = Rung(fixed_stage(int(traces.lengths.max())), "fixed")
+    ladder = build_ladder(training, promise.max_drop, margins_of, trainer)
+    stops = apply_rules([rung.rule for rung in ladder], calibration)
+    margins = [margins_of(calibration, rows) for rows in stops]
 
-    rule, tested = descend(slice(None)), calibration.groups - calibration.groups.min()
-    count = int(tested.max()) + 1
-    facts: dict[str, Any] = {"training_groups": groups - count, "calibration_groups": count}
-    if rule is rules[0]:
+    def descend(included: NDArray[np.bool_] | slice) -> Rung:
+        passed = sum(1 for _ in takewhile(lambda each: promise.holds(each[included]), margins))
+        return ladder[passed - 1] if passed else every_stage
+
+    rung, count = descend(slice(None)), len(sizes) - first
+    facts: dict[str, Any] = {
+        "training_groups": first,
+        "calibration_groups": count,
+        "largest_group": int(sizes.max()),
+    }
+    if rung is every_stage:
+        facts["more_groups"] = _more_groups(margins, margins_of(traces, traces.ends), promise)
         tally = Tally.of(traces.groups)
-        facts["more_groups"] = _more_groups(margins, promise, groups)
-        return Certification(
-            False, rule, "fixed", tally, tally.totals(traces, [traces.ends])[0], facts
-        )
+        return Certification(False, rung, tally, tally.totals(traces, [traces.ends])[0], facts)
 
     tally, held_out = Tally.of(calibration.groups), np.zeros(())
     for fold in outer_folds(np.arange(count), min(_HELD_OUT_FOLDS, count)):
-        part = calibration.take(np.flatnonzero(fold[tested]))
-        held_out = held_out + tally.totals(part, apply_rules([descend(~fold)], part))[0]
-    (rows,) = apply_rules([rule], calibration)
-    drop = calibration.reward[calibration.ends] - calibration.reward[rows]
-    return Certification(True, rule, family, tally, held_out, {**facts, "drop": float(drop.mean())})
+        part = calibration.take(np.flatnonzero(fold[calibration.groups - first]))
+        held_out = held_out + tally.totals(part, apply_rules([descend(~fold).rule], part))[0]
+    pair = [calibration.ends, *apply_rules([rung.rule], calibration)]
+    full, own = tally.means(tally.totals(calibration, pair)).tolist()
+    facts |= {"drop": full[0] - own[0], "all_stages": {"reward": full[0], "cost": full[1]}}
+    return Certification(True, rung, tally, held_out, facts)
 
 
-@dataclass(frozen=True)
-class _Harmless(Budget):
-    """As a goal for training: the cost at which thresholds lose a mean reward of `budget`."""
+def _more_groups(
+    margins: list[NDArray[np.float64]], lossless: NDArray[np.float64], promise: Promise
+) -> int | None:
+    """To pass the first rung, and those after it that take at most twice as many.
 
-    def as_budget(self, menu: Menu) -> Budget:
-        within = menu.reward >= min(-self.budget, menu.reward[-1])
-        return Budget(float(menu.cost[within.argmax()]))
-
-    def price_near(self, menu: Menu) -> float:
-        return self.as_budget(menu).price_near(menu)
-
-
-def _ladder(training: Traces, promise: Promise, trainer: Trainer) -> tuple[str, list[Rule]]:
-    """Policies in the order in which to test them.
-
-    They get no credit for doing better than the last stage. Such luck does not last, and its
-    noise would fail the first rungs.
+    It is None if there are groups enough already, and even the first rung loses too much.
     """
-    last = np.repeat(training.reward[training.ends], training.lengths)
-    harm = replace(training, reward=np.minimum(training.reward - last, 0))
-    aim = _Harmless(promise.max_drop / 2)
-    selection = Selection(harm, _INNER_FOLDS, nested=False)
-    menus = selection.train(trainer._replace(goal=aim))
-    goal = aim.as_budget(menus["threshold"])
-    family = selection.best_family(goal)
-    menu = menus[family]
-    anchor = goal.choose(menu)
-    bolder = np.unique(np.linspace(0, anchor, _BOLD_RUNGS).round().astype(int))[::-1]
-    ladder = [*_approach(menu.rules[anchor], Decisions(harm)), *(menu.rules[i] for i in bolder)]
-    stops_early = [(rows < harm.ends).any() for rows in apply_rules(ladder, harm)]
-    return family, [rule for rule, useful in zip(ladder, stops_early, strict=True) if useful]
-
-
-def _approach(rule: Rule, decisions: Decisions) -> list[Rule]:
-    """Steps from running every stage to this rule: higher thresholds, and later caps."""
-    scores = decisions.scores(rule.score)
-    levels = np.unique(scores[scores > rule.thresholds.min()])
-    between = (levels[:-1] + levels[1:]) / 2
-    shares = np.arange(_CAUTIOUS_RUNGS, 0, -1) / (_CAUTIOUS_RUNGS + 1)
-    floors = between[(shares * len(between)).astype(int)] if len(between) else shares - np.inf
-    caps = np.ceil(rule.cap + shares * (decisions.longest - rule.cap))
-    return [
-        Rule(rule.score, np.maximum(rule.thresholds, floor), int(cap))
-        for floor, cap in zip(floors, caps, strict=True)
-    ]
-
-
-def _more_groups(margins: list[NDArray[np.float64]], promise: Promise, groups: int) -> int | None:
-    """To pass the first rung, and those after it that take at most twice as many."""
-    if promise.max_drop == 0:
-        return None
-    delta = 1 - promise.confidence
+    delta, groups = 1 - promise.confidence, len(lossless)
     needs = [outcomes_needed(each, delta) for each in margins]
-    if needs and needs[0] < math.inf:
+    hopeful = bool(needs) and needs[0] < math.inf
+    needed = outcomes_needed(lossless, delta)
+    if hopeful:
         needed = max(takewhile(lambda need: need <= 2 * needs[0], needs))
-    else:  # these groups show no such rung, so suppose one that loses nothing
-        needed = min(outcomes_needed(np.array([promise.allowance]), delta), LARGEST)
     # Half as many again, because at that count the test passes only half the time.
-    return max(math.ceil(1.5 * needed / (1 - _TRAINING_SHARE)) - groups, math.ceil(groups / 2))
+    more = 1.5 * needed / (1 - _TRAINING_SHARE) - groups
+    if more == math.inf or (more <= 0 and not hopeful):
+        return None
+    return math.ceil(min(max(more, groups / 2), LARGEST))

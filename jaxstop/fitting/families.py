@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.fitting.decisions import Decisions
-from jaxstop.fitting.goals import Goal
 from jaxstop.fitting.learned import Lesson, learn, prepare
 from jaxstop.fitting.menu import Menu, merge
 from jaxstop.fitting.rules import InputScore, LearnedScore
@@ -23,8 +22,8 @@ Menus = dict[str, Menu]
 
 
 class Trainer(NamedTuple):
-    goal: Goal
-    """Training covers the whole frontier, and takes most care near this goal."""
+    price_near: Callable[[Menu], float]
+    """Training covers the whole frontier, and takes most care near the goal's price."""
     families: tuple[str, ...]
     seed: int
     advance: Callable[[float], object] = lambda sets: None
@@ -61,7 +60,7 @@ class Trainer(NamedTuple):
         threshold = merge([fixed, *(sweep(decisions, score, capped=True) for score in scores)])
         menus = {"fixed": fixed, "threshold": threshold}
 
-        near, span = self.goal.price_near(threshold), decisions.price_range()
+        near, span = self.price_near(threshold), decisions.price_range()
         prices = np.r_[near, np.geomspace(*span, 6)[1:-1]]
         if "per-stage" in self.families:
             menus["per-stage"] = fixed

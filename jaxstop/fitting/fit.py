@@ -7,10 +7,11 @@ from typing import Any
 
 from jaxstop.errors import require_count
 from jaxstop.fitting import evidence, warnings
-from jaxstop.fitting.certificate import CERTIFYING_SETS, Promise, certify
+from jaxstop.fitting.certificate import Promise, certify
 from jaxstop.fitting.families import Trainer
 from jaxstop.fitting.frontier import frontier, frontier_goals
 from jaxstop.fitting.goals import Budget, Goal, Priced, Rate
+from jaxstop.fitting.ladder import LADDER_SETS
 from jaxstop.fitting.request import (
     MOST_FOLDS,
     check_table,
@@ -23,6 +24,7 @@ from jaxstop.fitting.selection import Selection
 from jaxstop.fitting.splits import shuffled
 from jaxstop.io.trace_table import read_traces
 from jaxstop.runtime import FittedPolicy
+from jaxstop.runtime.drift import feature_profiles
 from jaxstop.runtime.replay import stopping_rows
 from jaxstop.traces import Traces
 
@@ -58,25 +60,28 @@ def fit(
     allowed = choose_families(families)
     require_count("folds", folds, least=2, most=MOST_FOLDS)
     require_count("seed", seed, least=0, most=2**32 - 1)
-    table = traces if isinstance(traces, Traces) else read_traces(traces)
-    check_table(table, asked)
-    table, overhead = shuffled(table, seed), asked["overhead"]
+    given = traces if isinstance(traces, Traces) else read_traces(traces)
+    check_table(given, asked)
+    table, overhead = shuffled(given, seed), asked["overhead"]
     folds = min(folds, int(table.groups.max()) + 1)
     selection = Selection(table, folds, nested=True)
     if asked["objective"] == "rate":
         for instances in selection.sets:
             check_takes_time(table, overhead, instances)
 
-    sets = len(selection.sets) + CERTIFYING_SETS * (max_drop is not None)
+    sets = len(selection.sets) + LADDER_SETS * (max_drop is not None)
     goal = _goal(asked)
-    trainer = Trainer(goal, allowed, int(seed), _counter(progress, sets))
+    trainer = Trainer(goal.price_near, allowed, int(seed), _counter(progress, sets))
     if max_drop is not None:
         promise = Promise(asked["max_drop"], asked["confidence"], asked["reward_range"])
-        certification = certify(table, promise, trainer)
-        rule, family = certification.rule, certification.family
+        certification = certify(given, promise, trainer)
+        rule, family = certification.rung
         goal = Budget(float(table.spent[next(apply_rules([rule], table))].mean()))  # for the rivals
 
-    menus, budgets = selection.train(trainer._replace(goal=goal)), frontier_goals(table)
+    menus, budgets = (
+        selection.train(trainer._replace(price_near=goal.price_near)),
+        frontier_goals(table),
+    )
     held_out, tally = selection.held_out([goal, *budgets]), selection.tally
     if max_drop is None:
         family = selection.best_family(goal)
@@ -97,6 +102,7 @@ def fit(
         "seed": int(seed),
         "family": family,
         "rivals": evidence.rivals(tally, goal, held_out),
+        "profiles": feature_profiles(fitted, table),
         "frontier": frontier(table, budgets, *curves),
     }
     found["warnings"] = [*warnings.about_result(asked, found), *warnings.about_table(table, asked)]

@@ -10,23 +10,28 @@ from jaxstop.traces import Traces
 _INNER_FOLDS = 4
 
 
-def shuffled(traces: Traces, seed: int) -> Traces:
+def shuffled(traces: Traces, seed: int, *, by_content: bool = True) -> Traces:
     """The traces with their groups in a random order, and numbered from 0 in that order.
 
-    The shuffle starts from an order by content, so ids and the order of rows have no effect.
+    A shuffle that starts from an order `by_content` is the same whatever the ids are.
     """
+    group = np.unique(traces.groups, return_inverse=True)[1]
+    number = np.random.default_rng(seed).permutation(group.max() + 1)
+    instances = _fingerprints(traces)
+    if by_content:
+        groups = np.zeros(len(number), np.uint64)
+        np.add.at(groups, group, instances)
+        number[np.argsort(groups, kind="stable")] = number.copy()
+    return replace(traces, groups=number[group]).take(np.lexsort((instances, number[group])))
+
+
+def _fingerprints(traces: Traces) -> NDArray[np.uint64]:
     rows = _mix(traces.stage.astype(np.uint64))
     for column in (traces.reward, traces.cost, *traces.features.T):
         # As float32, so that a table stored in either precision gets the same folds.
         plain = np.nan_to_num(column, nan=-1e38).clip(-1e38, 1e38).astype(np.float32) + 0
         rows = _mix(rows + plain.view(np.uint32))
-    instances = _mix(np.add.reduceat(rows, traces.starts))
-    group = np.unique(traces.groups, return_inverse=True)[1]
-    groups = np.zeros(group.max() + 1, np.uint64)
-    np.add.at(groups, group, instances)
-    number = np.empty(len(groups), np.intp)
-    number[np.argsort(groups, kind="stable")] = np.random.default_rng(seed).permutation(len(groups))
-    return replace(traces, groups=number[group]).take(np.lexsort((instances, number[group])))
+    return _mix(np.add.reduceat(rows, traces.starts))
 
 
 def _mix(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:

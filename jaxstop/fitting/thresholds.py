@@ -9,8 +9,9 @@ from jaxstop.fitting.rules import InputScore, Rule, Score, fixed_stage
 
 _MOST_CAPS = 128
 _MOST_THRESHOLDS = 1024
-_MOST_PAIRS = 16_384
-_THRESHOLDS_A_STAGE = 64
+_MOST_PAIRS = 32_768
+_THRESHOLDS_A_STAGE = 96
+_WIDEST = 8
 
 
 def fixed_stages(decisions: Decisions) -> Menu:
@@ -18,17 +19,33 @@ def fixed_stages(decisions: Decisions) -> Menu:
     return undominated(reward, cost, lambda index: fixed_stage(int(index) + 1))
 
 
-def cut_points(scores: NDArray[np.float64], most: int) -> NDArray[np.float64]:
-    """−∞, up to `most` values midway between observed ones, and ∞.
+def _cut_points(
+    scores: NDArray[np.float64], records: NDArray[np.float64], most: int
+) -> NDArray[np.float64]:
+    """−∞, about `most` thresholds, and ∞. Each is midway between two of the `scores`.
 
-    Midway, rounding flips no decision. Where there are too many, they are spread over the rows.
+    Midway, rounding flips no decision. Only gaps just above one of the `records` are worth a
+    threshold. Of too many, it keeps an even spread over the records, and the widest.
     """
     ordered = np.sort(scores[~np.isnan(scores)])
     gaps = np.flatnonzero(np.diff(ordered) > 1e-13 * np.abs(ordered[1:]))
     if len(gaps) > most:
-        by_row = gaps.take(gaps.searchsorted(np.linspace(0, len(ordered), most)), mode="clip")
-        gaps = np.unique(by_row)
+        above = ordered[gaps].searchsorted(np.sort(records[np.isfinite(records)]))
+        above = above.clip(max=len(gaps) - 1)
+        kept = above[np.diff(above, prepend=-1) > 0]
+        if len(kept) > most:
+            widest = np.argsort(np.diff(ordered[gaps[kept]]))[-_WIDEST:]
+            kept = np.union1d(kept[widest], above[np.linspace(0, len(above) - 1, most).astype(int)])
+        gaps = gaps[kept]
     return np.r_[-np.inf, (ordered[gaps] + ordered[gaps + 1]) / 2, np.inf]
+
+
+def _records(decisions: Decisions, scores: NDArray[np.float64]) -> NDArray[np.intp]:
+    """The decisions whose score is the highest of their instance so far."""
+    pairs = np.empty(len(scores), complex)  # ordered by instance, then by score
+    pairs.real, pairs.imag = decisions.instance, np.fmax(scores, -np.inf)
+    peaks = np.maximum.accumulate(pairs)
+    return np.flatnonzero(peaks != np.r_[np.nan, peaks[:-1]])
 
 
 def _levels(thresholds: NDArray[np.float64], scores: NDArray[np.float64]) -> NDArray[np.intp]:
@@ -44,9 +61,10 @@ def sweep(decisions: Decisions, score: Score, *, capped: bool) -> Menu:
     """
     traces, scores = decisions.traces, decisions.scores(score)
     caps = spread_stages(traces.lengths, _MOST_CAPS)[0 if capped else -1 :]
-    thresholds = cut_points(scores, min(_MOST_THRESHOLDS, _MOST_PAIRS // len(caps)))
-    offset = decisions.instance * len(thresholds)  # restarts the running maximum
-    peak = np.maximum.accumulate(_levels(thresholds, scores) + offset) - offset
+    records = _records(decisions, scores)
+    most = min(_MOST_THRESHOLDS, _MOST_PAIRS // len(caps))
+    thresholds = _cut_points(scores, scores[records], most)
+    peak = np.repeat(_levels(thresholds, scores[records]), np.diff(records, append=len(scores)))
     first_cap = caps.searchsorted(np.arange(decisions.longest), side="right")
     cell = first_cap[decisions.stage + 1] * len(thresholds) + peak
 
@@ -73,7 +91,8 @@ def by_stage(decisions: Decisions, score: InputScore, prices: NDArray[np.float64
     thresholds let through: the few that get far would be memorised.
     """
     traces, scores = decisions.traces, decisions.scores(score)
-    points = cut_points(scores, _THRESHOLDS_A_STAGE)
+    telling = (scores, scores[_records(decisions, scores)])  # every row, and the rare high ones
+    points = np.union1d(*(_cut_points(scores, each, _THRESHOLDS_A_STAGE // 2) for each in telling))
     levels = _levels(points, scores).astype(np.int16)
     stages = decisions.by_stage[: _MOST_CAPS - 1]
     chosen = np.zeros((len(prices), len(stages)), np.int16)

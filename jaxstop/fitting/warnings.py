@@ -1,5 +1,6 @@
 """What a user should know before trusting a fit."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ from jaxstop.fitting.leaks import giveaways
 from jaxstop.traces import Traces
 
 _FEW_GROUPS = 30
+_ID = re.compile(r"(?i:(^|[\W_])(q?id|idx)$|^(question|problem|prompt|task)$)|[a-z]Id$")
 
 
 def about_table(traces: Traces, goal: Mapping[str, Any]) -> Iterator[str]:
@@ -17,6 +19,12 @@ def about_table(traces: Traces, goal: Mapping[str, Any]) -> Iterator[str]:
             f"The feature {name!r} gives away the reward, as a copy of the label would. If it will "
             "not exist in production, these figures are too good: leave it out with --ignore."
         )
+    for name, values in zip(traces.feature_names, traces.features.T, strict=True):
+        if _ID.search(name) and (values == np.repeat(values[traces.starts], traces.lengths)).all():
+            yield (
+                f"The feature {name!r} looks like an id. If instances that share it are repeats, "
+                "name it with --column group=…; otherwise leave it out with --ignore."
+            )
     later = traces.stage[1:] > 0
     if np.median(traces.lengths) >= 5 and (np.diff(traces.cost)[later] > 0).all():
         yield (
@@ -56,14 +64,19 @@ _TO_THINK_LESS = {
 
 
 def _not_certified(goal: Mapping[str, Any], evidence: Mapping[str, Any]) -> str:
-    more = evidence["certificate"]["more_groups"]
-    remedy = (
-        "No number of groups can show that nothing is lost: try"
+    more, largest = (evidence["certificate"][key] for key in ("more_groups", "largest_group"))
+    sentences = [
+        f"A drop of at most {goal['max_drop']:g} could not be certified, so this policy runs "
+        "every stage.",
+        "No cheaper policy seems to lose so little, however many groups you log: try a larger "
+        "--max-drop, or better features."
         if more is None
         else f"It would take about {float(f'{more:.2g}'):,.0f} more groups than these "
-        f"{evidence['groups']:,}. Or try a lower --confidence or"
-    )
-    return (
-        f"A drop of at most {goal['max_drop']:g} could not be certified, so this policy runs "
-        f"every stage. {remedy} a larger --max-drop."
-    )
+        f"{evidence['groups']:,}. Or try a lower --confidence or a larger --max-drop.",
+    ]
+    if more and largest > 3 * (usual := evidence["instances"] / evidence["groups"]):
+        sentences.append(
+            f"The largest group has {largest:,} instances and the mean is {usual:.3g}, which "
+            "weakens the test. Keeping fewer of the largest groups' instances would help."
+        )
+    return " ".join(sentences)

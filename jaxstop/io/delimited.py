@@ -1,6 +1,7 @@
 """CSV and TSV, however they were saved."""
 
 import csv
+import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import TextIO
@@ -15,6 +16,12 @@ from jaxstop.io.sheet import MOST_BYTES, Sheet, Wanted, check_size
 _DELIMITERS = ",;\t|"
 _LINES_SEARCHED_FOR_HEADER = 50
 _ROWS_IN_BATCH = 1024
+_FORMULA = re.compile(r"'*\s*[=+\-@]")
+
+
+def as_spreadsheet_text(cell: str) -> str:
+    """With an apostrophe before what a spreadsheet would run. A header loses it again when read."""
+    return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
 def read_delimited(path: str, lines: TextIO, wanted: Wanted) -> Sheet:
@@ -52,7 +59,7 @@ def read_delimited(path: str, lines: TextIO, wanted: Wanted) -> Sheet:
 def _find_header(path: str, lines: Iterator[str], wanted: Wanted) -> tuple[int, str, list[str]]:
     """The first line, and the delimiter, that give the most required names."""
     guesses = [
-        (row, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
+        (row, delimiter, _names(line, delimiter))
         for row, line in enumerate(islice(lines, _LINES_SEARCHED_FOR_HEADER), start=1)
         if line.strip()
         for delimiter in _DELIMITERS
@@ -60,6 +67,11 @@ def _find_header(path: str, lines: Iterator[str], wanted: Wanted) -> tuple[int, 
     if not guesses:
         raise InputError(f"{path} is empty. It needs the columns {', '.join(wanted.required)}.")
     return min(guesses, key=lambda guess: len(wanted.missing(guess[2])))
+
+
+def _names(line: str, delimiter: str) -> list[str]:
+    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    return [cell.removeprefix("'") if _FORMULA.match(cell) else cell for cell in cells]
 
 
 def _records(

@@ -1,7 +1,7 @@
 """JSON Lines. Arrow's own reader refuses a key whose type changes, as ids and rewards do."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -9,8 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jaxstop._files import PathLike, read_bytes
 from jaxstop.errors import InputError
-from jaxstop.io.sheet import Sheet, Wanted, canonical, check_size
+from jaxstop.io.sheet import MOST_BYTES, Sheet, Wanted, canonical, check_size
+from jaxstop.io.text import decoded
 
 _ROWS_IN_BATCH = 4096
 # Numbers stay as they are written. Objects stay as pairs, so that a repeated key shows.
@@ -29,6 +31,11 @@ def read_json_lines(path: str, lines: Iterable[str], wanted: Wanted) -> Sheet:
     rows: list[int] = []
     records = _records(path, lines, spellings)
     while batch := list(islice(records, _ROWS_IN_BATCH)):
+        if len(rows) + len(batch) == 1 and wanted.missing(list(spellings)):
+            raise InputError(
+                f"{path} is one JSON object, without the keys {', '.join(wanted.required)}. Write "
+                'an object on each line, as pandas does with orient="records", lines=True.'
+            )
         names = [name for name in spellings if kept is None or name in kept]
         check_size(path, len(rows) + len(batch), len(names))
         for name in names:
@@ -50,19 +57,7 @@ def _records(
 ) -> Iterator[tuple[int, dict[str, str | None]]]:
     """Each line's number and cells. `spellings` gains the columns as they appear."""
     names: dict[str, str] = {}
-    for row, line in enumerate(lines, start=1):
-        if not line.strip(" \t\r\n\x1a"):
-            continue
-        try:
-            pairs = _DECODER.decode(line)
-            if not isinstance(pairs, tuple):
-                raise ValueError("it holds something else")
-            cells = list(_flatten(pairs))
-        except (ValueError, RecursionError) as error:
-            raise InputError(
-                f"{path}, row {row}: it is not one JSON object ({getattr(error, 'msg', error)}). "
-                "Write each row whole, on a line of its own."
-            ) from None
+    for row, cells in _parsed(path, lines, _cells):
         record = {}
         for key, cell in cells:
             if key not in names:
@@ -72,6 +67,34 @@ def _records(
                 raise InputError(f"{path}, row {row}: two keys are named {key!r}. Remove one.")
             record[names[key]] = cell
         yield row, record
+
+
+def read_objects(path: PathLike) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each line's number and object, as Python's own values."""
+    with decoded(str(path), read_bytes(path, MOST_BYTES)) as lines:
+        yield from _parsed(str(path), lines, json.loads)
+
+
+def _parsed(
+    path: str, lines: Iterable[str], parse: Callable[[str], Any]
+) -> Iterator[tuple[int, Any]]:
+    for row, line in enumerate(lines, start=1):
+        if not line.strip(" \t\r\n\x1a"):
+            continue
+        try:
+            if not line.lstrip().startswith("{"):
+                raise ValueError("it does not start with {")
+            parsed = parse(line)
+        except (ValueError, RecursionError) as error:
+            raise InputError(
+                f"{path}, row {row}: it is not one JSON object ({getattr(error, 'msg', error)}). "
+                "Write each row whole, on a line of its own."
+            ) from None
+        yield row, parsed
+
+
+def _cells(line: str) -> list[tuple[str, str | None]]:
+    return list(_flatten(_DECODER.decode(line)))
 
 
 def _flatten(

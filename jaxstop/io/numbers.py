@@ -28,6 +28,10 @@ def _matches(cells: pa.Array, pattern: str) -> NDArray[np.bool_]:
     return found.to_numpy(zero_copy_only=False)
 
 
+def look_missing(cells: pa.Array) -> NDArray[np.bool_]:
+    return _matches(cells, _MISSING)
+
+
 def _is_typed(cells: pa.Array) -> bool:
     return pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
 
@@ -39,7 +43,7 @@ def holds_numbers(sheet: Sheet, column: str) -> bool:
     cells = sheet.text(column)
     meant = rf"[$€£]? ?({_number('.')}|{_number(',')})[{_SPACES}]?([%$€£]|m?s)?|{_TRUE}|{_FALSE}"
     count = _matches(cells, f"{meant}|[+-]?inf(inity)?").sum()
-    return bool(count > 0 and 2 * count >= (~_matches(cells, _MISSING)).sum())
+    return bool(count > 0 and 2 * count >= (~look_missing(cells)).sum())
 
 
 def read_numbers(
@@ -61,7 +65,7 @@ def read_numbers(
             wrong = np.isinf(numbers[name]) if gaps_allowed else ~np.isfinite(numbers[name])
         else:
             cells = sheet.text(name)
-            gaps = _matches(cells, _MISSING) & gaps_allowed
+            gaps = look_missing(cells) & gaps_allowed
             texts[name] = pc.if_else(gaps, None, cells)
             for mark in valid:
                 valid[mark][name] = gaps | _matches(cells, f"{_number(mark)}|{_TRUE}|{_FALSE}")

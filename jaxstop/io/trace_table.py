@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from jaxstop.errors import InputError
-from jaxstop.io.numbers import holds_numbers, read_numbers
+from jaxstop.io.numbers import holds_numbers, look_missing, read_numbers
 from jaxstop.io.sheet import Sheet, Wanted, canonical
 from jaxstop.io.sources import read_sheet
 from jaxstop.traces import Traces
@@ -57,6 +57,11 @@ def read_traces(
 
     instance = _number_ids(sheet, "instance")
     group = _number_ids(sheet, "group") if "group" in sheet.columns else instance
+    if "group" in sheet.columns and (unknown := look_missing(sheet.text("group"))).any():
+        note = (
+            f"group is {sheet.quote('group', int(unknown.argmax()))}. All such rows are one group."
+        )
+        logger.warning("%s", sheet.error(int(unknown.argmax()), note))
     order = np.lexsort((stage, instance))
     continues = np.diff(instance[order], prepend=-1) == 0
     _check_groups(sheet, order, continues, group[order])

@@ -1,5 +1,6 @@
 """Tables whose columns have types: Parquet files, DataFrames, Arrow tables and dicts of arrays."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,16 +11,18 @@ import pyarrow.compute as pc
 from jaxstop.errors import InputError
 from jaxstop.io.sheet import Sheet, Wanted, check_size
 
+logger = logging.getLogger(__name__)
+
 
 def read_parquet(path: str, content: bytes, wanted: Wanted) -> Sheet:
     from pyarrow import parquet
 
     try:
         file = parquet.ParquetFile(pa.BufferReader(content))
-        header = file.schema_arrow.empty_table().flatten().column_names
+        header = _flattened(file.schema_arrow.empty_table()).column_names
         named = wanted.positions(path, header)
         check_size(path, file.metadata.num_rows, len(named))
-        table = file.read([header[position] for position in named.values()]).flatten()
+        table = _flattened(file.read([header[position] for position in named.values()]))
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is a damaged Parquet file ({error}). Write it again.") from None
     return _sheet(path, table.column_names, table.columns, wanted, first_row=1)
@@ -27,13 +30,18 @@ def read_parquet(path: str, content: bytes, wanted: Wanted) -> Sheet:
 
 def read_in_memory(table: Any, wanted: Wanted) -> Sheet:
     """Messages count its rows from 0."""
-    if hasattr(table, "reset_index"):  # pandas, which Arrow refuses whole for one mixed column
+    if hasattr(table, "reset_index") and hasattr(
+        table, "columns"
+    ):  # pandas, which Arrow refuses whole for one mixed column
         named_levels = [name for name in table.index.names if name not in (None, *table.columns)]
         items = list((table.reset_index(named_levels) if named_levels else table).items())
     elif isinstance(table, Mapping):
         items = list(table.items())
     elif hasattr(table, "__arrow_c_stream__"):
-        flat = pa.table(table).flatten()
+        try:
+            flat = _flattened(pa.table(table))
+        except pa.ArrowException as error:
+            raise InputError(f"Arrow cannot read this as a table: {error}") from None
         items = list(zip(flat.column_names, flat.columns, strict=True))
     else:
         raise InputError(
@@ -42,6 +50,12 @@ def read_in_memory(table: Any, wanted: Wanted) -> Sheet:
         )
     header, columns = [str(name) for name, _ in items], [column for _, column in items]
     return _sheet("The table", header, columns, wanted, first_row=0)
+
+
+def _flattened(table: pa.Table) -> pa.Table:
+    while any(map(pa.types.is_struct, table.schema.types)):
+        table = table.flatten()
+    return table
 
 
 def _sheet(
@@ -83,7 +97,11 @@ def _as_arrow(column: Any) -> pa.Array:
 def _plain(cells: pa.Array) -> pa.Array:
     """As whole numbers, float64 or trimmed text, with null for NaN."""
     if pa.types.is_dictionary(cells.type):
-        cells = cells.dictionary_decode()
+        return _plain(cells.dictionary).take(cells.indices)
+    if pa.types.is_duration(cells.type):
+        logger.warning("Durations are read as seconds.")
+        per_second = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}[cells.type.unit]
+        return pc.divide(cells.cast(pa.int64()).cast(pa.float64(), safe=False), per_second)
     if pa.types.is_integer(cells.type):
         return cells
     if pa.types.is_floating(cells.type):

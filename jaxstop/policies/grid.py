@@ -44,13 +44,17 @@ class SigmoidGrid(Policy):
         xp = features.__array_namespace__()
         value, row = features[..., self.feature], xp.asarray(params)[stage]
         if xp is np or self.bins > _MOST_BINS_TO_SELECT:
-            return sigmoid(row[xp.asarray(self.edges).searchsorted(value, side="right")])
+            return sigmoid(self._look_up(row, value))
         # Selects vectorise where a gather does not, and a sigmoid taken before the select
         # is computed once a policy instead of once an episode.
         chance = xp.broadcast_to(sigmoid(row[0]), value.shape)
         for index, edge in enumerate(self.edges, start=1):
             chance = xp.where(value >= edge, sigmoid(row[index]), chance)
         return chance
+
+    def should_stop(self, params: Params, stage: Array, features: Array) -> Array:
+        row = features.__array_namespace__().asarray(params)[stage]
+        return self._look_up(row, features[..., self.feature]) < 0
 
     def score_bound(self, params: Params, stages: int, feature_norm: Array | None) -> Array:
         # A decision adds q or 1 − q to one cell of its own row.
@@ -61,3 +65,6 @@ class SigmoidGrid(Policy):
             raise InputError(f"The problem has {stages} stages: use SigmoidGrid(stages={stages}).")
         if self.feature >= features:
             raise InputError(f"SigmoidGrid reads feature {self.feature}, but there are {features}.")
+
+    def _look_up(self, row: Array, value: Array) -> Array:
+        return row[row.__array_namespace__().asarray(self.edges).searchsorted(value, side="right")]

@@ -39,6 +39,8 @@ def verdict(fitted: FittedPolicy) -> list[str]:
     evidence = fitted.evidence
     held_out, interval, full = (evidence[key] for key in ("held_out", "interval", "all_stages"))
 
+    full = evidence.get("certificate", {}).get("all_stages", full)  # on the same groups
+
     def estimate(name: str) -> str:
         low, high = interval[name]
         return f"{figure(held_out[name])} ({figure(low)} to {figure(high)})"
@@ -61,7 +63,7 @@ def verdict(fitted: FittedPolicy) -> list[str]:
         lines.append(
             f"Certified: with {100 * goal['confidence']:g}% confidence, it loses at most "
             f"{goal['max_drop']:g} of mean reward. The test used {facts['calibration_groups']:,} "
-            "groups that it was not trained on."
+            f"groups that it was not trained on, where it lost {facts['drop']:.2g}."
         )
     elif "certified" in evidence:
         lines.append("Not certified.")

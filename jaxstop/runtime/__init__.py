@@ -1,9 +1,24 @@
 """Running a fitted policy. This needs NumPy alone."""
 
 from jaxstop.errors import InputError
-from jaxstop.runtime.executor import FittedPolicy, Run
+from jaxstop.runtime.batch import Batch
+from jaxstop.runtime.drift import check_drift
+from jaxstop.runtime.executor import FittedPolicy
+from jaxstop.runtime.export import export_policy
 from jaxstop.runtime.policy_file import load_policy, save_policy
 from jaxstop.runtime.replay import evaluate
+from jaxstop.runtime.run import Run
 from jaxstop.runtime.scaling import Curve
 
-__all__ = ["Curve", "FittedPolicy", "InputError", "Run", "evaluate", "load_policy", "save_policy"]
+__all__ = [
+    "Batch",
+    "Curve",
+    "FittedPolicy",
+    "InputError",
+    "Run",
+    "check_drift",
+    "evaluate",
+    "export_policy",
+    "load_policy",
+    "save_policy",
+]

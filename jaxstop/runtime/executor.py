@@ -1,5 +1,6 @@
-"""A policy with the names of its inputs, deciding one instance at a time."""
+"""A policy with the names of its inputs, ready to run."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,14 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.errors import InputError, finite_number, require_count
-from jaxstop.policies import Params, Policy
-from jaxstop.runtime.scaling import Curve, rescale
+from jaxstop.errors import InputError, require_count
+from jaxstop.policies import Band, Params, Policy
+from jaxstop.runtime.batch import Batch
+from jaxstop.runtime.run import Run
+from jaxstop.runtime.scaling import Curve, along_curve, rescale
 
 
 @dataclass(frozen=True, eq=False)
 class FittedPolicy:
-    """A hard policy in float64.
+    """A hard policy in float64. Running it changes nothing in it, so threads may share one.
 
     Its inputs are the named `features`, then the stage (from 1), then the cost so far.
     """
@@ -31,6 +34,7 @@ class FittedPolicy:
 
     def __post_init__(self) -> None:
         require_count("stages", self.stages)
+        vars(self)["params"] = _read_only(self.params)
         if len(self.scaling) not in (0, len(self.features) + 2):
             raise InputError("scaling needs a curve for each feature, the stage and the cost.")
         try:
@@ -41,9 +45,13 @@ class FittedPolicy:
                 "far: train it on `traces.with_stage_and_cost()`."
             ) from None
 
-    def start(self) -> "Run":
+    def start(self) -> Run:
         """Begin one instance."""
         return Run(self)
+
+    def start_batch(self, size: int) -> Batch:
+        """Begin `size` instances that go through the stages together."""
+        return Batch(self, size)
 
     def stops(self, stage: int, inputs: NDArray[np.float64]) -> NDArray[np.bool_]:
         """The decisions at one stage, counted from 0, for inputs on the last axis."""
@@ -52,33 +60,31 @@ class FittedPolicy:
         scaled = rescale(self.scaling, inputs)
         return self.policy.should_stop(self.params, stage, scaled) & ~np.isnan(scaled).any(axis=-1)
 
+    def decide(self, stage: int, inputs: list[float]) -> bool:
+        """`stops` for one instance, in a fraction of the time."""
+        if stage + 1 >= self.stages:
+            return True
+        inputs = self._scaled(inputs)
+        if math.isnan(sum(inputs)):
+            return False
+        return bool(self.policy.should_stop(self.params, stage, np.array(inputs)))
 
-class Run:
-    """One instance on its way through the stages."""
+    def choose(self, stage: int, inputs: list[float]) -> int | None:
+        """The answer, for the families that pick one."""
+        if not isinstance(self.policy, Band):
+            return None
+        return int(self.policy.answer(self.params, stage, np.array(self._scaled(inputs))))
 
-    def __init__(self, fitted: FittedPolicy) -> None:
-        self._fitted = fitted
-        self.stages = 0
-        self.cost = 0.0
-        self.stopped = False
-
-    def should_stop(self, features: Mapping[str, float], cost: float) -> bool:
-        """Decide after a stage, from its features and own cost. A refused call has no effect."""
-        if self.stopped:
-            raise InputError("This run has stopped. Call start() again for the next instance.")
-        try:
-            values = [_feature(name, features[name]) for name in self._fitted.features]
-        except KeyError as error:
-            needed = ", ".join(self._fitted.features)
-            raise InputError(f"Feature {error} is missing. The policy needs: {needed}.") from None
-        cost = finite_number("cost", cost, least=0)
-        inputs = np.array([*values, self.stages + 1, self.cost + cost])
-        self.stopped = bool(self._fitted.stops(self.stages, inputs))
-        self.stages += 1
-        self.cost += cost
-        return self.stopped
+    def _scaled(self, inputs: list[float]) -> list[float]:
+        pairs = zip(inputs, self.scaling, strict=False)
+        return [along_curve(x, c.knots, c.values, c.missing) for x, c in pairs] or inputs
 
 
-def _feature(name: str, value: Any) -> float:
-    missing = isinstance(value, float | np.floating) and value != value
-    return np.nan if missing else finite_number(name, value)
+def _read_only(params: Params) -> Params:
+    if isinstance(params, dict):
+        return {name: _read_only(leaf) for name, leaf in params.items()}
+    if not hasattr(params, "shape"):
+        return params
+    values = np.array(params, np.float64)
+    values.flags.writeable = False
+    return values

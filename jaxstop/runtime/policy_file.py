@@ -6,7 +6,7 @@ from typing import Any
 from jaxstop._documents import DocumentFormat, read_arrays
 from jaxstop._files import PathLike, write_atomically
 from jaxstop.errors import InputError, require_number
-from jaxstop.policies import MLP, Logistic, Policy, SigmoidGrid, Threshold
+from jaxstop.policies import MLP, Band, Logistic, Policy, RejectOnly, SigmoidGrid, Threshold
 from jaxstop.runtime.executor import FittedPolicy
 from jaxstop.runtime.scaling import Curve
 
@@ -16,19 +16,25 @@ _FAMILIES: dict[str, type[Policy]] = {
     "logistic": Logistic,
     "mlp": MLP,
     "grid": SigmoidGrid,
+    "band": Band,
+    "reject_only": RejectOnly,
 }
 
 
-def save_policy(fitted: FittedPolicy, path: PathLike) -> None:
-    """Write the policy atomically. What `load_policy` would refuse is not written."""
+def family_name(fitted: FittedPolicy) -> str:
     names = {family: name for name, family in _FAMILIES.items()}
     if type(fitted.policy) not in names:
         known = ", ".join(family.__name__ for family in names)
         raise InputError(f"A policy file holds one of {known}, not {type(fitted.policy).__name__}.")
+    return names[type(fitted.policy)]
+
+
+def save_policy(fitted: FittedPolicy, path: PathLike) -> None:
+    """Write the policy atomically. What `load_policy` would refuse is not written."""
     document = {
         "features": fitted.features,
         "stages": fitted.stages,
-        "family": names[type(fitted.policy)],
+        "family": family_name(fitted),
         "settings": vars(fitted.policy),
         "params": fitted.params,
         "scaling": [vars(curve) for curve in fitted.scaling],

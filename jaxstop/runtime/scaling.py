@@ -1,5 +1,7 @@
 """How an input is rescaled before a policy sees it."""
 
+import math
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -30,6 +32,19 @@ class Curve:
     def __call__(self, raw: NDArray[np.float64]) -> NDArray[np.float64]:
         missing = np.nan if self.missing is None else self.missing
         return np.where(np.isnan(raw), missing, np.interp(raw, self.knots, self.values))
+
+
+def along_curve(
+    raw: float, knots: Sequence[float], values: Sequence[float], missing: float | None
+) -> float:
+    """What a curve makes of one number."""
+    if raw != raw:
+        return math.nan if missing is None else missing
+    left = bisect_right(knots, raw) - 1
+    if left < 0 or left == len(knots) - 1:
+        return values[max(left, 0)]
+    slope = (values[left + 1] - values[left]) / (knots[left + 1] - knots[left])
+    return slope * (raw - knots[left]) + values[left]
 
 
 def rescale(scaling: Sequence[Curve], inputs: NDArray[np.float64]) -> NDArray[np.float64]:

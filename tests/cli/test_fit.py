@@ -42,7 +42,9 @@ def test_evaluate_agrees_with_a_plain_loop(cli, table, out, goal):
     assert 1.1 < fitted["held_out"]["stages"] < fitted["all_stages"]["stages"] - 0.1
     expected = replay_by_hand(out, table)
     expected["rate"] = expected["reward"] / (fitted["goal"]["overhead"] + expected["cost"])
-    assert cli("evaluate", out, table, "--json").json == pytest.approx(expected, rel=1e-12)
+    evaluated = cli("evaluate", out, table, "--json").json
+    assert {key: evaluated[key] for key in expected} == pytest.approx(expected, rel=1e-12)
+    assert evaluated["moved"] is False
     assert f"{expected['reward']:.4f}" in cli("evaluate", out, table).out
 
 
@@ -90,6 +92,7 @@ def test_every_saved_form_gives_the_same_policy(cli, table, out):
     flags = ("--column", "cost=So far", "--cumulative-cost")
     assert fit(totals.rename(columns={"cost": "so far"}).to_csv(), *flags) == expected
     evaluated = cli("evaluate", out, table, *flags, "--json").json
+    del evaluated["moved"], evaluated["checks"]
     assert evaluated == pytest.approx(json.loads(expected)["evidence"]["in_sample"])
 
 
@@ -137,7 +140,7 @@ def test_self_consistency_keeps_its_accuracy_on_a_fraction_of_the_tokens(cli, da
     assert result["held_out"]["cost"] <= 15_000
     assert result["all_stages"]["cost"] == pytest.approx(96_532.2, abs=0.1)
     evaluated = cli("evaluate", out, table, "--json").json
-    del evaluated["rate"]
+    del evaluated["rate"], evaluated["moved"], evaluated["checks"]
     assert evaluated == pytest.approx(replay_by_hand(out, table), rel=1e-12)
 
 

@@ -33,7 +33,7 @@ def coarse_traces(lengths):
 )
 def test_the_tuned_threshold_equals_brute_force(lengths, goal):
     traces = coarse_traces(lengths)
-    (menus,) = Trainer(goal, ("threshold",), 0)(traces, [np.ones(len(lengths), bool)])
+    (menus,) = Trainer(goal.price_near, ("threshold",), 0)(traces, [np.ones(len(lengths), bool)])
 
     def means(column, sign, level, cap):
         def goes_on(stage, features):
@@ -68,7 +68,7 @@ def test_menus_tell_the_truth_and_owe_nothing_to_other_rows():
         reward=np.where(rows, -7, traces.reward),
         cost=np.where(rows, 1e9, traces.cost),
     )
-    trainer, seen = Trainer(Priced(0.05), FAMILIES, 0), traces.take(np.arange(90))
+    trainer, seen = Trainer(Priced(0.05).price_near, FAMILIES, 0), traces.take(np.arange(90))
     menus, others = (next(trainer(each, [training, ~training])) for each in (traces, spoiled))
     for family in FAMILIES:
         menu = menus[family]
@@ -86,7 +86,7 @@ def test_a_folds_own_rewards_have_no_say_in_the_policy_that_it_judges(folds):
 
     def stages_run(rewards):
         selection = Selection(replace(traces, reward=rewards), folds, nested=True)
-        selection.train(Trainer(goals[0], FAMILIES[:3], 0))
+        selection.train(Trainer(goals[0].price_near, FAMILIES[:3], 0))
         return selection.held_out(goals).chosen[:, 2]
 
     before = stages_run(traces.reward)

@@ -103,6 +103,20 @@ def test_the_threshold_lies_midway_between_observed_values():
     assert threshold(quick_fit(coarse, price=0.1)) == 2.5
 
 
+def test_a_signal_on_one_row_of_a_long_trace_is_found():
+    rng = np.random.default_rng(0)
+    ready, shown = rng.integers(50, 400, 300), rng.normal(size=(300, 400))
+    shown[np.arange(300), ready] += 12
+    traces = js.Traces.from_arrays(shown, 1, np.arange(400) >= ready[:, None])
+    assert js.evaluate(quick_fit(traces, price=1e-3), traces).stages == ready.mean() + 1
+
+
+def test_an_id_among_the_features_is_pointed_out():
+    ids = np.repeat(np.arange(80)[:, None] // 2, 2, axis=1)
+    traces = js.Traces.from_arrays(ids, 1, np.ones((80, 2)), feature_names=["question_id"])
+    assert "'question_id' looks like an id" in quick_fit(traces).evidence["warnings"][-1]
+
+
 def test_with_no_features_it_finds_the_best_stage():
     reward = np.tile(np.arange(30) >= 22, (4, 1))
     traces = js.Traces.from_arrays(np.zeros((4, 30, 0)), 1, reward)

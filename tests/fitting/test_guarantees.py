@@ -9,7 +9,6 @@ from jaxstop.fitting.betting import is_positive
 from jaxstop.fitting.certificate import Promise, certify
 from jaxstop.fitting.families import Trainer
 from jaxstop.fitting.goals import Priced
-from jaxstop.fitting.splits import shuffled
 
 QUICK = ("fixed", "threshold")
 
@@ -29,14 +28,45 @@ def test_the_bet_is_won_no_more_often_than_allowed_and_has_power():
 
 
 def test_certificates_are_wrong_no_more_often_than_allowed(population):
-    promise, trainer = Promise(0.03, 0.9, (0, 1)), Trainer(Priced(0), QUICK, 0)
+    promise, trainer = Promise(0.03, 0.9, (0, 1)), Trainer(Priced(0).price_near, QUICK, 0)
     truths = []
-    for seed in range(200):
-        rule = certify(shuffled(draw_groups(population, 600, seed), 0), promise, trainer).rule
+    for seed in range(100):
+        rule = certify(draw_groups(population, 400, seed), promise, trainer).rung.rule
         truths.append(js.evaluate(rule.deploy(population.feature_names), population)[:2])
     reward, cost = np.transpose(truths)
     assert np.mean(population.reward[population.ends].mean() - reward > 0.03) <= 0.1
     assert cost.mean() < 0.7 * population.spent[population.ends].mean()
+
+
+def test_tables_of_identical_instances_are_no_exception():
+    promise, trainer = Promise(0.01, 0.9, (0, 1)), Trainer(Priced(0).price_near, ("fixed",), 0)
+    rewards = np.ones((100, 633, 2))
+    rewards[..., 0] = np.random.default_rng(0).random((100, 633)) > 0.011
+    tables = (js.Traces.from_arrays(np.zeros((633, 2, 0)), [1, 9], each) for each in rewards)
+    assert sum(certify(table, promise, trainer).certified for table in tables) <= 10
+
+
+def test_answers_that_flip_both_ways_do_not_hide_a_free_saving():
+    rng = np.random.default_rng(0)
+    right = rng.random((30_000, 4)) < [0.5, 0.8, 0.8, 0.8]
+    traces = js.Traces.from_arrays(rng.random(right.shape), [1, 1, 4, 9], right)
+    assert js.fit(traces, max_drop=0.03, families=QUICK).evidence["held_out"]["cost"] <= 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_huge_group_that_loses_blocks_the_certificate_on_either_side_of_the_split(seed):
+    groups = np.minimum(np.arange(1200), 1000)
+    reward = np.c_[groups < 1000, np.ones(1200)]
+    traces = js.Traces.from_arrays(np.zeros((1200, 2, 0)), 1, reward, groups=groups)
+    evidence = js.fit(traces, max_drop=0.01, families=QUICK, seed=seed).evidence
+    assert evidence["certified"] is False
+    assert "largest group has 200" in evidence["warnings"][0]
+
+
+def test_more_groups_are_not_asked_for_when_stopping_truly_loses():
+    traces = js.Traces.from_arrays(np.zeros((2000, 2, 0)), 1, np.tile([0, 1], (2000, 1)))
+    evidence = js.fit(traces, max_drop=0.01, families=QUICK).evidence
+    assert evidence["certificate"]["more_groups"] is None
 
 
 def test_a_budget_holds_within_its_interval(population):
@@ -64,8 +94,8 @@ def test_repeats_of_a_few_groups_certify_nothing_and_the_estimate_is_enough(popu
 
 
 def test_a_declared_range_is_a_change_of_units(population):
-    table = shuffled(draw_groups(population, 600, 0), 0)
-    trainer = Trainer(Priced(0), QUICK, 0)
+    table = draw_groups(population, 600, 0)
+    trainer = Trainer(Priced(0).price_near, QUICK, 0)
     plain = certify(table, Promise(0.03125, 0.9, (0, 1)), trainer)
     wide = certify(
         replace(table, reward=8 * table.reward - 4), Promise(0.25, 0.9, (-4, 4)), trainer

@@ -89,6 +89,12 @@ SAVED_FORMS = {
     .sample(frac=1, random_state=0),
     "dataframe with an index": TABLE.to_pandas().set_index(["instance", "stage"]),
     "dataframe with an empty row": pd.read_csv(io.StringIO(CLEAN + ",,,,,\n")),
+    "durations": TABLE.to_pandas().assign(cost=lambda t: pd.to_timedelta(t.cost, unit="s")),
+    "categories of views": TABLE.set_column(
+        1,
+        "group",
+        pa.DictionaryArray.from_arrays([0, 0, 0, 1, 1, 1], pa.array(["g", "h"], pa.string_view())),
+    ),
     "dict": TABLE.to_pydict(),
     "stages from 0": lines(HEADER, *(f"{r[:4]}{int(r[4]) - 1}{r[5:]}" for r in ROWS)),
 }
@@ -119,6 +125,7 @@ FAULTS = [
     (JSON_LINES + '{"cost": 1, "Cost": 2}', "row 7: two keys"),
     (JSON_LINES.replace('"cost": 3.0', '"cost": [3]'), "row 3: cost is"),
     (json.dumps(TABLE.to_pylist()), "one JSON array"),
+    (TABLE.to_pandas().to_json(), "one JSON object, without the keys"),
     (parquet_bytes(TABLE)[:-20], "damaged Parquet"),
     (parquet_bytes(TABLE.slice(0, 0)), "no rows"),
     (parquet_bytes(TABLE.set_column(3, "cost", [[1, 2, None, 4, 5, 6]])), "row 3: cost is empty"),

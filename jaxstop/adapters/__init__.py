@@ -1,0 +1,1 @@
+"""Trace tables from what people already have."""

@@ -1,0 +1,166 @@
+"""Traces from any chain of Python functions."""
+
+import hashlib
+import json
+import logging
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxstop._files import PathLike
+from jaxstop.adapters.journal import Entry, Journal, open_journal, pack, unpack
+from jaxstop.errors import InputError, finite_number
+from jaxstop.traces import Traces
+
+logger = logging.getLogger(__name__)
+
+
+class _Chain(NamedTuple):
+    stages: Sequence[Callable[[Any, Any], Any]]
+    reward: Callable[[Any, Any], float]
+    features: Callable[[Any], Mapping[str, float]]
+    cost: Callable[[Any], float] | None
+
+
+def record(
+    stages: Sequence[Callable[[Any, Any], Any]],
+    examples: Iterable[Any],
+    path: PathLike,
+    *,
+    reward: Callable[[Any, Any], float],
+    features: Callable[[Any], Mapping[str, float]] | None = None,
+    cost: Callable[[Any], float] | None = None,
+    groups: ArrayLike | None = None,
+    retry_failed: bool = False,
+) -> Traces:
+    """Call each `stage(example, previous_output)` on every example. The first is given None.
+
+    `reward(example, output)` grades a stage. `features(output)` gives numbers by name, and by
+    default takes those of an output that is a dict. The cost is the seconds that the stage took,
+    unless `cost(output)` gives another.
+
+    Every call is saved at `path` as it ends, and calling `record` again makes only the missing
+    ones. A stage that raises ends its example, which keeps the reward that it had, and is not tried
+    again without `retry_failed`.
+    """
+    if len(stages) == 0 or not all(map(callable, stages)):
+        raise InputError("stages must be a list of functions of (example, previous_output).")
+    examples, chain = list(examples), _Chain(stages, reward, features or _numbers_in, cost)
+    labels = np.arange(len(examples)) if groups is None else np.asarray(groups)
+    if labels.shape != (len(examples),):
+        raise InputError(f"groups must have an entry for each of the {len(examples)} examples.")
+    names = [getattr(stage, "__name__", type(stage).__name__) for stage in stages]
+    with open_journal(path, names) as journal:
+        digests = list(map(_digest, examples))
+        for index, digest in enumerate(digests):
+            if any(call["digest"] != digest for call in journal.calls.get(index, [])):
+                raise InputError(
+                    f"{path} recorded something else as example {index}. Give the examples in the "
+                    "same order, with new ones at the end, or give a new file."
+                )
+        for index, example in enumerate(examples):
+            _complete(
+                journal, chain, example, {"example": index, "digest": digests[index]}, retry_failed
+            )
+        return _as_traces([journal.calls[index] for index in range(len(examples))], labels, path)
+
+
+def _complete(journal: Journal, chain: _Chain, example: Any, identity: Entry, retry: bool) -> None:
+    calls = journal.calls.get(identity["example"], [])
+    if calls and "error" in calls[-1]:
+        if not retry:
+            return
+        calls = calls[:-1]
+    if len(calls) == len(chain.stages) and "reward" in calls[-1]:
+        return
+    # A stage needs the output before it, so go back to the last that could be saved.
+    while calls and "output" not in calls[-1]:
+        calls = calls[:-1]
+    output = unpack(calls[-1]["output"]) if calls else None
+    if calls and "reward" not in calls[-1]:
+        _grade(journal, chain, example, output, calls[-1])
+
+    for number, stage in list(enumerate(chain.stages, start=1))[len(calls) :]:
+        entry, start = {**identity, "stage": number}, time.perf_counter()
+        try:
+            output = stage(example, output)
+            if hasattr(output, "block_until_ready"):
+                output.block_until_ready()
+        except Exception as error:
+            spent = 0.0 if chain.cost else time.perf_counter() - start
+            journal.add({**entry, "cost": spent, "error": f"{type(error).__name__}: {error}"})
+            return
+        entry["cost"] = time.perf_counter() - start
+        with suppress(TypeError, RecursionError):
+            entry["output"] = pack(output)
+        _grade(journal, chain, example, output, entry)
+
+
+def _grade(journal: Journal, chain: _Chain, example: Any, output: Any, entry: Entry) -> None:
+    """If the grading fails, the call is saved all the same: it has been paid for."""
+    place = f"Example {entry['example']}, stage {entry['stage']}"
+    try:
+        features = chain.features(output)
+        if not isinstance(features, Mapping):
+            raise InputError(f"{place}: features must give a dict of numbers by name.")
+        cost = chain.cost(output) if chain.cost else entry["cost"]
+        entry = {
+            **entry,
+            "cost": finite_number(f"{place}: the cost", cost, 0),
+            "features": {
+                str(name): finite_number(f"{place}: {name}", value)
+                for name, value in features.items()
+                if not (value is None or (isinstance(value, Real) and math.isnan(value)))
+            },
+            "reward": finite_number(f"{place}: the reward", chain.reward(example, output)),
+        }
+    finally:
+        journal.add(entry)
+
+
+def _numbers_in(output: Any) -> dict[str, Any]:
+    items = output.items() if isinstance(output, Mapping) else ()
+    return {name: value for name, value in items if isinstance(value, Real | np.bool_)}
+
+
+def _digest(example: Any) -> str | None:
+    """To tell that a resumed recording has the same examples, where they are plain data."""
+    try:
+        return hashlib.sha256(json.dumps(pack(example)).encode()).hexdigest()[:16]
+    except (TypeError, RecursionError):
+        return None
+
+
+def _as_traces(examples: list[list[Entry]], groups: np.ndarray, path: PathLike) -> Traces:
+    kept = [index for index, calls in enumerate(examples) if "error" not in calls[0]]
+    failures = [calls[-1] for calls in examples if "error" in calls[-1]]
+    summary = "There are no examples."
+    if failures:
+        summary = (
+            f"A stage raised on {len(failures):,} of {len(examples):,} examples, and "
+            f"{len(examples) - len(kept):,} with no first stage are left out. Example "
+            f"{failures[0]['example']}, stage {failures[0]['stage']}: {failures[0]['error']}. "
+            "To run the failed calls again, give retry_failed=True."
+        )
+    if not kept:
+        raise InputError(f"Nothing was recorded. {summary}")
+    if failures:
+        logger.warning("%s", summary)
+    calls = [call for index in kept for call in examples[index]]
+    names = tuple(dict.fromkeys(name for call in calls for name in call.get("features", ())))
+    features = [[call.get("features", {}).get(name, np.nan) for name in names] for call in calls]
+    return Traces(
+        np.array(features, np.float64),
+        np.array([call["cost"] for call in calls], np.float64),
+        np.array([calls[row - ("error" in call)]["reward"] for row, call in enumerate(calls)]),
+        np.array([len(examples[index]) for index in kept]),
+        np.unique(groups[kept], return_inverse=True)[1],
+        names,
+        str(path),
+    )

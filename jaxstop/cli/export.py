@@ -1,0 +1,28 @@
+"""`jaxstop export`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxstop._files import check_writable
+from jaxstop.cli.console import JsonFlag, print_json
+
+
+def export(
+    policy: Annotated[Path, typer.Argument(help="A policy file from `jaxstop fit`.")],
+    out: Annotated[Path, typer.Option(metavar="FILE.py", help="Where to write the module.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Write a policy as one Python file with no dependencies."""
+    from jaxstop.runtime import export_policy, load_policy
+
+    check_writable(out, policy)
+    fitted = load_policy(policy)
+    export_policy(fitted, out)
+    if as_json:
+        print_json({"features": fitted.features, "out": str(out)})
+        return
+    example = ", ".join(f"{name!r}: ..." for name in fitted.features)
+    print(f"Wrote {out}. Import its `start`, and for each instance:\n")
+    print(f"  run = start()\n  run.should_stop({{{example}}}, cost=...)  # after each stage")

@@ -1,0 +1,130 @@
+"""Many instances going through the stages together."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from jaxstop.errors import InputError, require_count
+from jaxstop.features.probabilities import Prediction, probability_features
+from jaxstop.features.votes import Vote, vote_features
+
+if TYPE_CHECKING:
+    from jaxstop.runtime.executor import FittedPolicy
+
+Features = Mapping[str, ArrayLike]
+
+
+class Batch:
+    """Run each stage on the instances in `running` alone, and pass what it gave, in that order.
+
+    Each method gives a mask of those that stop, and takes them out of `running`. `cost` and `last`
+    are one value, or one for each; `last` marks instances that have no further stage.
+    """
+
+    def __init__(self, fitted: "FittedPolicy", size: int) -> None:
+        require_count("size", size, least=0)
+        self._fitted, self._stage = fitted, 0
+        self._memory: Any = None
+        self._remembered = 0
+        self.running = np.arange(size)
+        self.stages = np.zeros(size, np.intp)
+        self.cost = np.zeros(size)
+        self.answers: Any = None
+        """By instance, as `Run.answer`, once probabilities or answers have been given."""
+
+    def should_stop(
+        self, features: Features, cost: ArrayLike, *, last: ArrayLike = False
+    ) -> NDArray[np.bool_]:
+        running = self._still_running()
+        inputs = np.empty((len(running), len(self._fitted.features) + 2), order="F")
+        for column, name in enumerate(self._fitted.features):
+            try:
+                given = features[name]
+            except (LookupError, TypeError, ValueError):
+                raise InputError(f"Feature {name!r} is missing. Give each by name.") from None
+            inputs[:, column] = self._numbers(name, given)
+        inputs[:, -2] = self._stage + 1
+        inputs[:, -1] = spent = self.cost[running] + self._costs(cost)
+        stops = self._fitted.stops(self._stage, inputs) | (self._numbers("last", last) > 0)
+        self._stage += 1
+        self.stages[running], self.cost[running] = self._stage, spent
+        self.running = running[~stops]
+        return stops
+
+    def should_stop_on_probabilities(
+        self,
+        probabilities: ArrayLike,
+        cost: ArrayLike,
+        features: Features | None = None,
+        *,
+        last: ArrayLike = False,
+    ) -> NDArray[np.bool_]:
+        """`probabilities` is [running, classes]."""
+        running, before = self._still_running(), self._recall(Prediction) or Prediction()
+        try:
+            values = np.asarray(probabilities, np.float64)
+        except (TypeError, ValueError):
+            raise InputError("probabilities must be numbers, in rows of one length.") from None
+        if values.ndim != 2 or len(values) != len(running):
+            raise self._wrong_size("probabilities", values.shape)
+        now, computed = probability_features(before, values)
+        stops = self.should_stop({**computed, **(features or {})}, cost, last=last)
+        self._memory = Prediction(*(each[~stops] for each in now))
+        self._keep_answers(running, now.answer)
+        return stops
+
+    def should_stop_on_answers(
+        self,
+        answers: Sequence[Any],
+        cost: ArrayLike,
+        features: Features | None = None,
+        *,
+        last: ArrayLike = False,
+    ) -> NDArray[np.bool_]:
+        running = self._still_running()
+        before = self._recall(list) or [Vote()] * len(running)
+        if isinstance(answers, str) or len(answers) != len(running):
+            raise self._wrong_size("answers", np.shape(answers))
+        costs = np.broadcast_to(self._costs(cost), len(running)).tolist()
+        votes, rows = zip(*map(vote_features, before, answers, costs), strict=True)
+        computed = {name: [row[name] for row in rows] for name in rows[0]}
+        stops = self.should_stop({**computed, **(features or {})}, cost, last=last)
+        self._memory = [vote for vote, stopped in zip(votes, stops, strict=True) if not stopped]
+        self._keep_answers(running, np.array([vote.answer for vote in votes], object))
+        return stops
+
+    def _still_running(self) -> NDArray[np.intp]:
+        if len(self.running) == 0:
+            raise InputError("Every instance has stopped. Check `running` before each stage.")
+        return self.running
+
+    def _recall(self, kind: type) -> Any:
+        if self._stage and not (isinstance(self._memory, kind) and self._remembered == self._stage):
+            raise InputError("Use the same should_stop method at every stage of a batch.")
+        return self._memory
+
+    def _keep_answers(self, running: NDArray[np.intp], answers: np.ndarray) -> None:
+        if self.answers is None:
+            self.answers = np.empty_like(answers)
+        self.answers[running], self._remembered = answers, self._stage
+
+    def _numbers(self, name: str, given: ArrayLike) -> np.ndarray:
+        values = np.asarray(given)
+        if values.shape not in ((), self.running.shape):
+            raise self._wrong_size(name, values.shape)
+        if values.dtype.kind not in "biuf" or np.isinf(values).any():
+            raise InputError(f"{name} must be finite numbers, not {str(given)[:80]}.")
+        return values
+
+    def _costs(self, cost: ArrayLike) -> np.ndarray:
+        if not ((values := self._numbers("cost", cost)) >= 0).all():
+            raise InputError(f"cost must be at least 0, not {values.min()}.")
+        return values
+
+    def _wrong_size(self, name: str, shape: tuple[int, ...]) -> InputError:
+        return InputError(
+            f"{name} has shape {shape}, but {len(self.running)} instance(s) are running. Give an "
+            "entry for each of `running`, in its order."
+        )

@@ -1,0 +1,128 @@
+"""Whether newer logs have moved outside what a fit promised."""
+
+from collections.abc import Iterator, Mapping
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxstop.runtime.executor import FittedPolicy
+from jaxstop.runtime.replay import policy_inputs, stopping_rows
+from jaxstop.traces import Traces
+
+_FALSE_ALARMS = 0.01  # for all the checks together
+_QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9, 1)
+_LEAST_SHIFT = 0.03  # in a share of rows: very large logs would show shifts that do not matter
+
+
+class Check(NamedTuple):
+    """One figure of the newer logs, and the range in which it was expected."""
+
+    kind: str
+    """One of reward, cost, drop and feature."""
+    name: str
+    value: float
+    low: float
+    high: float
+
+    @property
+    def moved(self) -> bool:
+        return not self.low <= self.value <= self.high
+
+
+def check_drift(fitted: FittedPolicy, traces: Traces) -> list[Check]:
+    """Compare the policy's results on `traces` with its evidence. With none, there are no checks.
+
+    Each range allows for the noise of both tables, counted in groups. Rows after the policy stops
+    matter only to a certified drop, so logs of the deployed policy will do for the rest.
+    """
+    evidence = fitted.evidence
+    if not {"held_out", "in_sample", "standard_error", "groups"} <= set(evidence):
+        return []
+    rows, profiles = stopping_rows(fitted, traces), evidence.get("profiles", {})
+    groups = np.unique(traces.groups, return_inverse=True)[1]
+    count = 3 + sum(len(profile["shares"]) for profile in profiles.values())
+    z = NormalDist().inv_cdf(1 - _FALSE_ALARMS / count / 2)
+
+    def reach(old: Any, new: Any) -> Any:
+        # A few groups may happen to agree, so their noise is at least what the fit's would be.
+        return z * np.hypot(
+            old, np.maximum(new, old * (evidence["groups"] / (groups.max() + 1)) ** 0.5)
+        )
+
+    checks = []
+    for name, column in (("reward", traces.reward), ("cost", traces.spent)):
+        value, error = _mean_and_error(column[rows], groups)
+        # The held-out figure is that of the folds' policies, and the in-sample one this policy's.
+        low, high = sorted(evidence[key][name] for key in ("held_out", "in_sample"))
+        slack = float(reach(evidence["standard_error"][name], error)) + 1e-9 * abs(high)
+        checks.append(Check(name, f"mean {name}", value, low - slack, high + slack))
+    if evidence.get("certified") and (rows < traces.ends).any():
+        value, error = _mean_and_error(traces.reward[traces.ends] - traces.reward[rows], groups)
+        limit = fitted.goal["max_drop"] + z * error
+        checks.append(Check("drop", "drop from every stage", value, min(value, 0.0), limit))
+    for name, values, units in _seen(fitted, traces, rows):
+        if name in profiles:
+            checks.append(_feature_check(name, profiles[name], values, units, reach))
+    return checks
+
+
+def feature_profiles(fitted: FittedPolicy, traces: Traces) -> dict[str, Any]:
+    """How each feature is spread over the rows that the policy sees: the evidence for later."""
+    profiles = {}
+    for name, values, units in _seen(fitted, traces, stopping_rows(fitted, traces)):
+        known = np.sort(values[~np.isnan(values)])
+        cuts = []
+        if len(known):
+            levels = np.quantile(known, _QUANTILES, method="lower")
+            following = known.take(known.searchsorted(levels, side="right"), mode="clip")
+            # Between observed values, so that logging with other rounding moves nothing.
+            margin = 0.01 * (known[-1] - known[0] or abs(known[0]) or 1)
+            between = np.where(following > levels, (levels + following) / 2, levels + margin)
+            cuts = np.unique([known[0] - margin, *between]).tolist()
+        shares, errors = _shares(values, units, cuts).round(6).tolist()
+        profiles[name] = {"cuts": cuts, "shares": shares, "errors": errors}
+    return profiles
+
+
+def _seen(
+    fitted: FittedPolicy, traces: Traces, rows: NDArray[np.intp]
+) -> Iterator[tuple[str, NDArray[np.float64], NDArray[np.intp]]]:
+    """Each feature's values up to where the policy stops, and their groups."""
+    seen = traces.stage <= np.repeat(traces.stage[rows], traces.lengths)
+    groups = np.repeat(np.unique(traces.groups, return_inverse=True)[1], traces.lengths)[seen]
+    inputs = policy_inputs(traces, fitted.features)[seen]
+    for column, name in enumerate(fitted.features):
+        yield name, inputs[:, column], groups
+
+
+def _shares(values: NDArray[np.float64], groups: NDArray[np.intp], cuts: list[float]) -> np.ndarray:
+    """[2, 1 + cuts]: the shares missing and below each cut, and their standard errors."""
+    marks = [np.isnan(values), *(values < cut for cut in cuts)]
+    return np.transpose([_mean_and_error(marked, groups) for marked in marks])
+
+
+def _feature_check(
+    name: str, profile: Mapping[str, Any], values: np.ndarray, groups: NDArray[np.intp], reach: Any
+) -> Check:
+    """The share that is furthest outside its range, or nearest to leaving it."""
+    shares, errors = _shares(values, groups, profile["cuts"])
+    expected = np.array(profile["shares"])
+    # A share that was 0 or 1 has no noise on record, and a few odd groups prove nothing.
+    slack = np.maximum(
+        reach(np.array(profile["errors"]), errors), _LEAST_SHIFT + 1 / (groups.max() + 1)
+    )
+    worst = int((np.abs(shares - expected) / slack).argmax())
+    where = f"below {profile['cuts'][worst - 1]:.4g}" if worst else "missing"
+    low, high = np.clip(
+        [expected[worst] - slack[worst], expected[worst] + slack[worst]], 0, 1
+    ).tolist()
+    return Check("feature", f"share of {name!r} {where}", float(shares[worst]), low, high)
+
+
+def _mean_and_error(values: np.ndarray, groups: NDArray[np.intp]) -> tuple[float, float]:
+    residuals = np.bincount(groups, values - values.mean())
+    count = len(residuals)
+    error = np.hypot.reduce(residuals) * (count / max(count - 1, 1)) ** 0.5 / len(values)
+    return float(values.mean()), abs(float(error))
