@@ -32,6 +32,8 @@ lint: install
 bench: $(INSTALLED)-bench
 	$(BIN)/python experiments/bench/rollouts.py
 	$(BIN)/python experiments/bench/fitting.py
+	$(BIN)/python experiments/bench/decisions.py
+	$(BIN)/python experiments/bench/early_exit.py
 
 reproduce: install
 	mkdir -p build

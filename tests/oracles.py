@@ -107,6 +107,19 @@ def replay_by_hand(policy_path, table_path):
     return dict(zip(("reward", "cost", "stages"), np.mean(ends, axis=0), strict=True))
 
 
+def run_live(start, traces):
+    """A finished run for each instance, fed one stage at a time."""
+    runs, features, costs = [], traces.features.tolist(), traces.cost.tolist()
+    for first, length in zip(traces.starts, traces.lengths, strict=True):
+        runs.append(run := start())
+        for row in range(first, first + length):
+            if run.should_stop(
+                dict(zip(traces.feature_names, features[row], strict=True)), costs[row]
+            ):
+                break
+    return runs
+
+
 def opencv_accepts(xml, windows):
     classifier = cv2.CascadeClassifier(str(xml))
     return np.array([len(classifier.detectMultiScale(w, 1.1, 0)) > 0 for w in windows])

@@ -1,12 +1,15 @@
 import json
+import runpy
 import shlex
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 from matplotlib.image import imread
 
+import jaxstop
 from experiments import gradient_quality
 
 EXPERIMENTS = Path(__file__).parent.parent / "experiments"
@@ -50,3 +53,13 @@ def test_gradient_quality_counts_its_trials(tmp_path, monkeypatch, capsys):
     errors = [row["error"] for row in result["estimators"]["score_function"]]
     assert errors[0] / errors[1] == pytest.approx(10, rel=0.2)  # a hundred times the episodes
     assert imread(plot).std() > 0.05
+
+
+@pytest.mark.parametrize("example", ["trees", "votes"])
+def test_a_worked_example_keeps_its_accuracy_on_under_half_the_work(example, monkeypatch, capsys):
+    monkeypatch.setattr(jaxstop, "fit", partial(jaxstop.fit, families=["threshold", "per-stage"]))
+    runpy.run_path(str(EXPERIMENTS / "examples" / f"{example}.py"), run_name="__main__")
+    rows = [line.split("|")[2:4] for line in capsys.readouterr().out.splitlines()[2:]]
+    (accuracy, work), (kept, spent) = ([float(cell) for cell in row] for row in rows)
+    assert kept > accuracy - 1.5 > 90
+    assert spent < work / 2

@@ -30,7 +30,7 @@ def traces_from_probabilities(
     for number, stage in enumerate(stages, start=1):
         try:
             prediction, features = probability_features(prediction, stage.astype(np.float64))
-        except ValueError as error:
+        except InputError as error:
             raise InputError(f"Stage {number}: {error}") from None
         answers.append(prediction.answer)
         columns.append(np.column_stack(list(features.values())))
@@ -51,8 +51,8 @@ def _by_stage(probabilities: Any, labels: ArrayLike | None) -> np.ndarray:
         stages = np.asarray(probabilities)
     except ValueError:
         raise InputError(f"probabilities must be {layout}, all of one shape.") from None
-    if stages.ndim != 3 or 0 in stages.shape:
-        raise InputError(f"probabilities must be {layout}, not of shape {stages.shape}.")
+    if stages.ndim != 3 or 0 in stages.shape or stages.dtype.kind not in "biuf":
+        raise InputError(f"probabilities must be {layout}, not {stages.dtype} {stages.shape}.")
     # Nested lists are an array written out; a list of arrays is what a loop over stages makes.
     if hasattr(probabilities, "shape") or not hasattr(probabilities[0], "shape"):
         stages = stages.swapaxes(0, 1)

@@ -41,11 +41,12 @@ class Trainer(NamedTuple):
             counted = in_parallel(partial(self._count, traces, bool(learned)), batch)
             self.advance(len(batch) * share)
             lessons = [lesson for _, lesson in counted if lesson is not None]
-            scores: list[dict[str, list[LearnedScore]]] = [{} for _ in batch]
-            for family in learned:
-                for by_family, some in zip(scores, learn(lessons, family, self.seed), strict=True):
-                    by_family[family] = some
-                self.advance(len(batch) * share)
+            # Side by side, because compiling takes one core and is a third of the time.
+            trained = in_parallel(partial(learn, lessons, seed=self.seed), learned)
+            scores = [
+                {f: s[i] for f, s in zip(learned, trained, strict=True)} for i in range(len(batch))
+            ]
+            self.advance(len(batch) * (1 - share))
             swept = in_parallel(partial(_sweep_learned, traces), batch, scores)
             yield from (menus | more for (menus, _), more in zip(counted, swept, strict=True))
 

@@ -113,7 +113,8 @@ def _feature_check(
     slack = np.maximum(
         reach(np.array(profile["errors"]), errors), _LEAST_SHIFT + 1 / (groups.max() + 1)
     )
-    worst = int((np.abs(shares - expected) / slack).argmax())
+    excess = np.abs(shares - expected) / slack
+    worst = 0 if excess[0] > 1 else int(excess.argmax())  # gaps would move the other shares too
     where = f"below {profile['cuts'][worst - 1]:.4g}" if worst else "missing"
     low, high = np.clip(
         [expected[worst] - slack[worst], expected[worst] + slack[worst]], 0, 1

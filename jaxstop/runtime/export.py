@@ -15,7 +15,7 @@ import numpy as np
 from jaxstop import errors
 from jaxstop._files import PathLike, write_atomically
 from jaxstop.features import probabilities, votes
-from jaxstop.policies import SigmoidGrid
+from jaxstop.policies import MLP, SigmoidGrid
 from jaxstop.runtime import plain, run, scaling
 from jaxstop.runtime.executor import FittedPolicy
 from jaxstop.runtime.policy_file import family_name
@@ -56,12 +56,15 @@ def export_policy(fitted: FittedPolicy, path: PathLike) -> None:
     settings = {name: np.asarray(value).item() for name, value in vars(fitted.policy).items()}
     if isinstance(fitted.policy, SigmoidGrid):
         settings["edges"] = [float(edge) for edge in fitted.policy.edges]
+    params = fitted.params
+    if isinstance(fitted.policy, MLP):
+        params = {**params, "hidden_weights": params["hidden_weights"].T}
     constants = {
         "FEATURES": tuple(map(str, fitted.features)),
         "STAGES": int(fitted.stages),
         "FAMILY": family_name(fitted),
         "SETTINGS": settings,
-        "PARAMS": _as_lists(fitted.params),
+        "PARAMS": _as_lists(params),
         "SCALING": [(curve.knots, curve.values, curve.missing) for curve in fitted.scaling],
     }
     data = "\n".join(f"{name} = {_literal(value, len(name))}" for name, value in constants.items())

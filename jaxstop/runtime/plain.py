@@ -14,6 +14,7 @@ class PlainPolicy(NamedTuple):
     family: str
     settings: dict[str, Any]
     params: Any
+    """As in the policy file, but an MLP's `hidden_weights` have a row for each unit."""
     scaling: list[Any]
 
     def decide(self, stage: int, inputs: list[float]) -> bool:
@@ -27,9 +28,8 @@ class PlainPolicy(NamedTuple):
         if self.family == "logistic":
             return sum(map(mul, inputs, params["weights"][row])) + params["bias"][row] > 0
         if self.family == "mlp":
-            units = zip(*params["hidden_weights"], params["hidden_bias"][row])  # noqa: B905
-            inputs = [*inputs, 1.0]
-            hidden = [math.tanh(sum(map(mul, inputs, weights))) for weights in units]
+            units = zip(params["hidden_weights"], params["hidden_bias"][row], strict=False)
+            hidden = [math.tanh(sum(map(mul, inputs, weights)) + bias) for weights, bias in units]
             return sum(map(mul, hidden, params["weights"])) + params["bias"][row] > 0
         value = inputs[self.settings["feature"]]
         if self.family == "threshold":
@@ -49,7 +49,8 @@ class PlainPolicy(NamedTuple):
         return int(self._scaled(inputs)[self.settings["feature"]] >= middle)
 
     def _scaled(self, inputs: list[float]) -> list[float]:
-        return [along_curve(x, *curve) for x, curve in zip(inputs, self.scaling)] or inputs  # noqa: B905
+        pairs = zip(inputs, self.scaling, strict=False)
+        return [along_curve(x, knots, values, gap) for x, (knots, values, gap) in pairs] or inputs
 
     def _band(self, row: int) -> tuple[float, float]:
         high = self.params["high"][row] if self.family == "band" else 1e20

@@ -38,13 +38,13 @@ def along_curve(
     raw: float, knots: Sequence[float], values: Sequence[float], missing: float | None
 ) -> float:
     """What a curve makes of one number."""
+    right = bisect_right(knots, raw)
+    if 0 < right < len(knots):
+        knot, value = knots[right - 1], values[right - 1]
+        return (values[right] - value) / (knots[right] - knot) * (raw - knot) + value
     if raw != raw:
         return math.nan if missing is None else missing
-    left = bisect_right(knots, raw) - 1
-    if left < 0 or left == len(knots) - 1:
-        return values[max(left, 0)]
-    slope = (values[left + 1] - values[left]) / (knots[left + 1] - knots[left])
-    return slope * (raw - knots[left]) + values[left]
+    return values[-1 if right else 0]
 
 
 def rescale(scaling: Sequence[Curve], inputs: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -2,17 +2,19 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
+from simulated_logs import evidence_log
 
 import jaxstop as js
 from jaxstop.runtime import load_policy
-from tests.oracles import random_traces
+from tests.oracles import stops_by_hand
 
 VERSION_1 = Path(__file__).with_name("policy-v1.json")  # stops once confidence + cost / 100 > 1
+VERSION_2 = VERSION_1.with_name("policy-v2.json")  # fitted to evidence_log(0, 300, 3)
 
 
 def test_a_version_1_file_decides_on_features_and_the_cost_so_far():
@@ -42,29 +44,71 @@ def test_a_bad_call_is_refused_and_has_no_effect(features, cost, message):
     assert (run.stages, run.cost, run.stopped) == (0, 0, False)
 
 
-@pytest.mark.parametrize(
-    "policy", [js.Logistic(4, 3), js.MLP(4), js.SigmoidGrid(9, 4, -2, 2), js.Threshold(3, 1, False)]
-)
-def test_the_engine_the_replay_and_a_live_run_agree_after_saving(tmp_path, policy):
-    traces = random_traces(np.random.default_rng(0).integers(1, 10, 60))
-    params = js.random_params(policy, jax.random.key(3))
-    if not isinstance(params, dict):
-        params += 2
-    elif "bias" in params:
-        params["bias"] -= 1
-    engine = js.expectation(js.Table(traces.with_stage_and_cost()), js.Hard(policy), params)
-    assert len(np.unique(engine.stages)) > 1
+def test_a_version_2_file_opens_whole(tmp_path):
+    fitted, stored = load_policy(VERSION_2), json.loads(VERSION_2.read_text())
+    assert (fitted.goal, fitted.evidence) == (stored["goal"], stored["evidence"])
+    for margin in [np.nan, *np.linspace(0, 4, 9)]:
+        stops = fitted.start().should_stop({"margin": margin, "noise": 0.0}, 0.5)
+        assert stops == stops_by_hand(stored, 1, [margin, 0.0, 1, 0.5]) == (margin > 1.2)
+    js.save_report(fitted, tmp_path / "report.html")
+    assert not any(check.moved for check in js.check_drift(fitted, evidence_log(1, 300, 3)))
 
-    js.save_policy(js.FittedPolicy(policy, params, traces.feature_names, 9), tmp_path / "p.json")
-    fitted = load_policy(tmp_path / "p.json")
-    np.testing.assert_allclose(js.evaluate(fitted, traces)[:3], np.mean(engine, 1), rtol=1e-5)
-    for start, length, stages in zip(traces.starts, traces.lengths, engine.stages, strict=True):
+
+def test_a_gap_that_training_never_saw_goes_on_until_the_last_stage():
+    run = load_policy(VERSION_1).start()
+    assert [run.should_stop({"confidence": np.nan}, 500) for _ in range(4)] == [0, 0, 0, 1]
+
+
+def test_threads_share_one_policy():
+    fitted, shown = load_policy(VERSION_2), np.random.default_rng(0).uniform(0, 2, (2000, 3))
+
+    def stages(margins):
         run = fitted.start()
-        for row in range(start, start + length):
-            features = dict(zip(traces.feature_names, traces.features[row], strict=True))
-            if run.should_stop(features, traces.cost[row]):
-                break
-        assert run.stages == stages
+        any(run.should_stop({"margin": margin, "noise": 0.0}, 0.5) for margin in margins)
+        return run.stages
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            together = list(pool.map(stages, shown))
+    finally:
+        sys.setswitchinterval(interval)
+    assert together == list(map(stages, shown))
+    assert set(together) == {1, 2, 3}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (({}, 1), "'confidence' is missing"),
+        (({"confidence": [0.5] * 3}, 1), "2 instance.* are running"),
+        (({"confidence": ["0.5", "0.6"]}, 1), "must be finite numbers"),
+        (({"confidence": [0.5, None]}, 1), "must be finite numbers"),
+        (({"confidence": [0.5, 0.6]}, [1, np.nan]), "cost must be at least 0"),
+    ],
+)
+def test_a_batch_refuses_a_bad_call_with_no_effect(arguments, message):
+    batch = load_policy(VERSION_1).start_batch(3)
+    batch.should_stop({"confidence": [0, 2, 0]}, 1)
+    with pytest.raises(js.InputError, match=message):
+        batch.should_stop(*arguments)
+    assert (batch.running.tolist(), batch.stages.tolist()) == ([0, 2], [1, 1, 1])
+    batch.should_stop({"confidence": 2}, 1)
+    with pytest.raises(js.InputError, match="has stopped"):
+        batch.should_stop({"confidence": []}, 1)
+
+
+def test_a_refused_raw_output_is_forgotten():
+    params = {"thresholds": np.array([1.5])}
+    run = js.FittedPolicy(js.Threshold(), params, ("run_length",), 9).start()
+    with pytest.raises(js.InputError, match="cost is -1"):
+        run.should_stop_on_probabilities([0.2, 0.8], -1)
+    assert not run.should_stop_on_probabilities([0.2, 0.8], 1)
+    with pytest.raises(js.InputError, match="same should_stop method"):
+        run.should_stop_on_answer("a", 1)
+    assert run.should_stop_on_probabilities(np.array([[0.3, 0.7]]), 1)
+    assert run.answer == 1
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,78 @@
+"""Microseconds for one decision, by family: in the runtime, in an exported file, and in a batch."""
+
+import runpy
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import jaxstop
+
+STAGES, RUNS = 40, 2000
+NAMES = ("vote_share", "lead", "beta_conf", "n_distinct", "run_length", "log_mean_tokens")
+INPUTS = len(NAMES) + 2
+FAMILIES = {
+    "threshold": jaxstop.Threshold(),
+    "thresholds per stage": jaxstop.Threshold(STAGES),
+    "logistic": jaxstop.Logistic(INPUTS),
+    "MLP, as `fit` makes it": jaxstop.MLP(INPUTS, width=8),
+    "MLP, 16 units": jaxstop.MLP(INPUTS),
+    "grid": jaxstop.SigmoidGrid(STAGES),
+    "band": jaxstop.Band(STAGES),
+    "reject only": jaxstop.RejectOnly(STAGES),
+}
+
+
+def deployed(policy: jaxstop.Policy) -> jaxstop.FittedPolicy:
+    """As `fit` leaves them: the learned families scale six features, and the others read one."""
+    params = jaxstop.random_params(policy, jax.random.key(0))
+    if not isinstance(policy, jaxstop.Logistic | jaxstop.MLP):
+        return jaxstop.FittedPolicy(policy, params, NAMES[:1], STAGES)
+    curve = jaxstop.Curve(np.linspace(-1, 2, 19).tolist(), np.linspace(-3, 3, 19).tolist())
+    return jaxstop.FittedPolicy(policy, params, NAMES, STAGES, scaling=[curve] * INPUTS)
+
+
+def microseconds(decide: Callable[[Any], Any], inputs: list[Any]) -> float:
+    """The median of seven passes."""
+    passes = []
+    for _ in range(7):
+        start = time.perf_counter()
+        for each in inputs:
+            decide(each)
+        passes.append(time.perf_counter() - start)
+    return 1e6 * float(np.median(passes)) / len(inputs)
+
+
+def measure(fitted: jaxstop.FittedPolicy, module: Path) -> list[float]:
+    """Each decision is on a new run, whose making is counted too."""
+    jaxstop.export_policy(fitted, module)
+    start = runpy.run_path(str(module))["start"]
+    values = np.random.default_rng(0).uniform(size=(RUNS, len(NAMES)))
+    rows = [dict(zip(NAMES, row, strict=True)) for row in values.tolist()]
+    columns = dict(zip(NAMES, values.T, strict=True))
+    return [
+        microseconds(lambda row: fitted.start().should_stop(row, 1.0), rows),
+        microseconds(lambda row: start().should_stop(row, 1.0), rows),
+        microseconds(lambda text: fitted.start().should_stop_on_answer(text, 1.0), ["42"] * RUNS),
+        microseconds(lambda each: fitted.start_batch(RUNS).should_stop(each, 1.0), [columns])
+        / RUNS,
+    ]
+
+
+def main() -> None:
+    print(
+        "| µs a decision | runtime | exported | runtime, from a raw answer | in a batch of 2,000 |"
+    )
+    print("|---|--:|--:|--:|--:|")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, policy in FAMILIES.items():
+            figures = measure(deployed(policy), Path(folder, "policy.py"))
+            print("| {} | {:.1f} | {:.1f} | {:.1f} | {:.2f} |".format(name, *figures))
+
+
+if __name__ == "__main__":
+    main()

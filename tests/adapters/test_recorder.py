@@ -1,0 +1,143 @@
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jaxstop as js
+from jaxstop.adapters import recorder
+
+
+class Chain:
+    """Three stages that each add the example to a total, and note that they were paid for."""
+
+    def __init__(self, path, fail_at=None, error=KeyboardInterrupt, wrap=np.array):
+        self.path, self.calls = path, []
+
+        def stage(example, previous):
+            total, number = (previous[0][0], previous[1] + 1) if previous else (0, 1)
+            if (example, number) == fail_at:
+                raise error("stopped")
+            self.calls.append((example, number))
+            return wrap([total + example]), number
+
+        self.stages = [stage] * 3
+
+    def record(self, examples=(1, 2, 3), **options):
+        defaults = {
+            "reward": lambda example, output: output[1] / 4,
+            "features": lambda output: {"total": output[0][0]},
+            "cost": lambda output: 10,
+        }
+        return js.record(self.stages, examples, self.path, **defaults | options)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "calls.jsonl"
+
+
+TOTALS = [[1], [2], [3], [2], [4], [6], [3], [6], [9]]
+
+
+def test_an_interrupted_recording_pays_for_no_call_twice(path):
+    first, second = Chain(path, fail_at=(2, 3)), Chain(path)
+    with pytest.raises(KeyboardInterrupt):
+        first.record()
+    with open(path, "a") as file:
+        file.write('{"example": 1, "sta')
+    assert second.record().features.tolist() == second.record().features.tolist() == TOTALS
+    assert first.calls + second.calls == [(e, s) for e in (1, 2, 3) for s in (1, 2, 3)]
+
+
+def test_an_output_that_cannot_be_saved_repeats_only_its_own_example(path):
+    with pytest.raises(KeyboardInterrupt):
+        Chain(path, fail_at=(2, 3), wrap=bytearray).record()
+    chain = Chain(path, wrap=bytearray)
+    assert chain.record().features.tolist() == TOTALS
+    assert chain.calls[0] == (2, 1)
+
+
+def test_a_killed_process_loses_nothing(path):
+    script = (
+        "import os, sys; from jaxstop.adapters.recorder import record\n"
+        "def stage(x, _): return os.kill(os.getpid(), 9) if x == 2 else {'x': x}\n"
+        "record([stage], range(4), sys.argv[1], reward=lambda x, out: 1)"
+    )
+    assert subprocess.run([sys.executable, "-c", script, path]).returncode == -signal.SIGKILL
+
+    def stage(x, _):
+        return {"x": -x, "note": "text"}
+
+    traces = js.record([stage], range(4), path, reward=lambda x, out: 1)
+    assert traces.features.tolist() == [[0], [1], [-2], [-3]]
+
+
+def test_a_stage_that_raises_ends_its_example_until_it_is_retried(path, caplog):
+    Chain(path, (2, 2), TimeoutError).record([1, 2])
+    traces = Chain(path, (3, 1), TimeoutError).record(groups=["a", "b", "c"])
+    assert "Example 1, stage 2: TimeoutError: stopped" in caplog.text
+    assert traces.lengths.tolist() == [3, 2]
+    np.testing.assert_equal((traces.reward[3:], traces.features[3:, 0]), ([0.25] * 2, [2, np.nan]))
+    chain = Chain(path)
+    assert chain.record(retry_failed=True).features.tolist() == TOTALS
+    assert chain.calls[:3] == [(2, 2), (2, 3), (3, 1)]
+
+
+def test_a_bug_in_the_grading_does_not_lose_the_call(path):
+    chain = Chain(path)
+    with pytest.raises(js.InputError, match="Example 0, stage 1: the reward is None"):
+        chain.record(reward=lambda example, output: None)
+    assert chain.record().reward.tolist() == [0.25, 0.5, 0.75] * 3
+    assert len(chain.calls) == 9
+
+
+def test_only_the_stage_is_timed(path, monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(recorder.time, "perf_counter", lambda: now[0])
+
+    def wait(seconds):
+        now[0] += seconds
+        return 1
+
+    stages = [lambda x, _: wait(x), lambda x, _: wait(10 * x)]
+    traces = js.record(stages, [1, 2], path, reward=lambda x, out: wait(100))
+    assert traces.cost.tolist() == [1, 10, 2, 20]
+
+
+def test_a_file_of_something_else_is_refused_and_kept(path):
+    chain = Chain(path)
+    chain.record()
+    before = path.read_text()
+    with pytest.raises(js.InputError, match="something else as example 0"):
+        chain.record([3, 2, 1])
+    chain.stages.pop()
+    with pytest.raises(js.InputError, match="recorded the stages"):
+        chain.record()
+    assert path.read_text() == before
+    path.write_text("my notes")
+    with pytest.raises(js.InputError, match="not a recording"):
+        chain.record()
+    assert path.read_text() == "my notes"
+
+
+def test_two_recorders_cannot_share_a_file(path):
+    with pytest.raises(js.InputError, match="another process"):
+        Chain(path).record(reward=lambda example, output: Chain(path).record())
+
+
+def test_a_version_1_recording_resumes(path):
+    def draft(example, previous):
+        raise AssertionError("it has been paid for")
+
+    def check(example, previous):
+        np.testing.assert_equal(previous, {"score": 0.5, "seen": (1, np.arange(2.0))})
+        return {"score": 9}
+
+    shutil.copy(Path(__file__).with_name("recording-v1.jsonl"), path)
+    traces = js.record([draft, check], [0, 1], path, reward=lambda e, out: 1, retry_failed=True)
+    assert traces.features[:, 0].tolist() == [0, 1, 0.5, 9]
+    assert traces.reward.tolist() == [0, 1, 1, 1]
