@@ -56,6 +56,8 @@ from jaxstop.runtime import (
     save_policy,
 )
 from jaxstop.sweep.baseline import random_baseline
+from jaxstop.sweep.run import run_sweep
+from jaxstop.sweep.tuning import tune
 from jaxstop.traces import Traces
 
 __all__ = [
@@ -118,6 +120,7 @@ __all__ = [
     "read_votes",
     "record",
     "rollout",
+    "run_sweep",
     "sample_until_certain",
     "save_detector",
     "save_policy",
@@ -128,6 +131,7 @@ __all__ = [
     "traces_from_probabilities",
     "traces_from_votes",
     "train",
+    "tune",
     "value_function",
     "write_traces",
 ]

@@ -1,6 +1,7 @@
 """The error for bad input, and the checks on arguments that raise it."""
 
 import math
+from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -53,3 +54,13 @@ def finite_number(name: str, value: Any, least: float = -math.inf, most: float =
     floor = f" of at least {least:g}" if least > -math.inf else ""
     ceiling = f" and at most {most:g}" if most < math.inf else ""
     raise InputError(f"{name} is {value!r}. Give a finite number{floor}{ceiling}.")
+
+
+def as_list(name: str, given: Any) -> list[Any]:
+    """Refuse what a loop would read wrongly: a dict by its keys, or a DataFrame by its columns."""
+    if isinstance(given, Mapping) or hasattr(given, "columns") or not isinstance(given, Iterable):
+        raise InputError(
+            f"{name} must be a list, not a {type(given).__name__}. For a DataFrame, give its rows, "
+            'as in df.to_dict("records") or df.to_numpy().'
+        )
+    return list(given)

@@ -9,6 +9,8 @@ from hypothesis import settings
 
 from jaxstop.cli import main
 
+os.environ["JAX_COMPILATION_CACHE_DIR"] = ""  # the commands must not write to the home folder
+
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -37,14 +37,14 @@ def deployed(policy: jaxstop.Policy) -> jaxstop.FittedPolicy:
 
 
 def microseconds(decide: Callable[[Any], Any], inputs: list[Any]) -> float:
-    """The median of seven passes."""
+    """The best of fifteen passes."""
     passes = []
-    for _ in range(7):
+    for _ in range(15):
         start = time.perf_counter()
         for each in inputs:
             decide(each)
         passes.append(time.perf_counter() - start)
-    return 1e6 * float(np.median(passes)) / len(inputs)
+    return 1e6 * min(passes) / len(inputs)
 
 
 def measure(fitted: jaxstop.FittedPolicy, module: Path) -> list[float]:

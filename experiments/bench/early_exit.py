@@ -19,7 +19,8 @@ import jaxstop
 sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
 import trees
 
-PRICES = (trees.PRICE / 4, trees.PRICE, trees.PRICE * 4)
+PRICES = (trees.PRICE / 4, trees.PRICE)
+BLOCKS = {"11 blocks": trees.BLOCKS, "every round": list(range(1, trees.ROUNDS))}
 SETTINGS = list(
     product([1, 2, 5, 10], np.arange(0.25, 12, 0.05))
 )  # how often it checks; its margin
@@ -48,13 +49,12 @@ def seconds(function: Callable[[], Any]) -> float:
     return min(timeit.repeat(function, number=1, repeat=9))
 
 
-def one_split(seed: int) -> dict[Any, Any]:
-    """Accuracy, trees and seconds by contender. Under "any", LightGBM's for every setting."""
+def one_split(seed: int) -> tuple[dict[Any, Any], Callable[[int], list[float]]]:
+    """Accuracy, trees and seconds by contender. Under "any", LightGBM's by setting."""
     X, X_new, y, y_new = train_test_split(
         *load_digits(return_X_y=True), test_size=0.5, random_state=seed
     )
     model, folds = trees.train(X, y), trees.fold_models(X, y)
-    traces, blocks = trees.log(folds), jaxstop.BoostedBlocks(model, trees.BLOCKS)
     replays = [replay_lightgbm(*fold) for fold in folds]
     answers, counts = (np.concatenate(each, axis=1) for each in zip(*replays, strict=True))
     agreement = (
@@ -63,48 +63,47 @@ def one_split(seed: int) -> dict[Any, Any]:
     new_answers, new_counts = replay_lightgbm(model, X_new)
     peer = np.c_[(new_answers == y_new).mean(axis=1), new_counts.mean(axis=1)]
 
+    def theirs(setting: int) -> list[float]:
+        predict = partial(predict_lightgbm, model, X_new, setting)
+        if (predict() != new_answers[setting]).any():
+            sys.exit("The replay of pred_early_stop disagrees with LightGBM.")
+        return [*peer[setting], seconds(predict)]
+
     whole = partial(model.predict, X_new, raw_score=True)
     results: dict[Any, Any] = {
         "any": peer,
         "whole": [np.mean(np.argmax(whole(), 1) == y_new), model.num_trees(), seconds(whole)],
     }
-    for price in PRICES:
-        policy = jaxstop.fit(traces, price=price)
-        ours = partial(blocks.predict, X_new, policy)
-        results[price, "jaxstop"] = [
-            np.mean(ours().labels == y_new),
-            ours().trees.mean(),
-            seconds(ours),
-        ]
+    for price, (name, ends) in product(PRICES, BLOCKS.items()):
+        policy = jaxstop.fit(trees.log(folds, ends), price=price)
+        ours = partial(jaxstop.BoostedBlocks(model, ends).predict, X_new, policy)
+        results[price, name] = [np.mean(ours().labels == y_new), ours().trees.mean(), seconds(ours)]
         as_good = agreement >= min(policy.evidence["held_out"]["reward"], agreement.max())
-        setting = int(np.where(as_good, counts.mean(axis=1), np.inf).argmin())
-        theirs = partial(predict_lightgbm, model, X_new, setting)
-        if (theirs() != new_answers[setting]).any():
-            sys.exit("The replay of pred_early_stop disagrees with LightGBM.")
-        results[price, "pred_early_stop"] = [*peer[setting], seconds(theirs)]
-    return results
+        results[price, name, "peer"] = theirs(
+            int(np.where(as_good, counts.mean(1), np.inf).argmin())
+        )
+    return results, theirs
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--splits", type=int, default=5)
-    splits = [one_split(seed) for seed in range(parser.parse_args().splits)]
+    splits, peers = zip(*map(one_split, range(parser.parse_args().splits)), strict=True)
     means = {key: np.mean([split[key] for split in splits], axis=0) for key in splits[0]}
 
-    def show(
-        price: Any, name: str, accuracy: float, count: float, time: float | None = None
-    ) -> None:
-        milliseconds = "" if time is None else f"{1000 * time:.1f}"
-        print(f"| {price} | {name} | {100 * accuracy:.2f} | {count:.0f} | {milliseconds} |")
+    def cell(accuracy: float, count: float, time: float) -> str:
+        return f"{100 * accuracy:.2f}%, {count:.0f} trees, {1000 * time:.1f} ms"
 
-    print("| price | | held-out accuracy, % | trees | ms |\n|---|---|--:|--:|--:|")
-    show("", "every tree", *means["whole"])
-    for price in PRICES:
-        show(f"{price:g}", "jaxstop", *means[price, "jaxstop"])
-        show("", "`pred_early_stop`", *means[price, "pred_early_stop"])
-        as_good = means["any"][means["any"][:, 0] >= means[price, "jaxstop"][0] - 1e-9]
-        if len(as_good):
-            show("", "the same, matched in hindsight", *as_good[as_good[:, 1].argmin()])
+    print(f"Every tree: {cell(*means['whole'])}.\n")
+    print("| blocks | price | jaxstop | `pred_early_stop`, tuned alike | matched in hindsight |")
+    print("|---|--:|---|---|---|")
+    for name, price in product(BLOCKS, PRICES):
+        accuracy, count = means["any"].T
+        as_good = accuracy >= min(means[price, name][0] - 1e-9, accuracy.max())
+        setting = int(np.where(as_good, count, np.inf).argmin())
+        matched = np.mean([theirs(setting) for theirs in peers], axis=0)
+        cells = (cell(*each) for each in (means[price, name], means[price, name, "peer"], matched))
+        print(f"| {name} | {price:g} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

@@ -24,8 +24,8 @@ def fold_models(X: np.ndarray, y: np.ndarray) -> list[tuple[lightgbm.Booster, np
     return [(train(X[seen], y[seen]), X[new]) for seen, new in StratifiedKFold(5).split(X, y)]
 
 
-def log(folds: list[tuple[lightgbm.Booster, np.ndarray]]) -> jaxstop.Traces:
-    parts = [jaxstop.BoostedBlocks(model, BLOCKS).traces(rows) for model, rows in folds]
+def log(folds: list[tuple[lightgbm.Booster, np.ndarray]], blocks: list[int]) -> jaxstop.Traces:
+    parts = [jaxstop.BoostedBlocks(model, blocks).traces(rows) for model, rows in folds]
     return jaxstop.Traces.concatenate(parts)
 
 
@@ -34,7 +34,7 @@ def main() -> None:
         *load_digits(return_X_y=True), test_size=0.5, random_state=0
     )
     model = train(X, y)
-    policy = jaxstop.fit(log(fold_models(X, y)), price=PRICE)
+    policy = jaxstop.fit(log(fold_models(X, y), BLOCKS), price=PRICE)
 
     blocks = jaxstop.BoostedBlocks(model, BLOCKS)
     early = blocks.predict(X_new, policy)

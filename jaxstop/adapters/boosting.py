@@ -73,6 +73,11 @@ class BoostedBlocks:
 
     def predict(self, X: Any, fitted: FittedPolicy) -> EarlyExit:
         """Run each block on only the rows that the policy has not stopped."""
+        keys = ("first_stage", "all_stages")
+        if set(keys) <= set(fitted.evidence):
+            logged = [fitted.evidence[key][name] for key in keys for name in ("stages", "cost")]
+            if not np.allclose(logged, [1, self.cost[0], len(self.cost), self.cost.sum()]):
+                raise InputError("The policy was fitted on other blocks. Give the same `block`.")
         batch, scores = fitted.start_batch(np.shape(X)[0]), np.zeros(())
         for block, cost in zip(self._blocks, self.cost, strict=True):
             if len(batch.running) == 0:

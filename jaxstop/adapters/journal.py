@@ -25,32 +25,42 @@ class Journal:
         header = {"format": _FORMAT, "version": _VERSION, "stages": stages}
         file.seek(0)
         first = file.readline(10_000_000)
-        if first != _line(header) and _line(header).startswith(first):
+        unwritten = not first.endswith(b"\n") and _line(header).startswith(first)
+        if unwritten:
             file.truncate(0)
             self._append(header)
             return
         self._check_header(first, stages)
-        end = file.tell()
+        end, line = file.tell(), first
         for row, line in enumerate(file, start=2):
-            if not line.endswith(b"\n"):  # cut short by a kill
-                file.truncate(end)
-                break
-            end += len(line)
             try:
                 self._remember(json.loads(line) if line.strip() else None)
             except (ValueError, LookupError, TypeError):
-                raise InputError(f"{path}, row {row} is damaged. Mend it, or remove it.") from None
+                if line.endswith(b"\n"):
+                    raise InputError(
+                        f"{path}, row {row} is damaged. Mend it, or remove it."
+                    ) from None
+                file.truncate(end)  # a kill cut it short
+                return
+            end += len(line)
+        if not line.endswith(b"\n"):
+            file.write(b"\n")
 
     def add(self, entry: Entry) -> None:
-        """It replaces any earlier entry for its stage, and those of the stages after it."""
+        """It replaces any entry for its stage and, if it is a new call, those of later stages."""
         self._append(entry)
         self._remember(entry)
 
     def _remember(self, entry: Entry | None) -> None:
         if entry is not None:
+            if not {"call", "digest", "cost", "seconds"} <= set(entry):
+                raise KeyError(entry)
             calls = self.calls.setdefault(entry["example"], [])
-            if entry["stage"] <= len(calls) + 1:  # otherwise the stage before it has been removed
-                calls[entry["stage"] - 1 :] = [entry]
+            stage = entry["stage"]
+            if stage <= len(calls) and calls[stage - 1]["call"] == entry["call"]:
+                calls[stage - 1] = entry
+            elif stage <= len(calls) + 1:  # otherwise the stage before it has been removed
+                calls[stage - 1 :] = [entry]
 
     def _append(self, entry: Entry) -> None:
         try:
@@ -99,6 +109,8 @@ def pack(value: Any) -> Any:
     """As JSON that `unpack` turns back into an equal value of the same types, or `TypeError`."""
     if value is None or type(value) in (bool, int, float, str):
         return value
+    if hasattr(value, "block_until_ready"):  # a JAX array comes back as a NumPy one
+        return pack(np.asarray(value))
     if type(value) is list:
         return [pack(item) for item in value]
     if type(value) is tuple:

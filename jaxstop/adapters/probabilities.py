@@ -1,5 +1,6 @@
 """Early exits and model cascades."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ from numpy.typing import ArrayLike
 from jaxstop.errors import InputError
 from jaxstop.features.probabilities import Prediction, probability_features
 from jaxstop.traces import Traces
+
+logger = logging.getLogger(__name__)
 
 
 def traces_from_probabilities(
@@ -53,9 +56,10 @@ def _by_stage(probabilities: Any, labels: ArrayLike | None) -> np.ndarray:
         raise InputError(f"probabilities must be {layout}, all of one shape.") from None
     if stages.ndim != 3 or 0 in stages.shape or stages.dtype.kind not in "biuf":
         raise InputError(f"probabilities must be {layout}, not {stages.dtype} {stages.shape}.")
-    # Nested lists are an array written out; a list of arrays is what a loop over stages makes.
-    if hasattr(probabilities, "shape") or not hasattr(probabilities[0], "shape"):
+    if hasattr(probabilities, "shape"):
         stages = stages.swapaxes(0, 1)
+    if labels is None and len(stages) > stages.shape[1]:
+        logger.warning("Read as %d stages of %d instances. It takes %s.", *stages.shape[:2], layout)
     if labels is not None and np.shape(labels) != stages.shape[1:2]:
         raise InputError(
             f"labels has shape {np.shape(labels)}, but probabilities has {stages.shape[1]} "

@@ -1,12 +1,15 @@
 """Traces from any chain of Python functions."""
 
 import hashlib
+import inspect
 import json
 import logging
 import math
+import secrets
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -15,7 +18,7 @@ from numpy.typing import ArrayLike
 
 from jaxstop._files import PathLike
 from jaxstop.adapters.journal import Entry, Journal, open_journal, pack, unpack
-from jaxstop.errors import InputError, finite_number
+from jaxstop.errors import InputError, as_list, finite_number
 from jaxstop.traces import Traces
 
 logger = logging.getLogger(__name__)
@@ -38,6 +41,7 @@ def record(
     cost: Callable[[Any], float] | None = None,
     groups: ArrayLike | None = None,
     retry_failed: bool = False,
+    regrade: bool = False,
 ) -> Traces:
     """Call each `stage(example, previous_output)` on every example. The first is given None.
 
@@ -47,28 +51,47 @@ def record(
 
     Every call is saved at `path` as it ends, and calling `record` again makes only the missing
     ones. A stage that raises ends its example, which keeps the reward that it had, and is not tried
-    again without `retry_failed`.
+    again without `retry_failed`. After changing `reward`, `features` or `cost`, give `regrade` to
+    apply them to the saved outputs.
     """
     if len(stages) == 0 or not all(map(callable, stages)):
         raise InputError("stages must be a list of functions of (example, previous_output).")
-    examples, chain = list(examples), _Chain(stages, reward, features or _numbers_in, cost)
+    examples, chain = (
+        as_list("examples", examples),
+        _Chain(stages, reward, features or _numbers_in, cost),
+    )
     labels = np.arange(len(examples)) if groups is None else np.asarray(groups)
     if labels.shape != (len(examples),):
         raise InputError(f"groups must have an entry for each of the {len(examples)} examples.")
-    names = [getattr(stage, "__name__", type(stage).__name__) for stage in stages]
+    names = list(map(_name, stages))
     with open_journal(path, names) as journal:
         digests = list(map(_digest, examples))
         for index, digest in enumerate(digests):
             if any(call["digest"] != digest for call in journal.calls.get(index, [])):
                 raise InputError(
                     f"{path} recorded something else as example {index}. Give the examples in the "
-                    "same order, with new ones at the end, or give a new file."
+                    "same order, as they were before any stage changed them, or give a new file."
                 )
+        _check_grades(journal, chain, examples, regrade)
         for index, example in enumerate(examples):
             _complete(
                 journal, chain, example, {"example": index, "digest": digests[index]}, retry_failed
             )
-        return _as_traces([journal.calls[index] for index in range(len(examples))], labels, path)
+        return _as_traces(
+            [journal.calls[index] for index in range(len(examples))], labels, path, cost is None
+        )
+
+
+def _check_grades(journal: Journal, chain: _Chain, examples: list[Any], regrade: bool) -> None:
+    for index, example in enumerate(examples):
+        for call in [each for each in journal.calls.get(index, []) if "reward" in each]:
+            place = f"{journal.path}: example {index}, stage {call['stage']}"
+            if regrade and "output" not in call:
+                raise InputError(f"{place} has no saved output, so it cannot be graded again.")
+            if regrade:
+                _grade(journal, chain, example, unpack(call["output"]), call)
+            elif chain.cost and call["cost"] == call["seconds"]:
+                raise InputError(f"{place} has its cost in seconds. Give regrade=True.")
 
 
 def _complete(journal: Journal, chain: _Chain, example: Any, identity: Entry, retry: bool) -> None:
@@ -81,22 +104,35 @@ def _complete(journal: Journal, chain: _Chain, example: Any, identity: Entry, re
         return
     # A stage needs the output before it, so go back to the last that could be saved.
     while calls and "output" not in calls[-1]:
+        logger.warning(
+            "Example %(example)d, stage %(stage)d runs again: its output could not be saved.",
+            calls[-1],
+        )
         calls = calls[:-1]
     output = unpack(calls[-1]["output"]) if calls else None
     if calls and "reward" not in calls[-1]:
         _grade(journal, chain, example, output, calls[-1])
 
     for number, stage in list(enumerate(chain.stages, start=1))[len(calls) :]:
-        entry, start = {**identity, "stage": number}, time.perf_counter()
+        entry, start = (
+            {**identity, "stage": number, "call": secrets.token_hex(4)},
+            time.perf_counter(),
+        )
         try:
             output = stage(example, output)
             if hasattr(output, "block_until_ready"):
                 output.block_until_ready()
         except Exception as error:
-            spent = 0.0 if chain.cost else time.perf_counter() - start
-            journal.add({**entry, "cost": spent, "error": f"{type(error).__name__}: {error}"})
+            entry["cost"] = entry["seconds"] = time.perf_counter() - start
+            journal.add({**entry, "error": f"{type(error).__name__}: {error}"})
             return
-        entry["cost"] = time.perf_counter() - start
+        entry["cost"] = entry["seconds"] = time.perf_counter() - start
+        if inspect.isawaitable(output) or inspect.isgenerator(output) or inspect.isasyncgen(output):
+            getattr(output, "close", lambda: None)()
+            raise InputError(
+                f"Stage {number} returned before its work was done. Wrap it in a function that "
+                "finishes it, with asyncio.run(...) or list(...)."
+            )
         with suppress(TypeError, RecursionError):
             entry["output"] = pack(output)
         _grade(journal, chain, example, output, entry)
@@ -109,14 +145,14 @@ def _grade(journal: Journal, chain: _Chain, example: Any, output: Any, entry: En
         features = chain.features(output)
         if not isinstance(features, Mapping):
             raise InputError(f"{place}: features must give a dict of numbers by name.")
-        cost = chain.cost(output) if chain.cost else entry["cost"]
+        cost = chain.cost(output) if chain.cost else entry["seconds"]
         entry = {
             **entry,
             "cost": finite_number(f"{place}: the cost", cost, 0),
             "features": {
                 str(name): finite_number(f"{place}: {name}", value)
                 for name, value in features.items()
-                if not (value is None or (isinstance(value, Real) and math.isnan(value)))
+                if not (_is_number(value) and math.isnan(value))
             },
             "reward": finite_number(f"{place}: the reward", chain.reward(example, output)),
         }
@@ -126,18 +162,38 @@ def _grade(journal: Journal, chain: _Chain, example: Any, output: Any, entry: En
 
 def _numbers_in(output: Any) -> dict[str, Any]:
     items = output.items() if isinstance(output, Mapping) else ()
-    return {name: value for name, value in items if isinstance(value, Real | np.bool_)}
+    return {name: value for name, value in items if _is_number(value)}
 
 
-def _digest(example: Any) -> str | None:
-    """To tell that a resumed recording has the same examples, where they are plain data."""
+def _is_number(value: Any) -> bool:
+    scalar_array = getattr(value, "shape", None) == () and np.asarray(value).dtype.kind in "biuf"
+    return isinstance(value, Real) or scalar_array
+
+
+def _name(stage: Any) -> str:
+    if isinstance(stage, partial):
+        return f"{_name(stage.func)} with {_digest([stage.args, stage.keywords])}"
+    return getattr(stage, "__name__", type(stage).__name__)
+
+
+def _digest(value: Any) -> str | None:
+    """Of its plain parts, to tell that a resumed recording is of the same things."""
+
+    def plain(other: Any) -> Any:
+        if isinstance(other, np.ndarray | np.generic) and not other.dtype.hasobject:
+            return hashlib.sha256(other.tobytes()).hexdigest() if other.ndim else other.item()
+        return type(other).__name__
+
     try:
-        return hashlib.sha256(json.dumps(pack(example)).encode()).hexdigest()[:16]
-    except (TypeError, RecursionError):
+        text = json.dumps(value, sort_keys=True, default=plain)
+    except (TypeError, ValueError, RecursionError):
         return None
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def _as_traces(examples: list[list[Entry]], groups: np.ndarray, path: PathLike) -> Traces:
+def _as_traces(
+    examples: list[list[Entry]], groups: np.ndarray, path: PathLike, timed: bool
+) -> Traces:
     kept = [index for index, calls in enumerate(examples) if "error" not in calls[0]]
     failures = [calls[-1] for calls in examples if "error" in calls[-1]]
     summary = "There are no examples."
@@ -155,10 +211,19 @@ def _as_traces(examples: list[list[Entry]], groups: np.ndarray, path: PathLike) 
     calls = [call for index in kept for call in examples[index]]
     names = tuple(dict.fromkeys(name for call in calls for name in call.get("features", ())))
     features = [[call.get("features", {}).get(name, np.nan) for name in names] for call in calls]
+    failed, stage = (
+        np.array(each) for each in zip(*(("error" in c, c["stage"]) for c in calls), strict=True)
+    )
+    cost = np.array([call["seconds" if timed else "cost"] for call in calls], np.float64)
+    reward = np.array([call.get("reward", np.nan) for call in calls], np.float64)
+    reward[failed] = reward[np.flatnonzero(failed) - 1]
+    if not timed:  # there is no output to ask, and a failure is not free
+        usual = np.bincount(stage, cost * ~failed) / np.maximum(np.bincount(stage, ~failed), 1)
+        cost[failed] = usual[stage[failed]]
     return Traces(
         np.array(features, np.float64),
-        np.array([call["cost"] for call in calls], np.float64),
-        np.array([calls[row - ("error" in call)]["reward"] for row, call in enumerate(calls)]),
+        cost,
+        reward,
         np.array([len(examples[index]) for index in kept]),
         np.unique(groups[kept], return_inverse=True)[1],
         names,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxstop._files import PathLike
-from jaxstop.errors import InputError, finite_number, require_count
+from jaxstop.errors import InputError, as_list, finite_number, require_count
 from jaxstop.features.votes import Vote, answer_key, vote_features
 from jaxstop.io.json_lines import read_objects
 from jaxstop.io.sheet import canonical, check_size
@@ -44,8 +44,8 @@ def traces_from_votes(
     require_count("orders", orders)
     require_count("stages", 1 if stages is None else stages)
     require_count("seed", seed, least=0)
-    answers, truths = list(answers), list(truths)
-    counts: Any = list(tokens) if np.iterable(tokens) else [tokens] * len(answers)
+    answers, truths = as_list("answers", answers), as_list("truths", truths)
+    counts: Any = as_list("tokens", tokens) if np.iterable(tokens) else [tokens] * len(answers)
     if not len(answers) == len(counts) == len(truths) > 0:
         raise InputError(
             "answers, tokens and truths need an entry for each question, but have "
@@ -78,10 +78,12 @@ def traces_from_votes(
 
 
 def _checked(answers: Any, tokens: Any, truth: Any) -> tuple[list[tuple[str | None, float]], str]:
-    answers = list(answers) if np.iterable(answers) and not isinstance(answers, str) else []
+    answers = (
+        as_list("answers", answers) if np.iterable(answers) and not isinstance(answers, str) else []
+    )
     if not answers:
         raise InputError("answers must be a list of at least one sample.")
-    counts = list(tokens) if np.iterable(tokens) else [tokens] * len(answers)
+    counts = as_list("tokens", tokens) if np.iterable(tokens) else [tokens] * len(answers)
     if len(counts) != len(answers):
         raise InputError(f"it has {len(answers)} answers but {len(counts)} token counts.")
     if (right := answer_key(truth)) is None:
@@ -108,7 +110,8 @@ def read_votes(path: PathLike, keys: Mapping[str, str] | None = None) -> Samples
             line["answers"] = line["answer"]
         single = not isinstance(line.get(names["answers"], []), list)
         try:
-            for key in _KEYS[0 if single or "question" in (keys or ()) else 1 :]:
+            needs_question = single or "question" in (keys or ())
+            for key in _KEYS if needs_question else _KEYS[1:]:
                 if names[key] not in line:
                     raise InputError(f"it has no {names[key]!r}. Add it, or name it in `keys`.")
             answers, tokens, truth = (line[names[key]] for key in _KEYS[1:])

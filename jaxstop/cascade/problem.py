@@ -1,5 +1,6 @@
 """Cached responses as a problem for the engine (Póczos et al., 2009, section 3.5)."""
 
+import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -106,6 +107,19 @@ class CascadeProblem(Problem):
         return state, Stage(
             self._standardised[stage, instance], self.cost[stage], rewards, rejected
         )
+
+    def on(self, responses: Responses) -> "CascadeProblem":
+        """The same problem on other images, scored and scaled as these are. Use it to hold out."""
+        centre, spread = _scaling(self._scores)
+        other = copy.copy(self)
+        vars(other).update(
+            _standardised=jnp.asarray(
+                ((responses.responses @ self._weights.T - centre) / spread).T, float
+            ),
+            _label=jnp.asarray(responses.label, int),
+            _low_contrast=jnp.asarray(responses.low_contrast),
+        )
+        return other
 
     def cautious_params(self, share: float = 0.005) -> Params:
         """A start for `Band` that, at each stage, misjudges at most this share of either class."""

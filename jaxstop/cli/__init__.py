@@ -5,11 +5,15 @@ import sys
 
 import typer
 
+from jaxstop.cli.backend import cache_compilations
 from jaxstop.cli.baseline import baseline
 from jaxstop.cli.cascade import cascade
+from jaxstop.cli.devices import devices
 from jaxstop.cli.evaluate import evaluate
 from jaxstop.cli.export import export
 from jaxstop.cli.fit import fit
+from jaxstop.cli.sweep import sweep
+from jaxstop.cli.tune import tune
 from jaxstop.errors import InputError
 
 app = typer.Typer(
@@ -19,8 +23,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (baseline, fit, evaluate, export, cascade):
+for command in (baseline, fit, evaluate, export, cascade, sweep, tune, devices):
     app.command()(command)
+app.callback()(lambda: cache_compilations())
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from jaxstop.cli.backend import HostsOption, join_hosts
 from jaxstop.cli.console import JsonFlag, SeedOption, print_json, print_table, progress_bar
 from jaxstop.cli.stopwatch import stopwatch
 
@@ -19,6 +20,7 @@ def baseline(
     histogram: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Plot the rates to a .png, .svg or .pdf.")
     ] = None,
+    hosts: HostsOption = None,
     seed: SeedOption = 0,
     as_json: JsonFlag = False,
 ) -> None:
@@ -27,6 +29,7 @@ def baseline(
         from jaxstop.report.figures import check_figure_path
 
         check_figure_path(histogram)
+    speaks = join_hosts(hosts)
 
     import jax
 
@@ -35,7 +38,7 @@ def baseline(
     from jaxstop.sweep.baseline import random_baseline
 
     problem, policy = MailSorter(), SigmoidGrid()
-    with progress_bar("Simulating") as progress, stopwatch() as seconds:
+    with progress_bar("Simulating", quiet=not speaks) as progress, stopwatch() as seconds:
         result = random_baseline(
             problem,
             policy,
@@ -45,6 +48,8 @@ def baseline(
             bin_width=_BIN_WIDTH,
             progress=progress,
         )
+    if not speaks:
+        return
     rates = {name: getattr(result, name) for name in _PAPER}
     best_exact = float(problem.exact_rate(policy, result.best))
     title = f"{policies:,} random policies × {episodes:,} envelopes each"

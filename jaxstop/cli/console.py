@@ -1,11 +1,16 @@
 """What the commands share: flags, tables and the progress bar."""
 
 import json
+import sys
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Annotated, Any
 
 import typer
+
+_SECONDS_BETWEEN_LINES = 20
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 SeedOption = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The random seed.")]
@@ -24,12 +29,25 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 
 @contextmanager
-def progress_bar(description: str) -> Iterator[Callable[[float], None]]:
-    """Yields a function of the share done. The bar is drawn on stderr, if that is a terminal."""
+def progress_bar(description: str, *, quiet: bool = False) -> Iterator[Callable[[float], None]]:
+    """Yields a function of the share done. On stderr it draws a bar or, in a log, a few lines."""
     from rich.console import Console
     from rich.progress import Progress
 
     console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+    began = logged = time.monotonic()
+    hidden = quiet or not console.is_terminal
+    with Progress(
+        console=console, transient=True, disable=hidden, speed_estimate_period=3600
+    ) as bar:
         task = bar.add_task(description, total=1)
-        yield lambda share: bar.update(task, completed=share)
+
+        def update(share: float) -> None:
+            nonlocal logged
+            bar.update(task, completed=share)
+            now = time.monotonic()
+            if hidden and not quiet and 0 < share < 1 and now - logged > _SECONDS_BETWEEN_LINES:
+                left, logged = timedelta(seconds=round((now - began) * (1 / share - 1))), now
+                print(f"{description}: {share:.0%}, with about {left} left.", file=sys.stderr)
+
+        yield update

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Complex, PRNGKeyArray
 
 from jaxstop.core.bits import Address, seed_from
+from jaxstop.core.devices import across_devices
 from jaxstop.core.episode import MOST_STAGES_TO_UNROLL, sample_episode
 from jaxstop.core.objectives import Means
 from jaxstop.core.params import check_params, nan_if_diverged
@@ -26,10 +28,10 @@ _EPISODES_INTERLEAVED = 4  # hides the generator's latency
 
 
 def default_chunk_size(policy: Policy) -> int:
-    """Lanes enough to keep the device busy, and fewer for a policy with many parameters."""
+    """Lanes enough to keep every device busy, and fewer for a policy with many parameters."""
     lanes = 50_000 if jax.default_backend() == "cpu" else 1_000_000
     size = sum(np.size(leaf) for leaf in jax.tree.leaves(policy.prior().mean))
-    return max(1, lanes * 64 // max(64, size))
+    return jax.device_count() * max(1, lanes * 64 // max(64, size))
 
 
 def simulate(
@@ -46,8 +48,9 @@ def simulate(
     """Each policy's mean reward and time over `episodes` instances of its own, as NumPy arrays.
 
     `population` holds parameters with the policies on a leading axis. The result does not depend
-    on `chunk_size`, the number of episodes in flight. A population too big to hold can be given
-    in parts, each with the number of its `first_member`. `progress` gets the share done so far.
+    on `chunk_size`, the number of episodes in flight, or on the number of devices, all of which it
+    uses. A population too big to hold can be given in parts, each with the number of its
+    `first_member`. `progress` gets the share done so far.
 
     This function loops on the host: inside `jit`, vmap `rollout` instead.
     """
@@ -120,7 +123,11 @@ def _sum_blocks(
         return jax.lax.fori_loop(0, block_size, add_episode, total, unroll=unroll)
 
     chunk = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, members), population)
-    over_members = jax.vmap(lane, in_axes=(0, 0, None))
-    return jax.vmap(over_members, in_axes=(None, None, 0))(
-        chunk, first_member + start + jnp.arange(members), first_block + jnp.arange(blocks)
-    )
+    numbers = first_member + start + jnp.arange(members)
+
+    def sums(some: Any) -> Complex[Array, "members blocks"]:
+        over_members = jax.vmap(lane, in_axes=(0, 0, None))
+        over_blocks = jax.vmap(over_members, in_axes=(None, None, 0))
+        return over_blocks(some[0], some[1], first_block + jnp.arange(blocks)).T
+
+    return across_devices(sums, (chunk, numbers)).T

@@ -42,7 +42,7 @@ def _of_list(probabilities: Any) -> tuple[Any, ...]:
         valid = len(values) > 1 and ordered[0] >= 0 and abs(sum(values) - 1) < 0.02
     except (TypeError, ValueError):
         valid = False
-    if not valid:
+    if not valid or (hasattr(probabilities, "items") and not hasattr(probabilities, "tolist")):
         raise _not_probabilities(probabilities)
     entropy = -sum([value * math.log(value) for value in values if value])
     return values.index(ordered[-1]), ordered[-1], ordered[-2], entropy, math.log
@@ -61,6 +61,6 @@ def _of_array(probabilities: Any) -> tuple[Any, ...]:
 
 def _not_probabilities(given: Any) -> InputError:
     return InputError(
-        f"These are not probabilities: {str(given)[:80]}. Give one for each class, none negative "
+        f"These are not probabilities: {str(given)[:80]}. List one for each class, none negative "
         "and summing to 1. Put logits through a softmax, and write a lone p as [1 - p, p]."
     )

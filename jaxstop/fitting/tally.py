@@ -73,3 +73,11 @@ class Tally(NamedTuple):
     def _spread(self, influence: NDArray[np.float64]) -> NDArray[np.float64]:
         count = int(np.count_nonzero(self.sizes))
         return np.hypot.reduce(influence, axis=-1) * (count / max(count - 1, 1)) ** 0.5
+
+
+def mean_interval(values: NDArray[np.float64], groups: NDArray[np.intp]) -> list[float]:
+    """The 95% interval of a mean over instances. With one group, it is NaN."""
+    tally = Tally.of(groups)
+    if np.count_nonzero(tally.sizes) < 2:
+        return [np.nan, np.nan]
+    return tally.intervals(np.bincount(groups % _MOST_BLOCKS, values).astype(float)).tolist()

@@ -1,7 +1,9 @@
-"""Saving traces as a table that `read_traces` reads back exactly."""
+"""Writing tables."""
 
 import io
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +16,8 @@ from jaxstop.traces import Traces
 
 
 def write_traces(traces: Traces, path: PathLike) -> None:
-    """As .csv or .parquet, by the end of the name. Instances are numbered from 0, stages from 1."""
-    from pyarrow import csv, parquet
+    """As .csv or .parquet, by the end of the name. Numbers keep every digit."""
+    from pyarrow import parquet
 
     suffix = Path(path).suffix.lower()
     if suffix not in (".csv", ".parquet"):
@@ -33,10 +35,31 @@ def write_traces(traces: Traces, path: PathLike) -> None:
         if canonical(name) in ("", *map(canonical, columns)):
             raise InputError(f"The feature {name!r} needs a name that no other column has.")
         columns[name] = values
-    table = pa.table({name: pa.array(values, from_pandas=True) for name, values in columns.items()})
-    content = io.BytesIO()
     if suffix == ".csv":
-        csv.write_csv(table.rename_columns(list(map(as_spreadsheet_text, columns))), content)
-    else:
-        parquet.write_table(table, content)
+        return write_csv(columns, path)
+    content = io.BytesIO()
+    parquet.write_table(
+        pa.table({name: _cells(values) for name, values in columns.items()}), content
+    )
+    return write_atomically(path, content.getvalue())
+
+
+def write_csv(columns: Mapping[str, Any], path: PathLike) -> None:
+    """Numbers read back exactly, NaN is an empty cell, and text stays text in a spreadsheet."""
+    from pyarrow import csv
+
+    table = {as_spreadsheet_text(name): _cells(values) for name, values in columns.items()}
+    for name, cells in table.items():
+        if pa.types.is_string(cells.type):
+            coded = cells.dictionary_encode()
+            safe = map(as_spreadsheet_text, coded.dictionary.to_pylist())
+            table[name] = pa.array(safe, pa.string()).take(coded.indices)
+    content = io.BytesIO()
+    csv.write_csv(pa.table(table), content)
     write_atomically(path, content.getvalue())
+
+
+def _cells(values: Any) -> pa.Array:
+    if isinstance(values, list) and len({type(v) for v in values if v is not None}) > 1:
+        values = [None if value is None else str(value) for value in values]
+    return values if isinstance(values, pa.Array) else pa.array(values, from_pandas=True)

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxstop.core.devices import across_devices
 from jaxstop.core.estimators import ValueFunction
 from jaxstop.errors import require_number
 from jaxstop.policies import Params
@@ -28,13 +29,20 @@ def draw_candidates(key: PRNGKeyArray, mean: Params, std: Params, count: int) ->
 
 
 def score_candidates(
-    value: ValueFunction, candidates: Params, key: PRNGKeyArray, chunk_size: int | None
+    value: ValueFunction,
+    candidates: Params,
+    key: PRNGKeyArray,
+    chunk_size: int | None,
+    sharded: bool,
 ) -> Float[Array, " count"]:
     """Score all on the same key, so that luck is shared and does not decide the ranking."""
-    if chunk_size is None:
-        values = jax.vmap(value, in_axes=(0, None))(candidates, key)
-    else:
-        values = jax.lax.map(lambda params: value(params, key), candidates, batch_size=chunk_size)
+
+    def score(some: Params) -> Array:
+        if chunk_size is None:
+            return jax.vmap(value, in_axes=(0, None))(some, key)
+        return jax.lax.map(lambda params: value(params, key), some, batch_size=chunk_size)
+
+    values = across_devices(score, candidates) if sharded else score(candidates)
     return jnp.where(jnp.isnan(values), -jnp.inf, values)
 
 

@@ -30,6 +30,7 @@ def cross_entropy(
     smoothing: ArrayLike = 0.9,
     min_std: ArrayLike = 0.0,
     chunk_size: int | None = None,
+    sharded: bool = False,
     refine: Callable[[Params, PRNGKeyArray], Params] | None = None,
 ) -> Optimizer:
     """Draw a population from a diagonal normal, and refit the normal to the best few.
@@ -45,6 +46,7 @@ def cross_entropy(
         smoothing: The weight of the elites, from 0 to 1.
         min_std: A floor on the deviation, against collapsing too early. The paper has none.
         chunk_size: A cap on how many candidates are scored at once.
+        sharded: Whether to share the candidates among all the devices.
         refine: A local search, applied to each elite before the refit.
     """
     require_count("population", population)
@@ -62,7 +64,7 @@ def cross_entropy(
         draw_key, value_key, refine_key = jax.random.split(key, 3)
         spread = jax.tree.map(lambda v: jnp.maximum(jnp.sqrt(v), min_std), state.variance)
         candidates = draw_candidates(draw_key, state.params, spread, population)
-        values = score_candidates(value, candidates, value_key, chunk_size)
+        values = score_candidates(value, candidates, value_key, chunk_size, sharded)
         best_values, ranking = jax.lax.top_k(values, elites)
         best = select(candidates, ranking)
         if refine is not None:
@@ -84,6 +86,7 @@ def ce_dga(
     smoothing: ArrayLike = 0.9,
     min_std: ArrayLike = 0.0,
     chunk_size: int | None = None,
+    sharded: bool = False,
 ) -> Optimizer:
     """`cross_entropy`, with each elite first moved a distance `step_size` along its gradient."""
     require_number("step_size", step_size)
@@ -103,5 +106,6 @@ def ce_dga(
         smoothing=smoothing,
         min_std=min_std,
         chunk_size=chunk_size,
+        sharded=sharded,
         refine=climb,
     )

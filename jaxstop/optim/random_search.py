@@ -19,12 +19,18 @@ class SearchState(NamedTuple):
 
 
 def random_search(
-    value: ValueFunction, std: Params, *, population: int = 100, chunk_size: int | None = None
+    value: ValueFunction,
+    std: Params,
+    *,
+    population: int = 100,
+    chunk_size: int | None = None,
+    sharded: bool = False,
 ) -> Optimizer:
     """Draw `population` candidates a step from Normal(the starting point, std²); keep the best.
 
     The best so far is scored again beside each new population, so one lucky score cannot hold
-    the lead. `chunk_size` caps how many candidates are scored at once.
+    the lead. `chunk_size` caps how many candidates are scored at once, and `sharded` shares them
+    among all the devices.
     """
     require_count("population", population)
 
@@ -35,7 +41,7 @@ def random_search(
         draw_key, value_key = jax.random.split(key)
         fresh = draw_candidates(draw_key, state.centre, spread_like(std, state.centre), population)
         candidates = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), state.params, fresh)
-        values = score_candidates(value, candidates, value_key, chunk_size)
+        values = score_candidates(value, candidates, value_key, chunk_size, sharded)
         return state._replace(params=select(candidates, values.argmax())), values.max()
 
     return Optimizer(init, step)

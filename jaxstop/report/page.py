@@ -4,6 +4,7 @@ from jaxstop._files import PathLike, write_atomically
 from jaxstop.errors import InputError
 from jaxstop.report import words
 from jaxstop.runtime import FittedPolicy
+from jaxstop.runtime.policy_file import reading_evidence
 
 
 def save_report(fitted: FittedPolicy, path: PathLike, command: str = "") -> None:
@@ -25,12 +26,16 @@ def render_report(fitted: FittedPolicy, command: str) -> bytes:
         trim_blocks=True,
     )
     environment.filters["figure"] = words.figure
-    page = environment.get_template("page.html").render(
-        fitted=fitted,
-        evidence=fitted.evidence,
-        words=words,
-        command=command,
-        frontier=as_images(frontier_chart, fitted.evidence),
-        stops=as_images(stops_chart, fitted.evidence),
-    )
+    with reading_evidence():
+        try:
+            page = environment.get_template("page.html").render(
+                fitted=fitted,
+                evidence=fitted.evidence,
+                words=words,
+                command=command,
+                frontier=as_images(frontier_chart, fitted.evidence),
+                stops=as_images(stops_chart, fitted.evidence),
+            )
+        except jinja2.UndefinedError as error:
+            raise LookupError(error.message) from error
     return page.encode(errors="replace")

@@ -42,7 +42,7 @@ class Batch:
         for column, name in enumerate(self._fitted.features):
             try:
                 given = features[name]
-            except (LookupError, TypeError, ValueError):
+            except Exception:  # each kind of table has its own
                 raise InputError(f"Feature {name!r} is missing. Give each by name.") from None
             inputs[:, column] = self._numbers(name, given)
         inputs[:, -2] = self._stage + 1
@@ -70,7 +70,7 @@ class Batch:
         if values.ndim != 2 or len(values) != len(running):
             raise self._wrong_size("probabilities", values.shape)
         now, computed = probability_features(before, values)
-        stops = self.should_stop({**computed, **(features or {})}, cost, last=last)
+        stops = self.should_stop(_joined(computed, features), cost, last=last)
         self._memory = Prediction(*(each[~stops] for each in now))
         self._keep_answers(running, now.answer)
         return stops
@@ -90,7 +90,7 @@ class Batch:
         costs = np.broadcast_to(self._costs(cost), len(running)).tolist()
         votes, rows = zip(*map(vote_features, before, answers, costs), strict=True)
         computed = {name: [row[name] for row in rows] for name in rows[0]}
-        stops = self.should_stop({**computed, **(features or {})}, cost, last=last)
+        stops = self.should_stop(_joined(computed, features), cost, last=last)
         self._memory = [vote for vote, stopped in zip(votes, stops, strict=True) if not stopped]
         self._keep_answers(running, np.array([vote.answer for vote in votes], object))
         return stops
@@ -128,3 +128,9 @@ class Batch:
             f"{name} has shape {shape}, but {len(self.running)} instance(s) are running. Give an "
             "entry for each of `running`, in its order."
         )
+
+
+def _joined(computed: Features, own: Any) -> Features:
+    """`own` may be a DataFrame."""
+    names = () if own is None else getattr(own, "columns", own)
+    return {**computed, **{name: own[name] for name in names}}

@@ -1,5 +1,6 @@
 """Whether newer logs have moved outside what a fit promised."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from statistics import NormalDist
 from typing import Any, NamedTuple
@@ -8,12 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.runtime.executor import FittedPolicy
+from jaxstop.runtime.policy_file import reading_evidence
 from jaxstop.runtime.replay import policy_inputs, stopping_rows
 from jaxstop.traces import Traces
 
 _FALSE_ALARMS = 0.01  # for all the checks together
 _QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9, 1)
 _LEAST_SHIFT = 0.03  # in a share of rows: very large logs would show shifts that do not matter
+
+logger = logging.getLogger(__name__)
 
 
 class Check(NamedTuple):
@@ -37,10 +41,16 @@ def check_drift(fitted: FittedPolicy, traces: Traces) -> list[Check]:
     Each range allows for the noise of both tables, counted in groups. Rows after the policy stops
     matter only to a certified drop, so logs of the deployed policy will do for the rest.
     """
-    evidence = fitted.evidence
-    if not {"held_out", "in_sample", "standard_error", "groups"} <= set(evidence):
+    if not {"held_out", "in_sample", "standard_error", "groups"} <= set(fitted.evidence):
         return []
-    rows, profiles = stopping_rows(fitted, traces), evidence.get("profiles", {})
+    rows = stopping_rows(fitted, traces)
+    with reading_evidence():
+        return _checks(fitted, traces, rows)
+
+
+def _checks(fitted: FittedPolicy, traces: Traces, rows: NDArray[np.intp]) -> list[Check]:
+    evidence = fitted.evidence
+    profiles = evidence.get("profiles", {})
     groups = np.unique(traces.groups, return_inverse=True)[1]
     count = 3 + sum(len(profile["shares"]) for profile in profiles.values())
     z = NormalDist().inv_cdf(1 - _FALSE_ALARMS / count / 2)
@@ -56,9 +66,17 @@ def check_drift(fitted: FittedPolicy, traces: Traces) -> list[Check]:
         value, error = _mean_and_error(column[rows], groups)
         # The held-out figure is that of the folds' policies, and the in-sample one this policy's.
         low, high = sorted(evidence[key][name] for key in ("held_out", "in_sample"))
-        slack = float(reach(evidence["standard_error"][name], error)) + 1e-9 * abs(high)
+        old_error = evidence["standard_error"][name]
+        if name == "reward":  # a fit that met no mistake has not shown that there are none
+            old_error = max(old_error, np.ptp(column) / evidence["groups"])
+        slack = float(reach(old_error, error)) + 1e-9 * abs(high)
         checks.append(Check(name, f"mean {name}", value, low - slack, high + slack))
-    if evidence.get("certified") and (rows < traces.ends).any():
+    if evidence.get("certified") and traces.lengths.mean() < 0.9 * evidence["all_stages"]["stages"]:
+        logger.warning(
+            "The certified drop is not checked, because these traces are shorter than the fit's. "
+            "To check it, give a random sample of instances that ran every stage."
+        )
+    elif evidence.get("certified"):
         value, error = _mean_and_error(traces.reward[traces.ends] - traces.reward[rows], groups)
         limit = fitted.goal["max_drop"] + z * error
         checks.append(Check("drop", "drop from every stage", value, min(value, 0.0), limit))

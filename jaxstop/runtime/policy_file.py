@@ -1,6 +1,8 @@
 """The policy file: versioned JSON, described in `docs/formats.md`. Loading it runs no code."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from jaxstop._documents import DocumentFormat, read_arrays
@@ -51,6 +53,18 @@ def load_policy(path: PathLike) -> FittedPolicy:
     return _FORMAT.read(path, _from_document)
 
 
+@contextmanager
+def reading_evidence() -> Iterator[None]:
+    """No decision depends on the goal or the evidence, so they are checked as they are used."""
+    try:
+        yield
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise InputError(
+            f"The policy's goal or evidence is damaged ({error!r}). Give a file that `jaxstop fit` "
+            "wrote."
+        ) from error
+
+
 def _from_document(document: dict[str, Any]) -> FittedPolicy:
     features, stages = document["features"], document["stages"]
     if not (isinstance(features, list) and all(isinstance(name, str) for name in features)):
@@ -59,6 +73,7 @@ def _from_document(document: dict[str, Any]) -> FittedPolicy:
         raise InputError(f"family must be one of {', '.join(_FAMILIES)}.")
     policy = _FAMILIES[document["family"]](**document["settings"])
     goal, evidence = dict(document["goal"]), dict(document["evidence"])
+    json.dumps([goal, evidence], allow_nan=False)
     require_number("overhead", goal.get("overhead", 0))
     params = read_arrays("params", document["params"], policy.prior().mean)
     scaling = [Curve(**curve) for curve in document["scaling"]] if document["version"] > 1 else []

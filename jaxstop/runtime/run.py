@@ -41,7 +41,7 @@ class Run:
         if hasattr(probabilities, "shape") and len(probabilities.shape) > 1:
             if probabilities.shape[0] != 1 or len(probabilities.shape) > 2:
                 raise InputError("Give one instance's probabilities, not several rows of them.")
-            probabilities = probabilities[0]
+            probabilities = getattr(probabilities, "to_numpy", lambda: probabilities)()[0]
         step = probability_features(self._recall(Prediction), probabilities)
         return self._advance(*step, cost, features)
 
@@ -67,7 +67,7 @@ class Run:
     def _advance(
         self, memory: Any, computed: dict[str, float], cost: float, own: Mapping[str, float] | None
     ) -> bool:
-        stops = self.should_stop({**computed, **own} if own else computed, cost)
+        stops = self.should_stop(computed if own is None else {**computed, **own}, cost)
         self._memory = memory
         return stops
 

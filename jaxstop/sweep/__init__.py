@@ -1,1 +1,1 @@
-"""Studies over many policies."""
+"""Studies over many policies and many training runs."""

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from jaxstop.core.devices import spread
 from jaxstop.core.objectives import rate
 from jaxstop.core.params import random_params
 from jaxstop.core.population import MOST_INDICES, default_chunk_size, even_part, simulate
@@ -49,6 +50,7 @@ def random_baseline(
     require_number("bin_width", bin_width, strict=True)
     params_key, episodes_key = jax.random.split(key)
     size = even_part(policies, chunk_size)
+    size += -size % jax.device_count()
 
     highest, winner, lowest, total = -np.inf, 0, np.inf, 0.0
     counts: Counter[float] = Counter()
@@ -57,14 +59,14 @@ def random_baseline(
         def report(share: float, first: int = first) -> None:
             progress(min(1, (first + share * size) / policies))
 
-        population = random_params(policy, params_key, np.arange(first, first + size))
+        population = random_params(policy, params_key, spread(np.arange(first, first + size)))
         means = simulate(
             problem,
             policy,
             population,
             episodes_key,
             episodes,
-            chunk_size=chunk_size,
+            chunk_size=max(chunk_size, size),
             first_member=first,
             progress=report,
         )

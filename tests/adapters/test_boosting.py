@@ -35,6 +35,8 @@ def test_blocks_give_the_librarys_own_staged_predictions(kind, classes):
     fitted = js.FittedPolicy(js.Threshold(), params, ("confidence",), 3)
     rows, early = stopping_rows(fitted, traces), blocks.predict(X, fitted)
     assert len(set(early.trees)) > 1
+    with pytest.raises(js.InputError, match="other blocks"):
+        js.BoostedBlocks(model, 5).predict(X, js.fit(traces, families=["fixed"], folds=2))
     np.testing.assert_array_equal(early.trees, traces.spent[rows])
     np.testing.assert_array_equal(
         early.labels, names[staged[traces.stage[rows], X.index].argmax(1)]

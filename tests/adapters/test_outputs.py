@@ -61,7 +61,7 @@ def test_serving_probabilities_decides_as_the_table_does(classes):
 
 
 @pytest.mark.parametrize(
-    "given", [[2.0, -1.0], [0.9], [0.2, 0.2], [np.nan, 1], ["a", "b"], 0.9, None]
+    "given", [[2.0, -1.0], [0.9], [0.2, 0.2], [np.nan, 1], ["a", "b"], 0.9, None, {0: 0.6, 1: 0.4}]
 )
 def test_what_is_not_probabilities_is_refused(given):
     fitted = js.FittedPolicy(js.Threshold(), {"thresholds": np.ones(1)}, (), 3)

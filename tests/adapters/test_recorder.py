@@ -80,7 +80,7 @@ def test_a_stage_that_raises_ends_its_example_until_it_is_retried(path, caplog):
     Chain(path, (2, 2), TimeoutError).record([1, 2])
     traces = Chain(path, (3, 1), TimeoutError).record(groups=["a", "b", "c"])
     assert "Example 1, stage 2: TimeoutError: stopped" in caplog.text
-    assert traces.lengths.tolist() == [3, 2]
+    assert (traces.lengths.tolist(), set(traces.cost)) == ([3, 2], {10})
     np.testing.assert_equal((traces.reward[3:], traces.features[3:, 0]), ([0.25] * 2, [2, np.nan]))
     chain = Chain(path)
     assert chain.record(retry_failed=True).features.tolist() == TOTALS
@@ -93,6 +93,34 @@ def test_a_bug_in_the_grading_does_not_lose_the_call(path):
         chain.record(reward=lambda example, output: None)
     assert chain.record().reward.tolist() == [0.25, 0.5, 0.75] * 3
     assert len(chain.calls) == 9
+
+
+def test_new_grades_need_no_new_calls(path):
+    chain = Chain(path)
+    chain.record(cost=None)
+    with pytest.raises(js.InputError, match="regrade=True"):
+        chain.record()
+    path.write_text(path.read_text().rstrip())  # as an editor may leave it
+    chain.record(reward=lambda example, output: 7, regrade=True)
+    traces = chain.record()
+    assert (set(traces.reward), set(traces.cost), len(chain.calls)) == ({7}, {10}, 9)
+
+
+async def later(example, previous):
+    return 1
+
+
+@pytest.mark.parametrize(
+    ("stage", "examples", "message"),
+    [
+        (later, [1], "before its work was done"),
+        (lambda x, _: (n for n in [x]), [1], "before its work was done"),
+        (max, {"question": ["why"]}, "examples must be a list"),
+    ],
+)
+def test_what_would_be_recorded_wrongly_is_refused(path, stage, examples, message):
+    with pytest.raises(js.InputError, match=message):
+        js.record([stage], examples, path, reward=lambda x, out: 1)
 
 
 def test_only_the_stage_is_timed(path, monkeypatch):

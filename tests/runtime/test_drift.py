@@ -53,6 +53,12 @@ def test_logs_that_end_where_the_policy_stopped_give_the_same_checks(fitted, new
     assert js.check_drift(fitted, served) == whole
 
 
+@pytest.mark.parametrize("damage", [{"held_out": {}}, {"profiles": {"margin": 1}}, {"groups": "x"}])
+def test_damaged_evidence_is_a_clear_error(fitted, newer, damage):
+    with pytest.raises(js.InputError, match="evidence is damaged"):
+        js.check_drift(replace(fitted, evidence=fitted.evidence | damage), newer)
+
+
 def test_the_command_says_what_moved(cli, fitted, newer, tmp_path):
     js.save_policy(fitted, policy := tmp_path / "policy.json")
     js.write_traces(newer, table := tmp_path / "log.parquet")

@@ -1,0 +1,82 @@
+"""Setting JAX up for a command: the compilation cache, and other hosts."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxstop.errors import InputError
+
+HostsOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="auto|HOST:PORT,I/N",
+        help="Join other processes: found by Slurm or MPI, or as number I (from 0) of N, where "
+        "the first listens at HOST:PORT.",
+    ),
+]
+MemoryOption = Annotated[
+    float | None,
+    typer.Option(
+        metavar="GB", help="The most for a batch on a device.  [default: 2, or half a GPU]"
+    ),
+]
+
+
+def cache_compilations() -> None:
+    """Keep compiled code between runs, unless the user has said where. Call before JAX loads."""
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    from platformdirs import user_cache_path
+
+    with suppress(OSError, RuntimeError):  # a read-only home only costs time
+        folder: Path = user_cache_path("jaxstop") / "compiled"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Whoever can write there can run code here.
+        if os.access(folder, os.W_OK) and (os.name == "nt" or _is_private(folder.stat())):
+            os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+            os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+            os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(10**9))
+
+
+def _is_private(status: os.stat_result) -> bool:
+    return status.st_uid == os.getuid() and not status.st_mode & 0o022
+
+
+def join_hosts(hosts: str | None) -> bool:
+    """Whether this is the first process, which speaks for them all."""
+    if hosts is None:
+        return True
+    address, _, place = hosts.partition(",")
+    number, _, count = place.partition("/")
+    port = address.rpartition(":")[2] if ":" in address else ""
+    if hosts != "auto" and not (
+        all(part.isdecimal() for part in (port, number, count))
+        and int(number) < int(count)
+        and int(port) < 2**16
+    ):
+        raise InputError(
+            f"--hosts {hosts!r}: give auto, or as in node1:8476,0/4 for the first of 4."
+        )
+
+    import jax
+
+    try:
+        if hosts == "auto":
+            jax.distributed.initialize()
+        else:
+            local = address.startswith(("127.", "localhost:"))  # then no other host may connect
+            jax.distributed.initialize(
+                address,
+                int(count),
+                int(number),
+                cluster_detection_method="deactivate",
+                coordinator_bind_address=address if local else None,
+            )
+    except (ValueError, RuntimeError) as error:
+        raise InputError(
+            f"--hosts {hosts}: {error} Start it under Slurm or MPI, or give HOST:PORT,I/N."
+        ) from None
+    return jax.process_index() == 0

@@ -1,0 +1,59 @@
+"""`jaxstop devices`"""
+
+import os
+import shutil
+import subprocess
+from collections import Counter
+
+from jaxstop.cli.backend import HostsOption, join_hosts
+from jaxstop.cli.console import JsonFlag, print_json
+
+
+def devices(hosts: HostsOption = None, as_json: JsonFlag = False) -> None:
+    """Show the devices that JAX can use, and any GPU that it cannot."""
+    speaks = join_hosts(hosts)
+
+    import jax
+
+    try:
+        found, failure = jax.devices(), ""
+    except (RuntimeError, AssertionError) as error:
+        found, failure = [], f"JAX could not start: {error or 'it found no backend.'} "
+    unused = [] if any(each.platform == "gpu" for each in found) else _nvidia_gpus()
+    warning = (failure + (_advice(unused) if unused else "")).strip() or None
+    if not speaks:
+        return
+    if as_json:
+        listed = [
+            {"platform": d.platform, "kind": d.device_kind, "process": d.process_index}
+            for d in found
+        ]
+        print_json(
+            {"jax": jax.__version__, "devices": listed, "unused_gpus": unused, "warning": warning}
+        )
+        return
+    print(f"JAX {jax.__version__}")
+    for (process, kind), count in Counter((d.process_index, d.device_kind) for d in found).items():
+        print(f"  {count} × {kind}" + (f", in process {process}" if hosts else ""))
+    if warning:
+        print(f"\n{warning}")
+
+
+def _nvidia_gpus() -> list[str]:
+    if not (program := shutil.which("nvidia-smi")):
+        return []
+    try:
+        command = [program, "--query-gpu=name", "--format=csv,noheader"]
+        listing = subprocess.run(command, capture_output=True, text=True, timeout=10, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return listing.stdout.strip().splitlines()
+
+
+def _advice(gpus: list[str]) -> str:
+    remedy = "Install its CUDA build, with `pip install 'jax[cuda12]'`, and check the driver."
+    if platforms := os.environ.get("JAX_PLATFORMS"):
+        remedy = f"JAX_PLATFORMS is {platforms!r}. If that is not the cause: {remedy}"
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        remedy = "CUDA_VISIBLE_DEVICES hides it."
+    return f"There is a GPU here ({gpus[0]}), but JAX cannot use it. {remedy}"

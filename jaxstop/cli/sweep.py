@@ -1,0 +1,67 @@
+"""`jaxstop sweep`"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jaxstop.cli.backend import HostsOption, MemoryOption, join_hosts
+from jaxstop.cli.console import JsonFlag, SeedOption, print_json, progress_bar
+
+SpecArgument = Annotated[Path, typer.Argument(help="A TOML file that describes the study.")]
+
+
+def sweep(
+    spec: SpecArgument,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The folder for the results.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check the spec, and count its runs.")
+    ] = False,
+    memory: MemoryOption = None,
+    hosts: HostsOption = None,
+    seed: SeedOption = 0,
+    as_json: JsonFlag = False,
+) -> None:
+    """Train every combination of a spec's settings. Run it again to resume."""
+    from jaxstop.sweep.spec import read_spec
+
+    read_spec(spec)  # its faults should not wait for JAX or for other hosts
+    speaks = join_hosts(hosts)
+
+    from jaxstop.sweep.run import run_sweep
+
+    with progress_bar("Sweeping", quiet=not speaks) as progress:
+        result = run_sweep(spec, out, seed=seed, memory=memory, dry_run=dry_run, progress=progress)
+    if not speaks:
+        return
+    if as_json:
+        print_json(result)
+    elif dry_run:
+        print(f"{result['runs']:,} runs in {result['compilations']:,} compilation(s).")
+    else:
+        print(
+            "{runs:,} runs: {resumed:,} were done already, and {diverged:,} diverged.".format(
+                **result
+            )
+        )
+        for best in result["best"]:
+            print_winner(f"run {best['run']}", best)
+        print(f"\nThe tables, plots and policies are in {out}.")
+
+
+def print_winner(name: str, best: dict[str, Any]) -> None:
+    from jaxstop.report.words import figure
+
+    print(f"\nBest: {name}, saved as {best['file']}")
+    for key, value in best["settings"].items():
+        print(f"  {key} = {f'{value:.6g}' if isinstance(value, float) else value}")
+    print(f"  Its score is {figure(best['objective'])}.")
+    for label, figures, key in [
+        ("Over the seeds", best.get("over_seeds"), "mean"),
+        ("Tested again on new instances", best["test"], "objective"),
+    ]:
+        if figures and figures["low"] is not None:
+            low, high = figure(figures["low"]), figure(figures["high"])
+            print(f"  {label}: {figure(figures[key])} (95%: {low} to {high}).")

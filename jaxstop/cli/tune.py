@@ -1,0 +1,37 @@
+"""`jaxstop tune`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxstop.cli.backend import MemoryOption
+from jaxstop.cli.console import JsonFlag, SeedOption, print_json, progress_bar
+from jaxstop.cli.sweep import SpecArgument, print_winner
+
+
+def tune(
+    spec: SpecArgument,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the study.")],
+    memory: MemoryOption = None,
+    seed: SeedOption = 0,
+    as_json: JsonFlag = False,
+) -> None:
+    """Search a spec's settings with Optuna, a batch at a time. Run it again to resume."""
+    from jaxstop.sweep.spec import read_spec
+
+    read_spec(spec)  # its faults should not wait for JAX
+
+    from jaxstop.sweep.tuning import tune as search
+
+    with progress_bar("Tuning") as progress:
+        result = search(spec, out, seed=seed, memory=memory, progress=progress)
+    if as_json:
+        print_json(result)
+        return
+    print("{trials:,} trials, of which {resumed:,} were done already.".format(**result))
+    if result["best"]:
+        print_winner(f"trial {result['best']['trial']}", result["best"])
+    else:
+        print("Every trial diverged. Try smaller steps, or an overhead above 0.")
+    print(f"\nThe study is in {out / 'study.db'}.")

@@ -1,0 +1,49 @@
+"""Spreading a batch over every device, on every host."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+_AXIS = "devices"
+
+
+def _mesh() -> Mesh:
+    return Mesh(np.array(jax.devices()), (_AXIS,))
+
+
+def across_devices(function: Callable[[Any], Any], batch: Any) -> Any:
+    """Give each device a share of `batch`, and every device the whole result. Call it under `jit`.
+
+    `function` maps a batch to a batch, both on the first axis of every leaf, and treats each entry
+    alone. A count that the devices do not divide is padded with copies of the last entry.
+    """
+    devices, count = jax.device_count(), len(jax.tree.leaves(batch)[0])
+    if devices == 1:
+        return function(batch)
+
+    def share(part: Any) -> Any:
+        return jax.lax.all_gather(function(part), _AXIS, tiled=True)
+
+    entries = jnp.arange(count + -count % devices).clip(max=count - 1)
+    padded = jax.tree.map(lambda leaf: leaf[entries], batch) if count % devices else batch
+    # Unchecked, since the check wants every loop's first carry marked as varying by hand.
+    whole = jax.shard_map(
+        share,
+        mesh=_mesh(),
+        in_specs=PartitionSpec(_AXIS),
+        out_specs=PartitionSpec(),
+        check_vma=False,
+    )(padded)
+    return jax.tree.map(lambda leaf: leaf[:count], whole)
+
+
+def spread(values: np.ndarray) -> Any:
+    """With a share on each device, so that what is computed from it is too."""
+    if jax.device_count() == 1 or len(values) % jax.device_count():
+        return values
+    sharding = NamedSharding(_mesh(), PartitionSpec(_AXIS))
+    return jax.make_array_from_callback(values.shape, sharding, values.__getitem__)

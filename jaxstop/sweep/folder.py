@@ -1,0 +1,100 @@
+"""A study's folder: whose it is, who may write there, and the batches that have finished."""
+
+import io
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+from zipfile import BadZipFile
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from jaxstop._documents import DocumentFormat
+from jaxstop._files import PathLike, write_atomically
+from jaxstop.errors import InputError
+
+_FORMAT = DocumentFormat("jaxstop-study", 1, "a study's description", "`jaxstop sweep` or `tune`")
+_OURS = (
+    "results.csv",
+    "summary.csv",
+    "summary.json",
+    "curves.csv",
+    "curves.png",
+    "heatmap.png",
+    "sensitivity.png",
+    "best",
+    "batches",
+    "study.db",
+)
+
+logger = logging.getLogger(__name__)
+
+
+class Finished(NamedTuple):
+    """One batch, by run."""
+
+    runs: np.ndarray
+    scores: np.ndarray
+    curve: np.ndarray
+    params: np.ndarray
+
+
+@contextmanager
+def claim(out: PathLike, command: str, identity: Mapping[str, Any]) -> Iterator[Path]:
+    """Hold the folder for this study alone. The lock ends with the process, however that ends."""
+    folder = Path(out)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"{out} is being written by another process. Wait, or stop it.") from None
+    except OSError as error:
+        raise InputError(f"{out}: {error.strerror}. Give a folder that can be written.") from error
+    with lock:
+        described = {"the command": command, **identity}
+        if (path := folder / "study.json").exists():
+            stored = _FORMAT.read(path, lambda document: dict(document["study"]))
+            if changed := [
+                key for key in described | stored if described.get(key) != stored.get(key)
+            ]:
+                raise InputError(
+                    f"{out} holds a different study: it differs in {', '.join(changed[:4])}. Give "
+                    "another --out, or remove that folder."
+                )
+        elif taken := [name for name in _OURS if (folder / name).exists()]:
+            raise InputError(
+                f"{out} already holds {taken[0]}, which would be lost. Give another --out."
+            )
+        else:
+            write_atomically(path, _FORMAT.encode({"study": described}, indent=2))
+        yield folder
+
+
+def subfolder(folder: Path, name: str) -> Path:
+    try:
+        (folder / name).mkdir(exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder / name}: {error.strerror}. Run this again to go on.") from error
+    return folder / name
+
+
+def save_batch(folder: Path, batch: Finished) -> None:
+    content = io.BytesIO()
+    np.savez(content, **batch._asdict())
+    write_atomically(subfolder(folder, "batches") / f"{batch.runs[0]:07}.npz", content.getvalue())
+
+
+def finished_batches(folder: Path) -> Iterator[Finished]:
+    for path in sorted(folder.glob("batches/[0-9]*.npz")):
+        try:
+            with open(path, "rb") as file, np.load(file) as arrays:
+                batch = Finished(*(arrays[name] for name in Finished._fields))
+        except (BadZipFile, EOFError, KeyError, ValueError):
+            logger.warning("%s is damaged, so its runs are done again.", path)
+            path.replace(path.with_suffix(".damaged"))
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}.") from error
+        else:
+            yield batch

@@ -1,0 +1,134 @@
+"""A finished sweep as tables, plots and winners."""
+
+import json
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy.special import stdtrit
+
+from jaxstop._files import write_atomically
+from jaxstop.io.write import write_csv
+from jaxstop.sweep.folder import finished_batches
+from jaxstop.sweep.plan import Column, Plan
+from jaxstop.sweep.runner import CURVE_POINTS, SCORES, curve_steps
+from jaxstop.sweep.study import Study
+from jaxstop.sweep.winner import crown
+
+MOST_WINNERS = 20
+
+logger = logging.getLogger(__name__)
+
+
+def write_results(folder: Path, study: Study, plan: Plan) -> dict[str, Any]:
+    """Gives the count of runs that `diverged`, and the `best` run of each task."""
+    from jaxstop.sweep.plots import save_plots
+
+    seeds = len(plan.spec.seeds)
+    scores = np.empty((plan.runs, len(SCORES)), np.float32)
+    curves = np.zeros((plan.configurations, CURVE_POINTS))
+    for batch in finished_batches(folder):
+        scores[batch.runs] = batch.scores
+        healthy = ~np.isnan(batch.scores[:, 0])
+        np.add.at(curves, batch.runs[healthy] // seeds, batch.curve[healthy])
+    objective = scores[:, 0].reshape(-1, seeds).astype(np.float64)
+    summary = _over_seeds(objective)
+    curves = (curves / np.where(summary["runs"], summary["runs"], np.nan)[:, None]).astype(
+        np.float32
+    )
+
+    run, configuration = np.arange(plan.runs), np.arange(plan.configurations)
+    status = pa.array(["ok", "diverged"]).take(np.isnan(scores[:, 0]).astype(np.int8))
+    by_run = {
+        "seed": np.resize(plan.spec.seeds, plan.runs),
+        **dict(zip(SCORES, scores.T, strict=True)),
+    }
+    tables = {
+        "results.csv": {"run": run, **_settings(plan, run // seeds), **by_run, "status": status},
+        "summary.csv": {**_settings(plan, configuration), **summary},
+        "curves.csv": {
+            "configuration": configuration,
+            **{f"{100 * (n + 1) // CURVE_POINTS}%": curves[:, n] for n in range(CURVE_POINTS)},
+        },
+    }
+    for name, columns in tables.items():
+        write_csv(columns, folder / name)
+
+    result = {
+        "diverged": int(summary["diverged"].sum()),
+        "best": _winners(folder, study, plan, objective, summary),
+    }
+    steps = plan.columns.get("optimizer.steps") or Column(
+        [plan.spec.fixed["optimizer.steps"]], 0 * configuration
+    )
+    save_plots(
+        folder,
+        plan,
+        summary["mean"],
+        lambda c: (curve_steps(0, steps.values[steps.codes[c]])[1:], curves[c]),
+    )
+    document = {"format": "jaxstop-summary", "version": 1, "runs": plan.runs, **result}
+    write_atomically(folder / "summary.json", json.dumps(document, indent=2).encode())
+    return result
+
+
+def _settings(plan: Plan, configurations: np.ndarray) -> dict[str, Any]:
+    columns = {"configuration": configurations}
+    for key, (values, codes) in plan.columns.items():
+        alike = values if len(set(map(type, values))) == 1 else list(map(str, values))
+        columns[key] = pa.array(alike).take(codes[configurations])
+    return columns
+
+
+def _over_seeds(objective: np.ndarray) -> dict[str, np.ndarray]:
+    """By configuration, over the runs that did not diverge: Student's 95% interval of the mean."""
+    count = np.isfinite(objective).sum(axis=1)
+    mean = np.nansum(objective, axis=1) / np.where(count, count, np.nan)
+    freedom = np.where(count > 1, count - 1, np.nan)
+    variance = np.nansum((objective - mean[:, None]) ** 2, axis=1) / freedom
+    reach = stdtrit(freedom, 0.975) * np.sqrt(variance / np.maximum(count, 1))
+    figures = {"mean": mean, "low": mean - reach, "high": mean + reach}
+    counts = {"runs": count, "diverged": objective.shape[1] - count}
+    return {name: values.astype(np.float32) for name, values in figures.items()} | counts
+
+
+def _winners(
+    folder: Path, study: Study, plan: Plan, objective: np.ndarray, summary: Mapping[str, np.ndarray]
+) -> list[dict[str, Any]]:
+    """In each task, the best seed of the best configuration, among those that diverge least."""
+    task = plan.task
+    if task.max() >= MOST_WINNERS:
+        logger.warning(
+            "With over %d problems or objectives, only the best of all is saved.", MOST_WINNERS
+        )
+        task = 0 * task
+    order = np.lexsort((-summary["mean"], summary["diverged"], task))
+    leaders = [
+        c for c in order[np.diff(task[order], prepend=-1) > 0].tolist() if summary["runs"][c]
+    ]
+    runs = [c * objective.shape[1] + int(np.nanargmax(objective[c])) for c in leaders]
+    params = {
+        int(batch.runs[index]): batch.params[index].copy()
+        for batch in finished_batches(folder)
+        for index in np.flatnonzero(np.isin(batch.runs, runs))
+    }
+    over_seeds = ({key: float(summary[key][c]) for key in ("mean", "low", "high")} for c in leaders)
+    return [
+        {
+            "run": run,
+            "settings": plan.varied(configuration),
+            "objective": float(objective.flat[run]),
+            "over_seeds": {key: x if np.isfinite(x) else None for key, x in figures.items()},
+            **crown(
+                study.recipe(plan.settings(configuration)),
+                params[run],
+                study.seed,
+                folder,
+                f"run-{run}",
+            ),
+        }
+        for configuration, run, figures in zip(leaders, runs, over_seeds, strict=True)
+    ]

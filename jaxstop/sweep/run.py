@@ -1,0 +1,107 @@
+"""A sweep from its spec to its results, a batch at a time."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental.multihost_utils import broadcast_one_to_all
+from numpy.typing import NDArray
+
+from jaxstop._files import PathLike
+from jaxstop.core.population import even_part
+from jaxstop.errors import InputError
+from jaxstop.sweep.folder import Finished, claim, finished_batches, save_batch
+from jaxstop.sweep.plan import Plan
+from jaxstop.sweep.results import write_results
+from jaxstop.sweep.runner import curve_steps
+from jaxstop.sweep.settings import PLAIN
+from jaxstop.sweep.spec import read_spec
+from jaxstop.sweep.study import Study
+
+_LARGE = 100  # from this many runs, a batch holds at most a tenth
+
+
+def run_sweep(
+    spec: Any,
+    out: PathLike | None = None,
+    *,
+    seed: int = 0,
+    memory: float | None = None,
+    dry_run: bool = False,
+    progress: Callable[[float], object] = lambda share: None,
+) -> dict[str, Any]:
+    """Train every run of a spec, a TOML file or a dict, and write the results to the folder `out`.
+
+    It goes on from any batches that have finished there. `memory` limits a batch, in GB a device.
+    Under `jax.distributed`, call it in every process; the first does the writing.
+    """
+    study = Study(read_spec(spec), seed, memory)
+    plan = Plan(study.spec, seed)
+    firsts = np.unique(plan.group, return_index=True)[1]
+    runners = [study.runner(plan.settings(first)) for first in firsts]
+    counts = {"runs": plan.runs, "compilations": plan.groups}
+    if dry_run:
+        return {**counts, "resumed": 0}
+    if out is None:
+        raise InputError("Give a folder for the results with --out, or ask for a --dry-run.")
+
+    with ExitStack() as stack:
+        folder, done = _open(stack, out, study, plan)
+        resumed, finished = int(done.sum()), 0
+        for group, runner in enumerate(runners):
+            runs = plan.runs_of(group)
+            if done[runs].all():
+                continue
+            runner.compile(_width(len(runs), plan.runs), study.memory)
+            steps, waiting = (
+                curve_steps(0, runner.recipe.settings["optimizer.steps"]),
+                runs[~done[runs]],
+            )
+            for first in range(0, len(waiting), runner.width):
+                these = waiting[first : first + runner.width]
+                trained = runner(*plan.inputs(these), steps)
+                if folder is not None:
+                    save_batch(
+                        folder, Finished(these, trained.scores, trained.curve, trained.params)
+                    )
+                finished += len(these)
+                progress(finished / (plan.runs - resumed))
+        results = {} if folder is None else write_results(folder, study, plan)
+    return {**counts, "resumed": resumed, **results}
+
+
+def _open(
+    stack: ExitStack, out: PathLike, study: Study, plan: Plan
+) -> tuple[Path | None, NDArray[np.bool_]]:
+    """The folder, in the process that writes it, and which runs are done."""
+    folder, done, refusal = None, np.zeros(plan.runs, bool), None
+    if jax.process_index() == 0:
+        try:
+            identity = study.identity(leaving_out=[f"tune.{key}" for key in PLAIN["tune"]])
+            folder = stack.enter_context(claim(out, "sweep", identity))
+            for batch in finished_batches(folder):
+                done[batch.runs] = True
+        except InputError as error:
+            refusal = error
+    if jax.process_count() > 1:
+        done, refused = broadcast_one_to_all((done, refusal is not None))
+        if refused:
+            refusal = refusal or InputError(
+                f"The first process could not use {out}. See its message."
+            )
+    if refusal:
+        raise refusal
+    return folder, done
+
+
+def _width(runs: int, in_sweep: int) -> int:
+    """Runs enough to keep the devices busy, and few enough that a kill loses little."""
+    devices = jax.device_count()
+    most = devices * (512 if jax.default_backend() == "cpu" else 32_768)
+    if in_sweep >= _LARGE:
+        most = min(most, in_sweep // 10)
+    width = even_part(runs, most)
+    return width if width < devices else min(width + -width % devices, most)

@@ -1,0 +1,171 @@
+"""Runs that share their shapes, trained and scored as one computation on every device."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxstop.core.devices import across_devices
+from jaxstop.core.params import random_params
+from jaxstop.core.rollouts import expectation
+from jaxstop.errors import InputError
+from jaxstop.policies import Hard, Params, Policy
+from jaxstop.problems.mail_sorter import MailSorter
+from jaxstop.sweep.recipe import Recipe
+
+SCORES = ("objective", "reward", "time")
+CURVE_POINTS = 20
+
+
+def keys(seed: int) -> PRNGKeyArray:
+    """For training, for scoring every run on the same fresh instances, and for the last test."""
+    return jax.random.split(jax.random.key(seed), 3)
+
+
+def curve_steps(first: int, last: int) -> np.ndarray:
+    """The steps that bound each point of a learning curve. A point between equal steps is NaN."""
+    return np.ceil(np.linspace(first, last, CURVE_POINTS + 1)).astype(np.int32)
+
+
+class Trained(NamedTuple):
+    """By run."""
+
+    scores: Any
+    """[SCORES], all NaN if it diverged."""
+    curve: Any
+    """The mean of the optimiser's own values over each span of steps."""
+    params: Any
+    """Flattened."""
+    state: Any
+
+
+class Runner:
+    def __init__(self, recipe: Recipe, traced: list[str], seed: int) -> None:
+        """Raises `InputError` if the settings do not suit each other. It compiles no run."""
+        self.recipe, self._seed = recipe, seed
+        self._example = {key: np.asarray(recipe.settings[key], float) for key in traced}
+        self._compiled: Any = None
+        self.width = 0
+
+        def first_step(parts: Any, numbers: Any) -> Any:
+            problem, policy, optimizer = self._assemble(parts, numbers, sharded=False)
+            state = optimizer.init(
+                jax.tree.map(lambda x: jnp.asarray(x, float), policy.prior().mean)
+            )
+            expectation(problem, policy, state.params, jax.random.key(0), 1)
+            return state
+
+        self._state = jax.eval_shape(first_step, recipe.source.parts[:2], self._example)
+
+    def compile(self, width: int, memory: float) -> None:
+        """For `width` runs at once, or fewer if they would take over `memory` bytes a device."""
+        devices = jax.device_count()
+        # With too few runs to go round, the devices share each run's population instead.
+        by_population = width < devices and self.recipe.settings["optimizer.kind"] != "dga"
+        unit = 1 if by_population else devices
+
+        def batch(parts: Any, key: PRNGKeyArray, steps: Array, runs: Any) -> Trained:
+            def run(inputs: Any) -> Trained:
+                return self.one_run(parts, key, steps, *inputs, sharded=by_population)
+
+            return jax.vmap(run)(runs) if by_population else across_devices(jax.vmap(run), runs)
+
+        while True:
+            self.width = max(width // unit * unit, min(width, unit))
+            example = jax.tree.map(lambda x: np.asarray(x)[None], (self._example, 0))
+            arguments = self._arguments(curve_steps(0, 0), (*example, self._blank_states(1)), 0)
+            self._compiled = jax.jit(batch).lower(*arguments).compile()
+            usage = self._compiled.memory_analysis()
+            needed = usage.temp_size_in_bytes + 2 * usage.output_size_in_bytes if usage else 0
+            if needed <= memory:
+                return
+            if self.width <= unit:
+                raise InputError(
+                    f"One run needs {needed / 1e9:.2g} GB, and the limit is {memory / 1e9:.2g}. "
+                    "Raise --memory, or use a smaller batch or population."
+                )
+            width = max(int(0.9 * self.width * memory / needed), unit)
+
+    def __call__(
+        self,
+        numbers: Mapping[str, np.ndarray],
+        seeds: np.ndarray,
+        steps: np.ndarray,
+        states: Any = None,
+    ) -> Trained:
+        """Train from `steps[0]` to `steps[-1]`. Runs that have begun go on from their `states`."""
+        runs = (dict(numbers), seeds, self._blank_states(len(seeds)) if states is None else states)
+        parts = [
+            jax.device_get(self._compiled(*self._arguments(steps, runs, first)))
+            for first in range(0, len(seeds), self.width)
+        ]
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: len(seeds)], *parts)
+
+    def one_run(
+        self,
+        parts: Any,
+        key: PRNGKeyArray,
+        steps: Array,
+        numbers: Any,
+        seed: Array,
+        state: Any,
+        *,
+        sharded: bool = False,
+    ) -> Trained:
+        _, policy, optimizer = self._assemble(parts, numbers, sharded)
+        start_key, steps_key = jax.random.split(jax.random.fold_in(key[0], seed))
+        start = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), policy.prior().mean)
+        if self.recipe.settings["policy.start"] == "random":
+            start = random_params(policy, start_key)
+        state = jax.tree.map(
+            lambda new, old: jnp.where(steps[0] == 0, new, old), optimizer.init(start), state
+        )
+
+        def step(index: Array, carry: Any) -> Any:
+            state, value = optimizer.step(carry[0], jax.random.fold_in(steps_key, index))
+            return state, carry[1] + value
+
+        def span(state: Any, bounds: Any) -> Any:
+            state, total = jax.lax.fori_loop(bounds[0], bounds[1], step, (state, jnp.zeros(())))
+            return state, total / (bounds[1] - bounds[0])
+
+        state, curve = jax.lax.scan(span, state, (steps[:-1], steps[1:]))
+        flat, _ = ravel_pytree(state.params)
+        scores = self._score(parts[1], numbers, policy, state.params, key[1])
+        healthy = jnp.isfinite(flat).all() & jnp.isfinite(scores).all()
+        return Trained(jnp.where(healthy, scores, jnp.nan), curve, flat, state)
+
+    def _score(
+        self, part: Any, numbers: Any, policy: Policy, params: Params, key: PRNGKeyArray
+    ) -> Array:
+        recipe = self._with(numbers)
+        problem, settings = recipe.problem(part), recipe.settings
+        judged = Hard(policy) if settings["score.hard"] else policy
+        if type(problem) is MailSorter:
+            means = problem.exact_means(judged, params)
+        else:
+            episodes = None if recipe.source.finite else settings["score.episodes"]
+            means = expectation(problem, judged, params, key, episodes).means()
+        return jnp.array([recipe.objective()(means), *means])
+
+    def _with(self, numbers: Any) -> Recipe:
+        return self.recipe._replace(settings={**self.recipe.settings, **numbers})
+
+    def _assemble(self, parts: Any, numbers: Any, sharded: bool) -> Any:
+        recipe = self._with(numbers)
+        problem = recipe.problem(parts[0])
+        policy = recipe.policy(problem)
+        return problem, policy, recipe.optimizer(problem, policy, sharded=sharded)
+
+    def _blank_states(self, count: int) -> Any:
+        return jax.tree.map(lambda leaf: np.zeros((count, *leaf.shape), leaf.dtype), self._state)
+
+    def _arguments(self, steps: np.ndarray, runs: Any, first: int) -> Any:
+        """A short batch is filled with copies of its last run, so that it keeps the shape."""
+        these = np.arange(first, first + self.width)
+        chosen = jax.tree.map(lambda leaf: leaf.take(these, axis=0, mode="clip"), runs)
+        return self.recipe.source.parts[:2], keys(self._seed), steps, chosen

@@ -1,0 +1,126 @@
+"""The Optuna study of a search. It is asked in memory, and stored as each batch ends."""
+
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxstop.errors import InputError
+from jaxstop.io.write import write_csv
+from jaxstop.sweep.spec import Spec
+
+try:
+    import optuna
+except ImportError as error:
+    raise InputError("Tuning needs Optuna. Install it with `pip install optuna`.") from error
+
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import TrialState
+from sqlalchemy import URL
+from sqlalchemy.exc import SQLAlchemyError
+
+if TYPE_CHECKING:
+    from jaxstop.sweep.tuning import Candidate
+
+STUDY_NAME = "jaxstop"
+
+
+class Trials:
+    def __init__(self, path: Path, spec: Spec, seed: int) -> None:
+        self._path, self._seed = path, seed
+        self._space: dict[str, Any] = {k: CategoricalDistribution(v) for k, v in spec.grids.items()}
+        for key, (low, high, log) in spec.ranges.items():
+            kind = IntDistribution if isinstance(low, int) else FloatDistribution
+            self._space[key] = kind(low, high, log=log)
+        self._url = URL.create("sqlite", database=str(path.resolve())).render_as_string()
+        with self._quietly():
+            self._stored = optuna.create_study(
+                storage=self._url, study_name=STUDY_NAME, direction="maximize", load_if_exists=True
+            )
+            self._trials = self._stored.get_trials(deepcopy=False).copy()
+
+    def __len__(self) -> int:
+        return len(self._trials)
+
+    @property
+    def best_value(self) -> float:
+        return max((trial.value for trial in self._complete()), default=-math.inf)
+
+    def propose(self, count: int) -> list[dict[str, Any]]:
+        """They depend only on the seed and the stored trials, so a resumed search is the same."""
+        seed = int(np.random.SeedSequence([self._seed, len(self)]).generate_state(1)[0])
+        with self._quietly():
+            # The constant liar keeps a batch's proposals apart.
+            sampler = optuna.samplers.TPESampler(seed=seed, constant_liar=True)
+            asking = optuna.create_study(sampler=sampler, direction="maximize")
+            asking.add_trials(self._trials)
+            proposals = [asking.ask(self._space).params for _ in range(count)]
+        return [{key: each[key] for key in self._space} for each in proposals]
+
+    def record(self, batch: Sequence["Candidate"], steps: int) -> None:
+        """The complete trials go first, so that a kill while storing loses only pruned ones."""
+        for candidate in sorted(batch, key=lambda each: -max(each.scores)):
+            state = TrialState.COMPLETE if steps in candidate.scores else TrialState.PRUNED
+            if math.isnan(candidate.score):
+                state = TrialState.FAIL
+            complete = state == TrialState.COMPLETE
+            trial = optuna.trial.create_trial(
+                state=state,
+                value=None if state == TrialState.FAIL else candidate.score,
+                params=candidate.settings,
+                distributions=self._space,
+                intermediate_values=candidate.scores,
+                user_attrs={"params": candidate.best_params.tolist()} if complete else None,
+            )
+            with self._quietly():
+                self._stored.add_trial(trial)
+            trial.number = len(self)
+            self._trials.append(trial)
+
+    def best(self) -> dict[str, Any] | None:
+        if not (complete := self._complete()):
+            return None
+        trial = max(complete, key=lambda each: each.value)
+        return {
+            "trial": trial.number,
+            "settings": {key: trial.params[key] for key in self._space},
+            "objective": trial.value,
+            "params": np.array(trial.user_attrs["params"]),
+        }
+
+    def write_table(self, path: Path) -> None:
+        names = {TrialState.COMPLETE: "ok", TrialState.FAIL: "diverged"}
+        columns = {
+            "trial": [trial.number for trial in self._trials],
+            **{key: [trial.params.get(key) for trial in self._trials] for key in self._space},
+            "steps": [trial.last_step for trial in self._trials],
+            "objective": [trial.value for trial in self._trials],
+            "status": [names.get(trial.state, "pruned") for trial in self._trials],
+        }
+        write_csv(columns, path)
+
+    def _complete(self) -> list[Any]:
+        """Those that others have added to the study hold no policy, and cannot win."""
+        return [
+            t for t in self._trials if t.state == TrialState.COMPLETE and "params" in t.user_attrs
+        ]
+
+    @contextmanager
+    def _quietly(self) -> Iterator[None]:
+        """Without Optuna's notes, and with its storage's faults as clear errors."""
+        verbosity = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        try:
+            with warnings.catch_warnings(
+                action="ignore", category=optuna.exceptions.ExperimentalWarning
+            ):
+                yield
+        except (SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
+            cause = getattr(error.__cause__ or error, "orig", error.__cause__ or error)
+            raise InputError(f"{self._path}: {cause}. Mend that, and run this again.") from error
+        finally:
+            optuna.logging.set_verbosity(verbosity)
