@@ -34,6 +34,7 @@ bench: $(INSTALLED)-bench
 	$(BIN)/python experiments/bench/fitting.py
 	$(BIN)/python experiments/bench/decisions.py
 	$(BIN)/python experiments/bench/early_exit.py
+	$(BIN)/python experiments/bench/sweeps.py
 
 reproduce: install
 	mkdir -p build

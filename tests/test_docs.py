@@ -24,6 +24,12 @@ def test_the_documented_policy_file_loads(tmp_path):
     assert jaxstop.load_policy(tmp_path / "p.json").features == ("confidence",)
 
 
+def test_the_documented_spec_has_the_runs_that_it_says(tmp_path):
+    (tmp_path / "spec.toml").write_text(blocks(ROOT / "docs" / "sweeps.md", "toml")[0])
+    counts = jaxstop.run_sweep(tmp_path / "spec.toml", dry_run=True)
+    assert (counts["runs"], counts["compilations"]) == (1200, 2)
+
+
 def test_the_api_page_lists_every_public_name():
     listed = set(re.findall(r"`(\w+)", (ROOT / "docs" / "api.md").read_text()))
     assert set(jaxstop.__all__) - listed == set()

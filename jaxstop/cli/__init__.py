@@ -25,13 +25,13 @@ app = typer.Typer(
 )
 for command in (baseline, fit, evaluate, export, cascade, sweep, tune, devices):
     app.command()(command)
-app.callback()(lambda: cache_compilations())
 
 
 def main(arguments: list[str] | None = None) -> None:
     notes = logging.StreamHandler()
     notes.setFormatter(logging.Formatter("Note: %(message)s"))
     logging.getLogger("jaxstop").handlers = [notes]
+    cache_compilations()
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
         app(arguments, prog_name="jaxstop", obj=arguments)  # a report quotes them

@@ -1,6 +1,7 @@
 """Setting JAX up for a command: the compilation cache, and other hosts."""
 
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -63,6 +64,9 @@ def join_hosts(hosts: str | None) -> bool:
 
     import jax
 
+    # JAX's network library greets on the standard output, which must hold only the result.
+    sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding)
+    os.dup2(2, 1)
     try:
         if hosts == "auto":
             jax.distributed.initialize()

@@ -53,6 +53,7 @@ def save_plots(folder: Path, plan: Plan, mean: np.ndarray, curves: Curves) -> No
 
 def _learning_curves(tasks: dict[str, np.ndarray], mean: np.ndarray, curves: Curves) -> Figure:
     figure, panels = _panels(1, len(tasks))
+    figure.set_figheight(3.8)
     for axes, (title, members) in zip(panels.flat, tasks.items(), strict=True):
         ranked = members[np.argsort(-mean[members], kind="stable")]
         picks = dict(
@@ -72,7 +73,7 @@ def _learning_curves(tasks: dict[str, np.ndarray], mean: np.ndarray, curves: Cur
             )
         axes.set(title=title, xlabel="step", ylabel="training value, mean of seeds")
         if picks:
-            axes.legend(frameon=False)
+            axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.25), frameon=False)
     return figure
 
 

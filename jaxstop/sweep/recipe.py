@@ -24,6 +24,11 @@ def section(settings: Mapping[str, Any], name: str) -> dict[str, Any]:
     return {key.removeprefix(prefix): v for key, v in settings.items() if key.startswith(prefix)}
 
 
+def bin_range(*, finite: bool) -> tuple[float, float]:
+    """A grid's, by default. The inputs of tables and cascades are standardised."""
+    return (-2.0, 2.0) if finite else (0.0, 1.0)
+
+
 class Recipe(NamedTuple):
     """The settings that are floats may be traced."""
 
@@ -47,9 +52,7 @@ class Recipe(NamedTuple):
             feature = names.index(feature)
         rows = problem.stages if given.get("per_stage") else 1
         if kind == "grid":
-            usual = (
-                (-2.0, 2.0) if self.source.finite else (0.0, 1.0)
-            )  # those inputs are standardised
+            usual = bin_range(finite=self.source.finite)
             low, high = (
                 end if given[key] is None else given[key]
                 for key, end in zip(("low", "high"), usual, strict=True)

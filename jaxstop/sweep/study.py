@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from jaxstop.errors import InputError, require_count, require_number
-from jaxstop.sweep.recipe import Recipe, section
+from jaxstop.sweep.recipe import Recipe, bin_range, section
 from jaxstop.sweep.runner import Runner
 from jaxstop.sweep.sources import Source, load_source
 from jaxstop.sweep.spec import Spec
@@ -27,8 +27,10 @@ class Study:
         ]
         self._sources: dict[str, Source] = {}
         self._runners: dict[str, Runner] = {}
-        lows, highs = (self._ends(f"policy.{end}") for end in ("low", "high"))
-        if lows and highs and max(lows) >= min(highs):
+        usual = bin_range(finite=spec.fixed["problem.kind"] in ("table", "cascade"))
+        if max(self._ends("policy.low") or usual[:1]) >= min(
+            self._ends("policy.high") or usual[1:]
+        ):
             raise spec.error("policy.low must stay below policy.high.")
 
     @property

@@ -61,13 +61,13 @@ class Trials:
             proposals = [asking.ask(self._space).params for _ in range(count)]
         return [{key: each[key] for key in self._space} for each in proposals]
 
-    def record(self, batch: Sequence["Candidate"], steps: int) -> None:
+    def record(self, batch: Sequence["Candidate"]) -> None:
         """The complete trials go first, so that a kill while storing loses only pruned ones."""
-        for candidate in sorted(batch, key=lambda each: -max(each.scores)):
-            state = TrialState.COMPLETE if steps in candidate.scores else TrialState.PRUNED
+        for candidate in sorted(batch, key=lambda each: not each.complete):
+            complete = candidate.complete
+            state = TrialState.COMPLETE if complete else TrialState.PRUNED
             if math.isnan(candidate.score):
                 state = TrialState.FAIL
-            complete = state == TrialState.COMPLETE
             trial = optuna.trial.create_trial(
                 state=state,
                 value=None if state == TrialState.FAIL else candidate.score,

@@ -21,7 +21,7 @@ from jaxstop.sweep.spec import Spec, read_spec
 from jaxstop.sweep.study import Study
 from jaxstop.sweep.winner import crown
 
-_NARROWEST = 8  # fewer runs at once waste a CPU's vectors
+_NARROWEST = 32  # on a CPU, fewer runs at once take no less time
 
 
 @dataclass
@@ -34,6 +34,8 @@ class Candidate:
     """By step: the mean over the seeds, or NaN if any has diverged."""
     state: Any = None
     best_params: Any = None
+    complete: bool = False
+    """Whether it has had every step, or has reached the target."""
 
     @property
     def score(self) -> float:
@@ -57,15 +59,14 @@ def tune(
     from jaxstop.sweep.trials import Trials
 
     options = section(study.spec.fixed, "tune")
-    target = math.inf if options["target"] is None else options["target"]
     with claim(out, "tune", study.identity(leaving_out=["tune.trials", "tune.target"])) as folder:
         trials = Trials(folder / "study.db", study.spec, seed)
         resumed = len(trials)
-        while len(trials) < options["trials"] and trials.best_value < target:
+        while len(trials) < options["trials"] and trials.best_value < _target(study.spec):
             proposals = trials.propose(min(options["batch"], options["trials"] - len(trials)))
             batch = [Candidate(settings) for settings in proposals]
             halve(study, batch)
-            trials.record(batch, study.spec.fixed["optimizer.steps"])
+            trials.record(batch)
             progress((len(trials) - resumed) / (options["trials"] - resumed))
         trials.write_table(folder / "results.csv")
         if best := trials.best():
@@ -93,6 +94,12 @@ def halve(study: Study, batch: list[Candidate]) -> None:
                 runner.compile(_width(study.spec), study.memory)
             _advance(study, runner, group, done, end)
         done = end
+        for candidate in batch:
+            candidate.complete = candidate.score >= (
+                -math.inf if end == steps else _target(study.spec)
+            )
+        if any(candidate.complete for candidate in batch):
+            return
 
 
 def _advance(study: Study, runner: Runner, group: list[Candidate], first: int, last: int) -> None:
@@ -107,6 +114,10 @@ def _advance(study: Study, runner: Runner, group: list[Candidate], first: int, l
         own = jax.tree.map(lambda leaf, rows=rows: leaf[rows], trained)
         candidate.scores[last], candidate.state = float(own.scores[:, 0].mean()), own.state
         candidate.best_params = own.params[own.scores[:, 0].argmax()]
+
+
+def _target(spec: Spec) -> float:
+    return math.inf if spec.fixed["tune.target"] is None else spec.fixed["tune.target"]
 
 
 def _width(spec: Spec) -> int:

@@ -1,0 +1,152 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+from functools import partial
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxstop as js
+from jaxstop.core.population import _sum_blocks
+from jaxstop.fitting import learned
+from jaxstop.fitting.decisions import Decisions
+from jaxstop.sweep.plan import Plan
+from jaxstop.sweep.runner import curve_steps
+from jaxstop.sweep.spec import read_spec
+from jaxstop.sweep.study import Study
+from tests.oracles import random_traces
+
+SPECS = {
+    "seven runs": "seeds = 7\n[problem]\noverhead = 5\n[optimizer]\nsteps = 20",
+    "one population": "[optimizer]\nkind = 'cross_entropy'\npopulation = 21\nsteps = 3",
+}
+BASELINE = ["baseline", "--policies", 1001, "--episodes", 7, "--json"]
+
+
+def launch(*arguments, devices):
+    command = [sys.executable, "-m", "jaxstop", *map(str, arguments)]
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
+
+
+def on_four_devices(*arguments):
+    return [launch(*arguments, devices=4)]
+
+
+def in_two_processes(*arguments):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    return [launch(*arguments, "--hosts", f"127.0.0.1:{port},{n}/2", devices=2) for n in range(2)]
+
+
+def finish(processes):
+    try:
+        outputs = [process.communicate(timeout=300)[0] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert [process.returncode for process in processes] == [0] * len(processes)
+    return json.loads("".join(outputs))
+
+
+@pytest.mark.parametrize(
+    ("name", "layouts"),
+    [("seven runs", [on_four_devices, in_two_processes]), ("one population", [on_four_devices])],
+)
+def test_a_sweep_does_not_depend_on_the_devices(tmp_path, name, layouts):
+    (spec := tmp_path / "spec.toml").write_text(SPECS[name] + "\n[score]\nhard = false")
+    js.run_sweep(spec, tmp_path / "one")
+    expected = pd.read_csv(tmp_path / "one" / "results.csv")
+    assert expected.objective.is_unique
+    for start in layouts:
+        out = tmp_path / start.__name__
+        assert finish(start("sweep", spec, "--out", out, "--json"))["runs"] == len(expected)
+        pd.testing.assert_frame_equal(pd.read_csv(out / "results.csv"), expected, rtol=1e-4)
+
+
+def test_the_baseline_does_not_depend_on_the_devices(cli):
+    expected, found = cli(*BASELINE).json, finish(in_two_processes(*BASELINE))
+    for key in ("max", "min", "mean", "best_exact"):
+        assert found[key] == pytest.approx(expected[key], rel=1e-6)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="JAX can use this machine's GPU")
+def test_a_gpu_that_jax_cannot_use_is_pointed_out(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert cli("devices", "--json").json["warning"] is None
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'Some GPU'")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    assert "GPU here (Some GPU), but JAX cannot use it" in cli("devices").out
+
+
+def test_bad_hosts_are_refused(cli):
+    assert "as in node1:8476,0/4" in cli("devices", "--hosts", "127.0.0.1:1,2/2").err
+
+
+def test_commands_keep_compiled_code_in_a_private_folder(tmp_path):
+    environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    environment |= {"XDG_CACHE_HOME": str(tmp_path), "HOME": str(tmp_path)}
+    subprocess.run(
+        [sys.executable, "-m", "jaxstop", *map(str, BASELINE)], env=environment, check=True
+    )
+    (cached,) = tmp_path.rglob("*_sum_blocks*-cache")
+    assert cached.parent.stat().st_mode & 0o077 == 0
+
+
+def lowers_for_cuda(function, *arguments):
+    return jax.export.export(jax.jit(function), platforms=["cuda"])(*arguments).platforms == (
+        "cuda",
+    )
+
+
+@pytest.mark.parametrize(
+    "sections",
+    [
+        {"optimizer": {"estimator": "score_function"}, "policy": {"start": "random"}},
+        {"optimizer": {"estimator": "stage_baseline"}, "policy": {"kind": "mlp"}},
+        {"optimizer": {"kind": "ce_dga"}, "policy": {"kind": "logistic"}, "problem": {"stages": 9}},
+        {"optimizer": {"kind": "random_search"}, "policy": {"kind": "threshold"}},
+    ],
+)
+def test_every_optimiser_estimator_and_policy_lowers_for_cuda(sections):
+    spec = read_spec(sections)
+    runner = Study(spec, 0, None).runner(Plan(spec, 0).settings(0))
+    run = partial(
+        runner.one_run, (None, None), jax.random.split(jax.random.key(0)), curve_steps(0, 9), {}
+    )
+    assert lowers_for_cuda(
+        lambda *runs: jax.vmap(run)(*runs).scores, np.arange(2), runner._blank_states(2)
+    )
+
+
+def test_the_other_hot_functions_lower_for_cuda(monkeypatch):
+    key, sorter, grid = jax.random.key(0), js.MailSorter(), js.SigmoidGrid()
+    sizes = {"members": 8, "blocks": 1, "block_size": 4, "episodes": 4}
+    traces = random_traces([20, 3, 2], answers=2)
+
+    def hot():
+        population = js.random_params(grid, key, np.arange(8))
+        band = js.Band(20)
+        return (
+            _sum_blocks(sorter, grid, population, np.zeros(2, np.uint32), 0, 0, 0, **sizes),
+            jax.grad(js.value_function(js.Table(traces), band))(band.prior().mean, key),
+            js.sample_until_certain(sorter, grid, population[0], key).gradient,
+        )
+
+    assert lowers_for_cuda(hot)
+
+    train_all, lowered = learned._train_all, []
+
+    def lower_only(policy, key, episodes, *lessons):
+        lowered.append(lowers_for_cuda(lambda: train_all(policy, key, episodes, *lessons)))
+        return {}
+
+    monkeypatch.setattr(learned, "_train_all", lower_only)
+    lesson = learned.prepare(Decisions(random_traces([3] * 5)), np.ones(2))
+    for family in ("logistic", "mlp"):
+        learned.learn([lesson], family, 0)
+    assert lowered == [True, True]
