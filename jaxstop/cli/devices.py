@@ -18,7 +18,7 @@ def devices(hosts: HostsOption = None, as_json: JsonFlag = False) -> None:
     try:
         found, failure = jax.devices(), ""
     except (RuntimeError, AssertionError) as error:
-        found, failure = [], f"JAX could not start: {error or 'it found no backend.'} "
+        found, failure = [], f"JAX could not start: {str(error) or 'see JAX_PLATFORMS.'} "
     unused = [] if any(each.platform == "gpu" for each in found) else _nvidia_gpus()
     warning = (failure + (_advice(unused) if unused else "")).strip() or None
     if not speaks:

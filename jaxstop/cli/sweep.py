@@ -8,6 +8,8 @@ import typer
 from jaxstop.cli.backend import HostsOption, MemoryOption, join_hosts
 from jaxstop.cli.console import JsonFlag, SeedOption, print_json, progress_bar
 
+ALL_DIVERGED = "Every run diverged. Try a lower learning rate, or an overhead above 0."
+
 SpecArgument = Annotated[Path, typer.Argument(help="A TOML file that describes the study.")]
 
 
@@ -48,7 +50,9 @@ def sweep(
         )
         for best in result["best"]:
             print_winner(f"run {best['run']}", best)
-        print(f"\nThe tables, plots and policies are in {out}.")
+        if not result["best"]:
+            print(ALL_DIVERGED)
+        print(f"\nThe results are in {out}.")
 
 
 def print_winner(name: str, best: dict[str, Any]) -> None:
@@ -57,7 +61,8 @@ def print_winner(name: str, best: dict[str, Any]) -> None:
     print(f"\nBest: {name}, saved as {best['file']}")
     for key, value in best["settings"].items():
         print(f"  {key} = {f'{value:.6g}' if isinstance(value, float) else value}")
-    print(f"  Its score is {figure(best['objective'])}.")
+    how = f" after {best['steps']:,} steps, as a mean over its seeds" if "steps" in best else ""
+    print(f"  It scored {figure(best['objective'])}{how}.")
     for label, figures, key in [
         ("Over the seeds", best.get("over_seeds"), "mean"),
         ("Tested again on new instances", best["test"], "objective"),

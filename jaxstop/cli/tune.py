@@ -7,7 +7,7 @@ import typer
 
 from jaxstop.cli.backend import MemoryOption
 from jaxstop.cli.console import JsonFlag, SeedOption, print_json, progress_bar
-from jaxstop.cli.sweep import SpecArgument, print_winner
+from jaxstop.cli.sweep import ALL_DIVERGED, SpecArgument, print_winner
 
 
 def tune(
@@ -33,5 +33,5 @@ def tune(
     if result["best"]:
         print_winner(f"trial {result['best']['trial']}", result["best"])
     else:
-        print("Every trial diverged. Try smaller steps, or an overhead above 0.")
+        print(ALL_DIVERGED)
     print(f"\nThe study is in {out / 'study.db'}.")

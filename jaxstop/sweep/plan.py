@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.sweep.settings import changes_the_task
+from jaxstop.sweep.settings import KINDS
 from jaxstop.sweep.spec import MOST_RUNS, Spec
 
 MOST_GROUPS = 200
@@ -19,10 +19,6 @@ class Column(NamedTuple):
     values: list[Any]
     codes: NDArray[np.intp]
     """[configurations]: indices into `values`."""
-
-    @property
-    def traced(self) -> bool:
-        return isinstance(self.values[0], float)
 
 
 class Plan:
@@ -55,8 +51,18 @@ class Plan:
             values, codes = np.unique(span.at(drawn), return_inverse=True)
             self.columns[key] = Column(values.tolist(), codes[draw])
 
-        self.group = self._number_by([k for k, column in self.columns.items() if not column.traced])
-        self.task = self._number_by(list(filter(changes_the_task, self.columns)))
+        # Where kinds are a grid, one that lacks a setting is not repeated for each of its values.
+        kept = np.ones(self.configurations, bool)
+        for key in spec.grids:
+            kept &= self.applies(key) | (self.columns[key].codes == 0)
+        self.columns = {
+            k: Column(values, codes[kept]) for k, (values, codes) in self.columns.items()
+        }
+        self.configurations = int(kept.sum())
+        self.runs = self.configurations * len(spec.seeds)
+
+        self.group = self._number_by([key for key in self.columns if key not in spec.traced])
+        self.task = self._number_by(list(filter(spec.changes_the_task, self.columns)))
         self.groups = int(self.group.max()) + 1
         if self.groups > MOST_GROUPS:
             raise spec.error(
@@ -64,13 +70,22 @@ class Plan:
                 "fewer of the settings that are whole numbers or text."
             )
 
+    def applies(self, key: str) -> NDArray[np.bool_]:
+        """[configurations]: whether each one's kind has this setting."""
+        section, _, name = key.partition(".")
+        if name == "kind" or (kinds := self.columns.get(f"{section}.kind")) is None:
+            return np.ones(self.configurations, bool)
+        return np.array([name in KINDS[section][kind] for kind in kinds.values])[kinds.codes]
+
     def varied(self, configuration: int) -> dict[str, Any]:
-        return {
-            key: column.values[column.codes[configuration]] for key, column in self.columns.items()
-        }
+        settings = self.settings(configuration)
+        return {key: settings[key] for key in self.columns if self.applies(key)[configuration]}
 
     def settings(self, configuration: int) -> dict[str, Any]:
-        return self.spec.fixed | self.varied(configuration)
+        chosen = {
+            key: values[codes[configuration]] for key, (values, codes) in self.columns.items()
+        }
+        return self.spec.fixed | chosen
 
     def runs_of(self, group: int) -> NDArray[np.intp]:
         return np.flatnonzero(np.repeat(self.group == group, len(self.spec.seeds)))
@@ -81,7 +96,7 @@ class Plan:
         numbers = {
             key: np.array([column.values[code] for code in column.codes[configuration]])
             for key, column in self.columns.items()
-            if column.traced
+            if key in self.spec.traced
         }
         return numbers, np.array([self.spec.seeds[index] for index in seed])
 

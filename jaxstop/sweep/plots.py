@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 
 from jaxstop.report.figures import save_figure
 from jaxstop.sweep.plan import Column, Plan
-from jaxstop.sweep.settings import changes_the_task
 
 _MOST_TASKS = 4
 _MOST_SETTINGS = 5
@@ -24,6 +23,7 @@ Curves = Callable[[int], tuple[np.ndarray, np.ndarray]]
 
 def save_plots(folder: Path, plan: Plan, mean: np.ndarray, curves: Curves) -> None:
     """`mean` is each configuration's objective over the seeds."""
+    changes_the_task = plan.spec.changes_the_task
     keys = [key for key, column in plan.columns.items() if len(column.values) > 1]
     tasks = {"": np.arange(plan.configurations)}
     if plan.task.max() < _MOST_TASKS and not all(map(changes_the_task, keys)):
@@ -56,16 +56,10 @@ def _learning_curves(tasks: dict[str, np.ndarray], mean: np.ndarray, curves: Cur
     figure.set_figheight(3.8)
     for axes, (title, members) in zip(panels.flat, tasks.items(), strict=True):
         ranked = members[np.argsort(-mean[members], kind="stable")]
-        picks = dict(
-            zip(
-                ranked[:: -max(len(ranked) - 1, 1)],
-                ["worst", "best"][len(ranked) < 2 :],
-                strict=False,
-            )
-        )
-        if len(ranked) > 2:
-            picks[ranked[len(ranked) // 2]] = "median"
-        for configuration, rank in sorted(picks.items(), key=lambda pick: pick[1]):
+        places = {"best": 0, "worst": len(ranked) - 1, "median": len(ranked) // 2}
+        picks = list(places.items())[: len(ranked)]
+        for rank, place in picks:
+            configuration = ranked[place]
             steps, values = curves(configuration)
             shown = np.isfinite(values)
             axes.plot(
@@ -136,7 +130,7 @@ def _label_ticks(axis: Any, values: list[Any]) -> None:
 
 def _label(plan: Plan, configuration: int, keys: list[str]) -> str:
     varied = plan.varied(configuration)
-    return "\n".join(f"{key} = {_short(varied[key], 30)}" for key in keys)
+    return "\n".join(f"{key} = {_short(varied[key], 30)}" for key in keys if key in varied)
 
 
 def _short(value: Any, most: int = 14) -> str:

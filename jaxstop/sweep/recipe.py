@@ -15,6 +15,7 @@ from jaxstop.optim.cross_entropy import ce_dga, cross_entropy
 from jaxstop.optim.gradient_ascent import dga
 from jaxstop.optim.random_search import random_search
 from jaxstop.policies import MLP, Band, Logistic, Policy, RejectOnly, SigmoidGrid, Threshold
+from jaxstop.sweep.settings import BIN_RANGE
 from jaxstop.sweep.sources import Source
 from jaxstop.sweep.spec import unknown
 
@@ -22,11 +23,6 @@ from jaxstop.sweep.spec import unknown
 def section(settings: Mapping[str, Any], name: str) -> dict[str, Any]:
     prefix = f"{name}."
     return {key.removeprefix(prefix): v for key, v in settings.items() if key.startswith(prefix)}
-
-
-def bin_range(*, finite: bool) -> tuple[float, float]:
-    """A grid's, by default. The inputs of tables and cascades are standardised."""
-    return (-2.0, 2.0) if finite else (0.0, 1.0)
 
 
 class Recipe(NamedTuple):
@@ -52,7 +48,7 @@ class Recipe(NamedTuple):
             feature = names.index(feature)
         rows = problem.stages if given.get("per_stage") else 1
         if kind == "grid":
-            usual = bin_range(finite=self.source.finite)
+            usual = BIN_RANGE[self.settings["problem.kind"]]
             low, high = (
                 end if given[key] is None else given[key]
                 for key, end in zip(("low", "high"), usual, strict=True)

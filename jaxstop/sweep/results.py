@@ -79,7 +79,9 @@ def _settings(plan: Plan, configurations: np.ndarray) -> dict[str, Any]:
     columns = {"configuration": configurations}
     for key, (values, codes) in plan.columns.items():
         alike = values if len(set(map(type, values))) == 1 else list(map(str, values))
-        columns[key] = pa.array(alike).take(codes[configurations])
+        columns[key] = pa.array(alike).take(
+            pa.array(codes[configurations], mask=~plan.applies(key)[configurations])
+        )
     return columns
 
 
@@ -102,7 +104,9 @@ def _winners(
     task = plan.task
     if task.max() >= MOST_WINNERS:
         logger.warning(
-            "With over %d problems or objectives, only the best of all is saved.", MOST_WINNERS
+            "There are over %d problems or objectives, whose scores cannot be compared. Only the "
+            "highest is saved, and it may just be the easiest.",
+            MOST_WINNERS,
         )
         task = 0 * task
     order = np.lexsort((-summary["mean"], summary["diverged"], task))

@@ -103,6 +103,14 @@ KINDS: dict[str, dict[str, dict[str, Setting]]] = {
 
 USUAL_POLICY = {"mail_sorter": "grid", "table": "logistic", "cascade": "band", "import": "logistic"}
 
+BIN_RANGE = {
+    "mail_sorter": (0.0, 1.0),
+    "table": (-2.0, 2.0),
+    "cascade": (-2.0, 2.0),
+    "import": (0.0, 1.0),
+}
+"""A grid's, by default. The inputs of tables and cascades are standardised."""
+
 PLAIN: dict[str, dict[str, Setting]] = {
     "score": {
         "episodes": _count(10_000, 2, 10**7, varies=False),
@@ -117,11 +125,3 @@ PLAIN: dict[str, dict[str, Setting]] = {
     },
 }
 """The sections that have no kinds."""
-
-
-def changes_the_task(key: str) -> bool:
-    """Whether runs that differ in this setting have objectives that cannot be compared."""
-    return key.startswith(("problem.", "objective.")) and key not in (
-        "problem.score",
-        "problem.images",
-    )

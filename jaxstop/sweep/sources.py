@@ -2,10 +2,7 @@
 
 import copy
 import hashlib
-import importlib
-import inspect
 import os
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -32,7 +29,7 @@ from jaxstop.problems.mail_sorter import MailSorter
 from jaxstop.problems.table import Table
 from jaxstop.runtime import Curve, FittedPolicy, save_policy
 from jaxstop.runtime.scaling import rescale
-from jaxstop.sweep.spec import unknown
+from jaxstop.sweep.importing import import_problem
 
 _SHARES = (0.6, 0.8)  # where the training instances end, and the scoring ones
 
@@ -61,7 +58,8 @@ class Source:
 
         def first_features() -> Any:
             instance, _ = draw(problem, Address(jnp.zeros(2, jnp.uint32), 0, 0))
-            return jnp.atleast_1d(problem.step(problem.start(instance), np.int32(0))[1].features)
+            _, stage = problem.step(problem.start(instance), np.int32(0))
+            return jnp.atleast_1d(jnp.asarray(stage.features, float))
 
         return tuple(f"feature_{index}" for index in range(len(jax.eval_shape(first_features))))
 
@@ -86,7 +84,8 @@ def load_source(settings: Settings, folder: Path, seed: int) -> Source:
             (None,) * 3, lambda _, s: MailSorter(**_arguments(s)), features=("legibility",)
         )
     if settings["kind"] == "import":
-        return _imported(settings, folder)
+        make, digest = import_problem(settings["target"], _arguments(settings), folder)
+        return Source((None,) * 3, lambda _, s: make(**_arguments(s)), digest)
     path = folder / os.path.expanduser(settings["path"])
     return _table(settings, path, seed) if settings["kind"] == "table" else _cascade(settings, path)
 
@@ -130,55 +129,6 @@ def _cascade(settings: Settings, path: Path) -> Source:
     problem = CascadeProblem(responses[blocks[0].ravel()], score=settings["score"])
     score, test = (problem.on(responses[block.ravel()]) for block in blocks[1:])
     return Source((problem, score, test), _with_overhead, _digest(path), ("score",))
-
-
-def _imported(settings: Settings, folder: Path) -> Source:
-    module_name, _, name = settings["target"].partition(":")
-    if not (module_name and name):
-        raise InputError(
-            f'problem.target must be like "module:function", not {settings["target"]!r}.'
-        )
-    sys.path[:0] = places = [str(folder.resolve()), os.getcwd()]
-    try:
-        importlib.invalidate_caches()
-        module = importlib.import_module(module_name.removesuffix(".py"))
-    except Exception as error:
-        raise InputError(
-            f"problem.target: importing {module_name} failed with {error!r}."
-        ) from error
-    finally:
-        for place in places:
-            sys.path.remove(place)
-    if not hasattr(module, name):
-        raise unknown(f"problem.target: {module_name} has no", name, dir(module))
-    target = getattr(module, name)
-    make = (lambda: target) if isinstance(target, Problem) or not callable(target) else target
-    parameters = inspect.signature(make).parameters
-    for key in _arguments(settings):
-        if key not in parameters and all(p.kind != p.VAR_KEYWORD for p in parameters.values()):
-            raise unknown(f"{name} has no argument", key, parameters)
-
-    def build(_: None, settings: Settings) -> Problem:
-        try:
-            problem = make(**_arguments(settings))
-        except InputError:
-            raise
-        except Exception as error:
-            raise InputError(
-                f"{name} failed with {type(error).__name__}: {str(error).splitlines()[:1]}. Those "
-                "of its arguments that are varied floats arrive as traced JAX values."
-            ) from error
-        if not isinstance(problem, Problem):
-            raise InputError(f"{name} must give a problem, such as a Simulator, not {problem!r}.")
-        if isinstance(problem, Table | CascadeProblem):
-            raise InputError(
-                f'{name} gives logged instances, so none would be fresh. Use kind = "table" or '
-                '"cascade", which hold some out.'
-            )
-        return problem
-
-    file = getattr(module, "__file__", None)
-    return Source((None,) * 3, build, _digest(Path(file)) if file else "")
 
 
 def _arguments(settings: Settings) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import numpy as np
 from jaxstop._files import read_bytes
 from jaxstop.errors import InputError
 from jaxstop.io.text import decoded
-from jaxstop.sweep.settings import KINDS, PLAIN, REQUIRED, USUAL_POLICY, Setting
+from jaxstop.sweep.settings import BIN_RANGE, KINDS, PLAIN, REQUIRED, USUAL_POLICY, Setting
 
 MOST_RUNS = 1_000_000
 _MOST_BYTES = 10_000_000
@@ -46,6 +46,25 @@ class Spec(NamedTuple):
     ranges: dict[str, Range]
     seeds: list[int]
     samples: int | None
+
+    @property
+    def traced(self) -> list[str]:
+        """The settings that vary within one compilation."""
+        varied = self.grids | self.ranges
+        return [key for key, values in varied.items() if isinstance(values[0], float)]
+
+    def changes_the_task(self, key: str) -> bool:
+        """Whether runs that differ in this setting have objectives that cannot be compared."""
+        if self.fixed["problem.kind"] == "cascade" and key in ("problem.score", "problem.images"):
+            return False
+        return key.startswith(("problem.", "objective."))
+
+    def extent(self, key: str, default: float) -> tuple[float, float]:
+        """The least and the most that a number can be."""
+        if key in self.ranges:
+            return self.ranges[key].low, self.ranges[key].high
+        values = self.grids.get(key, [self.fixed.get(key)])
+        return (default, default) if values == [None] else (min(values), max(values))
 
     def error(self, message: object) -> InputError:
         return InputError(f"{self.source}: {message}")
@@ -103,7 +122,25 @@ def _parse(name: str, folder: Path, document: Mapping[str, Any]) -> Spec:
             if settings[key].default is REQUIRED:
                 raise InputError(f"[{section}] needs {key}. Add it.")
             spec.fixed[f"{section}.{key}"] = settings[key].default
+    _check_together(spec)
     return spec
+
+
+def _check_together(spec: Spec) -> None:
+    problem = spec.fixed["problem.kind"]
+    low, high = BIN_RANGE[problem]
+    if spec.extent("policy.low", low)[1] >= spec.extent("policy.high", high)[0]:
+        raise InputError("policy.low must stay below policy.high.")
+    if (elites := spec.extent("optimizer.elites", 0)[1]) > spec.extent("optimizer.population", 0)[
+        0
+    ]:
+        raise InputError(f"optimizer.elites is {elites}, which is more than optimizer.population.")
+    for kind in spec.grids.get("policy.kind") or [spec.fixed["policy.kind"]]:
+        if problem != "import" and (problem == "cascade") != (kind in ("band", "reject_only")):
+            raise InputError(
+                f"the policy {kind!r} does not suit the problem {problem!r}. A cascade takes band "
+                "or reject_only, which also pick the answer, and no other problem does."
+            )
 
 
 def _settings(section: str, given: Mapping[str, Any], spec: Spec) -> dict[str, Setting]:
@@ -198,7 +235,9 @@ def _seeds(given: Any) -> list[int]:
         return list(range(_value("seeds", Setting(int, least=1, most=MOST_RUNS), given)))
     if len(given) == 0:
         raise InputError("seeds is empty. Give a count, or a list of seeds.")
-    return _distinct("seeds", [_value("a seed", Setting(int), seed) for seed in given])
+    return _distinct(
+        "seeds", [_value("a seed", Setting(int, most=2**31 - 1), seed) for seed in given]
+    )
 
 
 def _distinct(key: str, values: list[Any]) -> list[Any]:

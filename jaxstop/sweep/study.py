@@ -7,7 +7,8 @@ from typing import Any
 import jax
 
 from jaxstop.errors import InputError, require_count, require_number
-from jaxstop.sweep.recipe import Recipe, bin_range, section
+from jaxstop.problems.check import check_problem
+from jaxstop.sweep.recipe import Recipe, section
 from jaxstop.sweep.runner import Runner
 from jaxstop.sweep.sources import Source, load_source
 from jaxstop.sweep.spec import Spec
@@ -21,17 +22,8 @@ class Study:
         if memory is not None:
             require_number("--memory", memory, strict=True)
         self.spec, self.seed, self._gigabytes = spec, int(seed), memory
-        floats = [key for key, values in spec.grids.items() if isinstance(values[0], float)]
-        self.traced = floats + [
-            key for key, span in spec.ranges.items() if isinstance(span.low, float)
-        ]
         self._sources: dict[str, Source] = {}
         self._runners: dict[str, Runner] = {}
-        usual = bin_range(finite=spec.fixed["problem.kind"] in ("table", "cascade"))
-        if max(self._ends("policy.low") or usual[:1]) >= min(
-            self._ends("policy.high") or usual[1:]
-        ):
-            raise spec.error("policy.low must stay below policy.high.")
 
     @property
     def memory(self) -> float:
@@ -49,10 +41,13 @@ class Study:
         return Recipe(self._sources[key], settings)
 
     def runner(self, settings: Mapping[str, Any]) -> Runner:
-        key = repr([item for item in settings.items() if item[0] not in self.traced])
+        key = repr([item for item in settings.items() if item[0] not in self.spec.traced])
         if key not in self._runners:
             try:
-                self._runners[key] = Runner(self.recipe(settings), self.traced, self.seed)
+                recipe = self.recipe(settings)
+                if settings["problem.kind"] == "import":
+                    check_problem(recipe.problem(None))
+                self._runners[key] = Runner(recipe, self.spec.traced, self.seed)
             except InputError as error:
                 raise self.spec.error(error) from error
         return self._runners[key]
@@ -72,8 +67,3 @@ class Study:
             "the problem's file": sorted({source.digest for source in self._sources.values()}),
         }
         return json.loads(json.dumps(described))
-
-    def _ends(self, key: str) -> list[float]:
-        spec = self.spec
-        values = spec.grids.get(key) or spec.ranges.get(key, [spec.fixed.get(key)])[:2]
-        return [value for value in values if value is not None]

@@ -89,6 +89,7 @@ class Trials:
             "trial": trial.number,
             "settings": {key: trial.params[key] for key in self._space},
             "objective": trial.value,
+            "steps": trial.last_step,
             "params": np.array(trial.user_attrs["params"]),
         }
 

@@ -16,7 +16,6 @@ from jaxstop.sweep.folder import claim
 from jaxstop.sweep.plan import MOST_GROUPS
 from jaxstop.sweep.recipe import section
 from jaxstop.sweep.runner import Runner, curve_steps
-from jaxstop.sweep.settings import changes_the_task
 from jaxstop.sweep.spec import Spec, read_spec
 from jaxstop.sweep.study import Study
 from jaxstop.sweep.winner import crown
@@ -104,7 +103,9 @@ def halve(study: Study, batch: list[Candidate]) -> None:
 
 def _advance(study: Study, runner: Runner, group: list[Candidate], first: int, last: int) -> None:
     seeds = study.spec.seeds
-    numbers = {key: np.repeat([c.settings[key] for c in group], len(seeds)) for key in study.traced}
+    numbers = {
+        key: np.repeat([c.settings[key] for c in group], len(seeds)) for key in study.spec.traced
+    }
     states = (
         jax.tree.map(lambda *x: np.concatenate(x), *(c.state for c in group)) if first else None
     )
@@ -138,22 +139,24 @@ def _check(study: Study) -> None:
     searched = [*spec.grids, *spec.ranges]
     if not searched:
         raise spec.error("there is nothing to tune. Give a setting a range or a list of values.")
+    if spec.samples:
+        raise spec.error("samples is for sweeps. Give `trials` in [tune] instead.")
     if jax.process_count() > 1:
         raise spec.error("tune runs on the devices of one host. Start a single process.")
     for key in searched:
-        if changes_the_task(key):
+        if spec.changes_the_task(key):
             raise spec.error(f"{key} changes the objective, so it cannot be tuned. Give one value.")
         if key == "optimizer.steps":
             raise spec.error("optimizer.steps is what a winning trial gets. Give one value.")
-    shapes = {key: values for key, values in spec.grids.items() if key not in study.traced}
-    spans = {key: span for key, span in spec.ranges.items() if key not in study.traced}
+    shapes = {key: values for key, values in spec.grids.items() if key not in study.spec.traced}
+    spans = {key: span for key, span in spec.ranges.items() if key not in study.spec.traced}
     count = math.prod([*map(len, shapes.values()), *(s.high - s.low + 1 for s in spans.values())])
     if count > MOST_GROUPS:
         raise spec.error(
             f"it could need {count:,} compilations, and the limit is {MOST_GROUPS}. Give fewer "
             "values, as a list, for the settings that are whole numbers or text."
         )
-    floats = {key: (spec.grids.get(key) or spec.ranges[key])[0] for key in study.traced}
+    floats = {key: (spec.grids.get(key) or spec.ranges[key])[0] for key in study.spec.traced}
     shapes |= {key: [span.low, span.high] for key, span in spans.items()}
     for values in product(*shapes.values()):
         given = floats | dict(zip(shapes, values, strict=True))

@@ -42,5 +42,11 @@ def crown(recipe: Recipe, flat: np.ndarray, seed: int, folder: Path, name: str) 
     goal = section(settings, "objective")
     goal = {"objective": goal.pop("kind"), "overhead": float(np.asarray(training.overhead)), **goal}
     path = subfolder(folder, "best") / f"{name}.json"
-    source.save(training, policy, params, {"goal": goal, "evidence": {"test": test}}, path)
+    source.save(
+        training,
+        policy,
+        params,
+        {"goal": goal, "evidence": {"test": test, "tested_hard": settings["score.hard"]}},
+        path,
+    )
     return {"test": test, "file": f"best/{path.name}"}

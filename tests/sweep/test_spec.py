@@ -43,6 +43,16 @@ def test_random_ranges_are_uniform_on_their_scale():
     np.testing.assert_allclose(np.bincount(batches) / 20_000, [0] + [0.25] * 4, atol=0.01)
 
 
+def test_a_kind_is_not_repeated_for_settings_that_it_lacks():
+    grids = {"kind": ["dga", "ce_dga"], "learning_rate": [0.1, 0.2, 0.3], "population": [20, 50]}
+    plan = Plan(read_spec({"optimizer": grids}), 0)
+    assert [list(plan.varied(c).values()) for c in range(plan.runs)] == [
+        *(["dga", rate] for rate in grids["learning_rate"]),
+        *(["ce_dga", size] for size in grids["population"]),
+    ]
+    assert plan.groups == 3
+
+
 def test_the_shipped_sweep_has_ten_thousand_runs_in_three_compilations(cli):
     result = cli("sweep", SHIPPED / "toy_dga.toml", "--dry-run", "--json").json
     assert (result["runs"], result["compilations"]) == (10_080, 3)
@@ -67,11 +77,11 @@ FAULTS = {
     "[optimizer]\nlearning_rate = {low = 0, high = 1, log = true}": "above 0",
     "[optimizer]\nlearning_rate = {low = 0, hihg = 1}": "Did you mean 'high'",
     "[optimizer]\nlearning_rate = {low = 0, high = 1}": "samples = N",
-    "[optimizer]\nkind = 'ce_dga'\npopulation = [50, 5]": "elites must be",
+    "[optimizer]\nkind = 'ce_dga'\npopulation = [50, 5]": "elites is 10, which is more",
     "[optimizer]\nsteps = {low = 1, high = 300, points = 300}": "300 compilations",
     "seeds = 1000000\n[problem]\ngain = [0.1, 0.2]": "2,000,000 runs",
     "[policy]\nlow = [0.0, 2.0]": "must stay below",
-    "[policy]\nkind = 'band'": "2 answer",
+    "[policy]\nkind = 'band'": "does not suit",
     "[objective]\nkind = 'price'": "needs price",
     "[problem]\nkind = 'table'\npath = 'none.csv'": "No such file",
     "[problem]\nkind = 'import'\ntarget = 'no_such_module:f'": "importing no_such_module failed",

@@ -134,7 +134,7 @@ import jaxstop
 def guess(scale, label):
     def step(luck, stage):
         reward = jnp.where(stage == 0, luck[0], 0.5) * jnp.sqrt(scale)
-        return luck, jaxstop.Stage(luck[0], 1.0, reward)
+        return luck, jaxstop.Stage([luck[0]], 1.0, reward)
     return jaxstop.Simulator(lambda uniforms: uniforms, step, stages=2, uniforms=1)
 """
 
@@ -153,6 +153,8 @@ def test_a_users_problem_runs_and_its_divergence_harms_no_other_run(tmp_path, cl
     assert set(runs["problem.label"]) == {"'=1+1"}
     policy = js.load_policy(tmp_path / "out" / result["best"][0]["file"])
     assert [policy.start().should_stop({"feature_0": x}, 1) for x in (0.4, 0.6)] == [False, True]
+    (tmp_path / "own_problem.py").write_text(OWN.replace("1.0", "-1.0"))
+    assert "cost" in cli("sweep", spec, "--dry-run").err
     spec.write_text(spec.read_text().replace("scale", "scael"))
     assert "Did you mean 'scale'" in cli("sweep", spec, "--dry-run").err
 
