@@ -36,15 +36,11 @@ def deployed(policy: jaxstop.Policy) -> jaxstop.FittedPolicy:
     return jaxstop.FittedPolicy(policy, params, NAMES, STAGES, scaling=[curve] * INPUTS)
 
 
-def microseconds(decide: Callable[[Any], Any], inputs: list[Any]) -> float:
-    """The best of fifteen passes."""
-    passes = []
-    for _ in range(15):
-        start = time.perf_counter()
-        for each in inputs:
-            decide(each)
-        passes.append(time.perf_counter() - start)
-    return 1e6 * min(passes) / len(inputs)
+def seconds(decide: Callable[[Any], Any], inputs: list[Any]) -> float:
+    start = time.perf_counter()
+    for each in inputs:
+        decide(each)
+    return time.perf_counter() - start
 
 
 def measure(fitted: jaxstop.FittedPolicy, module: Path) -> list[float]:
@@ -55,23 +51,24 @@ def measure(fitted: jaxstop.FittedPolicy, module: Path) -> list[float]:
     rows = [dict(zip(NAMES, row, strict=True)) for row in values.tolist()]
     columns = dict(zip(NAMES, values.T, strict=True))
     return [
-        microseconds(lambda row: fitted.start().should_stop(row, 1.0), rows),
-        microseconds(lambda row: start().should_stop(row, 1.0), rows),
-        microseconds(lambda text: fitted.start().should_stop_on_answer(text, 1.0), ["42"] * RUNS),
-        microseconds(lambda each: fitted.start_batch(RUNS).should_stop(each, 1.0), [columns])
-        / RUNS,
+        seconds(lambda row: fitted.start().should_stop(row, 1.0), rows),
+        seconds(lambda row: start().should_stop(row, 1.0), rows),
+        seconds(lambda text: fitted.start().should_stop_on_answer(text, 1.0), ["42"] * RUNS),
+        seconds(lambda each: fitted.start_batch(RUNS).should_stop(each, 1.0), [columns]),
     ]
 
 
 def main() -> None:
-    print(
-        "| µs a decision | runtime | exported | runtime, from a raw answer | in a batch of 2,000 |"
-    )
-    print("|---|--:|--:|--:|--:|")
+    policies = list(map(deployed, FAMILIES.values()))
     with tempfile.TemporaryDirectory() as folder:
-        for name, policy in FAMILIES.items():
-            figures = measure(deployed(policy), Path(folder, "policy.py"))
-            print("| {} | {:.1f} | {:.1f} | {:.1f} | {:.2f} |".format(name, *figures))
+        # The families take turns, so that a busy spell on the machine falls on them all.
+        passes = [
+            [measure(each, Path(folder, "policy.py")) for each in policies] for _ in range(15)
+        ]
+    print("| µs a decision | runtime | exported | runtime, from a raw answer | in a batch |")
+    print("|---|--:|--:|--:|--:|")
+    for name, figures in zip(FAMILIES, 1e6 * np.min(passes, axis=0) / RUNS, strict=True):
+        print("| {} | {:.1f} | {:.1f} | {:.1f} | {:.2f} |".format(name, *figures))
 
 
 if __name__ == "__main__":

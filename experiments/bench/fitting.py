@@ -33,8 +33,11 @@ def measure(table: Path, goal: str) -> tuple[float, float]:
     """Seconds and gigabytes."""
     outputs = ["--out", table.with_suffix(".json"), "--report", table.with_suffix(".html")]
     command: list[str | Path] = [sys.executable, "-m", "jaxstop", "fit", table, *goal.split()]
+    uncached = os.environ | {"JAX_COMPILATION_CACHE_DIR": ""}
     start = time.perf_counter()
-    process = subprocess.Popen([*command, *map(str, outputs)], stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        [*command, *map(str, outputs)], stdout=subprocess.DEVNULL, env=uncached
+    )
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit("jaxstop fit failed.")

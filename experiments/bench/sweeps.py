@@ -22,7 +22,11 @@ import jaxstop
 
 SPECS = Path(__file__).parent.parent / "sweeps"
 LOOPED_SHARE = 10  # the loop's time is that of every tenth run, times ten
-TARGETS = (0.1432, 0.1433)  # 99% of the gain that the paper's bins allow, and all of it
+TARGETS = (0.1433, 0.1435)  # the best with the paper's bins; near 0.14354, the best known
+SAMPLERS = {
+    "Optuna, TPE": optuna.samplers.TPESampler,
+    "Optuna, random": optuna.samplers.RandomSampler,
+}
 _compiling: list[float] = []
 
 
@@ -99,8 +103,8 @@ def memory(folder: Path) -> None:
     print()
 
 
-def plain_optuna(spec: dict[str, Any], seed: int, target: float) -> dict[str, Any]:
-    """As Optuna's tutorial has it: its default sampler, in memory, a trial at a time."""
+def plain_optuna(spec: dict[str, Any], sampler: Any, seed: int, target: float) -> dict[str, Any]:
+    """As Optuna's tutorial has it: in memory, a trial at a time, with no pruning."""
     training = spec["optimizer"]
 
     def objective(trial: optuna.Trial) -> float:
@@ -113,7 +117,7 @@ def plain_optuna(spec: dict[str, Any], seed: int, target: float) -> dict[str, An
         if study.best_value >= target:
             study.stop()
 
-    study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed), direction="maximize")
+    study = optuna.create_study(sampler=sampler(seed=seed), direction="maximize")
     study.optimize(objective, spec["tune"]["trials"], callbacks=[stop])
     return {"trials": len(study.trials), "best": {"objective": study.best_value}}
 
@@ -130,9 +134,10 @@ def against_optuna(folder: Path, seeds: int) -> None:
             "`tune`": [
                 partial(jaxstop.tune, aimed, folder / f"{target}-{s}", seed=s) for s in range(seeds)
             ],
-            "Optuna, a trial at a time": [
-                partial(plain_optuna, spec, s, target) for s in range(seeds)
-            ],
+            **{
+                name: [partial(plain_optuna, spec, sampler, s, target) for s in range(seeds)]
+                for name, sampler in SAMPLERS.items()
+            },
         }
         first = 0.0
         for name, searches in contenders.items():

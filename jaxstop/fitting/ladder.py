@@ -19,7 +19,7 @@ from jaxstop.fitting.rules import Rule, apply_rules
 from jaxstop.fitting.selection import Selection
 from jaxstop.traces import Traces
 
-_FOLDS = 4
+_FOLDS = 3
 _CAUTIOUS_RUNGS = 12
 _BOLD_RUNGS = 60
 _LUCK = 2.0  # standard errors

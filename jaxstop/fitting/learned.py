@@ -1,4 +1,4 @@
-"""Training logistic and MLP scores: every training set, price and restart in one computation."""
+"""Training logistic and MLP scores: training sets, prices and restarts as one batch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -29,6 +29,7 @@ _STEPS = 200
 _ROWS_A_STEP = 3072
 _MOST_STAGES = 24
 _MOST_CELLS = 2**21
+_SETS_ON_A_CPU = 4  # more at once are no faster there
 _WIDTH = 8
 _LEARNING_RATES = {Logistic: 0.15, MLP: 0.05}
 _DECAY = 0.04
@@ -77,7 +78,7 @@ def prepare(decisions: Decisions, prices: NDArray[np.float64]) -> Lesson:
     """
     traces, scaling = decisions.traces, normal_scores(decisions)
     stages = spread_stages(traces.lengths, _MOST_STAGES)
-    room = max(_MOST_CELLS // (len(stages) * len(scaling)), 256)
+    room = _room(_padded_length(len(stages)), len(scaling))
     kept = np.unique(np.linspace(0, len(traces.lengths) - 1, room).astype(int))
     rows = traces.starts[kept, None] + np.minimum(stages, traces.lengths[kept, None]) - 1
 
@@ -97,6 +98,15 @@ def prepare(decisions: Decisions, prices: NDArray[np.float64]) -> Lesson:
     )
 
 
+def _padded_length(stages: int) -> int:
+    return stages + -stages % 4 if stages > MOST_STAGES_TO_UNROLL else stages
+
+
+def _room(stages: int, inputs: int) -> int:
+    """The most instances in a lesson."""
+    return max(_MOST_CELLS // (stages * inputs), 256)
+
+
 def _float32(values: NDArray[np.float64]) -> NDArray[np.float32]:
     return values.clip(-_HUGE, _HUGE).astype(np.float32)
 
@@ -105,11 +115,11 @@ def learn(lessons: Sequence[Lesson], family: str, seed: int) -> list[list[Learne
     """A score for each lesson and each of its prices."""
     inputs = len(lessons[0].scaling)
     policy = Logistic(inputs) if family == "logistic" else MLP(inputs, width=_WIDTH)
-    instances, stages = np.max([lesson.reward.shape for lesson in lessons], axis=0).tolist()
-    # Rounded up, so that tables of about the same size share a compilation.
-    instances = 1 << (instances - 1).bit_length()
-    if stages > MOST_STAGES_TO_UNROLL:
-        stages += -stages % 4
+    most, stages = np.max([lesson.reward.shape for lesson in lessons], axis=0).tolist()
+    stages = _padded_length(stages)
+    # Shapes do not follow the table's size, so that its parts share one compilation.
+    instances = max(_room(stages, inputs), most)
+    episodes = min(_ROWS_A_STEP // stages, 2 << (most - 1).bit_length())
 
     def padded(lesson: Lesson) -> tuple[Any, ...]:
         count, length = lesson.reward.shape
@@ -122,9 +132,12 @@ def learn(lessons: Sequence[Lesson], family: str, seed: int) -> list[list[Learne
         problem = _Padded(features, np.diff(spent, prepend=spent[:, :1]), reward, count, stages)
         return problem, lesson.prices, lesson.biases, lesson.decay
 
-    batch = jax.tree.map(lambda *leaves: np.stack(leaves), *map(padded, lessons))
-    episodes = min(_ROWS_A_STEP // stages, 2 * instances)
-    trained = jax.device_get(_train_all(policy, jax.random.key(seed), episodes, *batch))
+    size, parts = _SETS_ON_A_CPU if jax.default_backend() == "cpu" else len(lessons), []
+    for first in range(0, len(lessons), size):
+        some = [lessons[min(index, len(lessons) - 1)] for index in range(first, first + size)]
+        batch = jax.tree.map(lambda *leaves: np.stack(leaves), *map(padded, some))
+        parts.append(jax.device_get(_train_all(policy, jax.random.key(seed), episodes, *batch)))
+    trained = jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
     return [
         [
             LearnedScore(

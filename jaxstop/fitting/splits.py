@@ -52,7 +52,7 @@ def inner_folds(
     The outer folds serve again where they are about the right size. Leaving out folds i and j
     then trains once for both, so five nested folds need 16 training sets and not 31.
     """
-    if abs(outer_count - 1 - _INNER_FOLDS) <= 1:
+    if abs(outer_count - 1 - _INNER_FOLDS) <= 1 or (outer_count == 3 and training.all()):
         label = groups % outer_count
     else:
         label = np.unique(groups[training]).searchsorted(groups) % _INNER_FOLDS
