@@ -156,7 +156,7 @@ def test_one_long_trace_does_not_multiply_the_memory():
         finally:
             tracemalloc.stop()
 
-    assert peak(10_000) < 160e6  # padded, each column would take 320 MB
+    assert peak(10_000) - peak(3) < 160e6  # padded, each column would add 320 MB
 
 
 def test_traces_of_one_stage_leave_nothing_to_choose():
