@@ -78,10 +78,8 @@ def fit(
         rule, family = certification.rung
         goal = Budget(float(table.spent[next(apply_rules([rule], table))].mean()))  # for the rivals
 
-    menus, budgets = (
-        selection.train(trainer._replace(price_near=goal.price_near)),
-        frontier_goals(table),
-    )
+    menus = selection.train(trainer._replace(price_near=goal.price_near))
+    budgets = frontier_goals(table)
     held_out, tally = selection.held_out([goal, *budgets]), selection.tally
     if max_drop is None:
         family = selection.best_family(goal)
@@ -102,7 +100,7 @@ def fit(
         "seed": int(seed),
         "family": family,
         "rivals": evidence.rivals(tally, goal, held_out),
-        "profiles": feature_profiles(fitted, table),
+        "profiles": feature_profiles(fitted, table, rows),
         "frontier": frontier(table, budgets, *curves),
     }
     found["warnings"] = [*warnings.about_result(asked, found), *warnings.about_table(table, asked)]

@@ -86,10 +86,12 @@ def _checks(fitted: FittedPolicy, traces: Traces, rows: NDArray[np.intp]) -> lis
     return checks
 
 
-def feature_profiles(fitted: FittedPolicy, traces: Traces) -> dict[str, Any]:
-    """How each feature is spread over the rows that the policy sees: the evidence for later."""
+def feature_profiles(
+    fitted: FittedPolicy, traces: Traces, rows: NDArray[np.intp]
+) -> dict[str, Any]:
+    """How each feature is spread up to the `rows` at which the policy stops."""
     profiles = {}
-    for name, values, units in _seen(fitted, traces, stopping_rows(fitted, traces)):
+    for name, values, units in _seen(fitted, traces, rows):
         known = np.sort(values[~np.isnan(values)])
         cuts = []
         if len(known):

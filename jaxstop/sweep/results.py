@@ -13,7 +13,7 @@ from scipy.special import stdtrit
 from jaxstop._files import write_atomically
 from jaxstop.io.write import write_csv
 from jaxstop.sweep.folder import finished_batches
-from jaxstop.sweep.plan import Column, Plan
+from jaxstop.sweep.plan import Plan
 from jaxstop.sweep.runner import CURVE_POINTS, SCORES, curve_steps
 from jaxstop.sweep.study import Study
 from jaxstop.sweep.winner import crown
@@ -61,14 +61,11 @@ def write_results(folder: Path, study: Study, plan: Plan) -> dict[str, Any]:
         "diverged": int(summary["diverged"].sum()),
         "best": _winners(folder, study, plan, objective, summary),
     }
-    steps = plan.columns.get("optimizer.steps") or Column(
-        [plan.spec.fixed["optimizer.steps"]], 0 * configuration
-    )
     save_plots(
         folder,
         plan,
         summary["mean"],
-        lambda c: (curve_steps(0, steps.values[steps.codes[c]])[1:], curves[c]),
+        lambda c: (curve_steps(0, plan.settings(c)["optimizer.steps"])[1:], curves[c]),
     )
     document = {"format": "jaxstop-summary", "version": 1, "runs": plan.runs, **result}
     write_atomically(folder / "summary.json", json.dumps(document, indent=2).encode())
