@@ -1,0 +1,90 @@
+"""A file of JSON lines that survives a kill: each is on disk before the work goes on."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+from jaxstop._documents import DocumentFormat
+from jaxstop._files import PathLike, check_writable
+from jaxstop.errors import InputError
+
+Entry = dict[str, Any]
+
+
+class AppendLog:
+    def __init__(
+        self, path: PathLike, file: IO[bytes], form: DocumentFormat, fields: Entry
+    ) -> None:
+        self.path, self._file = path, file
+        self.header = {"format": form.name, "version": form.version, **fields}
+        """The first line, as it is in the file."""
+        file.seek(0)
+        first = file.readline(10_000_000)
+        if not first.endswith(b"\n") and _line(self.header).startswith(first):
+            file.truncate(0)
+            self.append(self.header)
+            return
+        try:
+            self.header = json.loads(first)
+            newer = self.header["version"] > form.version
+            known = self.header["format"] == form.name and set(fields) <= set(self.header)
+        except (ValueError, LookupError, TypeError):
+            known = False
+        if not known:
+            raise InputError(f"{path} is not {form.description}. Give a new file.")
+        if newer:
+            raise InputError(f"{path} has a newer format version. Upgrade jaxstop.")
+
+    def replay(self, remember: Callable[[Entry], None]) -> None:
+        """Give each entry to `remember`, which trips over a damaged one. Then `append` is safe."""
+        self._file.seek(0)
+        line = self._file.readline()
+        end = len(line)
+        for row, line in enumerate(self._file, start=2):
+            try:
+                if line.strip():
+                    remember(json.loads(line))
+            except (ValueError, LookupError, TypeError):
+                if line.endswith(b"\n"):
+                    raise InputError(
+                        f"{self.path}, row {row} is damaged. Mend it, or remove it."
+                    ) from None
+                self._file.truncate(end)  # a kill cut it short
+                return
+            end += len(line)
+        if not line.endswith(b"\n"):
+            self._file.write(b"\n")
+
+    def append(self, entry: Entry) -> None:
+        try:
+            self._file.write(_line(entry))
+            self._file.flush()
+            os.fsync(self._file.fileno())
+        except OSError as error:
+            raise InputError(f"{self.path}: {error.strerror}. Start again to resume.") from error
+
+
+@contextmanager
+def open_log(path: PathLike, form: DocumentFormat, fields: Entry) -> Iterator[AppendLog]:
+    """For one process at a time. `fields` go in the header of a new file."""
+    check_writable(path)
+    try:
+        file = open(path, "a+b")  # noqa: SIM115
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. It must be readable and writable.") from error
+    with file:
+        if sys.platform != "win32":
+            import fcntl
+
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"{path} is being recorded by another process.") from None
+        yield AppendLog(path, file, form, fields)
+
+
+def _line(entry: Entry) -> bytes:
+    return json.dumps(entry).encode() + b"\n"
