@@ -35,6 +35,7 @@ bench: $(INSTALLED)-bench
 	$(BIN)/python experiments/bench/decisions.py
 	$(BIN)/python experiments/bench/early_exit.py
 	$(BIN)/python experiments/bench/sweeps.py
+	$(BIN)/python experiments/bench/on_the_job.py $(if $(DATA),--data $(DATA))
 
 reproduce: install
 	mkdir -p build
@@ -44,3 +45,4 @@ reproduce: install
 	$(BIN)/python experiments/gradient_quality.py --plot build/gradient_quality.png
 	$(BIN)/python experiments/online.py
 	$(BIN)/python experiments/faces.py --plots build $(if $(DATA),--data $(DATA))
+	$(BIN)/python experiments/ojt.py --theorems --plots build $(if $(DATA),--data $(DATA))

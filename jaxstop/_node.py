@@ -1,29 +1,31 @@
 """Dataclasses that become pytrees once JAX is loaded, and do not load it themselves."""
 
 import dataclasses
-from collections.abc import Callable
+import sys
 from typing import Any, Self
 
 STATIC = {"static": True}
 """Field metadata for a size that fixes shapes. Every other field is traced."""
 
-_classes: list[type] = []
-_registrars: list[Callable[[type], object]] = []
+_unregistered: list[type] = []
 
 
-def register_nodes(registrar: Callable[[type], object]) -> None:
-    """Call `registrar` on every subclass of `Node`, present and future."""
-    _registrars.append(registrar)
-    for cls in _classes:
-        registrar(cls)
+def register_nodes() -> None:
+    """Tell JAX of the subclasses of `Node` that it has not met, if it is loaded."""
+    tree_util = getattr(sys.modules.get("jax"), "tree_util", None)
+    while tree_util and _unregistered:
+        tree_util.register_pytree_node_class(_unregistered.pop())
 
 
 @dataclasses.dataclass(frozen=True)
 class Node:
     def __init_subclass__(cls) -> None:
-        _classes.append(cls)
-        for registrar in _registrars:
-            registrar(cls)
+        _unregistered.append(cls)
+        register_nodes()
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        register_nodes()  # JAX may have been loaded since the class was
+        return object.__new__(cls)
 
     def tree_flatten(self) -> tuple[list[Any], Any]:
         static = {field.name for field in dataclasses.fields(self) if field.metadata.get("static")}

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import jaxstop
+from jaxstop import ojt
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,7 +33,7 @@ def test_the_documented_spec_has_the_runs_that_it_says(tmp_path):
 
 def test_the_api_page_lists_every_public_name():
     listed = set(re.findall(r"`(\w+)", (ROOT / "docs" / "api.md").read_text()))
-    assert set(jaxstop.__all__) - listed == set()
+    assert {*jaxstop.__all__, *ojt.__all__} - listed == set()
 
 
 def test_links_lead_to_files():

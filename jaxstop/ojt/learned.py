@@ -1,0 +1,96 @@
+"""The agent that learns when not to ask: a stopping policy judges each question that it could put.
+
+To stop is to answer now. The policy's first stage judges the query, and its second judges others.
+"""
+
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.resources import as_file, files
+from typing import Any, Self
+
+from jaxstop._documents import DocumentFormat, read_arrays
+from jaxstop._files import PathLike, write_atomically
+from jaxstop._node import STATIC
+from jaxstop.errors import InputError, require_count
+from jaxstop.ojt.agents import Agent, View
+from jaxstop.ojt.neighbours import NONE
+from jaxstop.ojt.signals import SIGNALS, shortlist, signals
+from jaxstop.policies import Logistic, Params
+from jaxstop.policies.base import Array
+
+POLICY = Logistic(len(SIGNALS), stages=2)
+RULES = ("budget", "utility")
+
+_MOST_CANDIDATES = 1000
+_FORMAT = DocumentFormat("jaxstop-agent", 1, "a learned agent", "Learned.save", most_bytes=10**6)
+
+
+@cache
+def _shipped() -> "Learned":
+    with as_file(files(__package__) / "learned.json") as path:
+        return Learned.load(path)
+
+
+@dataclass(frozen=True)
+class Learned(Agent):
+    """Ask about the best of the query and `candidates` others, unless the policy says to stop.
+
+    One rule applies when questions are scarce, and one when they cost something. Where both hold,
+    a question must pass both. The default parameters were trained on generated tasks alone.
+    """
+
+    budget: Params = field(default_factory=lambda: _shipped().budget)
+    utility: Params = field(default_factory=lambda: _shipped().utility)
+    candidates: int = field(default=7, metadata=STATIC)
+
+    def __post_init__(self) -> None:
+        require_count("candidates", self.candidates, most=_MOST_CANDIDATES)
+
+    @classmethod
+    def untrained(cls) -> Self:
+        """Where training starts: ask if the saving that the model expects is above the price."""
+        rule = POLICY.prior().mean
+        rule["weights"][:, [SIGNALS.index("price"), SIGNALS.index("saving")]] = 1, -1
+        return cls(rule, rule)
+
+    def question(self, view: View) -> Array:
+        xp = view.pool.__array_namespace__()
+        points = xp.concatenate([xp.reshape(view.query, (1,)), shortlist(view, self.candidates)])
+        is_query = (xp.arange(len(points)) == 0) & view.intervention
+        under_budget, under_utility = signals(view, points, is_query)
+
+        def stop_logit(params: Params, features: Array) -> Array:
+            as_query, as_other = (POLICY.stop_logit(params, stage, features) for stage in (0, 1))
+            return xp.where(is_query, as_query, as_other)
+
+        asking, erring = view.metric.costs(view.round, view.pool)
+        later = view.metric.later_wrong_cost(view.round, view.pool)
+        # Whatever the policy makes of a price that it never met, no question saves more than this.
+        at_stake = erring[points] * is_query + view.queries_left * later.max()
+        allowed = view.askable[points] & (points != NONE) & (asking[points] <= at_stake)
+        costly = asking[points] > 0
+        scarce = view.questions_left <= view.queries_left
+        by_budget = stop_logit(self.budget, under_budget)
+        by_utility = xp.where(costly, stop_logit(self.utility, under_utility), -xp.inf)
+        # A question is saved for a later query, which it cannot help without intervention.
+        worth_asking = (by_utility <= 0) & ((by_budget <= 0) | ~(scarce & view.intervention))
+        rank = xp.where(costly & ~scarce, by_utility, by_budget)
+        rank = xp.where(is_query & ~costly & ~scarce, -xp.inf, rank)
+        best = xp.where(allowed & worth_asking, rank, xp.inf).argmin()
+        return xp.where((allowed & worth_asking)[best], points[best], NONE)
+
+    def save(self, path: PathLike) -> None:
+        fields = {"signals": SIGNALS, "candidates": self.candidates}
+        rules = {name: getattr(self, name) for name in RULES}
+        write_atomically(path, _FORMAT.encode(fields | rules, indent=1))
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        def parse(document: dict[str, Any]) -> tuple[Any, ...]:
+            if tuple(document["signals"]) != SIGNALS:
+                raise InputError(f"its signals must be {', '.join(SIGNALS)}")
+            require_count("candidates", document["candidates"], most=_MOST_CANDIDATES)
+            rules = (read_arrays(name, document[name], POLICY.prior().mean) for name in RULES)
+            return *rules, document["candidates"]
+
+        return cls(*_FORMAT.read(path, parse))

@@ -1,0 +1,202 @@
+"""The nearest-neighbour model of Lindenbaum, Markovitch and Rusakov (2004), on NumPy or JAX."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from jaxstop._node import STATIC, Node
+from jaxstop.errors import require_count
+from jaxstop.policies.base import Array
+
+NONE = -1
+"""In place of a point or a label: no query, no question, or not known."""
+
+_COINCIDENT = 1e-5
+
+
+class Neighbour(NamedTuple):
+    """By point: one labelled point, which is infinitely far if there is none."""
+
+    index: Array
+    label: Array
+    distance: Array
+
+
+class Belief(NamedTuple):
+    """What the labels so far say about each point. It does not depend on their order."""
+
+    labels: Array
+    first: Neighbour
+    second: Neighbour
+    between: Array
+    """The distance from the first neighbour to the second."""
+    rival: Array
+    """The distance to the nearest point whose label is not the first neighbour's."""
+
+    @property
+    def answers(self) -> Array:
+        """A point's own label if it is known, and otherwise its nearest neighbour's."""
+        xp = self.labels.__array_namespace__()
+        return xp.where(self.labels == NONE, self.first.label, self.labels)
+
+
+class Model(Node):
+    """Pure functions of a `Belief`. A subclass says where distances come from."""
+
+    classes: int
+
+    def distances(self, points: Array | None = None) -> Array:
+        """[`points`, all points], in units of σ. None stands for all."""
+        raise NotImplementedError
+
+    def empty(self) -> Belief:
+        """Before any label."""
+        distance = self.distances(np.zeros(1, int))[0]
+        xp = distance.__array_namespace__()
+        none, far = xp.full(len(distance), NONE, dtype=int), xp.full_like(distance, xp.inf)
+        return Belief(none, Neighbour(none, none, far), Neighbour(none, none, far), far, far)
+
+    def belief(self, labels: Array) -> Belief:
+        """From each point's label, or `NONE`."""
+        distances = self.distances()
+        return Belief(labels, *nearest_labelled(distances, labels, lambda i, j: distances[i, j]))
+
+    def add(self, belief: Belief, point: Array, label: Array) -> Belief:
+        """The paper's Add, for a point that has no label yet. Adding `NONE` changes nothing."""
+        xp = belief.labels.__array_namespace__()
+        distance = self.distances(xp.reshape(xp.asarray(point), (1,)))[0]
+        new = Neighbour(point, label, xp.where(point == NONE, xp.inf, distance))
+        first, second = belief.first, belief.second
+        leads, follows = _is_nearer(new, first), _is_nearer(new, second)
+        contender = xp.where(leads, first.distance, xp.minimum(new.distance, belief.rival))
+        return Belief(
+            labels=xp.where(xp.arange(len(distance)) == point, label, belief.labels),
+            first=_either(leads, new, first),
+            second=_either(leads, first, _either(follows, new, second)),
+            between=xp.where(
+                follows & (first.index != NONE), distance[first.index], belief.between
+            ),
+            rival=xp.where(label == first.label, belief.rival, contender),
+        )
+
+    def remove(self, belief: Belief, point: Array) -> Belief:
+        """The paper's Remove."""
+        xp = belief.labels.__array_namespace__()
+        return self.belief(xp.where(xp.arange(len(belief.labels)) == point, NONE, belief.labels))
+
+    def probability(self, belief: Belief, label: Array) -> Array:
+        """P(label | x) for each point. `label` broadcasts against the points, on the last axis."""
+        xp, first, second = belief.labels.__array_namespace__(), belief.first, belief.second
+        near, far, between = (xp.exp(-d) for d in (first.distance, second.distance, belief.between))
+        agree = (first.label == second.label) | (second.index == NONE)
+        of_first = xp.where(agree, *_chances(near, far, between, self.classes))
+        of_second = xp.where(agree, 0, _chances(far, near, between, self.classes)[1])
+        others = xp.maximum(self.classes - xp.where(agree, 1, 2), 1)
+        of_another = (xp.maximum(1 - of_first - of_second, 0) / others).astype(near.dtype)
+        chance = xp.where(
+            label == first.label, of_first, xp.where(label == second.label, of_second, of_another)
+        )
+        return xp.where(belief.labels == NONE, chance, label == belief.labels)
+
+    def uncertainty(self, belief: Belief) -> Array:
+        """The paper's Unc: each point's chance of being answered wrongly."""
+        return 1 - self.probability(belief, belief.answers)
+
+    def uncertainty_given(self, belief: Belief, questions: Array | None = None) -> Array:
+        """Unc(x|Q) as [points, `questions`]: the mean over Q's labels of Unc(x) after Add(Q)."""
+        xp, everyone = belief.labels.__array_namespace__(), np.arange(len(belief.labels))
+        # With the questions on the last axis every lookup is of a whole row, which vectorises.
+        which = slice(None) if questions is None else questions
+        asked = xp.asarray(everyone)[which]
+        distance = self.distances() if questions is None else self.distances(questions).T
+        first, second = (Neighbour(*(x[:, None] for x in each)) for each in belief[1:3])
+        to_question, to_first = xp.exp(-distance), xp.exp(-first.distance)
+        # Q can only displace the second neighbour, so all that matters of its label is whether it
+        # is the first neighbour's.
+        agreed, disputed = _chances(
+            xp.maximum(to_question, to_first),
+            xp.minimum(to_question, to_first),
+            xp.where(first.index == NONE, 0, to_question[belief.first.index]),
+            self.classes,
+        )
+        chances = self.probability(belief, xp.arange(self.classes)[:, None])[:, which]
+        after = 1 - disputed - chances[belief.first.label] * (agreed - disputed)
+        unknown, itself = belief.labels == NONE, everyone[:, None] == asked
+        moves = _is_nearer(Neighbour(asked, NONE, distance), second) | itself
+        changed = moves & unknown[:, None] & unknown[which]
+        return xp.where(changed, xp.where(itself, 0, after), self.uncertainty(belief)[:, None])
+
+
+@dataclass(frozen=True)
+class NearestNeighbours(Model):
+    """The model over a fixed set of points, with every distance in a table."""
+
+    table: Array
+    classes: int = field(default=2, metadata=STATIC)
+
+    def __post_init__(self) -> None:
+        require_count("classes", self.classes, least=2)
+
+    @classmethod
+    def of(cls, points: Array, classes: int = 2, pool: Array | None = None) -> Self:
+        """From [points, features]. σ is a quarter of the mean distance within the mask `pool`."""
+        xp = points.__array_namespace__()
+        # Differences, because the usual product would not put duplicates at exactly 0.
+        table = xp.sqrt(sum((column[:, None] - column) ** 2 for column in points.T))
+        member = xp.ones(len(table), dtype=bool) if pool is None else pool | (pool.sum() < 2)
+        pairs = xp.maximum(member.sum() * (member.sum() - 1), 1)
+        mean = xp.where(member[:, None] & member, table, 0).sum() / pairs
+        return cls(table / xp.where(mean > 0, mean / 4, 1), classes)
+
+    def distances(self, points: Array | None = None) -> Array:
+        return self.table if points is None else self.table[points]
+
+
+def nearest_labelled(
+    distances: Array, labels: Array, apart: Callable[[Array, Array], Array]
+) -> tuple[Neighbour, Neighbour, Array, Array]:
+    """A `Belief` after its labels, from [points, others] and the others' labels and distances."""
+    xp = distances.__array_namespace__()
+
+    def nearest(allowed: Array) -> Neighbour:
+        masked = xp.where(allowed & (labels != NONE), distances, xp.inf)
+        index, distance = masked.argmin(axis=1), masked.min(axis=1)
+        found = distance < xp.inf
+        return Neighbour(
+            xp.where(found, index, NONE), xp.where(found, labels[index], NONE), distance
+        )
+
+    first = nearest(True)
+    second = nearest(xp.arange(len(labels)) != first.index[:, None])
+    between = xp.where(second.index == NONE, xp.inf, apart(first.index, second.index))
+    return first, second, between, nearest(labels != first.label[:, None]).distance
+
+
+def _chances(own: Array, other: Array, between: Array, classes: int) -> tuple[Array, Array]:
+    """The chance that x has a neighbour's label, if the other neighbour agrees and if it does not.
+
+    The arguments are correlations, exp(−d/σ): the chance that no boundary lies between two points.
+    For two classes this is ½ + (l₁γ₁ + l₂γ₂) / (½ + 2 l₁l₂γ₁₂), where γ is a quarter of that.
+    """
+    xp = own.__array_namespace__()
+    # No boundary among all three, on the tree that joins them. With two classes it cancels.
+    together = xp.sqrt(own * other * between) if classes > 2 else 0
+    apart = (1 - own - other - between + 2 * together) / classes - together
+    agreed = 1 - (classes - 1) * (between + apart) / (1 + (classes - 1) * between)
+    gap = 1 - between
+    disputed = xp.where(gap > _COINCIDENT, (own + apart) / xp.maximum(gap, _COINCIDENT), 0.5)
+    return xp.clip(agreed, 0, 1), xp.clip(disputed, 0, 1)
+
+
+def _is_nearer(new: Neighbour, old: Neighbour) -> Array:
+    """Ties go to the lower index, so that the order of the facts does not matter."""
+    return (new.distance < old.distance) | (
+        (new.distance == old.distance) & (new.index < old.index)
+    )
+
+
+def _either(condition: Array, one: Neighbour, other: Neighbour) -> Neighbour:
+    xp = condition.__array_namespace__()
+    return Neighbour(*(xp.where(condition, a, b) for a, b in zip(one, other, strict=True)))
