@@ -12,6 +12,7 @@ from jaxstop.cli.devices import devices
 from jaxstop.cli.evaluate import evaluate
 from jaxstop.cli.export import export
 from jaxstop.cli.fit import fit
+from jaxstop.cli.label import label
 from jaxstop.cli.sweep import sweep
 from jaxstop.cli.tune import tune
 from jaxstop.errors import InputError
@@ -23,7 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (baseline, fit, evaluate, export, cascade, sweep, tune, devices):
+for command in (baseline, fit, evaluate, export, cascade, sweep, tune, label, devices):
     app.command()(command)
 
 

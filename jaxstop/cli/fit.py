@@ -10,7 +10,13 @@ import typer
 
 from jaxstop._files import check_writable, write_atomically
 from jaxstop.cli.console import JsonFlag, SeedOption, print_json, print_table, progress_bar
-from jaxstop.cli.table_flags import ColumnOption, CumulativeFlag, column_names
+from jaxstop.cli.table_flags import (
+    ColumnOption,
+    CumulativeFlag,
+    FeatureOption,
+    IgnoreOption,
+    column_names,
+)
 from jaxstop.errors import InputError
 
 if TYPE_CHECKING:
@@ -52,16 +58,8 @@ def fit(
         Path | None, typer.Option(metavar="FILE.html", help="Also write a report.")
     ] = None,
     columns: ColumnOption = None,
-    features: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--feature", metavar="NAME", help="Use only this feature. Repeat it for more."
-        ),
-    ] = None,
-    ignore: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="Leave this column out. Repeat it for more."),
-    ] = None,
+    features: FeatureOption = None,
+    ignore: IgnoreOption = None,
     cumulative_cost: CumulativeFlag = False,
     families: Annotated[
         list[str] | None,

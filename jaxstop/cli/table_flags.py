@@ -1,4 +1,4 @@
-"""The flags that say how to read a trace table."""
+"""The flags that say how to read a table."""
 
 from typing import Annotated
 
@@ -16,6 +16,14 @@ ColumnOption = Annotated[
 ]
 CumulativeFlag = Annotated[
     bool, typer.Option("--cumulative-cost", help="Each cost is the instance's total so far.")
+]
+FeatureOption = Annotated[
+    list[str] | None,
+    typer.Option("--feature", metavar="NAME", help="Use only this feature. Repeat it for more."),
+]
+IgnoreOption = Annotated[
+    list[str] | None,
+    typer.Option("--ignore", metavar="NAME", help="Leave this column out. Repeat it for more."),
 ]
 
 

@@ -1,7 +1,6 @@
 """CSV and TSV, however they were saved."""
 
 import csv
-import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import TextIO
@@ -11,31 +10,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxstop.errors import InputError
+from jaxstop.io.header import filled_width, find_header
 from jaxstop.io.sheet import MOST_BYTES, Sheet, Wanted, check_size
 
-_DELIMITERS = ",;\t|"
-_LINES_SEARCHED_FOR_HEADER = 50
 _ROWS_IN_BATCH = 1024
-_FORMULA = re.compile(r"'*\s*[=+\-@]")
-
-
-def as_spreadsheet_text(cell: str) -> str:
-    """With an apostrophe before what a spreadsheet would run. A header loses it again when read."""
-    return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
 def read_delimited(path: str, lines: TextIO, wanted: Wanted) -> Sheet:
-    """Read the table whose header holds the required names. Titles and empty rows are skipped."""
+    """Titles and empty rows are skipped."""
     field_limit = csv.field_size_limit(MOST_BYTES)  # logs may hold long model outputs
     try:
-        header_row, delimiter, header = _find_header(path, lines, wanted)
+        header_row, delimiter, header = find_header(path, lines, wanted)
         named = wanted.positions(f"{path}, row {header_row}", header)
         lines.seek(0)
         reader = csv.reader(
             islice(lines, header_row, None), delimiter=delimiter, skipinitialspace=True, strict=True
         )
-        width = max(position for position, name in enumerate(header, start=1) if name.strip())
-        records = _records(path, reader, header_row, width)
+        records = _records(path, reader, header_row, filled_width(header))
         rows: list[int] = []
         batches: dict[str, list[pa.Array]] = {name: [] for name in named}
         while batch := list(islice(records, _ROWS_IN_BATCH)):
@@ -54,24 +45,6 @@ def read_delimited(path: str, lines: TextIO, wanted: Wanted) -> Sheet:
         np.array(rows),
         delimiter,
     )
-
-
-def _find_header(path: str, lines: Iterator[str], wanted: Wanted) -> tuple[int, str, list[str]]:
-    """The first line, and the delimiter, that give the most required names."""
-    guesses = [
-        (row, delimiter, _names(line, delimiter))
-        for row, line in enumerate(islice(lines, _LINES_SEARCHED_FOR_HEADER), start=1)
-        if line.strip()
-        for delimiter in _DELIMITERS
-    ]
-    if not guesses:
-        raise InputError(f"{path} is empty. It needs the columns {', '.join(wanted.required)}.")
-    return min(guesses, key=lambda guess: len(wanted.missing(guess[2])))
-
-
-def _names(line: str, delimiter: str) -> list[str]:
-    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    return [cell.removeprefix("'") if _FORMULA.match(cell) else cell for cell in cells]
 
 
 def _records(

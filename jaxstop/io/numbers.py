@@ -36,14 +36,14 @@ def _is_typed(cells: pa.Array) -> bool:
     return pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
 
 
-def holds_numbers(sheet: Sheet, column: str) -> bool:
-    """Whether at least half of the filled cells are meant as numbers, with or without a unit."""
+def holds_numbers(sheet: Sheet, column: str, share: float = 0.5) -> bool:
+    """Whether this share of the filled cells are meant as numbers, with or without a unit."""
     if _is_typed(cells := sheet.columns[column]):
         return cells.null_count < len(cells)
     cells = sheet.text(column)
     meant = rf"[$€£]? ?({_number('.')}|{_number(',')})[{_SPACES}]?([%$€£]|m?s)?|{_TRUE}|{_FALSE}"
     count = _matches(cells, f"{meant}|[+-]?inf(inity)?").sum()
-    return bool(count > 0 and 2 * count >= (~look_missing(cells)).sum())
+    return bool(count > 0 and count >= share * (~look_missing(cells)).sum())
 
 
 def read_numbers(

@@ -25,6 +25,10 @@ def canonical(name: str) -> str:
     return " ".join(name.split()).casefold()
 
 
+def is_index(name: str) -> bool:
+    return bool(_INDEX_COLUMN.fullmatch(name))
+
+
 @dataclass(frozen=True)
 class Sheet:
     source: str
@@ -61,13 +65,15 @@ class Wanted(NamedTuple):
     """None stands for all the others."""
     advice: str = ""
     """For a header that lacks a required one."""
+    nameless: bool = False
+    """Whether to keep nameless columns, such as a pandas index."""
 
     def missing(self, header: Sequence[str]) -> list[str]:
         present = set(map(canonical, header))
         return [name for name in self.required if canonical(name) not in present]
 
     def positions(self, place: str, header: Sequence[str]) -> dict[str, int]:
-        """By canonical name. Nameless columns, such as a pandas index, are left out."""
+        """By canonical name."""
         names = list(map(canonical, header))
         if absent := self.missing(header):
             near = get_close_matches(canonical(absent[0]), names[:MOST_COLUMNS], n=1, cutoff=0.7)
@@ -81,7 +87,7 @@ class Wanted(NamedTuple):
         for position, name in enumerate(names):
             if name in named:
                 raise InputError(f"{place}: two columns are named {name!r}. Rename or remove one.")
-            if name in kept or (self.optional is None and not _INDEX_COLUMN.fullmatch(name)):
+            if name in kept or (self.optional is None and (self.nameless or not is_index(name))):
                 named[name] = position
         check_size(place, 0, len(named))
         return named

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from jaxstop._files import PathLike, write_atomically
 from jaxstop.errors import InputError
-from jaxstop.io.delimited import as_spreadsheet_text
+from jaxstop.io.header import as_spreadsheet_text
 from jaxstop.io.sheet import canonical
 from jaxstop.traces import Traces
 
@@ -50,10 +50,10 @@ def write_csv(columns: Mapping[str, Any], path: PathLike) -> None:
 
     table = {as_spreadsheet_text(name): _cells(values) for name, values in columns.items()}
     for name, cells in table.items():
-        if pa.types.is_string(cells.type):
+        if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
             coded = cells.dictionary_encode()
             safe = map(as_spreadsheet_text, coded.dictionary.to_pylist())
-            table[name] = pa.array(safe, pa.string()).take(coded.indices)
+            table[name] = pa.array(safe, cells.type).take(coded.indices)
     content = io.BytesIO()
     csv.write_csv(pa.table(table), content)
     write_atomically(path, content.getvalue())

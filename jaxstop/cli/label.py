@@ -1,0 +1,67 @@
+"""`jaxstop label`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxstop.cli.console import JsonFlag, SeedOption, print_json
+from jaxstop.cli.table_flags import FeatureOption, IgnoreOption
+from jaxstop.errors import InputError
+
+MOST_QUESTIONS = 2000
+
+
+def label(
+    data: Annotated[Path, typer.Argument(help="CSV, TSV, Parquet or JSON Lines, with a header.")],
+    budget: Annotated[
+        int, typer.Option(min=1, max=MOST_QUESTIONS, metavar="N", help="The most answers to give.")
+    ],
+    out: Annotated[
+        Path, typer.Option(metavar="FILE.csv", help="Where to write the labelled rows.")
+    ],
+    answers: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="A trial: this column answers in your place."),
+    ] = None,
+    fix: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ROW=LABEL", help="Correct an earlier answer. Repeat it for more."),
+    ] = None,
+    features: FeatureOption = None,
+    ignore: IgnoreOption = None,
+    seed: SeedOption = 0,
+    as_json: JsonFlag = False,
+) -> None:
+    """Label a table: answer a few questions, and an agent does the other rows.
+
+    Answers are saved beside the output as they are typed, and the same command resumes.
+    """
+    from jaxstop.labelling import table
+    from jaxstop.labelling.interview import printable
+
+    if answers is not None and fix:
+        raise InputError("--fix corrects typed answers, and a trial has none. Leave one flag out.")
+    unused = [*(ignore or ()), *([] if answers is None else [answers])]
+    sheet, encoding = table.read_rows(data, out, features or (), unused)
+    if answers is None:
+        summary = table.label_with_person(sheet, encoding, budget, out, fix or (), seed)
+    else:
+        summary = table.label_with_column(sheet, encoding, budget, out, answers, seed)
+    if as_json:
+        print_json(summary._asdict())
+        return
+    if not summary.asked:
+        print(f"\nNo label has been given, so {out} was not written.")
+        return
+    classes = printable(", ".join(summary.classes))
+    print(
+        f"\nWrote {out}: {summary.asked:,} asked and {summary.predicted:,} predicted ({classes})."
+    )
+    if summary.accuracy is not None:
+        print(f"{summary.accuracy:.1%} of the predicted labels agree with {answers}.")
+    if answers is None:
+        more = "A larger --budget asks more" if summary.finished else "The same command resumes"
+        print(
+            f"Your answers are in {table.answers_path(out)}. {more}; --fix ROW=LABEL corrects one."
+        )

@@ -1,0 +1,116 @@
+"""The conversation in the terminal. It goes to stderr, so that stdout can be JSON."""
+
+import re
+import sys
+
+from jaxstop.errors import InputError
+from jaxstop.io.sheet import Sheet
+from jaxstop.labelling.session import Session
+
+HELP = """Type the row's label and press Enter. Every answer is saved at once.
+  /skip            leave this row to the agent; it costs no question
+  /undo            take back the last answer
+  /fix ROW LABEL   correct an earlier answer, or label any row
+  /list            show the answers so far
+  /quit            stop; the same command resumes"""
+
+_MOST_COLUMNS_SHOWN, _MOST_CHARACTERS_SHOWN = 40, 400
+
+
+def interview(session: Session, sheet: Sheet) -> bool:
+    """Ask until there is nothing more to ask, which gives True, or until the person leaves."""
+    row = session.next_row()
+    if row is not None:
+        _say(HELP)
+    while row is not None:
+        _show(session, sheet, row)
+        match line := _read_command(session, sheet):
+            case "/quit":
+                return False
+            case "/undo":
+                session.withdraw(row)
+                row = session.undo()
+                continue
+            case "/fix":
+                if (
+                    row not in session.answers.given
+                    and len(session.answers.labels) < session.questions
+                ):
+                    continue
+            case _:
+                session.record(row, None if line == "/skip" else line.removeprefix("/"))
+        row = session.next_row()
+    return True
+
+
+def parse_fix(sheet: Sheet, text: str) -> tuple[int, str]:
+    """From "ROW LABEL" or "ROW=LABEL", where ROW is the number that the questions show."""
+    found = re.fullmatch(r"\s*([0-9]{1,12})(?:\s*=\s*|\s+)(\S.*)", text)
+    if not found:
+        raise InputError(f"{text!r} is no correction. Give a row's number and its label: 12=spam.")
+    row = int(sheet.rows.searchsorted(int(found[1])))
+    if row == len(sheet.rows) or sheet.rows[row] != int(found[1]):
+        span = f"{sheet.rows[0]} to {sheet.rows[-1]}"
+        raise InputError(f"{sheet.source} has no row {found[1]}. Its rows are numbered {span}.")
+    return row, found[2].strip().encode(errors="replace").decode()
+
+
+def printable(text: str) -> str:
+    """A cell must not be able to move the cursor."""
+    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text[:_MOST_CHARACTERS_SHOWN])
+    return shown + "…" * (len(text) > _MOST_CHARACTERS_SHOWN)
+
+
+def _read_command(session: Session, sheet: Sheet) -> str:
+    """A label, or a command that ends or changes the question. It carries out the others."""
+    while True:
+        print("label> ", end="", file=sys.stderr, flush=True)
+        line = sys.stdin.readline() if sys.stdin else ""
+        if not line:
+            _say("")
+            return "/quit"
+        line = line.encode(errors="replace").decode().strip().removeprefix("\ufeff")
+        command, _, rest = line.partition(" ")
+        command = command.lower()
+        if command == "/undo" and not session.answers.given:
+            _say("There is nothing to take back.")
+        elif command in ("/quit", "/skip", "/undo"):
+            return command
+        elif command == "/fix":
+            try:
+                correction = parse_fix(sheet, rest)
+            except InputError as error:
+                _say(str(error))
+                continue
+            session.record(*correction)
+            _say(f"Row {sheet.rows[correction[0]]} is now {printable(correction[1])}.")
+            return command
+        elif command == "/list":
+            for row, label in session.answers.given.items():
+                _say(f"  row {sheet.rows[row]}: {printable(label or '(skipped)')}")
+        elif "\x1b" in line:
+            _say("That holds an arrow key or another control code. Type the label again.")
+        elif line and (not line.startswith("/") or line.startswith("//")):
+            return line
+        else:
+            _say(HELP)
+
+
+def _show(session: Session, sheet: Sheet, row: int) -> None:
+    number = len(session.answers.labels) + 1
+    _say(f"\nQuestion {number} of {session.questions}: row {sheet.rows[row]}")
+    shown = {
+        name: printable(sheet.names[name]) for name in list(sheet.columns)[:_MOST_COLUMNS_SHOWN]
+    }
+    for name, title in shown.items():
+        cell = sheet.columns[name][row].as_py()
+        text = printable("" if cell is None else str(cell))
+        _say(f"  {title.ljust(max(map(len, shown.values())))}  {text}")
+    if hidden := len(sheet.columns) - len(shown):
+        _say(f"  and {hidden} more columns")
+    if session.classes:
+        _say(f"Labels so far: {printable(', '.join(session.classes))}")
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr)

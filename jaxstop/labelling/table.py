@@ -1,0 +1,96 @@
+"""From a file of rows to a file of labelled rows."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxstop._files import check_writable
+from jaxstop.errors import InputError
+from jaxstop.io.sheet import Sheet, Wanted, canonical
+from jaxstop.io.sources import read_sheet
+from jaxstop.io.write import write_csv
+from jaxstop.labelling.answers import Answers, saved_answers
+from jaxstop.labelling.encoding import Encoding, encode
+from jaxstop.labelling.interview import interview, parse_fix
+from jaxstop.labelling.session import Session
+
+logger = logging.getLogger(__name__)
+
+
+class Summary(NamedTuple):
+    rows: int
+    asked: int
+    skipped: int
+    predicted: int
+    classes: list[str]
+    finished: bool
+    accuracy: float | None = None
+    """In a trial: of the predicted labels, where the column of answers has one."""
+
+
+def answers_path(out: Path) -> Path:
+    return out.with_name(f"{out.name}.answers.jsonl")
+
+
+def read_rows(
+    path: Path, out: Path, features: Sequence[str], ignore: Sequence[str]
+) -> tuple[Sheet, Encoding]:
+    check_writable(out, path)
+    check_writable(answers_path(out), path)
+    sheet = read_sheet(path, Wanted((), nameless=True))
+    Wanted([*features, *ignore], nameless=True).positions(str(path), list(sheet.names.values()))
+    columns = dict.fromkeys(map(canonical, features or sheet.columns))
+    used = [name for name in columns if name not in set(map(canonical, ignore))]
+    return sheet, encode(sheet, used, chosen=bool(features))
+
+
+def label_with_person(
+    sheet: Sheet, encoding: Encoding, budget: int, out: Path, fixes: Sequence[str], seed: int
+) -> Summary:
+    """Ctrl-C is one more way to quit."""
+    corrections = [parse_fix(sheet, fix) for fix in fixes]
+    with saved_answers(answers_path(out), sheet) as answers:
+        if answers.given:
+            logger.warning("Resuming with %d answer(s).", len(answers.labels))
+        session = Session(encoding, np.arange(len(sheet.rows)), budget, answers, seed)
+        for correction in corrections:
+            session.record(*correction)
+        try:
+            finished = interview(session, sheet)
+        except KeyboardInterrupt:
+            # It may have come half way through an update.
+            session = Session(encoding, np.arange(len(sheet.rows)), budget, answers, seed)
+            finished = False
+        if answers.labels:
+            write_csv(session.labelled(sheet), out)
+        return _summary(sheet, session, finished)
+
+
+def label_with_column(
+    sheet: Sheet, encoding: Encoding, budget: int, out: Path, column: str, seed: int
+) -> Summary:
+    truth = sheet.text(canonical(column)).to_pylist()
+    askable = np.flatnonzero(list(map(bool, truth)))
+    if not askable.size:
+        raise InputError(f"{sheet.source}: the column {column!r} is empty. Fill in some answers.")
+    session = Session(encoding, askable, budget, Answers(), seed)
+    while (row := session.next_row()) is not None:
+        session.record(row, truth[row])
+    columns = session.labelled(sheet)
+    write_csv(columns, out)
+    labels, judged = list(columns.values())[-3], np.setdiff1d(askable, list(session.answers.given))
+    right = [canonical(labels[row]) == canonical(truth[row]) for row in judged]
+    return _summary(sheet, session, True)._replace(
+        accuracy=float(np.mean(right)) if right else None
+    )
+
+
+def _summary(sheet: Sheet, session: Session, finished: bool) -> Summary:
+    rows, asked = len(sheet.rows), len(session.answers.labels)
+    skipped = len(session.answers.given) - asked
+    if len(session.classes) == 1 and rows > asked:
+        logger.warning("Only one label has been given, so every row has it.")
+    return Summary(rows, asked, skipped, rows - asked if asked else 0, session.classes, finished)
