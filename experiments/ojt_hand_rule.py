@@ -14,7 +14,7 @@ class HandRule(ojt.Agent):
 
     def question(self, view: ojt.View) -> jax.Array:
         uncertainty = view.model.uncertainty(view.belief)
-        above = view.mean(uncertainty > uncertainty[view.query], view.pool)
+        above = view.mean(uncertainty > uncertainty[view.query], view.in_pool)
         opening = (view.belief.labels != ojt.NONE).sum() < 3
         rare = above <= 1.5 * view.questions_left / (view.queries_left + 1)
         return jnp.where(opening | rare, view.query, ojt.NONE)

@@ -19,13 +19,12 @@ class AppendLog:
         self, path: PathLike, file: IO[bytes], form: DocumentFormat, fields: Entry
     ) -> None:
         self.path, self._file = path, file
-        self.header = {"format": form.name, "version": form.version, **fields}
+        self.header = self._new_header = {"format": form.name, "version": form.version, **fields}
         """The first line, as it is in the file."""
         file.seek(0)
         first = file.readline(10_000_000)
         if not first.endswith(b"\n") and _line(self.header).startswith(first):
-            file.truncate(0)
-            self.append(self.header)
+            self.restart()
             return
         try:
             self.header = json.loads(first)
@@ -37,6 +36,16 @@ class AppendLog:
             raise InputError(f"{path} is not {form.description}. Give a new file.")
         if newer:
             raise InputError(f"{path} has a newer format version. Upgrade jaxstop.")
+
+    @property
+    def is_empty(self) -> bool:
+        self._file.seek(0)
+        return bool(self._file.readline()) and not self._file.read(1)
+
+    def restart(self) -> None:
+        self._file.truncate(0)
+        self.header = self._new_header
+        self.append(self.header)
 
     def replay(self, remember: Callable[[Entry], None]) -> None:
         """Give each entry to `remember`, which trips over a damaged one. Then `append` is safe."""

@@ -27,10 +27,10 @@ def positive(one: np.ndarray, other: np.ndarray, between: np.ndarray) -> np.ndar
 def numpy_run(name: str, task: ojt.Task) -> float:
     """It keeps each point's two neighbours up to date, and weighs only the points it has seen."""
     distance = squareform(pdist(task.points))
-    sigma = squareform(distance[np.ix_(task.pool, task.pool)]).mean() / 4
+    sigma = squareform(distance[np.ix_(task.in_pool, task.in_pool)]).mean() / 4
     gamma = np.exp(-distance / sigma, dtype=np.float32) / 4
     sign, count = (2 * task.labels - 1).astype(np.float32), len(gamma)
-    known, seen, wrong = np.zeros(count, np.float32), task.pool.copy(), 0
+    known, seen, wrong = np.zeros(count, np.float32), task.in_pool.copy(), 0
     first, second = np.zeros((2, count), int)
     near, far = np.zeros((2, count), np.float32)
     for round, query in enumerate(task.queries):

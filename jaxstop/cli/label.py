@@ -15,7 +15,7 @@ MOST_QUESTIONS = 2000
 def label(
     data: Annotated[Path, typer.Argument(help="CSV, TSV, Parquet or JSON Lines, with a header.")],
     budget: Annotated[
-        int, typer.Option(min=1, max=MOST_QUESTIONS, metavar="N", help="The most answers to give.")
+        int, typer.Option(min=1, max=MOST_QUESTIONS, metavar="N", help="The most questions.")
     ],
     out: Annotated[
         Path, typer.Option(metavar="FILE.csv", help="Where to write the labelled rows.")
@@ -26,7 +26,7 @@ def label(
     ] = None,
     fix: Annotated[
         list[str] | None,
-        typer.Option(metavar="ROW=LABEL", help="Correct an earlier answer. Repeat it for more."),
+        typer.Option(metavar="ROW=LABEL", help="Correct an answer, or label any row. Repeat it."),
     ] = None,
     features: FeatureOption = None,
     ignore: IgnoreOption = None,
@@ -52,7 +52,7 @@ def label(
         print_json(summary._asdict())
         return
     if not summary.asked:
-        print(f"\nNo label has been given, so {out} was not written.")
+        print("\nNo label has been given, so no row is labelled.")
         return
     classes = printable(", ".join(summary.classes))
     print(

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -29,7 +30,7 @@ def read_json_lines(path: str, lines: Iterable[str], wanted: Wanted) -> Sheet:
     spellings: dict[str, str] = {}
     batches: dict[str, list[pa.Array]] = {}
     rows: list[int] = []
-    records = _records(path, lines, spellings)
+    records = _records(path, lines, spellings, wanted.whole)
     while batch := list(islice(records, _ROWS_IN_BATCH)):
         if len(rows) + len(batch) == 1 and wanted.missing(list(spellings)):
             raise InputError(
@@ -53,11 +54,11 @@ def read_json_lines(path: str, lines: Iterable[str], wanted: Wanted) -> Sheet:
 
 
 def _records(
-    path: str, lines: Iterable[str], spellings: dict[str, str]
+    path: str, lines: Iterable[str], spellings: dict[str, str], lists: bool
 ) -> Iterator[tuple[int, dict[str, str | None]]]:
     """Each line's number and cells. `spellings` gains the columns as they appear."""
     names: dict[str, str] = {}
-    for row, cells in _parsed(path, lines, _cells):
+    for row, cells in _parsed(path, lines, partial(_cells, lists=lists)):
         record = {}
         for key, cell in cells:
             if key not in names:
@@ -93,19 +94,22 @@ def _parsed(
         yield row, parsed
 
 
-def _cells(line: str) -> list[tuple[str, str | None]]:
-    return list(_flatten(_DECODER.decode(line)))
+def _cells(line: str, lists: bool) -> list[tuple[str, str | None]]:
+    return list(_flatten(_DECODER.decode(line), json.loads(line) if lists and "[" in line else {}))
 
 
 def _flatten(
-    pairs: Iterable[tuple[str, Any]], prefix: str = ""
+    pairs: Iterable[tuple[str, Any]], plain: Any, prefix: str = ""
 ) -> Iterator[tuple[str, str | None]]:
+    """A list is written out if `plain`, the same object as Python's own values, has it."""
     for key, value in pairs:
+        same = plain.get(key) if isinstance(plain, dict) else None
         if isinstance(value, tuple):
-            yield from _flatten(value, f"{prefix}{key}.")
+            yield from _flatten(value, same, f"{prefix}{key}.")
         elif value is None or (isinstance(value, str) and value.isascii()):
             yield prefix + key, value
         else:
+            if isinstance(value, list):
+                value = "[…]" if same is None else json.dumps(same, ensure_ascii=False)
             # JSON can hold half of a surrogate pair, as a cut-off model output does.
-            text = "[…]" if isinstance(value, list) else str(value)
-            yield prefix + key, text.encode(errors="backslashreplace").decode()
+            yield prefix + key, str(value).encode(errors="backslashreplace").decode()

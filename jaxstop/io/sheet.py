@@ -65,8 +65,8 @@ class Wanted(NamedTuple):
     """None stands for all the others."""
     advice: str = ""
     """For a header that lacks a required one."""
-    nameless: bool = False
-    """Whether to keep nameless columns, such as a pandas index."""
+    whole: bool = False
+    """Whether to keep what holds no features: lists, and nameless columns such as an index."""
 
     def missing(self, header: Sequence[str]) -> list[str]:
         present = set(map(canonical, header))
@@ -87,7 +87,7 @@ class Wanted(NamedTuple):
         for position, name in enumerate(names):
             if name in named:
                 raise InputError(f"{place}: two columns are named {name!r}. Rename or remove one.")
-            if name in kept or (self.optional is None and (self.nameless or not is_index(name))):
+            if name in kept or (self.optional is None and (self.whole or not is_index(name))):
                 named[name] = position
         check_size(place, 0, len(named))
         return named

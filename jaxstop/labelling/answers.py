@@ -22,8 +22,11 @@ class Answers:
     """In memory alone, as for a trial."""
 
     def __init__(self) -> None:
+        self.history: list[tuple[int, str | None]] = []
+        """Rows and their labels, from the oldest to the newest. None is a skip."""
         self.given: dict[int, str | None] = {}
-        """By row, from the oldest to the newest. None is a skip."""
+        """The newest of each row's."""
+        self.undone = False
         self.position = 0
         """How many rows the agent had gone through."""
 
@@ -32,8 +35,12 @@ class Answers:
         return {row: label for row, label in self.given.items() if label is not None}
 
     def record(self, row: int, label: str | None, *, undo: bool = False) -> None:
-        self.given.pop(row, None)
-        if not undo:
+        if undo:
+            places = [place for place, (other, _) in enumerate(self.history) if other == row]
+            self.history = [x for place, x in enumerate(self.history) if place not in places[-1:]]
+            self.given, self.undone = dict(self.history), True
+        else:
+            self.history.append((row, label))
             self.given[row] = label
 
 
@@ -43,6 +50,9 @@ class _SavedAnswers(Answers):
     def __init__(self, log: AppendLog, sheet: Sheet) -> None:
         super().__init__()
         self._log, self._sheet, self._strays = log, sheet, 0
+        self._found: dict[tuple[int, str], int | None] = {}
+        if log.is_empty:
+            log.restart()
         self._columns = log.header["columns"]
         if not isinstance(self._columns, list) or not all(
             isinstance(name, str) and name in sheet.columns for name in self._columns
@@ -70,16 +80,29 @@ class _SavedAnswers(Answers):
         label, position = None if undo else entry["label"], int(entry["position"])
         if not isinstance(label, str | None) or min(row, position) < 0:
             raise TypeError(label)
-        found = row if self._digests(row, 1) == [digest] else self._rows.get(digest)
+        if (row, digest) not in self._found:
+            self._found[row, digest] = self._find(row, digest)
+        found = self._found[row, digest]
         if found is None:
             self._strays += 1
         else:
             self.position = position
             Answers.record(self, found, label, undo=undo)
 
+    def _find(self, row: int, digest: str) -> int | None:
+        """Its old place or, failing that, a copy that no other answer has taken."""
+        taken, unmoved = set(self._found.values()), self._digests(row, 1) == [digest]
+        if unmoved and row not in taken:
+            return row
+        copies = self._copies.get(digest, [])
+        return next((each for each in copies if each not in taken), copies[0] if copies else None)
+
     @cached_property
-    def _rows(self) -> dict[str, int]:
-        return {digest: row for row, digest in enumerate(self._digests(0, len(self._sheet.rows)))}
+    def _copies(self) -> dict[str, list[int]]:
+        copies: dict[str, list[int]] = {}
+        for row, digest in enumerate(self._digests(0, len(self._sheet.rows))):
+            copies.setdefault(digest, []).append(row)
+        return copies
 
     @cached_property
     def _texts(self) -> list:
@@ -101,11 +124,11 @@ def _digest(cells: Sequence[str]) -> str:
 
 
 def _plain(cell: str) -> str:
-    """A spreadsheet saves 1.50 as 1.5, and it is still the same row."""
+    """A spreadsheet saves 1.50 as 1.5 and true as TRUE, and it is still the same row."""
     try:
         return cell if cell.isdigit() else format(float(cell), ".15g")
     except ValueError:
-        return cell
+        return cell.casefold()
 
 
 @contextmanager

@@ -56,6 +56,10 @@ def encode(sheet: Sheet, columns: Sequence[str], *, chosen: bool) -> Encoding:
         elif is_numeric:
             numeric.append(name)
         elif distinct > 1:
+            if holds_numbers(sheet, name):
+                logger.warning(
+                    "%r holds some text, so it is read as categories.", sheet.names[name]
+                )
             categories.append(_codes(sheet, name))
     read = read_numbers(sheet, (), numeric, ". To leave the column out, name it with --ignore")
     if gapped := [name for name in numeric if np.isnan(read[name]).any()]:

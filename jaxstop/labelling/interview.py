@@ -1,7 +1,9 @@
 """The conversation in the terminal. It goes to stderr, so that stdout can be JSON."""
 
+import io
 import re
 import sys
+from contextlib import suppress
 
 from jaxstop.errors import InputError
 from jaxstop.io.sheet import Sheet
@@ -15,10 +17,14 @@ HELP = """Type the row's label and press Enter. Every answer is saved at once.
   /quit            stop; the same command resumes"""
 
 _MOST_COLUMNS_SHOWN, _MOST_CHARACTERS_SHOWN = 40, 400
+_GARBLED = re.compile("[\x1b\ud800-\udfff]")
 
 
 def interview(session: Session, sheet: Sheet) -> bool:
     """Ask until there is nothing more to ask, which gives True, or until the person leaves."""
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        with suppress(io.UnsupportedOperation):
+            sys.stdin.reconfigure(errors="surrogateescape")
     row = session.next_row()
     if row is not None:
         _say(HELP)
@@ -28,8 +34,12 @@ def interview(session: Session, sheet: Sheet) -> bool:
             case "/quit":
                 return False
             case "/undo":
-                session.withdraw(row)
-                row = session.undo()
+                undone = session.undo()
+                if undone in session.answers.given:
+                    _say_label(session, sheet, undone)
+                else:
+                    session.teach(row)  # which withdraws the question
+                    row = undone
                 continue
             case "/fix":
                 if (
@@ -46,13 +56,13 @@ def interview(session: Session, sheet: Sheet) -> bool:
 def parse_fix(sheet: Sheet, text: str) -> tuple[int, str]:
     """From "ROW LABEL" or "ROW=LABEL", where ROW is the number that the questions show."""
     found = re.fullmatch(r"\s*([0-9]{1,12})(?:\s*=\s*|\s+)(\S.*)", text)
-    if not found:
+    if not found or _GARBLED.search(text):
         raise InputError(f"{text!r} is no correction. Give a row's number and its label: 12=spam.")
     row = int(sheet.rows.searchsorted(int(found[1])))
     if row == len(sheet.rows) or sheet.rows[row] != int(found[1]):
         span = f"{sheet.rows[0]} to {sheet.rows[-1]}"
         raise InputError(f"{sheet.source} has no row {found[1]}. Its rows are numbered {span}.")
-    return row, found[2].strip().encode(errors="replace").decode()
+    return row, found[2].strip()
 
 
 def printable(text: str) -> str:
@@ -69,10 +79,12 @@ def _read_command(session: Session, sheet: Sheet) -> str:
         if not line:
             _say("")
             return "/quit"
-        line = line.encode(errors="replace").decode().strip().removeprefix("\ufeff")
+        line = line.strip().removeprefix("\ufeff")
         command, _, rest = line.partition(" ")
         command = command.lower()
-        if command == "/undo" and not session.answers.given:
+        if _GARBLED.search(line):
+            _say("That holds an arrow key, or is not in the terminal's encoding. Type it again.")
+        elif command == "/undo" and not session.answers.given:
             _say("There is nothing to take back.")
         elif command in ("/quit", "/skip", "/undo"):
             return command
@@ -83,13 +95,11 @@ def _read_command(session: Session, sheet: Sheet) -> str:
                 _say(str(error))
                 continue
             session.record(*correction)
-            _say(f"Row {sheet.rows[correction[0]]} is now {printable(correction[1])}.")
+            _say_label(session, sheet, correction[0])
             return command
         elif command == "/list":
-            for row, label in session.answers.given.items():
-                _say(f"  row {sheet.rows[row]}: {printable(label or '(skipped)')}")
-        elif "\x1b" in line:
-            _say("That holds an arrow key or another control code. Type the label again.")
+            for row in session.answers.given:
+                _say_label(session, sheet, row)
         elif line and (not line.startswith("/") or line.startswith("//")):
             return line
         else:
@@ -110,6 +120,10 @@ def _show(session: Session, sheet: Sheet, row: int) -> None:
         _say(f"  and {hidden} more columns")
     if session.classes:
         _say(f"Labels so far: {printable(', '.join(session.classes))}")
+
+
+def _say_label(session: Session, sheet: Sheet, row: int) -> None:
+    _say(f"  Row {sheet.rows[row]} is {printable(session.answers.given[row] or 'skipped')}.")
 
 
 def _say(text: str) -> None:

@@ -29,8 +29,9 @@ class Session:
         self._apprentice = Apprentice(encoding.points(self._met), budget(0, queries=to_come))
         # A person should not wait for the agent to pass over thousands of rows.
         self._patience = min(max(20_000 // encoding.features, 5), 100)
+        self._keys = {row: bytes(encoding.points([row])[0]) for row in answers.given}
         for row in answers.given:
-            self._teach(row)
+            self.teach(row)
 
     @property
     def classes(self) -> list[str]:
@@ -51,6 +52,8 @@ class Session:
             question = question or apprentice.suggest()
             if not rows:
                 break
+            if question is None:
+                self._pass_settled_rows()
         return None if question is None else self._met[question.number]
 
     def record(self, row: int, label: str | None) -> None:
@@ -61,27 +64,31 @@ class Session:
             }
             label = others.get(canonical(label), label)
         self.answers.record(row, label)
-        self._teach(row)
+        self.teach(row)
 
-    def undo(self) -> int | None:
-        """Take back the newest answer or skip, and give its row."""
-        row = next(reversed(self.answers.given), None)
-        if row is not None:
-            self.answers.record(row, None, undo=True)
-            self.withdraw(row)
+    def undo(self) -> int:
+        """Take back the newest answer, correction or skip, and give its row."""
+        row, _ = self.answers.history[-1]
+        self.answers.record(row, None, undo=True)
+        self.teach(row)
         return row
 
-    def withdraw(self, row: int) -> None:
-        """Drop a question that has had no answer."""
-        if row not in self.answers.given:
-            self._apprentice.forget(self._encoding.points([row])[0])
+    def teach(self, row: int) -> None:
+        """Tell the agent the newest answer about this row or about any that it cannot tell apart."""
+        point = self._encoding.points([row])[0]
+        self._keys[row] = bytes(point)
+        said = [label for at, label in self.answers.history if self._keys.get(at) == bytes(point)]
+        if labels := [label for label in said if label is not None]:
+            self._apprentice.tell(point, labels[-1])
+        else:
+            (self._apprentice.skip if said else self._apprentice.forget)(point)
 
     def labelled(self, sheet: Sheet) -> dict[str, Any]:
         """The table's columns, then each row's label by all the answers, its source and its Unc."""
         rows, guesses = np.arange(len(sheet.rows)), []
         for some in np.array_split(rows, len(rows) * self._encoding.features // _CELLS_AT_ONCE + 1):
-            guesses += self._apprentice.answers(self._encoding.points(some))
-        sources = ["predicted"] * len(rows)
+            guesses += self._apprentice.answer_all(self._encoding.points(some))
+        sources = ["predicted" if self.answers.labels else ""] * len(rows)
         for row, label in self.answers.labels.items():
             guesses[row], sources[row] = Answer(label, 0.0), "asked"
         added = [guess.label for guess in guesses], sources, [round(unc, 4) for _, unc in guesses]
@@ -93,9 +100,12 @@ class Session:
             **{prefix + name: cells for name, cells in zip(_ADDED_COLUMNS, added, strict=True)},
         }
 
-    def _teach(self, row: int) -> None:
-        point, label = self._encoding.points([row])[0], self.answers.given[row]
-        if label is None:
-            self._apprentice.skip(point)
-        else:
-            self._apprentice.tell(point, label)
+    def _pass_settled_rows(self) -> None:
+        """Go straight to the next row that is unlike all those answered or skipped."""
+        settled, answers = {self._keys[row] for row in self.answers.given}, self.answers
+        step = _CELLS_AT_ONCE // self._encoding.features + 1
+        while len(rows := self._order[answers.position :][:step]):
+            for point in self._encoding.points(rows):
+                if bytes(point) not in settled:
+                    return
+                answers.position += 1

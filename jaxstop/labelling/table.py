@@ -19,6 +19,8 @@ from jaxstop.labelling.session import Session
 
 logger = logging.getLogger(__name__)
 
+_ANSWERS_SUFFIX = ".answers.jsonl"
+
 
 class Summary(NamedTuple):
     rows: int
@@ -32,16 +34,18 @@ class Summary(NamedTuple):
 
 
 def answers_path(out: Path) -> Path:
-    return out.with_name(f"{out.name}.answers.jsonl")
+    return out.with_name(out.name + _ANSWERS_SUFFIX)
 
 
 def read_rows(
     path: Path, out: Path, features: Sequence[str], ignore: Sequence[str]
 ) -> tuple[Sheet, Encoding]:
     check_writable(out, path)
+    if out.name.endswith(_ANSWERS_SUFFIX):
+        raise InputError(f"{out} is named as typed answers are. Give another --out.")
     check_writable(answers_path(out), path)
-    sheet = read_sheet(path, Wanted((), nameless=True))
-    Wanted([*features, *ignore], nameless=True).positions(str(path), list(sheet.names.values()))
+    sheet = read_sheet(path, Wanted((), whole=True))
+    Wanted([*features, *ignore], whole=True).positions(str(path), list(sheet.names.values()))
     columns = dict.fromkeys(map(canonical, features or sheet.columns))
     used = [name for name in columns if name not in set(map(canonical, ignore))]
     return sheet, encode(sheet, used, chosen=bool(features))
@@ -64,7 +68,7 @@ def label_with_person(
             # It may have come half way through an update.
             session = Session(encoding, np.arange(len(sheet.rows)), budget, answers, seed)
             finished = False
-        if answers.labels:
+        if answers.labels or (answers.undone and out.exists()):
             write_csv(session.labelled(sheet), out)
         return _summary(sheet, session, finished)
 
@@ -72,6 +76,8 @@ def label_with_person(
 def label_with_column(
     sheet: Sheet, encoding: Encoding, budget: int, out: Path, column: str, seed: int
 ) -> Summary:
+    if answers_path(out).exists():
+        raise InputError(f"{out} belongs to typed answers. Give the trial another --out.")
     truth = sheet.text(canonical(column)).to_pylist()
     askable = np.flatnonzero(list(map(bool, truth)))
     if not askable.size:

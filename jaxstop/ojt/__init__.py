@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from jaxstop.ojt.agents import ActiveLearner, Agent, AlwaysAsk, Lookahead, View
-from jaxstop.ojt.apprentice import Apprentice
+from jaxstop.ojt.apprentice import Answer, Apprentice, Question
 from jaxstop.ojt.ideal import Ideal
 from jaxstop.ojt.learned import Learned
 from jaxstop.ojt.metrics import Metric, budget, utility
@@ -31,12 +31,16 @@ else:
             raise AttributeError(f"module 'jaxstop.ojt' has no attribute {name!r}")
         return getattr(import_module(f"jaxstop.ojt.{_NEED_JAX[name]}"), name)
 
+    def __dir__() -> list[str]:
+        return __all__
+
 
 __all__ = [
     "NONE",
     "ActiveLearner",
     "Agent",
     "AlwaysAsk",
+    "Answer",
     "Apprentice",
     "Belief",
     "History",
@@ -45,6 +49,7 @@ __all__ = [
     "Lookahead",
     "Metric",
     "NearestNeighbours",
+    "Question",
     "Task",
     "Trainer",
     "View",

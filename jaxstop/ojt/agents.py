@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from jaxstop._node import STATIC, Node
+from jaxstop.errors import InputError
 from jaxstop.ojt.metrics import Metric
 from jaxstop.ojt.neighbours import NONE, Belief, Model
 from jaxstop.policies.base import Array
@@ -21,7 +22,7 @@ class View(NamedTuple):
     """This round's point, or `NONE`."""
     intervention: Array
     """Whether a fact can come before the answer to `query`."""
-    pool: Array
+    in_pool: Array
     """The paper's S."""
     arrived: Array
     """The paper's V: the queries so far, this one included."""
@@ -34,7 +35,7 @@ class View(NamedTuple):
     def mean(self, values: Array, among: Array | None = None) -> Array:
         """Over the last axis, within the mask `among`, which is S ∪ V by default."""
         xp = values.__array_namespace__()
-        among = self.pool | self.arrived if among is None else among
+        among = self.in_pool | self.arrived if among is None else among
         return xp.where(among, values * 1.0, 0).sum(axis=-1) / xp.maximum(among.sum(), 1)
 
 
@@ -64,7 +65,7 @@ class ActiveLearner(Agent):
     sees_queries: bool = field(default=True, metadata=STATIC)
 
     def question(self, view: View) -> Array:
-        among = view.pool | (view.arrived & self.sees_queries)
+        among = view.in_pool | (view.arrived & self.sees_queries)
         after = view.model.uncertainty_given(view.belief)
         return _least(among * 1.0 @ after, view.askable & among)
 
@@ -74,13 +75,20 @@ class Lookahead(Agent):
     """The paper's OJT agent: minimise Unc(q|Q) + (q_rem − Q_rem) × the mean of Unc(·|Q)."""
 
     def question(self, view: View) -> Array:
-        xp, seen = view.pool.__array_namespace__(), view.pool | view.arrived
+        xp, seen = view.in_pool.__array_namespace__(), view.in_pool | view.arrived
         unaided = xp.maximum(view.queries_left + 1 - view.questions_left, 0)
         is_query = (xp.arange(len(seen)) == view.query) & view.intervention
         # With nothing else at stake, the mean still breaks the tie.
         weights = is_query + seen * xp.maximum(unaided, 1e-3) / xp.maximum(seen.sum(), 1)
         after = view.model.uncertainty_given(view.belief)
         return _least(weights @ after, view.askable)
+
+
+def check_roles(agent: object, metric: object) -> None:
+    if not isinstance(agent, Agent):
+        raise InputError(f"The agent must be an Agent, such as Learned(), not {agent!r}.")
+    if not isinstance(metric, Metric):
+        raise InputError(f"The metric must be budget(...) or utility(...), not {metric!r}.")
 
 
 def _least(penalty: Array, allowed: Array) -> Array:

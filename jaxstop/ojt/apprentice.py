@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxstop.errors import InputError
-from jaxstop.ojt.agents import Agent, View
+from jaxstop.errors import InputError, require_count
+from jaxstop.ojt.agents import Agent, View, check_roles
 from jaxstop.ojt.learned import Learned
 from jaxstop.ojt.memory import MOST_POOL, Memory
 from jaxstop.ojt.metrics import Metric
@@ -34,6 +34,8 @@ class Answer(NamedTuple):
 class Apprentice:
     """Call `ask` with each query, `tell` with each fact whenever it comes, and `answer`.
 
+    A point is known by its exact values, so give back the `Question` or its `point` unchanged.
+
     Args:
         pool: [points, features] that it may ask about. It keeps a seeded sample of 1,000. Distances
             are Euclidean, so scale the features first. `np.empty((0, features))` is no pool.
@@ -45,11 +47,13 @@ class Apprentice:
         self, pool: Any, metric: Metric, agent: Agent | None = None, seed: int = 0
     ) -> None:
         pool = _as_points("The pool", pool)
+        self.metric, self.agent = metric, Learned() if agent is None else agent
+        check_roles(self.agent, metric)
+        require_count("seed", seed, least=0)
         if metric.queries is None:
             raise InputError("Say about how many queries will come, as in budget(20, queries=500).")
         if metric.question_cost.shape[1] > 1 or metric.wrong_cost.shape[1] > 1:
             raise InputError("An apprentice's costs are numbers, or arrays by round: [rounds, 1].")
-        self.metric, self.agent = metric, Learned() if agent is None else agent
         self.questions_left = int(metric.questions)
         sample = np.random.default_rng(seed).permutation(len(pool))[:MOST_POOL]
         self._memory = Memory(pool[sample])
@@ -82,7 +86,11 @@ class Apprentice:
 
     def tell(self, point: Any, label: Hashable) -> None:
         """A fact, or a correction. One that was not asked for is free."""
-        if label is None or not isinstance(label, Hashable) or label != label:
+        try:
+            usable = label is not None and label in {label} and label == label
+        except TypeError:
+            usable = False
+        if not usable:
             raise InputError(f"A label is a name or a number, not {label!r}. Use skip for none.")
         slot = self._hold(point)
         self._drop_fact(slot)
@@ -105,10 +113,12 @@ class Apprentice:
         self._skipped.discard(slot)
 
     def answer(self, point: Any) -> Answer:
-        return self.answers([point])[0]
+        return self.answer_all([point.point if isinstance(point, Question) else point])[0]
 
-    def answers(self, points: Any) -> list[Answer]:
+    def answer_all(self, points: Any) -> list[Answer]:
         """For [points, features], by all the facts so far."""
+        if isinstance(points, list) and not points:
+            return []
         points, memory = self._checked(points), self._memory
         names = [*self._classes, None]
         answers: list[Answer] = []
@@ -139,7 +149,7 @@ class Apprentice:
             round=np.array(max(self._round - 1, 0)),
             query=np.array(query),
             intervention=np.array(True),
-            pool=pool,
+            in_pool=pool,
             arrived=arrived,
             askable=(pool | arrived) & ~closed,
             questions_left=np.array(self.questions_left),

@@ -35,7 +35,7 @@ class Ideal(Agent):
         queries, count, base = np.sort(task.queries), len(task.labels), task.classes + 1
         _check_tiny(task, queries)
         metric.check_sizes(len(queries), count)
-        model = NearestNeighbours.of(np.asarray(task.points, float), task.classes, task.pool)
+        model = NearestNeighbours.of(np.asarray(task.points, float), task.classes, task.in_pool)
         place, classes = base ** np.arange(count), np.arange(task.classes)
         labels = np.arange(base**count)[:, None] // place % base - 1
         known = (labels != NONE).sum(axis=1)
@@ -57,7 +57,7 @@ class Ideal(Agent):
                 bits = sum(1 << each for each in remaining)
                 for each in remaining:
                     later, query = bits - (1 << each), queries[each]
-                    seen = np.array(task.pool)
+                    seen = np.array(task.in_pool)
                     seen[queries[later >> np.arange(len(queries)) & 1 == 0]] = True
                     now = erring[query] * uncertainty[:, query]
                     answer = now[after] if intervention else now[:, None, None]
@@ -68,7 +68,7 @@ class Ideal(Agent):
         return cls(plan, queries, to_come[-1, 0])
 
     def question(self, view: View) -> Array:
-        xp, labels = view.pool.__array_namespace__(), view.belief.labels
+        xp, labels = view.in_pool.__array_namespace__(), view.belief.labels
         base = view.model.classes + 1
         if base ** len(labels) != len(self.plan):
             raise InputError("This ideal agent was solved for another task.")

@@ -54,7 +54,7 @@ class Learned(Agent):
         return cls(rule, rule)
 
     def question(self, view: View) -> Array:
-        xp = view.pool.__array_namespace__()
+        xp = view.in_pool.__array_namespace__()
         points = xp.concatenate([xp.reshape(view.query, (1,)), shortlist(view, self.candidates)])
         is_query = (xp.arange(len(points)) == 0) & view.intervention
         under_budget, under_utility = signals(view, points, is_query)
@@ -63,8 +63,8 @@ class Learned(Agent):
             as_query, as_other = (POLICY.stop_logit(params, stage, features) for stage in (0, 1))
             return xp.where(is_query, as_query, as_other)
 
-        asking, erring = view.metric.costs(view.round, view.pool)
-        later = view.metric.later_wrong_cost(view.round, view.pool)
+        asking, erring = view.metric.costs(view.round, view.in_pool)
+        later = view.metric.later_wrong_cost(view.round, view.in_pool)
         # Whatever the policy makes of a price that it never met, no question saves more than this.
         at_stake = erring[points] * is_query + view.queries_left * later.max()
         allowed = view.askable[points] & (points != NONE) & (asking[points] <= at_stake)

@@ -63,6 +63,8 @@ def utility(
     for name, count in {"questions": questions, "queries": queries}.items():
         if count is not None and (np.isscalar(count) or not hasattr(count, "shape")):
             require_count(name, count, least=0, most=UNLIMITED)
+        elif count is not None:
+            require_number(name, count, most=UNLIMITED)
     costs = _as_table("question_cost", question_cost), _as_table("wrong_cost", wrong_cost)
     return Metric(questions, queries, *costs)
 

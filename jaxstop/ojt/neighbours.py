@@ -140,12 +140,14 @@ class NearestNeighbours(Model):
         require_count("classes", self.classes, least=2)
 
     @classmethod
-    def of(cls, points: Array, classes: int = 2, pool: Array | None = None) -> Self:
-        """From [points, features]. σ is a quarter of the mean distance within the mask `pool`."""
+    def of(cls, points: Array, classes: int = 2, in_pool: Array | None = None) -> Self:
+        """From [points, features]. σ is a quarter of the mean distance within the mask `in_pool`."""
         xp = points.__array_namespace__()
         # Differences, because the usual product would not put duplicates at exactly 0.
         table = xp.sqrt(sum((column[:, None] - column) ** 2 for column in points.T))
-        member = xp.ones(len(table), dtype=bool) if pool is None else pool | (pool.sum() < 2)
+        member = (
+            xp.ones(len(table), dtype=bool) if in_pool is None else in_pool | (in_pool.sum() < 2)
+        )
         pairs = xp.maximum(member.sum() * (member.sum() - 1), 1)
         mean = xp.where(member[:, None] & member, table, 0).sum() / pairs
         return cls(table / xp.where(mean > 0, mean / 4, 1), classes)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 import jaxstop.core  # noqa: F401  (makes agents, tasks and metrics pytrees)
-from jaxstop.ojt.agents import Agent, View
+from jaxstop.ojt.agents import Agent, View, check_roles
 from jaxstop.ojt.metrics import UNLIMITED, Metric
 from jaxstop.ojt.neighbours import NONE, Belief, Model, NearestNeighbours
 from jaxstop.ojt.task import Task
@@ -50,15 +50,16 @@ def run(agent: Agent, task: Task, metric: Metric, *, intervention: bool = True) 
 
     Without `intervention`, each answer is given before that round's question and facts.
     """
+    check_roles(agent, metric)
     rounds, points = len(task.queries), jnp.arange(len(task.labels))
     metric.check_sizes(rounds, len(points))
-    model = NearestNeighbours.of(task.points, task.classes, task.pool)
+    model = NearestNeighbours.of(task.points, task.classes, task.in_pool)
     so_far = (task.queries != NONE).cumsum()
     queries_left = jnp.maximum(
         (so_far[-1] if metric.queries is None else metric.queries) - so_far, 0
     )
     queried = (task.queries[:, None] == points).any(axis=0)
-    held_out = ~task.pool & ~queried
+    held_out = ~task.in_pool & ~queried
     if task.trainer is not None:
         held_out &= (task.trainer.unsolicited[:, None] != points).all(axis=0)
 
@@ -69,7 +70,7 @@ def run(agent: Agent, task: Task, metric: Metric, *, intervention: bool = True) 
     def play(state: _State, round: Array) -> tuple[_State, History]:
         query, trainer = task.queries[round], jax.tree.map(lambda x: x[round], task.trainer)
         arrived = state.arrived | (points == query)
-        askable = (task.pool | arrived) & (state.due == UNLIMITED)
+        askable = (task.in_pool | arrived) & (state.due == UNLIMITED)
         view = View(
             model,
             state.belief,
@@ -77,7 +78,7 @@ def run(agent: Agent, task: Task, metric: Metric, *, intervention: bool = True) 
             round,
             query,
             intervention if trainer is None else intervention & (trainer.delay == 0),
-            task.pool,
+            task.in_pool,
             arrived,
             askable,
             state.questions_left,
@@ -105,7 +106,7 @@ def run(agent: Agent, task: Task, metric: Metric, *, intervention: bool = True) 
             answer=jnp.where(query == NONE, NONE, answering.answers[query]),
             wrong=wrong,
             cost=asked.any() * asking[question] + wrong * erring[query],
-            overall_error=mistakes(belief).mean(where=~task.pool | queried),
+            overall_error=mistakes(belief).mean(where=~task.in_pool | queried),
             held_out_error=mistakes(belief).mean(where=held_out),
         )
         return _State(belief, due, arrived, state.questions_left - asked.any()), record

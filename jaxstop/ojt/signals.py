@@ -27,7 +27,7 @@ _TINY = 1e-12
 
 def shortlist(view: View, count: int) -> Array:
     """`count` askable points, which differ from round to round."""
-    xp = view.pool.__array_namespace__()
+    xp = view.in_pool.__array_namespace__()
     turn = (view.queries_left + view.questions_left) % 4096
     spots = ((turn * count + xp.arange(count)) % 2**15 * _STRIDE) % 2**16
     running = view.askable.cumsum()
@@ -37,16 +37,16 @@ def shortlist(view: View, count: int) -> Array:
 
 def signals(view: View, points: Array, is_query: Array) -> tuple[Array, Array]:
     """[points, signals], with the price that the budget sets and with the price in the metric."""
-    xp, model, belief = view.pool.__array_namespace__(), view.model, view.belief
-    asking, erring = view.metric.costs(view.round, view.pool)
-    later = view.metric.later_wrong_cost(view.round, view.pool)
+    xp, model, belief = view.in_pool.__array_namespace__(), view.model, view.belief
+    asking, erring = view.metric.costs(view.round, view.in_pool)
+    later = view.metric.later_wrong_cost(view.round, view.in_pool)
     unit = view.mean(later + erring) / 2 + _TINY
 
     # In shares of a blind guess's, so that they mean the same with any number of classes.
     blind = 1 - 1 / model.classes
     uncertainty = model.uncertainty(belief) / blind
     after = model.uncertainty_given(belief, points) / blind
-    seen = view.pool | view.arrived
+    seen = view.in_pool | view.arrived
     weights = seen * later / xp.maximum(seen.sum(), 1)
     gain = xp.maximum(weights @ (uncertainty[:, None] - after), 0) / unit
     stake = xp.where(is_query, erring[points] / unit, 0)

@@ -31,7 +31,7 @@ class Task(Node):
     """[points, features]. Distances are Euclidean, so scale the features first."""
     labels: Array
     """By point: its true class, counted from 0."""
-    pool: Array
+    in_pool: Array
     """By point: whether the agent has it from the start."""
     queries: Array
     """By round: a point, or `NONE`."""
@@ -50,8 +50,10 @@ class Task(Node):
         count, rounds = len(points), max(np.size(self.queries), 1)
         vars(self).update(
             points=values,
-            labels=_whole("labels", self.labels, count, 0, self.classes - 1),
-            pool=_whole("pool, a mask by point,", self.pool, count, 0, 1).astype(bool),
+            labels=_whole(
+                f"With classes={self.classes}, labels", self.labels, count, 0, self.classes - 1
+            ),
+            in_pool=_whole("in_pool, a mask by point,", self.in_pool, count, 0, 1).astype(bool),
             queries=_whole("queries", self.queries, rounds, NONE, count - 1),
         )
         if self.trainer is not None:

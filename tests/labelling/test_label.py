@@ -74,6 +74,9 @@ SAVES = {
     "semicolons": lambda f: f.to_csv("t", index=False, sep=";", decimal=",", encoding="utf-16"),
     "index": lambda f: f.to_csv("t", sep="\t"),
     "title": lambda f: Path("t").write_text("Survey, 2024,,,,\n\n" + f.to_csv(index=False)),
+    "wide title": lambda f: Path("t").write_text(
+        "By,Jo,on,the,first,day\n" + f.to_csv(index=False)
+    ),
     "parquet": lambda f: f.to_parquet("t"),
     "json": lambda f: f.to_json("t", orient="records", lines=True),
 }
@@ -116,6 +119,41 @@ def test_answers_follow_their_rows_and_are_never_given_to_others(flowers, label)
     assert "answers about other rows" in label().err
 
 
+def test_undoing_a_correction_restores_the_answer_and_a_trial_cannot_replace_it(flowers, label):
+    row = shown(label(typed="cat\n"))[0]
+    label(typed=f"/fix {row} dog\n/undo\ncaf\udce9\n")
+    assert asked() == {row: "cat"}
+    assert "belongs to typed answers" in label("--answers", "kind").err
+    label(typed="/undo\n")
+    assert {each["label"] for each in output()} == {""}
+
+
+def test_rows_that_are_alike_share_their_facts_and_keep_their_own_answers(label):
+    Path("t.csv").write_text("c,flag\na,true\na,true\nb,false\nb,false\n")
+    label("--fix=2=A", "--fix=3=B", table="t.csv", typed="/fix 5 C\n/skip\n")
+    assert [row["label"] for row in output()] == ["A", "B", "C", "C"]
+    Path("t.csv").write_text("c,flag\nb,FALSE\nb,FALSE\na,TRUE\na,TRUE\n")
+    label(table="t.csv")
+    assert sorted(asked().values()) == ["A", "B", "C"]
+
+
+def test_a_rare_kind_of_row_is_found_among_many_copies(label):
+    Path("t.csv").write_text("p,kind\n" + "a,x\nb,y\n" * 25_000 + "c,z\n")
+    assert label("--answers=kind", "--json", table="t.csv").json["classes"] == ["x", "y", "z"]
+
+
+def test_nothing_of_the_table_is_left_out_of_the_output(label):
+    Path("other.csv").write_text("z\n1\n3\n")
+    label(table="other.csv")
+    Path("t.csv").write_text("word,size,\nhi,8,check\nho,0,seen\n")
+    label(table="t.csv", typed="a\n")
+    assert [row["Unnamed: 2"] for row in output()] == ["check", "seen"]
+    os.remove("out.csv.answers.jsonl")
+    Path("t.jsonl").write_text('{"x": 1, "t": [1, {"é": 2}]}\n{"x": 2, "t": []}\n', "utf-8")
+    label(table="t.jsonl", typed="a\n")
+    assert [row["t"] for row in output()] == ['[1, {"é": 2}]', "[]"]
+
+
 def test_answers_of_version_1_open(label):
     Path("t.csv").write_text("x,word\n1.50,a\n2,b\n7,b\n")
     shutil.copy(Path(__file__).parent / "answers-v1.jsonl", "out.csv.answers.jsonl")
@@ -138,6 +176,8 @@ def test_text_stays_text_in_the_terminal_and_in_a_spreadsheet(label):
     [
         ("", [], "is empty"),
         ("a,b\n", [], "nothing follows the header"),
+        ("5.1,red,x\n4.9,blue,y\n", [], "Add a row of names"),
+        ("a,b\n1,x\n2,y\n", ["--out", "o.csv.answers.jsonl"], "named as typed answers are"),
         ("5.1,3.5,x\n4.9,3.0,y\n", [], "Add a row of names"),
         ("a,b\n1,2\n3\n4,5\n", [], "row 3: it has 1 cell"),
         ("a,b\n1,x\n1,x\n", [], "no column of numbers or of categories that varies"),

@@ -18,7 +18,7 @@ def random_task(seed, points=14, pool=7, classes=2, **fields):
 class Oracle:
     def __init__(self, task):
         self.distance = np.linalg.norm(task.points[:, None] - task.points, axis=-1)
-        pairs = combinations(np.flatnonzero(task.pool), 2)
+        pairs = combinations(np.flatnonzero(task.in_pool), 2)
         self.sigma = np.mean([self.distance[pair] for pair in pairs]) / 4
 
     def gamma(self, a, b):

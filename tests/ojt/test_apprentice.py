@@ -37,7 +37,7 @@ def test_a_long_stream_keeps_every_fact_and_few_points(pool):
             facts.append((question.point, "abc"[question.point.argmax()]))
             apprentice.tell(*facts[-1])
     assert 10 < len(facts) < 500
-    answers = [answer.label for answer in apprentice.answers(points[:50])]
+    answers = [answer.label for answer in apprentice.answer_all(points[:50])]
     assert answers == [nearest_label(facts, point) for point in points[:50]]
     memory = apprentice._memory
     assert len(memory.points) <= 1200 + len(facts)
@@ -56,7 +56,7 @@ def test_a_correction_leaves_no_trace_and_a_skip_costs_nothing():
     mended.forget([2])
     clean.tell([0], "cat")
     clean.tell([4], "dog")
-    assert mended.answers(pool) == clean.answers(pool)
+    assert mended.answer_all(pool) == clean.answer_all(pool)
 
     clean.skip(clean.ask([1]).point)
     assert clean.ask([1]) is None

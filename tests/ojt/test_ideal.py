@@ -42,14 +42,14 @@ def expected_cost(task, metric, intervention, choose=None):
 
 
 def choices_of(agent, task, metric, intervention):
-    model, points = ojt.NearestNeighbours.of(task.points, 2, task.pool), np.arange(6)
+    model, points = ojt.NearestNeighbours.of(task.points, 2, task.in_pool), np.arange(6)
 
     def choose(facts, rest, query, askable):
         labels = np.array([facts[p] > 0 if p in facts else ojt.NONE for p in points], int)
         masks = [np.isin(points, list(each)) for each in (set(QUERIES) - rest, askable)]
         now = map(np.array, (2 - len(rest), query, intervention))
         left = map(np.array, (metric.questions - len(facts), len(rest)))
-        view = ojt.View(model, model.belief(labels), metric, *now, task.pool, *masks, *left)
+        view = ojt.View(model, model.belief(labels), metric, *now, task.in_pool, *masks, *left)
         return int(agent.question(view))
 
     return choose

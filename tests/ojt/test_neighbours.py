@@ -11,7 +11,7 @@ known_points = st.lists(st.integers(0, 13), max_size=6, unique=True)
 
 
 def taught(task, known):
-    model = ojt.NearestNeighbours.of(task.points, task.classes, task.pool)
+    model = ojt.NearestNeighbours.of(task.points, task.classes, task.in_pool)
     belief = model.empty()
     for point in known:
         belief = model.add(belief, point, task.labels[point])
@@ -42,7 +42,7 @@ def test_lookahead_is_the_mean_over_adding_each_label(seed, known, classes):
 @given(st.integers(0, 1000), st.permutations(range(6)))
 def test_remove_undoes_add_in_any_order_even_on_a_grid_of_ties(seed, order):
     task = random_task(seed)
-    task = ojt.Task(task.points.round(), task.labels, task.pool, task.queries)
+    task = ojt.Task(task.points.round(), task.labels, task.in_pool, task.queries)
     model, belief = taught(task, order)
     jax.tree.map(np.testing.assert_allclose, model.remove(belief, 5), taught(task, range(5))[1])
 

@@ -13,7 +13,7 @@ LINE = np.arange(6.0)[:, None] ** 1.1, np.array([0, 0, 0, 1, 1, 1]), np.zeros(6,
 
 def play(name, task, questions, intervention):
     """The paper's loop: its questions and its wrong answers."""
-    oracle, facts, seen = Oracle(task), {}, set(np.flatnonzero(task.pool))
+    oracle, facts, seen = Oracle(task), {}, set(np.flatnonzero(task.in_pool))
     asked, wrong = [], []
     for round, query in enumerate(task.queries):
         seen.add(query)
@@ -76,7 +76,7 @@ def test_a_trainer_may_be_late_away_or_forthcoming(trainer, questions, answers):
 @dataclass(frozen=True)
 class Thrifty(ojt.Agent):
     def question(self, view):
-        asking, erring = view.metric.costs(view.round, view.pool)
+        asking, erring = view.metric.costs(view.round, view.in_pool)
         return jax.numpy.where((asking < erring)[view.query], view.query, NONE)
 
 
