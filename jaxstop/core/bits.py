@@ -25,8 +25,15 @@ class Address(NamedTuple):
     episode: ArrayLike
 
 
+@jax.jit
 def seed_from(key: PRNGKeyArray) -> UInt32[Array, "2"]:
-    return jax.random.bits(key, (2,), jnp.uint32)
+    """`jax.random.bits(key, (2,))`, which for JAX's usual keys is written out so that it fuses."""
+    key = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
+    if key.shape or jax.random.key_impl(key) != "threefry2x32":
+        return jax.random.bits(key, (2,), jnp.uint32)
+    key0, key1 = jax.random.key_data(key)
+    left, right = threefry(key0, key1, jnp.uint32(0), jnp.arange(2, dtype="uint32"))
+    return left ^ right
 
 
 def threefry(key0: Array, key1: Array, left: Array, right: Array) -> tuple[Array, Array]:
@@ -53,12 +60,20 @@ def _three_uniforms(address: Address, index: ArrayLike) -> list[Array]:
     return [(field.astype(jnp.int32).astype(float) + 0.5) * 2.0**-_BITS for field in fields]
 
 
-def uniforms(address: Address, count: int) -> Float[Array, " count"]:
-    """The episode's first `count` uniforms, strictly between 0 and 1."""
+def uniforms(address: Address, count: int, *, fused: bool = True) -> Float[Array, " count"]:
+    """The episode's first `count` uniforms, strictly between 0 and 1.
+
+    XLA repeats cheap steps, even the whole generator, in every kernel that needs their result. It
+    does not repeat a division, so unless `fused` they are divided by 1.
+    """
+
+    def three(index: ArrayLike) -> list[Array]:
+        return [u if fused else u / jnp.ceil(u) for u in _three_uniforms(address, index)]
+
     blocks = range(1, 1 + -(-count // 3))
     if len(blocks) > _MOST_BLOCKS_TO_UNROLL:
-        return jnp.stack(_three_uniforms(address, np.array(blocks)), axis=-1).ravel()[:count]
-    return jnp.stack([u for index in blocks for u in _three_uniforms(address, index)][:count])
+        return jnp.stack(three(np.array(blocks)), axis=-1).ravel()[:count]
+    return jnp.stack([u for index in blocks for u in three(index)][:count])
 
 
 def episode_key(address: Address) -> PRNGKeyArray:

@@ -44,10 +44,10 @@ class Coins(NamedTuple):
     answer: Array
 
 
-def draw(problem: Problem, address: Address) -> tuple[Any, Coins]:
-    """The instance and the coins of the episode at `address`."""
+def draw(problem: Problem, address: Address, *, fused: bool = False) -> tuple[Any, Coins]:
+    """The instance and the coins of the episode at `address`. `fused` is for a lone consumer."""
     # The answer's coin comes last, so that its bits are not computed unless it is used.
-    pool = uniforms(address, problem.num_uniforms + 2)
+    pool = uniforms(address, problem.num_uniforms + 2, fused=fused)
     return problem.draw(pool[1:-1], address), Coins(pool[0], pool[-1])
 
 
@@ -83,14 +83,14 @@ def scan_stages(
 
 
 def sample_episode(
-    problem: Problem, policy: Policy, params: Params, address: Address
+    problem: Problem, policy: Policy, params: Params, address: Address, *, fused: bool = False
 ) -> tuple[Outcome, Path]:
     """Run the policy until it stops.
 
     One coin serves all the stages: the episode goes on while the coin lies below the running
     product of the continue probabilities.
     """
-    instance, coins = draw(problem, address)
+    instance, coins = draw(problem, address, fused=fused)
 
     def visit(carry: Any, index: Any, stage: Stage) -> tuple[Any, Path]:
         reached, survival, so_far = carry
@@ -132,6 +132,12 @@ def expect_episode(
     start = (jnp.ones(()), _before_any_stage(problem))
     (_, outcome), _ = scan_stages(problem, instance, visit, start, stages)
     return outcome
+
+
+def expect_drawn_episode(
+    problem: Problem, policy: Policy, params: Params, address: Address
+) -> Outcome:
+    return expect_episode(problem, policy, params, draw(problem, address)[0])
 
 
 def _before_any_stage(problem: Problem) -> Outcome:

@@ -47,5 +47,5 @@ def check_params(policy: Policy, params: Params) -> None:
 
 def nan_if_diverged(params: Params) -> Array:
     """0, or NaN if any parameter is. Added to results, which comparisons would leave plausible."""
-    diverged = sum(jnp.isnan(leaf).sum() for leaf in jax.tree.leaves(params))
+    diverged = sum(jnp.isnan(leaf).any() for leaf in jax.tree.leaves(params))
     return jnp.where(diverged, jnp.nan, 0.0)

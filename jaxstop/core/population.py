@@ -110,24 +110,34 @@ def _sum_blocks(
     padded = episodes % (blocks * block_size) != 0
     unroll = _EPISODES_INTERLEAVED if problem.stages <= MOST_STAGES_TO_UNROLL else 1
 
-    def lane(params: Params, member: Array, block: Array) -> Array:
+    def episode(params: Params, member: Array, number: Array) -> Array:
         check_params(policy, params)
+        outcome, _ = sample_episode(
+            problem, policy, params, Address(seed, member, number), fused=True
+        )
+        both = jax.lax.complex(outcome.reward, outcome.time)
+        return jnp.where(number < episodes, both, 0) if padded else both
 
-        def add_episode(offset: Array, total: Array) -> Array:
-            episode = block * block_size + offset
-            outcome, _ = sample_episode(problem, policy, params, Address(seed, member, episode))
-            both = jax.lax.complex(outcome.reward, outcome.time)
-            return total + (jnp.where(episode < episodes, both, 0) if padded else both)
+    def sums(some: tuple[Params, Array]) -> Complex[Array, "members blocks"]:
+        firsts = (first_block + jnp.arange(blocks)) * block_size
+        by_member, by_block = (0, 0, None), (None, None, 0)
+        zeros = jnp.asarray(jax.vmap(nan_if_diverged)(some[0]) * (1 + 1j), complex)
+        zeros = jnp.broadcast_to(zeros, (blocks, len(zeros)))
 
-        total = jnp.asarray(nan_if_diverged(params) * (1 + 1j), complex)
-        return jax.lax.fori_loop(0, block_size, add_episode, total, unroll=unroll)
+        def add_up(inner: Any, outer: Any, zeros: Array) -> Array:
+            lanes = jax.vmap(jax.vmap(episode, inner), outer)
+            return jax.lax.fori_loop(
+                0,
+                block_size,
+                lambda i, so_far: so_far + lanes(*some, firsts + i),
+                zeros,
+                unroll=unroll,
+            )
+
+        # The longer axis goes last, where it fills the vector units.
+        if blocks > zeros.shape[1]:
+            return add_up(by_block, by_member, zeros.T)
+        return add_up(by_member, by_block, zeros).T
 
     chunk = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, members), population)
-    numbers = first_member + start + jnp.arange(members)
-
-    def sums(some: Any) -> Complex[Array, "members blocks"]:
-        over_members = jax.vmap(lane, in_axes=(0, 0, None))
-        over_blocks = jax.vmap(over_members, in_axes=(None, None, 0))
-        return over_blocks(some[0], some[1], first_block + jnp.arange(blocks)).T
-
-    return across_devices(sums, (chunk, numbers)).T
+    return across_devices(sums, (chunk, first_member + start + jnp.arange(members))).T

@@ -1,5 +1,6 @@
 """One policy on a batch of instances."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,23 +9,19 @@ import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from jaxstop.core.bits import Address, seed_from
-from jaxstop.core.episode import Outcome, Path, draw, expect_episode, sample_episode
+from jaxstop.core.episode import Outcome, expect_drawn_episode, expect_episode, sample_episode
 from jaxstop.core.params import check_params, nan_if_diverged
 from jaxstop.core.problem import Problem
 from jaxstop.errors import InputError, require_count
 from jaxstop.policies import Params, Policy
 
 
-def sample_episodes(
-    problem: Problem, policy: Policy, params: Params, key: PRNGKeyArray, episodes: int
-) -> tuple[Outcome, Path]:
-    require_count("episodes", episodes)
-    check_params(policy, params)
+def _drawn(
+    episode: Callable[[Address], Outcome], params: Params, key: PRNGKeyArray, count: int
+) -> Outcome:
     seed = seed_from(key)
-    outcome, path = jax.vmap(
-        lambda i: sample_episode(problem, policy, params, Address(seed, 0, i))
-    )(jnp.arange(episodes))
-    return _spoiled_if_diverged(outcome, params), path
+    outcome = jax.vmap(lambda index: episode(Address(seed, 0, index)))(jnp.arange(count))
+    return _spoiled_if_diverged(outcome, params)
 
 
 def _spoiled_if_diverged(outcome: Outcome, params: Params) -> Outcome:
@@ -36,7 +33,9 @@ def rollout(
     problem: Problem, policy: Policy, params: Params, key: PRNGKeyArray, episodes: int
 ) -> Outcome:
     """Run the policy on `episodes` random instances, and give what happened on each."""
-    return sample_episodes(problem, policy, params, key, episodes)[0]
+    require_count("episodes", episodes)
+    check_params(policy, params)
+    return _drawn(lambda at: sample_episode(problem, policy, params, at)[0], params, key, episodes)
 
 
 @partial(jax.jit, static_argnames="episodes")
@@ -54,7 +53,7 @@ def expectation(
     """
     check_params(policy, params)
 
-    def expect(instance: Any, stages: int | None = None) -> Outcome:
+    def expect(instance: Any, stages: int) -> Outcome:
         outcome = expect_episode(problem, policy, params, instance, stages)
         return _spoiled_if_diverged(outcome, params)
 
@@ -62,10 +61,7 @@ def expectation(
         require_count("episodes", episodes)
         if key is None:
             raise InputError("Drawing `episodes` instances needs a `key`.")
-        seed = seed_from(key)
-        return jax.vmap(lambda i: expect(draw(problem, Address(seed, 0, i))[0]))(
-            jnp.arange(episodes)
-        )
+        return _drawn(partial(expect_drawn_episode, problem, policy, params), params, key, episodes)
     buckets = problem.buckets
     parts = [jax.vmap(partial(expect, stages=b.stages))(b.instances) for b in buckets]
     if len(parts) == 1:

@@ -18,6 +18,13 @@ def test_threefry_gives_the_bits_that_jax_gives(words):
     np.testing.assert_array_equal(threefry(*words), threefry_2x32(words[:2], words[2:]))
 
 
+@pytest.mark.parametrize(
+    "key", [jax.random.key(7), jax.random.PRNGKey(7), jax.random.key(7, impl="rbg")]
+)
+def test_a_seed_is_the_bits_that_jax_gives(key):
+    np.testing.assert_array_equal(seed_from(key), jax.random.bits(key, (2,)))
+
+
 @pytest.mark.parametrize("address", [lambda i: (i, 0), lambda i: (0, i)], ids=["member", "episode"])
 def test_uniforms_are_uniform_and_independent(address):
     count = 100_000

@@ -42,6 +42,7 @@ def test_too_few_episodes_give_no_bound():
     assert (estimate.radius, estimate.status) == (np.inf, js.Status.CAP_REACHED)
 
 
+@pytest.mark.optimised
 def test_both_rules_fire_uphill_and_bernstein_fires_sooner():
     samples = {}
     for inequality in ("hoeffding", "bernstein"):
