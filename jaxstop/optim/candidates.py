@@ -46,5 +46,5 @@ def score_candidates(
     return jnp.where(jnp.isnan(values), -jnp.inf, values)
 
 
-def select(candidates: Params, index: Array) -> Params:
+def select(candidates: Params, index: Array | int) -> Params:
     return jax.tree.map(lambda leaf: leaf[index], candidates)

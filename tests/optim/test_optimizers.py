@@ -30,6 +30,7 @@ def by_ce_dga(problem):
 
 
 @pytest.mark.parametrize("method", [by_dga, by_cross_entropy, by_ce_dga])
+@pytest.mark.optimised
 def test_each_comes_within_half_a_percent_of_the_optimum(method):
     def run(key, overhead):
         problem = js.MailSorter(overhead)
@@ -112,3 +113,12 @@ def test_one_compilation_covers_seeds_and_hyperparameters():
 def test_bad_settings_are_refused(settings):
     with pytest.raises(js.InputError, match=next(iter(settings))):
         js.cross_entropy(bowl, 1.0, **settings)
+
+
+def test_smoothing_estimates_the_blurred_value_and_its_gradient():
+    blurred = js.smoothed(lambda params, key: jnp.sin(params["x"]), 0.8)
+    keys = jax.random.split(jax.random.key(0), 20_000)
+    values, slopes = jax.vmap(jax.value_and_grad(blurred), (None, 0))({"x": jnp.array(1.0)}, keys)
+    damping = np.exp(-(0.8**2) / 2)
+    assert values.mean() == pytest.approx(damping * np.sin(1), abs=0.015)
+    assert slopes["x"].mean() == pytest.approx(damping * np.cos(1), abs=0.015)
