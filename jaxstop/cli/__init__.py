@@ -1,5 +1,7 @@
 """The `jaxstop` command. Each subcommand imports the library when it runs, to keep help fast."""
 
+import atexit
+import gc
 import logging
 import sys
 
@@ -33,7 +35,11 @@ def main(arguments: list[str] | None = None) -> None:
     notes.setFormatter(logging.Formatter("Note: %(message)s"))
     logging.getLogger("jaxstop").handlers = [notes]
     cache_compilations()
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
+        # JAX makes many lasting objects. Searching them for garbage would cost most of a second.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="jaxstop", obj=arguments)  # a report quotes them
     except InputError as error:

@@ -37,6 +37,8 @@ def baseline(
     from jaxstop.problems.mail_sorter import MailSorter
     from jaxstop.sweep.baseline import random_baseline
 
+    # Its shapes seldom change, so even its smallest functions are worth keeping.
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     problem, policy = MailSorter(), SigmoidGrid()
     with progress_bar("Simulating", quiet=not speaks) as progress, stopwatch() as seconds:
         result = random_baseline(

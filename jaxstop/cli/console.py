@@ -31,23 +31,25 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 @contextmanager
 def progress_bar(description: str, *, quiet: bool = False) -> Iterator[Callable[[float], None]]:
     """Yields a function of the share done. On stderr it draws a bar or, in a log, a few lines."""
+    if quiet or not sys.stderr.isatty():
+        yield (lambda share: None) if quiet else _progress_lines(description)
+        return
     from rich.console import Console
     from rich.progress import Progress
 
-    console = Console(stderr=True)
-    began = logged = time.monotonic()
-    hidden = quiet or not console.is_terminal
-    with Progress(
-        console=console, transient=True, disable=hidden, speed_estimate_period=3600
-    ) as bar:
+    with Progress(console=Console(stderr=True), transient=True, speed_estimate_period=3600) as bar:
         task = bar.add_task(description, total=1)
+        yield lambda share: bar.update(task, completed=share)
 
-        def update(share: float) -> None:
-            nonlocal logged
-            bar.update(task, completed=share)
-            now = time.monotonic()
-            if hidden and not quiet and 0 < share < 1 and now - logged > _SECONDS_BETWEEN_LINES:
-                left, logged = timedelta(seconds=round((now - began) * (1 / share - 1))), now
-                print(f"{description}: {share:.0%}, with about {left} left.", file=sys.stderr)
 
-        yield update
+def _progress_lines(description: str) -> Callable[[float], None]:
+    began = logged = time.monotonic()
+
+    def update(share: float) -> None:
+        nonlocal logged
+        now = time.monotonic()
+        if 0 < share < 1 and now - logged > _SECONDS_BETWEEN_LINES:
+            left, logged = timedelta(seconds=round((now - began) * (1 / share - 1))), now
+            print(f"{description}: {share:.0%}, with about {left} left.", file=sys.stderr)
+
+    return update
