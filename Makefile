@@ -1,9 +1,12 @@
 BIN := .venv/bin
 INSTALLED := .venv/installed
-# The real data, if there is a copy. Otherwise `reproduce` downloads what it needs.
+# The real data, if there is a copy. Otherwise the scripts download what they need.
 DATA ?= $(or $(JAXSTOP_DATA),$(wildcard ../shared/data))
+DATA_FLAG = $(if $(DATA),--data $(DATA))
+# The rollouts in hand-vectorised C, if there is a copy.
+C_PEER ?= $(wildcard ../shared/limit.c)
 
-.PHONY: install demo test lint bench reproduce
+.PHONY: install demo test lint bench bench-more reproduce
 
 install: $(INSTALLED)
 
@@ -21,7 +24,7 @@ demo: install
 	@$(BIN)/python experiments/demo.py
 
 test: install
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .
@@ -30,12 +33,15 @@ lint: install
 	$(BIN)/lint-imports --no-logo
 
 bench: $(INSTALLED)-bench
-	$(BIN)/python experiments/bench/rollouts.py
+	$(BIN)/python experiments/bench/speed.py $(DATA_FLAG) $(if $(C_PEER),--c-peer $(C_PEER))
+	$(BIN)/python experiments/bench/scaling.py
+
+bench-more: $(INSTALLED)-bench
+	$(BIN)/python experiments/bench/on_the_job.py $(DATA_FLAG)
 	$(BIN)/python experiments/bench/fitting.py
 	$(BIN)/python experiments/bench/decisions.py
 	$(BIN)/python experiments/bench/early_exit.py
 	$(BIN)/python experiments/bench/sweeps.py
-	$(BIN)/python experiments/bench/on_the_job.py $(if $(DATA),--data $(DATA))
 
 reproduce: install
 	mkdir -p build
@@ -44,5 +50,5 @@ reproduce: install
 	$(BIN)/python experiments/toy.py --plot build/toy.png
 	$(BIN)/python experiments/gradient_quality.py --plot build/gradient_quality.png
 	$(BIN)/python experiments/online.py
-	$(BIN)/python experiments/faces.py --plots build $(if $(DATA),--data $(DATA))
-	$(BIN)/python experiments/ojt.py --theorems --plots build $(if $(DATA),--data $(DATA))
+	$(BIN)/python experiments/faces.py --plots build $(DATA_FLAG)
+	$(BIN)/python experiments/ojt.py --theorems --plots build $(DATA_FLAG)

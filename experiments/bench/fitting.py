@@ -1,16 +1,13 @@
 """The time and the peak memory of `jaxstop fit` as a whole process, as its table grows tenfold."""
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv
+from timing import python_process
 
 FEATURES = 6
 
@@ -29,22 +26,6 @@ def write_table(path: Path, rows: int, stages: int) -> None:
     csv.write_csv(pa.table({name: values.ravel() for name, values in columns.items()}), path)
 
 
-def measure(table: Path, goal: str) -> tuple[float, float]:
-    """Seconds and gigabytes."""
-    outputs = ["--out", table.with_suffix(".json"), "--report", table.with_suffix(".html")]
-    command: list[str | Path] = [sys.executable, "-m", "jaxstop", "fit", table, *goal.split()]
-    uncached = os.environ | {"JAX_COMPILATION_CACHE_DIR": ""}
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        [*command, *map(str, outputs)], stdout=subprocess.DEVNULL, env=uncached
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit("jaxstop fit failed.")
-    unit = 1 if sys.platform == "darwin" else 1024
-    return time.perf_counter() - start, usage.ru_maxrss * unit / 1e9
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[60_000, 600_000])
@@ -54,7 +35,9 @@ def main() -> None:
         for goal, stages in [("--price 2e-5", 40), ("--price 2e-5", 2), ("--max-drop 0.02", 40)]:
             for rows in args.rows:
                 write_table(table := Path(folder, "log.csv"), rows, stages)
-                seconds, memory = measure(table, goal)
+                outputs = "--out", Path(folder, "p.json"), "--report", Path(folder, "r.html")
+                command = "-m", "jaxstop", "fit", table, *goal.split(), *outputs
+                seconds, memory, _ = python_process(*command)
                 print(f"| `{goal}` | {rows:,} | {stages} | {seconds:.1f} | {memory:.2f} |")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
-from timing import machine, measure
+from timing import machine, measure, require_agreement
 
 from jaxstop import ojt
 
@@ -79,10 +79,8 @@ def main() -> None:
     for name, agent in AGENTS.items():
         ours, errors = measure(partial(final_error, agent, stack(tasks)))
         peer, peers = measure(partial(numpy_errors, name, tasks))
-        gap = errors - np.array(peers)
-        if abs(gap.mean()) > 1e-3 + 4 * gap.std() / len(gap) ** 0.5:
-            sys.exit(f"NumPy and jaxstop disagree on {name}, by {gap.mean():.4f}.")
-        same = np.mean(np.abs(gap) < 1e-6)
+        require_agreement("NumPy", errors, peers)
+        same = np.mean(np.abs(errors - peers) < 1e-6)
         results[name] = {**ours._asdict(), "numpy_s": peer.warm_s, "same": same}
 
     if args.json:

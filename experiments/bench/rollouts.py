@@ -1,76 +1,71 @@
-"""Time the baseline's rollouts beside two peers: warm, with the parameters in memory."""
+"""The million-policy rollouts beside their peers, with the parameters already in memory."""
 
-import argparse
 import json
-import os
-import platform
+import subprocess
 import sys
-import time
-from collections.abc import Callable
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from peers import parallel_numba, textbook_jax
+from timing import Comparison, Timing, measure, require_agreement
 
 import jaxstop
 
-
-def measure(run: Callable[[], Any], repeats: int) -> tuple[dict[str, float], np.ndarray]:
-    seconds = []
-    for _ in range(1 + repeats):
-        start = time.perf_counter()
-        rates = np.asarray(run(), np.float64)
-        seconds.append(time.perf_counter() - start)
-    return {"first_s": seconds[0], "warm_s": min(seconds[1:]), "mean_rate": rates.mean()}, rates
+POLICIES, EPISODES = 1_000_000, 100
+WORK = "million-policy rollouts"
 
 
-def machine() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    processor = names[0] if names else platform.processor()
-    device = jax.devices()[0].device_kind
-    return f"{processor}, {os.cpu_count()} cores; JAX {jax.__version__} on {device}"
+def read_envelope(envelope: jax.Array, stage: Any) -> tuple[jax.Array, jaxstop.Stage]:
+    """The mail sorter, as a user would write it from the manual."""
+    legibility, luck = envelope
+    shown = jnp.minimum(legibility + 0.1 * stage, 1)
+    cost = jnp.where(stage > 0, 0.002 + 0.2495 * stage, 0)
+    return envelope, jaxstop.Stage(shown, cost, reward=luck < jnp.sqrt(shown))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--policies", type=int, default=1_000_000)
-    parser.add_argument("--episodes", type=int, default=100)
-    parser.add_argument("--repeats", type=int, default=3, help="warm runs; the best one counts")
-    parser.add_argument("--json", action="store_true")
-    args = parser.parse_args()
-
-    problem, policy = jaxstop.MailSorter(), jaxstop.SigmoidGrid()
-    params_key, key = jax.random.split(jax.random.key(0))
-    thetas = jaxstop.random_params(policy, params_key, np.arange(args.policies))
-    host_thetas, episodes = np.array(thetas), args.episodes
-    contenders: dict[str, Callable[[], Any]] = {
-        "jaxstop": lambda: jaxstop.rate(jaxstop.simulate(problem, policy, thetas, key, episodes)),
-        "parallel Numba": lambda: parallel_numba(host_thetas, episodes),
-        "textbook JAX": lambda: textbook_jax(thetas, key, episodes),
-    }
-
-    results, rates = {}, {}
-    for name, run in contenders.items():
-        print(f"Timing {name}…", file=sys.stderr)
-        results[name], rates[name] = measure(run, args.repeats)
-        results[name]["ratio"] = results[name]["warm_s"] / results["jaxstop"]["warm_s"]
-        gap = rates[name] - rates["jaxstop"]
-        if abs(gap.mean()) > 5 * gap.std() / np.sqrt(len(gap)):
-            sys.exit(f"{name} and jaxstop disagree: their rates differ by {gap.mean():.4f}.")
-
-    if args.json:
-        print(json.dumps({"machine": machine(), **results}))
-        return
-    print(f"{args.policies:,} policies × {episodes} envelopes. {machine()}.\n")
-    print("| | warm, s | time ÷ jaxstop's | first run, s | mean rate |\n|---|--:|--:|--:|--:|")
-    for name, row in results.items():
-        figures = "{warm_s:.3f} | {ratio:.1f} | {first_s:.1f} | {mean_rate:.4f}".format(**row)
-        print(f"| {name} | {figures} |")
+def compiled_c(source: Path, rates: np.ndarray) -> Timing:
+    """A C program that times its own million policies, and prints `run_s` and their `mean` rate."""
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["-O3", "-march=native", "-ffast-math", "-fopenmp"]
+        build = ["cc", *flags, str(source), "-lm", "-o", f"{folder}/limit"]
+        compiling, _ = measure(lambda: subprocess.run(build, check=True), repeats=1)
+        result = json.loads(subprocess.check_output(f"{folder}/limit"))
+    if abs(result["mean"] - rates.mean()) > 5 * rates.std() * (2 / len(rates)) ** 0.5:
+        sys.exit(f"{source} and jaxstop disagree: {result['mean']} and {rates.mean():.4f}.")
+    return Timing(compiling.first_s + result["run_s"], result["run_s"])
 
 
-if __name__ == "__main__":
-    main()
+def compare(c_source: Path | None) -> list[Comparison]:
+    policy, (params_key, key) = jaxstop.SigmoidGrid(), jax.random.split(jax.random.key(0))
+    thetas = jaxstop.random_params(policy, params_key, np.arange(POLICIES))
+
+    def simulate(problem: jaxstop.Problem) -> tuple[Timing, np.ndarray]:
+        return measure(
+            lambda: jaxstop.rate(jaxstop.simulate(problem, policy, thetas, key, EPISODES)), 9
+        )
+
+    ours, rates = simulate(jaxstop.MailSorter())
+    users, users_rates = simulate(
+        jaxstop.Simulator(
+            lambda uniforms: uniforms, read_envelope, stages=5, uniforms=2, overhead=0.1
+        )
+    )
+    require_agreement("The user's problem", rates, users_rates)
+    rows = [Comparison("the same, written by a user", "the built-in problem", users, ours, 1 / 1.5)]
+    if c_source is not None:
+        wide = Path("/proc/cpuinfo").exists() and "avx512f" in Path("/proc/cpuinfo").read_text()
+        limit = compiled_c(c_source, rates.astype(float))
+        rows.insert(0, Comparison(WORK, "hand-vectorised C", ours, limit, 1 / 3 if wide else 1 / 2))
+    on_host = np.array(thetas)
+    for peer, run, repeats, goal in [
+        ("parallel Numba", lambda: parallel_numba(on_host, EPISODES), 3, 10),
+        ("textbook JAX", lambda: textbook_jax(thetas, key, EPISODES), 2, 100),
+    ]:
+        theirs, their_rates = measure(run, repeats)
+        require_agreement(peer, rates, their_rates)
+        rows.insert(0, Comparison(WORK, peer, ours, theirs, goal))
+    return rows

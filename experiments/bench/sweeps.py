@@ -2,9 +2,6 @@
 
 import argparse
 import csv
-import os
-import subprocess
-import sys
 import tempfile
 import time
 import tomllib
@@ -17,6 +14,7 @@ import jax
 import numpy as np
 import optax
 import optuna
+from timing import python_process, require_agreement
 
 import jaxstop
 
@@ -75,9 +73,9 @@ def against_a_loop(folder: Path) -> None:
 
     _, _, their_compiling = timed(partial(loop, sample[:50]))
     scores, theirs, _ = timed(partial(loop, sample))
-    gaps = np.log(scores) - np.log([float(row["objective"]) for row in sample])
-    if abs(gaps.mean()) > 5 * gaps.std() / np.sqrt(len(gaps)):
-        sys.exit("The sweep and the loop disagree.")
+    require_agreement(
+        "The loop", np.log([float(row["objective"]) for row in sample]), np.log(scores)
+    )
     theirs *= len(runs) / len(sample)
     print(f"| {len(runs):,} runs | seconds | ratio | compilation, s |\n|---|--:|--:|--:|")
     print(f"| `run_sweep`, with its files and plots | {ours:.1f} | 1.0 | {compiling:.1f} |")
@@ -92,14 +90,8 @@ def memory(folder: Path) -> None:
         (spec := folder / "spec.toml").write_text(
             f"seeds = 10\n[optimizer]\nsteps = 50\nbatch = 16\nlearning_rate = {rates}"
         )
-        command = [sys.executable, "-m", "jaxstop", "sweep", str(spec), "--out", f"{folder}/{runs}"]
-        uncached = os.environ | {"JAX_COMPILATION_CACHE_DIR": ""}
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=uncached)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            sys.exit("jaxstop sweep failed.")
-        unit = 1 if sys.platform == "darwin" else 1024
-        print(f"| {runs:,} | {usage.ru_maxrss * unit / 1e9:.2f} |")
+        process = python_process("-m", "jaxstop", "sweep", spec, "--out", folder / str(runs))
+        print(f"| {runs:,} | {process.peak_gb:.2f} |")
     print()
 
 
@@ -150,7 +142,7 @@ def against_optuna(folder: Path, seeds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=5, help="for the searches; 0 leaves them out")
     seeds = parser.parse_args().seeds
 
     def note(event: str, duration_secs: float, **kwargs: str | int) -> None:
@@ -161,7 +153,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         memory(Path(folder))  # first: a child's peak counts its parent's size when it began
         against_a_loop(Path(folder, "sweep"))
-        against_optuna(Path(folder), seeds)
+        if seeds:
+            against_optuna(Path(folder), seeds)
 
 
 if __name__ == "__main__":
