@@ -30,6 +30,7 @@ from jaxstop.optim.base import Optimizer, train
 from jaxstop.optim.cross_entropy import ce_dga, cross_entropy
 from jaxstop.optim.gradient_ascent import dga
 from jaxstop.optim.random_search import random_search
+from jaxstop.optim.smoothing import smoothed
 from jaxstop.policies import (
     MLP,
     Band,
@@ -127,6 +128,7 @@ __all__ = [
     "save_report",
     "score_function",
     "simulate",
+    "smoothed",
     "stage_baseline",
     "traces_from_probabilities",
     "traces_from_votes",

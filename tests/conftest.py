@@ -10,9 +10,22 @@ from hypothesis import settings
 from jaxstop.cli import main
 
 os.environ["JAX_COMPILATION_CACHE_DIR"] = ""  # the commands must not write to the home folder
+# The workers already fill the cores, and threads that spin would take from them.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+if jax.__version_info__[:2] == (0, 10):  # its older code generator, since removed, is quicker
+    os.environ["XLA_FLAGS"] = f"--xla_cpu_use_fusion_emitters=false {os.getenv('XLA_FLAGS', '')}"
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def compile_quickly(request, monkeypatch):
+    """Most tests spend their time compiling. Those marked `optimised` spend it running."""
+    quickly = request.node.get_closest_marker("optimised") is None
+    jax.config.update("jax_disable_most_optimizations", quickly)
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(int(quickly)))
 
 
 @pytest.fixture

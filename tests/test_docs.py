@@ -1,7 +1,13 @@
+import io
 import re
+import shlex
+import shutil
 from pathlib import Path
 
+import demo
 import pytest
+from matplotlib.image import imsave
+from skimage.data import lfw_subset
 
 import jaxstop
 from jaxstop import ojt
@@ -18,6 +24,41 @@ def blocks(page, language):
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks(page, "python")), {"__name__": "__main__"})
+
+
+@pytest.fixture(scope="module")
+def files_of_the_examples(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("examples")
+    demo.write_votes(folder / "build" / "votes.csv", votes=5)
+    for name in ("traces.csv", "newer-traces.csv"):
+        shutil.copy(folder / "build" / "votes.csv", folder / name)
+    fitted = jaxstop.fit(folder / "traces.csv", price=1e-4, families=["threshold"])
+    jaxstop.save_policy(fitted, folder / "policy.json")
+    (folder / "flowers.csv").write_text("width,colour\n1,red\n3,blue\n")
+    (folder / "spec.toml").write_text("[optimizer]\nsteps = 5\n")
+    for name, image in {"faces": lfw_subset()[0], "others": lfw_subset()[-1]}.items():
+        (folder / name).mkdir()
+        imsave(folder / name / "one.png", image, cmap="gray")
+    return folder
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh")], ids=lambda p: p.name)
+def test_the_commands_run(page, files_of_the_examples, cli, monkeypatch):
+    """Scripts have tests of their own, so here they need only exist and take their flags."""
+    monkeypatch.chdir(files_of_the_examples)
+    monkeypatch.setattr("sys.stdin", io.StringIO("rose\niris\n"))
+    for line in "".join(blocks(page, "sh")).splitlines():
+        program, *arguments = shlex.split(line, comments=True) or [""]
+        if program.endswith("jaxstop"):
+            quick = {"fit": ["--family=threshold"], "baseline": ["--policies=1000"]}
+            assert cli(*arguments, *quick.get(arguments[0], [])).code == 0, line
+        elif program.endswith("python"):
+            source = (ROOT / arguments[0]).read_text()
+            assert all(f'"{flag}"' in source for flag in arguments if flag.startswith("--")), line
+        elif program == "make":
+            assert f"\n{arguments[0]}:" in (ROOT / "Makefile").read_text(), line
+        else:
+            assert program in ("", "pip", "srun", "optuna"), line
 
 
 def test_the_documented_policy_file_loads(tmp_path):

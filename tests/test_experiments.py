@@ -31,6 +31,7 @@ def test_the_demo_learns_and_names_a_command_that_works(cli, tmp_path, monkeypat
     assert result["held_out"]["cost"] < result["all_stages"]["cost"] / 2
 
 
+@pytest.mark.optimised
 def test_figure_2_is_reproduced_and_improved(tmp_path):
     result = run("toy.py", "--plot", tmp_path / "toy.png", "--json")
     assert 1.4 < result["before"]["median"] < 1.6
@@ -38,6 +39,7 @@ def test_figure_2_is_reproduced_and_improved(tmp_path):
     assert imread(tmp_path / "toy.png").std() > 0.05
 
 
+@pytest.mark.optimised
 def test_gradient_quality_counts_its_trials(tmp_path, monkeypatch, capsys):
     plot = str(tmp_path / "quality.png")
     monkeypatch.setattr(gradient_quality, "ESTIMATORS", ["score_function"])

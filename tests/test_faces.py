@@ -11,6 +11,7 @@ from skimage.data import lfw_subset
 import jaxstop as js
 
 
+@pytest.mark.optimised
 def test_the_real_images_meet_the_papers_table(data, monkeypatch):
     monkeypatch.setattr(face_training, "RUNS", 2)
     images = load_images(data)

@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 def read_traces(
-    path: Any,
+    table: Any,
     features: Sequence[str] | None = None,
     *,
     columns: Mapping[str, str] | None = None,
@@ -33,7 +33,7 @@ def read_traces(
 ) -> Traces:
     """Read a trace table. Instances come out sorted by id, whatever the order of the rows.
 
-    `path` is a CSV, TSV, Parquet or JSON Lines file, or a DataFrame, an Arrow table or a dict of
+    `table` is a CSV, TSV, Parquet or JSON Lines file, or a DataFrame, an Arrow table or a dict of
     columns. `features` names the feature columns; by default they are all the other numeric ones,
     less those to `ignore`. `columns` gives the table's own names, as in {"reward": "correct"}.
     With `cumulative_cost`, each cost is the total so far.
@@ -45,7 +45,7 @@ def read_traces(
         features = [name for name in features if canonical(name) not in map(canonical, ignore)]
     required = [*roles.values(), *(features or ()), *ignore]
     advice = " If one has another name, say so, as in --column reward=correct."
-    sheet = read_sheet(path, Wanted(required, None if features is None else ["group"], advice))
+    sheet = read_sheet(table, Wanted(required, None if features is None else ["group"], advice))
     sheet = _under_roles(sheet, roles, ignore)
     names = _feature_columns(sheet) if features is None else list(map(canonical, features))
     numbers = read_numbers(

@@ -74,7 +74,7 @@ class Session:
         return row
 
     def teach(self, row: int) -> None:
-        """Tell the agent the newest answer about this row or about any that it cannot tell apart."""
+        """Tell the agent the newest answer about this row, or any that it cannot tell apart."""
         point = self._encoding.points([row])[0]
         self._keys[row] = bytes(point)
         said = [label for at, label in self.answers.history if self._keys.get(at) == bytes(point)]

@@ -141,7 +141,7 @@ class NearestNeighbours(Model):
 
     @classmethod
     def of(cls, points: Array, classes: int = 2, in_pool: Array | None = None) -> Self:
-        """From [points, features]. σ is a quarter of the mean distance within the mask `in_pool`."""
+        """From [points, features]. σ is a quarter of the mean distance among those `in_pool`."""
         xp = points.__array_namespace__()
         # Differences, because the usual product would not put duplicates at exactly 0.
         table = xp.sqrt(sum((column[:, None] - column) ** 2 for column in points.T))

@@ -7,6 +7,7 @@ import pytest
 from matplotlib.image import imread
 
 
+@pytest.mark.optimised
 def test_a_million_policies_give_the_papers_mean(cli):
     result = cli("baseline", "--json").json
     assert (result["policies"], result["episodes"]) == (1_000_000, 100)
@@ -29,6 +30,7 @@ def test_it_prints_the_papers_figures_and_draws_a_histogram(cli, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory in Linux's units")
+@pytest.mark.optimised
 def test_ten_million_policies_run_in_under_a_gigabyte():
     # A small parent in between, because a child's peak starts from its parent's size.
     measure = (

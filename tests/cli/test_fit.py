@@ -37,6 +37,7 @@ def out(tmp_path):
         ("--budget", 3, "--family", "threshold"),
     ],
 )
+@pytest.mark.optimised
 def test_evaluate_agrees_with_a_plain_loop(cli, table, out, goal):
     fitted = cli("fit", table, "--out", out, *goal, "--json").json
     assert 1.1 < fitted["held_out"]["stages"] < fitted["all_stages"]["stages"] - 0.1
@@ -71,6 +72,7 @@ def test_a_trivial_policy_is_pointed_out(cli, table, out, goal, note):
     assert note in cli("fit", table, "--out", out, *goal, *QUICK).err
 
 
+@pytest.mark.optimised
 def test_every_saved_form_gives_the_same_policy(cli, table, out):
     def fit(content, *flags):
         table.write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -125,6 +127,7 @@ def test_a_copy_of_the_label_is_pointed_out_and_can_be_left_out(cli, table, out)
         assert (result["features"], result["warnings"]) == (["confidence"], [])
 
 
+@pytest.mark.optimised
 def test_early_exit_is_certified_to_save_time(cli, data, out):
     table = data / "traces" / "exit_cifar10.csv"
     result = cli("fit", table, "--out", out, "--max-drop", 0.01, "--json").json
@@ -133,6 +136,7 @@ def test_early_exit_is_certified_to_save_time(cli, data, out):
     assert replay_by_hand(out, table)["reward"] >= 0.8291 - 0.01
 
 
+@pytest.mark.optimised
 def test_self_consistency_keeps_its_accuracy_on_a_fraction_of_the_tokens(cli, data, out):
     table = data / "traces" / "sc_math500.csv"
     result = cli("fit", table, "--out", out, "--price", 1e-6, "--json").json

@@ -66,6 +66,7 @@ def test_the_frontier_follows_the_closed_form():
     ],
     ids=["fixed", "threshold", "logistic", "mlp"],
 )
+@pytest.mark.optimised
 def test_the_simplest_family_that_can_solve_it_is_chosen(gain_of, family, best):
     fitted = js.fit(two_features(gain_of), price=0)
     assert fitted.evidence["family"] in ({family} if family != "logistic" else {family, "mlp"})
@@ -80,6 +81,7 @@ def test_thresholds_per_stage_are_chosen_when_the_scale_changes():
     np.testing.assert_allclose(fitted.params["thresholds"], [0.625, 50], rtol=0.08)
 
 
+@pytest.mark.optimised
 def test_units_strays_and_tails_cost_a_learned_policy_nothing():
     traces = two_features(lambda a, b: np.sign(a + b))
     features = np.c_[traces.features[:, 0] + 1e7, np.exp(10 * traces.features[:, 1])]
@@ -88,6 +90,7 @@ def test_units_strays_and_tails_cost_a_learned_policy_nothing():
     assert js.fit(odd, price=1e-50, families=["logistic"]).evidence["held_out"]["reward"] > 0.46e-9
 
 
+@pytest.mark.optimised
 def test_a_gap_that_means_something_is_learned():
     traces = two_features(lambda a, b: np.where(b > 0.5, -1, np.sign(a)))
     a, b = traces.features.T

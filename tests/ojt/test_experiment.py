@@ -67,6 +67,7 @@ def test_the_tables_download_and_are_checked(tmp_path, monkeypatch):
     assert shapes == [(351, 34), (710, 19), (400, 8)]
 
 
+@pytest.mark.optimised
 def test_the_theorems_and_figures_on_generated_tables(tmp_path, monkeypatch, capsys):
     lookalikes(tmp_path / "uci")
     names = dict.fromkeys(PAPER, ojt_data.load_tables(tmp_path)["segmentation"])
@@ -78,6 +79,7 @@ def test_the_theorems_and_figures_on_generated_tables(tmp_path, monkeypatch, cap
     assert all(imread(tmp_path / name).std() > 0.05 for name in ("ojt.png", "ojt_theorems.png"))
 
 
+@pytest.mark.optimised
 def test_table_1_is_reproduced_and_improved(data, monkeypatch, capsys):
     result, wins = result_of(monkeypatch, capsys, "--data", data), 0
     for name, rows in PAPER.items():

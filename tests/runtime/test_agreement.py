@@ -88,6 +88,7 @@ def test_every_form_decides_alike(tmp_path_factory, family, seed, scaled):
 
 
 @pytest.mark.parametrize("name", ["sc_math500", "sc_gpqa", "think_aime", "exit_cifar10"])
+@pytest.mark.optimised
 def test_every_form_decides_alike_on_real_tables(data, tmp_path, name):
     traces = js.read_traces(data / "traces" / f"{name}.csv")
     stages, scaling = int(traces.lengths.max()), normal_scores(Decisions(traces))
