@@ -59,9 +59,9 @@ class Learned(Agent):
         is_query = (xp.arange(len(points)) == 0) & view.intervention
         under_budget, under_utility = signals(view, points, is_query)
 
-        def stop_logit(params: Params, features: Array) -> Array:
+        def stop_logit(params: Params, features: Array, first: Array) -> Array:
             as_query, as_other = (POLICY.stop_logit(params, stage, features) for stage in (0, 1))
-            return xp.where(is_query, as_query, as_other)
+            return xp.where(first, as_query, as_other)
 
         asking, erring = view.metric.costs(view.round, view.in_pool)
         later = view.metric.later_wrong_cost(view.round, view.in_pool)
@@ -70,8 +70,12 @@ class Learned(Agent):
         allowed = view.askable[points] & (points != NONE) & (asking[points] <= at_stake)
         costly = asking[points] > 0
         scarce = view.questions_left <= view.queries_left
-        by_budget = stop_logit(self.budget, under_budget)
-        by_utility = xp.where(costly, stop_logit(self.utility, under_utility), -xp.inf)
+        by_budget = stop_logit(self.budget, under_budget, is_query)
+        # The second stage learned to wait for a query, which is no use without intervention.
+        by_utility = stop_logit(
+            self.utility, under_utility, is_query | ~xp.asarray(view.intervention)
+        )
+        by_utility = xp.where(costly, by_utility, -xp.inf)
         # A question is saved for a later query, which it cannot help without intervention.
         worth_asking = (by_utility <= 0) & ((by_budget <= 0) | ~(scarce & view.intervention))
         rank = xp.where(costly & ~scarce, by_utility, by_budget)

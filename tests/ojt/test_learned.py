@@ -17,12 +17,12 @@ def test_the_shipped_agent_beats_its_start_and_always_asking_on_new_tasks(lesson
     assert shipped > max(others) + 0.005
 
 
-def test_it_asks_less_as_questions_cost_more():
+@pytest.mark.parametrize("intervention", [True, False])
+def test_it_asks_less_as_questions_cost_more(intervention):
     task = random_task(0, 120, 60)
-    asked = [
-        (ojt.run(ojt.Learned(), task, ojt.utility(cost)).question != ojt.NONE).sum()
-        for cost in (0.0, 0.2, 2.0, 100.0)
-    ]
+    metrics = map(ojt.utility, (0.0, 0.2, 2.0, 100.0))
+    runs = [ojt.run(ojt.Learned(), task, each, intervention=intervention) for each in metrics]
+    asked = [(history.question != ojt.NONE).sum() for history in runs]
     assert asked[0] == 60 > asked[1] > asked[2] > asked[3] == 0
 
 
