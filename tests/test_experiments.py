@@ -32,7 +32,8 @@ def test_the_demo_learns_and_names_a_command_that_works(cli, tmp_path, monkeypat
 
 
 @pytest.mark.optimised
-def test_figure_2_is_reproduced_and_improved(tmp_path):
+def test_figure_2_is_reproduced_and_improved(tmp_path, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS", raising=False)  # compiled as it is for users
     result = run("toy.py", "--plot", tmp_path / "toy.png", "--json")
     assert 1.4 < result["before"]["median"] < 1.6
     assert 5.3 <= result["after"]["median"] < 6.6 <= result["improved"]["median"] < 6.667

@@ -31,7 +31,8 @@ def test_it_prints_the_papers_figures_and_draws_a_histogram(cli, tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory in Linux's units")
 @pytest.mark.optimised
-def test_ten_million_policies_run_in_under_a_gigabyte():
+def test_ten_million_policies_run_in_under_a_gigabyte(monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS", raising=False)  # compiled as it is for users
     # A small parent in between, because a child's peak starts from its parent's size.
     measure = (
         "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
