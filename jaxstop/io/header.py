@@ -67,9 +67,11 @@ def _by_shape(path: str, lines: list[str]) -> Header:
     widths = sorted(filled_width(cells) for *_, cells in rows)
     # A row with a stray cell or two must not pass for the header.
     usual = min(widths[len(widths) // 2], regularity(rows)[2] if len(rows) > 2 else widths[0])
-    place = _header_place([cells for *_, cells in rows], usual)
+    table = [cells for *_, cells in rows]
+    numeric = _numeric_columns(table)
+    place = _header_place(table, usual, numeric)
     row, delimiter, cells = rows[place]
-    if _reads_as_data(cells, _numeric_columns([cells for *_, cells in rows])):
+    if _reads_as_data(cells, numeric):
         raise InputError(
             f"{path}, row {row}: it holds numbers, where the columns' names should be. Add a row "
             "of names above it."
@@ -79,10 +81,9 @@ def _by_shape(path: str, lines: list[str]) -> Header:
     return row, delimiter, cells[: max(filled_width(cells), usual)]
 
 
-def _header_place(rows: list[list[str]], width: int) -> int:
+def _header_place(rows: list[list[str]], width: int, numeric: list[int]) -> int:
     """The first row that spans the table, or its neighbour if the columns of numbers say so."""
     first = next(place for place, cells in enumerate(rows) if filled_width(cells) >= width)
-    numeric = _numeric_columns(rows)
 
     def names_them(place: int) -> bool:
         cells = rows[place] if 0 <= place < len(rows) else []

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxstop.errors import InputError, require_count
+from jaxstop.errors import LARGEST, InputError, require_count
 from jaxstop.ojt.agents import Agent, View, check_roles
 from jaxstop.ojt.learned import Learned
 from jaxstop.ojt.memory import MOST_POOL, Memory
@@ -186,6 +186,6 @@ def _as_points(name: str, given: Any) -> Array:
         points = np.array(given, float, order="C") + 0.0  # −0 would be a different point
     except (TypeError, ValueError):
         points = np.empty(0)
-    if points.ndim != 2 or points.shape[1] == 0 or not (np.abs(points) < 1e100).all():
+    if points.ndim != 2 or points.shape[1] == 0 or not (np.abs(points) < LARGEST).all():
         raise InputError(f"{name} must be finite numbers, with a list of features for each point.")
     return points

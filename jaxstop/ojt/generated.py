@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-import jaxstop.core  # noqa: F401  (makes tasks and metrics pytrees)
 from jaxstop.ojt.metrics import Metric, budget, utility
 from jaxstop.ojt.neighbours import NONE
 from jaxstop.ojt.task import Task
