@@ -33,6 +33,12 @@ def check_writable(path: PathLike, *inputs: PathLike) -> None:
         raise InputError(f"{path} is also an input. Write to another file.")
 
 
+def is_private(folder: Path) -> bool:
+    """Whether this user alone can write there."""
+    status = folder.stat()
+    return os.name == "nt" or (status.st_uid == os.getuid() and not status.st_mode & 0o022)
+
+
 def write_atomically(path: PathLike, content: bytes) -> None:
     """Replace the file whole, or leave it as it was."""
     check_writable(path)

@@ -1,0 +1,8 @@
+"""How much of the machine this process may use."""
+
+import os
+
+
+def cores() -> int:
+    """Under Slurm or `taskset`, fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,20 @@
+"""Threefry-2x32-20 (Salmon et al., 2011), the generator that JAX uses."""
+
+from typing import Any
+
+import numpy as np
+
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_PARITY = np.uint32(0x1BD11BDA)
+
+
+def threefry(key0: Any, key1: Any, left: Any, right: Any) -> tuple[Any, Any]:
+    """Encrypt the counter (left, right) under (key0, key1), all of any unsigned 32-bit kind."""
+    keys = (key0, key1, key0 ^ key1 ^ _PARITY)
+    left, right = left + key0, right + key1
+    for group in range(1, 6):
+        for bits in _ROTATIONS[(group - 1) % 2]:
+            left = left + right
+            right = ((right << bits) | (right >> (32 - bits))) ^ left
+        left, right = left + keys[group % 3], right + (keys[(group + 1) % 3] + group)
+    return left, right

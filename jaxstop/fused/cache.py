@@ -1,0 +1,56 @@
+"""Compiled code between processes, in a folder beside JAX's own, when JAX has been given one."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxstop._files import is_private, write_atomically
+from jaxstop.errors import InputError
+
+_FORMAT = b"jaxstop-kernel 1\n"
+_MOST_BYTES = 200_000_000
+
+
+def cached(key: str, make: Callable[[], bytes]) -> bytes:
+    """What `make` gives, where `key` holds all that it depends on. A damaged entry is made anew."""
+    if (folder := _folder()) is None:
+        return make()
+    path = folder / hashlib.sha256(key.encode()).hexdigest()
+    with suppress(OSError):
+        entry = path.read_bytes()
+        if entry == _entry(path, content := entry[len(_entry(path, b"")) :]):
+            os.utime(path)
+            return content
+    content = make()
+    with suppress(OSError, InputError):  # a full disk only costs time
+        write_atomically(path, _entry(path, content))
+        _drop_least_used(folder)
+    return content
+
+
+def _entry(path: Path, content: bytes) -> bytes:
+    return _FORMAT + hashlib.sha256(path.name.encode() + content).digest() + content
+
+
+def _folder() -> Path | None:
+    config: Any = jax.config
+    parent = config.jax_compilation_cache_dir
+    if not parent or "://" in parent or not config.jax_enable_compilation_cache:
+        return None
+    with suppress(OSError):
+        (folder := Path(parent, "fused")).mkdir(mode=0o700, parents=True, exist_ok=True)
+        if is_private(folder) and is_private(folder.parent):  # whoever writes there runs code here
+            return folder
+    return None
+
+
+def _drop_least_used(folder: Path) -> None:
+    entries, total = [(path.stat(), path) for path in folder.iterdir()], 0
+    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
+        if (total := total + status.st_size) > _MOST_BYTES:
+            path.unlink()

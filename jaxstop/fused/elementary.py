@@ -1,0 +1,148 @@
+"""Elementary functions from additions and multiplications, so that they run on whole vectors.
+
+Each reduces its argument to a short interval, where a polynomial is as exact as the float.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+from statistics import NormalDist
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+from jaxstop.fused.graph import (
+    Node,
+    apply,
+    bitcast,
+    clip,
+    constant,
+    convert,
+    equal,
+    is_nan,
+    node,
+    where,
+)
+
+_LN2 = math.log(2)
+_LN2_HIGH, _LN2_LOW = 355 / 512, -2.1219444005469058e-4  # whole multiples of the first are exact
+
+
+def from_libm(name: str, *args: Node) -> Node:
+    """The C library's function, called for each lane in turn."""
+    return node("libm", args[0].dtype, *args, detail=name)
+
+
+def _is_double(x: Node) -> bool:
+    return x.dtype.itemsize == 8
+
+
+def _horner(coefficients: Sequence[float], x: Node) -> Node:
+    total = constant(coefficients[-1], x.dtype)
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+@cache
+def _fit(function: Callable[[float], float], degree: int, centre: float, radius: float) -> list:
+    """The polynomial in x − centre that interpolates `function` at Chebyshev's points."""
+    shifted = np.vectorize(lambda x: function(centre + x))
+    fitted = Chebyshev.interpolate(shifted, degree, [-radius, radius])
+    return fitted.convert(kind=Polynomial).coef.tolist()
+
+
+def _slope_of_expm1(x: float) -> float:
+    return math.expm1(x) / x
+
+
+def _exp_parts(x: Node) -> tuple[Node, Node]:
+    """(h, q) such that exp(x) = 2h(1 + q). Taking half the power of 2 keeps the largest finite."""
+    info = np.finfo(x.dtype)
+    # Adding this rounds to a whole number, and leaves h's exponent in the lowest bits.
+    rounder = 1.5 * 2**info.nmant + info.maxexp - 2
+    rounded = x * (1 / _LN2) + rounder
+    power = rounded - rounder
+    rest = x - power * _LN2_HIGH - power * _LN2_LOW
+    half = bitcast(bitcast(rounded, f"u{x.dtype.itemsize}") << info.nmant, x.dtype)
+    return half, rest * _horner(_fit(_slope_of_expm1, 11 if _is_double(x) else 5, 0, 0.35), rest)
+
+
+def exp(x: Node) -> Node:
+    info = np.finfo(x.dtype)
+    half, excess = _exp_parts(clip(x, info.minexp * _LN2, (info.maxexp + 1) * _LN2))
+    return (excess * 2 + 2) * half
+
+
+def _moderate_expm1(x: Node) -> Node:
+    half, excess = _exp_parts(clip(x, -40, 40))
+    power = half + half
+    return power * excess + (power - 1)
+
+
+def expm1(x: Node) -> Node:
+    return where(x > 40, exp(x), _moderate_expm1(x))
+
+
+def tanh(x: Node) -> Node:
+    excess = _moderate_expm1(x + x)
+    return excess / (excess + 2)
+
+
+def log(x: Node) -> Node:
+    """With x = 2ᵉm and m near 1, log m = 2 artanh((m − 1) / (m + 1)), whose series is short."""
+    info, whole = np.finfo(x.dtype), f"i{x.dtype.itemsize}"
+    bits = bitcast(x, whole)
+    exponent = (bits - bitcast(constant(0.5**0.5, x.dtype), whole)) >> info.nmant
+    near_one = bitcast(bits - (exponent << info.nmant), x.dtype)
+    ratio = (near_one - 1) / (near_one + 1)
+    series = _horner([2 / (2 * k + 1) for k in range(11 if _is_double(x) else 5)], ratio * ratio)
+    finite = convert(convert(exponent, np.int32), x.dtype) * _LN2 + ratio * series
+    not_positive = where(equal(x, 0), constant(-np.inf, x.dtype), np.nan)
+    return where(x > 0, where(x < np.inf, finite, x), not_positive)
+
+
+def log1p(x: Node) -> Node:
+    """The last factor makes up for what was lost in rounding 1 + x."""
+    rounded = 1 + x
+    return where(equal(rounded, 1) | equal(x, np.inf), x, log(rounded) * (x / (rounded - 1)))
+
+
+def integer_power(x: Node, exponent: int) -> Node:
+    if exponent < 0:
+        return 1 / integer_power(x, -exponent)
+    if exponent == 0:
+        return constant(1, x.dtype)
+    root = integer_power(x, exponent // 2)
+    return root * root * x if exponent % 2 else root * root
+
+
+def power(x: Node, y: Node) -> Node:
+    """Singles go through doubles, because exp magnifies the logarithm's error."""
+    y = convert(y, x.dtype)
+    if _is_double(x):
+        return from_libm("pow", x, y)
+    size = convert(exp(convert(y, np.float64) * log(convert(abs(x), np.float64))), x.dtype)
+    size = where(equal(y, 0) | equal(abs(x), 1) & ~is_nan(y) | equal(x, 1), 1, size)
+    whole, even = (equal(apply("floor", each), each) for each in (y, y * 0.5))
+    signed = where(whole & ~even, apply("copysign", size, x), size)
+    return where((x < 0) & (x > -np.inf) & ~whole, np.nan, signed)
+
+
+def _erf_inv_over_x(w: float) -> float:
+    """As a function of w = −log(1 − x²), in which it is smooth (Giles, 2012)."""
+    x = math.sqrt(-math.expm1(-w))
+    return -NormalDist().inv_cdf(math.exp(-w) / (1 + x) / 2) / math.sqrt(2) / x
+
+
+def _erf_inv_tail(root: float) -> float:
+    return _erf_inv_over_x(root * root)
+
+
+def erf_inv(x: Node) -> Node:
+    w = -log((1 - x) * (1 + x))
+    degree, radius = (26, 1.9) if _is_double(x) else (9, 0.9)
+    centre = math.sqrt(5) + radius
+    middle = _horner(_fit(_erf_inv_over_x, degree, 2.5, 2.5), w - 2.5)
+    tail = _horner(_fit(_erf_inv_tail, degree, centre, radius), apply("sqrt", w) - centre)
+    return x * where(equal(abs(x), 1), np.inf, where(w < 5, middle, tail))

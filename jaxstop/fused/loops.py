@@ -1,0 +1,162 @@
+"""Loops whose turns come in order, and that carry arrays from one turn to the next."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+from jaxstop.fused import graph
+from jaxstop.fused.graph import Loop, Memory, Node
+from jaxstop.fused.tensor import (
+    Index,
+    Tensor,
+    filled,
+    from_entries,
+    indices,
+    read,
+    stack,
+    store,
+    tabulate,
+)
+
+_MOST_TURNS_UNROLLED = 64
+_MOST_NODES_UNROLLED = 8000
+_MOST_CARRIED_IN_CACHE = 256
+
+Tensors: TypeAlias = Sequence[Tensor]
+
+
+def this_turn() -> Node:
+    """0, tied to the innermost loop, so that what uses it is not moved out in front."""
+    going = graph.current().innermost.going
+    return graph.after(0, [] if going is None else [going])
+
+
+class _Carries:
+    """A loop under construction. Its body is whatever is built between `enter` and `leave`."""
+
+    def __init__(self, first: Tensors, going: Node, turns: int) -> None:
+        parent = graph.current().innermost
+        self._loop = Loop(parent, parent.depth + 1, parent.turns * turns)
+        self.going = self._loop.going = self.scalar(going)
+        self._held = [self._hold(tensor) for tensor in first]
+        self._first = first
+
+    def scalar(self, first: Node) -> Node:
+        carry = Node("carry", first.dtype, (first,), None)
+        carry.loop, carry.free = self._loop, False
+        return carry
+
+    def _hold(self, tensor: Tensor) -> tuple[Memory | None, dict[Any, Node]]:
+        """A long array has two places in memory, read and written in turn. The carry says which."""
+        if not tensor.is_long:
+            return None, {i: self.scalar(tensor.at(i)) for i in indices(tensor.shape)}
+        memory = Memory(2 * tensor.size, tensor.dtype)
+        return memory, {(): self.scalar(graph.after(0, store(memory, this_turn(), tensor)))}
+
+    def _tensors(self, value: Callable[[Node], Node]) -> list[Tensor]:
+        return [
+            read(memory, value(carries[()]), first.shape)
+            if memory
+            else from_entries(first.shape, {i: value(carry) for i, carry in carries.items()})
+            if carries
+            else first
+            for first, (memory, carries) in zip(self._first, self._held, strict=True)
+        ]
+
+    def enter(self) -> list[Tensor]:
+        graph.current().innermost = self._loop
+        return self._tensors(lambda carry: carry)
+
+    def leave(self, following: Tensors, going: Node) -> list[Tensor]:
+        """Give the values for the next turn, and get those after the last."""
+        self.going.args += (going,)
+        for tensor, (memory, carries) in zip(following, self._held, strict=True):
+            for index, carry in carries.items():
+                if memory:
+                    other = tensor.size - carry
+                    carry.args += (graph.after(other, store(memory, other, tensor)),)
+                else:
+                    carry.args += (tensor.at(index),)
+        graph.current().innermost = self._loop.parent or self._loop
+        self._loop.node = self._outside("loop", self.going)
+        return self._tensors(self.result)
+
+    def result(self, carry: Node) -> Node:
+        return self._outside("result", carry, self._loop.node)
+
+    def _outside(self, op: str, *args: Node) -> Node:
+        outside = Node(op, args[0].dtype, args, self._loop)
+        outside.loop = self._loop.parent or self._loop
+        return outside
+
+
+def while_loop(
+    condition: Callable[[Tensors], Node],
+    body: Callable[[Tensors], Tensors],
+    first: Tensors,
+    likely_turns: int = 30,
+) -> Tensors:
+    """It goes on until every lane has finished. Those that finish sooner keep their values."""
+    carries = _Carries(first, condition(first), likely_turns)
+    held = carries.enter()
+    pairs = zip(body(held), held, strict=True)
+    following = [choose(filled((), carries.going), new, old) for new, old in pairs]
+    return carries.leave(following, condition(following))
+
+
+def when(
+    condition: Node, branch: Callable[[Tensors], Tensors], operands: Tensors, otherwise: Tensors
+) -> Tensors:
+    """`branch(operands)` where the condition holds: a loop of one turn, if any lane wants it."""
+
+    def turn(_: Tensors) -> Tensors:
+        tied = [Tensor(x.shape, x.dtype, partial(_tied, x, this_turn())) for x in operands]
+        return [filled((), graph.constant(False, graph.BOOL)), *branch(tied)]
+
+    return while_loop(lambda held: held[0].only, turn, [filled((), condition), *otherwise], 1)[1:]
+
+
+def _tied(x: Tensor, turn: Node, index: Index) -> Node:
+    return graph.after(x.at(index), [turn])
+
+
+def choose(condition: Tensor, yes: Tensor, no: Tensor) -> Tensor:
+    """The condition's dimensions are the leading ones."""
+    if not yes.size:
+        return yes
+    rank = len(condition.shape)
+    return tabulate(yes.shape, lambda i: graph.where(condition.at(i[:rank]), yes.at(i), no.at(i)))
+
+
+Step: TypeAlias = Callable[[Tensors, Any], tuple[Tensors, Tensors]]
+"""From the carried arrays and the turn's number, to the next ones and the turn's outputs."""
+
+
+def scan(step: Step, first: Tensors, length: int, *, innermost: bool) -> tuple[Tensors, Tensors]:
+    """The last carried arrays, and the outputs of every turn, stacked.
+
+    A short loop over large arrays is unrolled, which lets each entry pass through all the turns
+    without going to memory.
+    """
+    carries_much = any(tensor.size > _MOST_CARRIED_IN_CACHE for tensor in first)
+    if innermost and carries_much and 0 < length <= _MOST_TURNS_UNROLLED:
+        before = graph.current().size
+        turns = [step(first, 0)]
+        if (graph.current().size - before) * length <= _MOST_NODES_UNROLLED:
+            for turn in range(1, length):
+                turns.append(step(turns[-1][0], turn))
+            return turns[-1][0], [stack(x, 0) for x in zip(*(y for _, y in turns), strict=True)]
+    return _rolled_scan(step, first, length)
+
+
+def _rolled_scan(step: Step, first: Tensors, length: int) -> tuple[Tensors, Tensors]:
+    zero = graph.as_node(0)
+    carries = _Carries([filled((), zero), *first], zero < length, length)
+    counter, *held = carries.enter()
+    turn = counter.only
+    following, outputs = step(held, turn)
+    stacks = [(Memory(length * y.size, y.dtype), carries.scalar(zero), y) for y in outputs]
+    for memory, written, y in stacks:
+        written.args += (graph.after(0, store(memory, turn * y.size, y)),)
+    last = carries.leave([filled((), turn + 1), *following], turn + 1 < length)
+    return last[1:], [read(m, carries.result(w), (length, *y.shape)) for m, w, y in stacks]

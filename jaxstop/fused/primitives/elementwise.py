@@ -1,0 +1,166 @@
+"""Primitives that treat each entry alone, with XLA's results where the machine has none."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jaxstop.fused import elementary
+from jaxstop.fused.elementary import exp, from_libm
+from jaxstop.fused.graph import (
+    BOOL,
+    Node,
+    Unsupported,
+    apply,
+    bitcast,
+    constant,
+    convert,
+    equal,
+    is_nan,
+    where,
+)
+from jaxstop.fused.tensor import Tensor, tabulate
+
+
+def broadcast(x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """From a scalar, or from an array of the same rank."""
+    if x.shape == shape:
+        return x
+    return x.view(shape, lambda i: (i[d] if size > 1 else 0 for d, size in enumerate(x.shape)))
+
+
+def each(function: Callable[..., Node], *operands: Tensor) -> Tensor:
+    shapes = {x.shape for x in operands if x.shape}
+    shape = tuple(map(max, zip(*shapes, strict=True)))
+    spread = [broadcast(x, shape) for x in operands]
+    return tabulate(shape, lambda index: function(*[x.at(index) for x in spread]))
+
+
+def combine(op: str, x: Node, y: Node) -> Node:
+    """One of the operations that reductions and scatters use, on any type."""
+    return apply(on_type(op, x.dtype), x, y)
+
+
+def on_type(op: str, dtype: np.dtype) -> str:
+    for_booleans = {"add": "or", "max": "or", "mul": "and", "min": "and"}
+    return for_booleans.get(op, op) if dtype == BOOL else op
+
+
+def _divide(op: str, x: Node, y: Node) -> Node:
+    """Dividing an integer by 0, or the lowest by −1, would stop the process."""
+    if x.dtype.kind == "f":
+        return apply(op, x, y)
+    undefined = equal(y, 0)
+    if x.dtype.kind == "i":
+        undefined |= equal(x, np.iinfo(x.dtype).min) & equal(y, -1)
+    by_zero = ~constant(0, x.dtype) if op == "div" else x
+    return where(equal(y, 0), by_zero, apply(op, x, where(undefined, 1, y)))
+
+
+def _shift(op: str, kind: str, x: Node, by: Node) -> Node:
+    size, last = x.dtype.itemsize, 8 * x.dtype.itemsize - 1
+    by = bitcast(by, f"u{size}")
+    within = bitcast(apply("min", by, last), f"{kind}{size}")
+    shifted = bitcast(apply(op, bitcast(x, within.dtype), within), x.dtype)
+    return shifted if kind == "i" else where(by > last, 0, shifted)
+
+
+def saturating_convert(x: Node, dtype: np.dtype) -> Node:
+    """Floats beyond an integer type go to its ends, and NaN goes to 0."""
+    if x.dtype.kind != "f" or dtype.kind not in "iu":
+        return convert(x, dtype)
+    info = np.iinfo(dtype)
+    rounded = convert(apply("max", x, info.min), dtype)
+    return where(x >= float(info.max), info.max, where(is_nan(x), 0, rounded))
+
+
+def _bitcast(x: Node, dtype: np.dtype) -> Node:
+    if x.dtype.itemsize != dtype.itemsize:
+        raise Unsupported("a bitcast between types of different sizes")
+    return bitcast(x, dtype)
+
+
+def total_order(x: Node) -> Node:
+    """An integer that orders floats as −NaN < −∞ < −0 < 0 < ∞ < NaN."""
+    if x.dtype.kind != "f":
+        return x
+    bits = bitcast(x, f"i{x.dtype.itemsize}")
+    return where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+
+
+def _select(which: Node, *cases: Node) -> Node:
+    if which.dtype == BOOL:
+        return where(which, cases[-1], cases[0])
+    chosen = cases[0]
+    for number, case in enumerate(cases[1:], start=1):
+        chosen = where(which >= number, case, chosen)
+    return chosen
+
+
+def _sign(x: Node) -> Node:
+    negative = x if x.dtype.kind == "u" else where(x < 0, -1, x)
+    return where(x > 0, 1, negative)
+
+
+def _round(x: Node, ties_to_even: bool) -> Node:
+    if ties_to_even:
+        return apply("rint", x)
+    below = apply("floor", abs(x))
+    return apply("copysign", where(abs(x) - below >= 0.5, below + 1, below), x)
+
+
+_LIBM = (
+    "sin cos tan asin acos atan atan2 sinh cosh asinh acosh atanh cbrt erf erfc lgamma nextafter"
+)
+
+_FUNCTIONS: dict[str, Callable[..., Node]] = {
+    **{op: partial(combine, op) for op in ("add", "sub", "mul", "min", "max", "and", "or", "xor")},
+    **{op: partial(apply, op) for op in ("lt", "le", "eq", "sqrt", "floor", "ceil")},
+    **{op: partial(apply, op) for op in ("population_count", "clz")},
+    **{name: partial(from_libm, name) for name in _LIBM.split()},
+    **{op: getattr(elementary, op) for op in ("exp", "expm1", "log", "log1p", "tanh", "erf_inv")},
+    "add_any": partial(combine, "add"),
+    "div": partial(_divide, "div"),
+    "rem": partial(_divide, "rem"),
+    "neg": lambda x: -x,
+    "abs": abs,
+    "not": lambda x: ~x,
+    "sign": _sign,
+    "square": lambda x: x * x,
+    "one_minus_square": lambda x: (1 + x) * (1 - x),
+    "log2": lambda x: from_libm("log2", x),
+    "rsqrt": lambda x: 1 / apply("sqrt", x),
+    "pow": elementary.power,
+    "exp2": lambda x: exp(x * math.log(2)),
+    "logistic": lambda x: 1 / (1 + exp(-x)),
+    "is_finite": lambda x: abs(x) < np.inf,
+    "clamp": lambda low, x, high: combine("min", combine("max", x, low), high),
+    "select_n": _select,
+    "ne": lambda x, y: ~equal(x, y),
+    "gt": lambda x, y: x > y,
+    "ge": lambda x, y: x >= y,
+    "lt_to": lambda x, y: total_order(x) < total_order(y),
+    "le_to": lambda x, y: total_order(x) <= total_order(y),
+    "shift_left": partial(_shift, "shift_left", "u"),
+    "shift_right_logical": partial(_shift, "shift_right", "u"),
+    "shift_right_arithmetic": partial(_shift, "shift_right", "i"),
+}
+
+
+def _rule(function: Callable[..., Node], parameter: str | None = None) -> Callable[..., Tensor]:
+    def rule(*operands: Tensor, **parameters: Any) -> Tensor:
+        settings = [parameters[parameter]] if parameter else []
+        return each(lambda *entries: function(*entries, *settings), *operands)
+
+    return rule
+
+
+RULES = {
+    **{name: _rule(function) for name, function in _FUNCTIONS.items()},
+    "convert_element_type": _rule(saturating_convert, "new_dtype"),
+    "bitcast_convert_type": _rule(_bitcast, "new_dtype"),
+    "integer_pow": _rule(elementary.integer_power, "y"),
+    "round": _rule(_round, "rounding_method"),
+}

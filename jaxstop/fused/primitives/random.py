@@ -1,0 +1,75 @@
+"""`jax.random`'s usual generator, bit for bit. A key is one 64-bit entry, so it moves like any."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxstop._threefry import threefry
+from jaxstop.fused.graph import Node, Unsupported, as_node, constant, convert, where
+from jaxstop.fused.primitives.elementwise import each
+from jaxstop.fused.tensor import Index, Shape, Tensor, offset, tabulate
+
+KEY, _WORD = np.dtype(np.uint64), np.dtype(np.uint32)
+
+
+def _join(high: Node, low: Node) -> Node:
+    return convert(high, KEY) << 32 | convert(low, KEY)
+
+
+def _words(key: Node) -> tuple[Node, Node]:
+    return convert(key >> 32, _WORD), convert(key, _WORD)
+
+
+def _encrypt(key: Node, counter: Any) -> tuple[Node, Node]:
+    return threefry(*_words(key), constant(0, _WORD), convert(as_node(counter), _WORD))
+
+
+def _blocks(keys: Tensor, shape: Shape, finish: Callable[[Node, Node], Node]) -> Tensor:
+    """For each key, an array of `shape` whose entries come from their own row-major numbers."""
+    if not jax.threefry_partitionable.value:
+        raise Unsupported("random numbers with jax_threefry_partitionable turned off")
+    rank = len(keys.shape)
+    return tabulate(
+        (*keys.shape, *shape),
+        lambda i: finish(*_encrypt(keys.at(i[:rank]), offset(i[rank:], shape))),
+    )
+
+
+def _bits(keys: Tensor, *, bit_width: int, shape: Shape) -> Tensor:
+    if bit_width == 64:
+        return _blocks(keys, shape, _join)
+    return _blocks(keys, shape, lambda high, low: convert(high ^ low, f"u{bit_width // 8}"))
+
+
+def _seed(seeds: Tensor, **_: Any) -> Tensor:
+    unsigned = f"u{seeds.dtype.itemsize}"
+    return each(lambda seed: convert(convert(seed, unsigned), KEY), seeds)
+
+
+def _wrap(words: Tensor, **_: Any) -> Tensor:
+    return tabulate(words.shape[:-1], lambda i: _join(words.at((*i, 0)), words.at((*i, 1))))
+
+
+def _unwrap(keys: Tensor) -> Tensor:
+    def word(index: Index) -> Node:
+        return where(as_node(index[-1]) < 1, *_words(keys.at(index[:-1])))
+
+    return Tensor((*keys.shape, 2), _WORD, word)
+
+
+def _threefry(*words: Tensor) -> list[Tensor]:
+    return [each(lambda *x, side=side: threefry(*x)[side], *words) for side in range(2)]
+
+
+RULES: dict[str, Callable[..., Any]] = {
+    "random_seed": _seed,
+    "random_wrap": _wrap,
+    "random_unwrap": _unwrap,
+    "random_clone": lambda keys: keys,
+    "random_split": lambda keys, shape: _blocks(keys, shape, _join),
+    "random_fold_in": lambda keys, data: each(lambda *x: _join(*_encrypt(*x)), keys, data),
+    "random_bits": _bits,
+    "threefry2x32": _threefry,
+}

@@ -1,0 +1,128 @@
+"""Which nodes are needed, and which loops compute them.
+
+Each node goes in a nest of loops over exactly its own axes, in the outermost `Loop` that it can.
+So whatever does not change is computed once, in front, and one loop does all the work that it can.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from operator import attrgetter
+from typing import NamedTuple, TypeAlias
+
+from jaxstop.fused.graph import Axis, Loop, Node
+
+# A value that a later loop needs is either kept or computed again, whichever costs less.
+_MOST_KEPT_IN_CACHE = 8192
+_COST_IN_CACHE, _COST_IN_MEMORY = 2, 30  # of keeping one, in operations
+
+
+class Nest(NamedTuple):
+    """A loop along one axis."""
+
+    axis: Axis
+    steps: list["Step"]
+    totals: list[Node]
+    """The reductions that start in front of it and are complete behind it."""
+
+
+Step: TypeAlias = Node | Nest
+
+
+def needed(writes: Iterable[Node]) -> list[Node]:
+    """The nodes that these depend on, but for those that are free."""
+    found = set(waiting := list(writes))
+    while waiting:
+        for arg in waiting.pop().args:
+            if arg not in found and not arg.free:
+                found.add(arg)
+                waiting.append(arg)
+    return _in_order(found)
+
+
+def schedule(nodes: list[Node]) -> dict[Loop, list[Step]]:
+    """The steps of one turn of each loop."""
+    order, by_loop = _Order(nodes), defaultdict(list)
+    for each in nodes:
+        by_loop[each.loop].append(each)
+    return {loop: order.arrange(members, 0) for loop, members in by_loop.items()}
+
+
+def _in_order(nodes: Iterable[Node]) -> list[Node]:
+    return sorted(nodes, key=attrgetter("number"))
+
+
+class _Order:
+    def __init__(self, nodes: list[Node]) -> None:
+        # Between nodes of one loop. An inner loop stands for everything inside it.
+        self._needs: dict[Node, set[Node]] = defaultdict(set)
+        self._users: dict[Node, set[Node]] = defaultdict(set)
+        for each in nodes:
+            for arg in each.args:
+                user = each
+                while user.loop.depth > arg.loop.depth:
+                    user = user.loop.node
+                if not arg.free and user.loop is arg.loop:
+                    self._users[arg].add(user)
+                    if user.op != "carry":  # which waits for the turn before
+                        self._needs[user].add(arg)
+
+    def arrange(self, nodes: list[Node], depth: int) -> list[Step]:
+        """Steps for nodes that share their first `depth` axes, whose loops are open."""
+        axis = {each: each.nest[depth] if len(each.nest) > depth else None for each in nodes}
+        if not any(axis.values()):
+            return list(nodes)
+        phases: dict[int, dict[Axis | None, list[Node]]] = defaultdict(lambda: {None: []})
+        phase = self._phases(axis)
+        for each in nodes:
+            phases[phase[each]].setdefault(axis[each], []).append(each)
+        steps: list[Step] = []
+        for number in sorted(phases):
+            for along, group in phases[number].items():
+                if along is None:
+                    steps += group
+                    continue
+                group = _in_order([*group, *self._computed_again(group, axis, depth)])
+                kept = (each for each in group if each.axes[:depth] == each.nest[:depth])
+                totals = [each for each in kept if each.op == "reduce" and along not in each.axes]
+                steps.append(Nest(along, self.arrange(group, depth + 1), totals))
+        return steps
+
+    def _phases(self, axis: dict[Node, Axis | None]) -> dict[Node, int]:
+        """A phase is its plain nodes, then a loop for each axis. A loop's results come after it."""
+
+        def waits(arg: Node, user: Node) -> bool:
+            return axis[arg] is not None and not _in_step(arg, user, axis)
+
+        phase: dict[Node, int] = {}
+        for each in axis:
+            needs = (arg for arg in self._needs[each] if arg in axis)
+            phase[each] = max((phase[arg] + waits(arg, each) for arg in needs), default=0)
+        # A value that only its own loop reads moves to the first loop that does read it.
+        for each in reversed(axis):
+            users = self._users[each]
+            if axis[each] and users and all(_in_step(each, user, axis) for user in users):
+                phase[each] = min(phase[user] for user in users)
+        return phase
+
+    def _computed_again(
+        self, group: list[Node], axis: dict[Node, Axis | None], depth: int
+    ) -> set[Node]:
+        """What this loop takes from earlier ones on its axis, unless keeping that is cheaper."""
+        own = set(group)
+
+        def earlier(users: Iterable[Node]) -> set[Node]:
+            return {x for user in users for x in self._needs[user] if _in_step(x, user, axis)} - own
+
+        again = latest = earlier(group)
+        entries = sum(math.prod(each.size for each in x.axes[depth:]) for x in again)
+        most = len(again) * (_COST_IN_CACHE if entries <= _MOST_KEPT_IN_CACHE else _COST_IN_MEMORY)
+        while latest and len(again) <= most:
+            latest = earlier(latest) - again
+            again = again | latest
+        return again if len(again) <= most else set()
+
+
+def _in_step(arg: Node, user: Node, axis: dict[Node, Axis | None]) -> bool:
+    """Whether one turn of a loop can compute `arg` and hand it to `user`."""
+    return axis.get(arg) in arg.axes and axis.get(user) == axis[arg]

@@ -1,0 +1,206 @@
+"""An array as a function from an index to a node.
+
+Short dimensions are written out, so their indices are numbers and moving their entries is free.
+A long one is an `Axis`, and one node stands for all its entries. To read such a node at any other
+index, the array is put in memory.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property, lru_cache
+from itertools import product
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from jaxstop.fused import graph
+from jaxstop.fused.graph import Axis, Memory, Node, Unsupported
+
+SHORT = 8
+"""The longest dimension that is written out."""
+_MOST_WRITTEN_OUT = 128
+
+Shape: TypeAlias = tuple[int, ...]
+Index: TypeAlias = tuple[Any, ...]
+"""A number or a node for each dimension, within its bounds."""
+
+
+class Tensor:
+    """Its entries are made when they are asked for, so a slice of it computes nothing else."""
+
+    def __init__(self, shape: Iterable[int], dtype: np.dtype, at: Callable[[Index], Node]) -> None:
+        self.shape, self.dtype = tuple(map(int, shape)), dtype
+        self._make, self._made = at, dict[Index, Node]()
+        self.size = math.prod(self.shape)
+        if self.size >= 2**31:
+            raise Unsupported(f"an array of shape {self.shape}, which has 2³¹ entries or more")
+
+    def at(self, index: Index) -> Node:
+        if (entry := self._made.get(index)) is None:
+            entry = self._made[index] = self._make(index)
+        return entry
+
+    def view(self, shape: Iterable[int], source: Callable[[Index], Iterable[Any]]) -> "Tensor":
+        """An array whose entry at each index is this one's at `source(index)`."""
+        return Tensor(shape, self.dtype, lambda index: self.at(tuple(map(plain, source(index)))))
+
+    def row(self, number: Any) -> "Tensor":
+        return self.view(self.shape[1:], lambda index: (number, *index))
+
+    @property
+    def is_long(self) -> bool:
+        return any(long_axes(self.shape))
+
+    @property
+    def only(self) -> Node:
+        """The value of a scalar."""
+        return self.at(())
+
+
+def plain(position: Any) -> Any:
+    """A position that is known already, as a number."""
+    if type(position) is Node:
+        return int(position.detail) if position.op == "constant" else position
+    return int(position)
+
+
+@lru_cache(1024)
+def long_axes(shape: Shape) -> tuple[Axis | None, ...]:
+    """By dimension: its axis, or None where it is written out."""
+    axes: list[Axis | None] = [None] * len(shape)
+    written_out = 1
+    for dimension, size in sorted(enumerate(shape), key=lambda pair: pair[::-1]):
+        if size <= SHORT and written_out * size <= _MOST_WRITTEN_OUT:
+            written_out *= size
+        else:
+            axes[dimension] = Axis(size, -sum(each.size == size for each in axes if each))
+    return tuple(axes)
+
+
+def indices(shape: Shape) -> list[Index]:
+    """Indices that between them cover the array."""
+    pairs = zip(shape, long_axes(shape), strict=True)
+    return list(product(*([graph.index_along(a)] if a else range(size) for size, a in pairs)))
+
+
+def axes_of(index: Iterable[Any]) -> list[Axis]:
+    return [position.detail for position in index if type(position) is Node]
+
+
+def offset(index: Index, shape: Sequence[int]) -> Any:
+    """In row-major order. The numbers are added last, so that neighbours share the rest."""
+    terms = [position * math.prod(shape[d + 1 :]) for d, position in enumerate(index)]
+    return sum(sorted(terms, key=lambda term: type(term) is not Node))
+
+
+def filled(shape: Iterable[int], value: Node) -> Tensor:
+    return Tensor(shape, value.dtype, lambda _: value)
+
+
+def tabulate(shape: Iterable[int], entry: Callable[[Index], Node]) -> Tensor:
+    """An array that is computed once, however it is read later."""
+    shape = tuple(map(int, shape))
+    return from_entries(shape, {index: entry(index) for index in indices(shape)})
+
+
+def settled(tensor: Tensor) -> Tensor:
+    """A short array with its entries at hand, so that a lookup in it selects among them."""
+    return tensor if tensor.is_long or not tensor.size else tabulate(tensor.shape, tensor.at)
+
+
+def from_entries(shape: Shape, entries: dict[Index, Node]) -> Tensor:
+    return Tensor(shape, next(iter(entries.values())).dtype, _Entries(shape, entries).at)
+
+
+class _Entries:
+    def __init__(self, shape: Shape, entries: dict[Index, Node]) -> None:
+        self._shape, self._entries = shape, entries
+
+    def at(self, index: Index) -> Node:
+        if (found := self._entries.get(index)) is not None:
+            return found
+        used = {axis for entry in self._entries.values() for axis in entry.axes}
+        own, unknown = list(next(iter(self._entries))), []
+        for dimension, position in enumerate(index):
+            if type(own[dimension]) is Node:
+                if position is not own[dimension] and own[dimension].detail in used:
+                    return self._in_memory.at(index)
+            elif type(position) is not Node:
+                own[dimension] = position
+            elif position.free:
+                return self._in_memory.at(index)
+            else:
+                unknown.append(dimension)
+        return self._choose(own, index, unknown)
+
+    def _choose(self, own: list[Any], index: Index, unknown: list[int]) -> Node:
+        """Among a few entries, selects cost less than a gather."""
+        if not unknown:
+            return self._entries[tuple(own)]
+        dimension, *rest = unknown
+        for position in range(self._shape[dimension]):
+            own[dimension] = position
+            entry = self._choose(own, index, rest)
+            if position == 0:
+                chosen = entry
+            chosen = graph.where(graph.equal(index[dimension], position), entry, chosen)
+        return chosen
+
+    @cached_property
+    def _in_memory(self) -> Tensor:
+        memory = Memory(math.prod(self._shape), next(iter(self._entries.values())).dtype)
+        writes = [
+            graph.write(memory, offset(index, self._shape), entry, axes_of(index))
+            for index, entry in self._entries.items()
+        ]
+        return read(memory, graph.after(0, writes), self._shape)
+
+
+def read(memory: Memory, start: Any, shape: Shape) -> Tensor:
+    return Tensor(shape, memory.dtype, lambda i: graph.load(memory, start + offset(i, shape)))
+
+
+def store(memory: Memory, start: Any, tensor: Tensor, within: Shape | None = None) -> list[Node]:
+    """The writes that put it at `start`, alone or as a block of an array of shape `within`."""
+    return [
+        graph.write(memory, start + offset(i, within or tensor.shape), tensor.at(i), axes_of(i))
+        for i in (indices(tensor.shape) if tensor.size else ())
+    ]
+
+
+def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
+    ends = np.cumsum([part.shape[axis] for part in parts]).tolist()
+    starts = [0, *ends[:-1]]
+    shape = replaced(parts[0].shape, axis, ends[-1])
+
+    @cache
+    def in_memory() -> Tensor:
+        memory, stride = Memory(math.prod(shape), parts[0].dtype), math.prod(shape[axis + 1 :])
+        blocks = zip(parts, starts, strict=True)
+        writes = [w for part, start in blocks for w in store(memory, start * stride, part, shape)]
+        return read(memory, graph.after(0, writes), shape)
+
+    def entry(index: Index) -> Node:
+        if type(position := index[axis]) is Node:
+            return in_memory().at(index)
+        which = next(number for number, end in enumerate(ends) if position < end)
+        return parts[which].at(replaced(index, axis, position - starts[which]))
+
+    return settled(Tensor(shape, parts[0].dtype, entry))
+
+
+def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
+    shape = inserted(parts[0].shape, axis, 1)
+    return concatenate([x.view(shape, lambda i: without(i, [axis])) for x in parts], axis)
+
+
+def replaced(values: Sequence[Any], place: int, value: Any) -> tuple[Any, ...]:
+    return (*values[:place], value, *values[place + 1 :])
+
+
+def inserted(values: Sequence[Any], place: int, value: Any) -> tuple[Any, ...]:
+    return (*values[:place], value, *values[place:])
+
+
+def without(values: Iterable[Any], places: Sequence[int]) -> tuple[Any, ...]:
+    return tuple(value for place, value in enumerate(values) if place not in places)
