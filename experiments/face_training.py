@@ -42,7 +42,9 @@ def cross_entropy_runs(
 ) -> tuple[list[jaxstop.Detector], np.ndarray]:
     """Ten runs as one batch: their detectors, and E[R] × overhead / E[T] by iteration."""
 
-    def run(problem: jaxstop.CascadeProblem, key: jax.Array) -> tuple[Any, jax.Array]:
+    problem = jaxstop.CascadeProblem(train)
+
+    def run(key: jax.Array) -> tuple[Any, jax.Array]:
         value = jaxstop.value_function(problem, band)
         if with_gradient:
             optimizer = jaxstop.ce_dga(value, prior.std, STEP_SIZE)
@@ -57,8 +59,7 @@ def cross_entropy_runs(
         state, curve = jax.lax.scan(iterate, start, jax.random.split(key, ITERATIONS))
         return state.params, curve
 
-    problem = jaxstop.CascadeProblem(train)
-    params, curves = jax.jit(jax.vmap(run, (None, 0)))(problem, jax.random.split(key, RUNS))
+    params, curves = jaxstop.map_runs(run)(jax.random.split(key, RUNS))
     return detectors(problem, params), np.asarray(curves)
 
 

@@ -65,7 +65,7 @@ def main() -> None:
     args = parser.parse_args()
 
     keys = jax.random.split(jax.random.key(args.seed), STARTS)
-    rates = jax.tree.map(np.float64, jax.jit(jax.vmap(exact_rates))(keys))
+    rates = jax.tree.map(np.float64, jaxstop.map_runs(exact_rates)(keys))
     summary = {
         name: {"mean": rates[name].mean(), "median": np.median(rates[name])} for name in LABELS
     }

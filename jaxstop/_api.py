@@ -17,6 +17,7 @@ from jaxstop.core.params import random_params
 from jaxstop.core.population import simulate
 from jaxstop.core.problem import Problem, Ranges, Stage
 from jaxstop.core.rollouts import expectation, rollout
+from jaxstop.core.runs import map_runs
 from jaxstop.core.sampling_rule import BoundedGradient, bounded_gradient, sample_until_certain
 from jaxstop.core.status import Status, check_status
 from jaxstop.errors import InputError
@@ -112,6 +113,7 @@ __all__ = [
     "load_detector",
     "load_policy",
     "load_responses",
+    "map_runs",
     "price",
     "random_baseline",
     "random_params",

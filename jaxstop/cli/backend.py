@@ -3,11 +3,13 @@
 import os
 import sys
 from contextlib import suppress
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from jaxstop._files import is_private
 from jaxstop.errors import InputError
 
 HostsOption = Annotated[
@@ -17,6 +19,17 @@ HostsOption = Annotated[
         help="Join other processes: found by Slurm or MPI, or as number I (from 0) of N, where "
         "the first listens at HOST:PORT.",
     ),
+]
+
+
+class Engine(StrEnum):
+    auto = "auto"
+    fused = "fused"
+    xla = "xla"
+
+
+EngineOption = Annotated[
+    Engine, typer.Option(help="What runs it. On a CPU, auto takes fused wherever that pays.")
 ]
 MemoryOption = Annotated[
     float | None,
@@ -36,14 +49,10 @@ def cache_compilations() -> None:
         folder: Path = user_cache_path("jaxstop") / "compiled"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Whoever can write there can run code here.
-        if os.access(folder, os.W_OK) and (os.name == "nt" or _is_private(folder.stat())):
+        if os.access(folder, os.W_OK) and is_private(folder):
             os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
             os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
             os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(10**9))
-
-
-def _is_private(status: os.stat_result) -> bool:
-    return status.st_uid == os.getuid() and not status.st_mode & 0o022
 
 
 def join_hosts(hosts: str | None) -> bool:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from jaxstop.cli.backend import HostsOption, join_hosts
+from jaxstop.cli.backend import Engine, EngineOption, HostsOption, join_hosts
 from jaxstop.cli.console import JsonFlag, SeedOption, print_json, print_table, progress_bar
 from jaxstop.cli.stopwatch import stopwatch
 
@@ -21,6 +21,7 @@ def baseline(
         Path | None, typer.Option(metavar="FILE", help="Plot the rates to a .png, .svg or .pdf.")
     ] = None,
     hosts: HostsOption = None,
+    engine: EngineOption = Engine.auto,
     seed: SeedOption = 0,
     as_json: JsonFlag = False,
 ) -> None:
@@ -35,20 +36,22 @@ def baseline(
 
     from jaxstop.policies import SigmoidGrid
     from jaxstop.problems.mail_sorter import MailSorter
-    from jaxstop.sweep.baseline import random_baseline
+    from jaxstop.sweep.baseline import baseline_and_engine
 
     # Its shapes seldom change, so even its smallest functions are worth keeping.
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     problem, policy = MailSorter(), SigmoidGrid()
     with progress_bar("Simulating", quiet=not speaks) as progress, stopwatch() as seconds:
-        result = random_baseline(
+        result, ran = baseline_and_engine(
             problem,
             policy,
             jax.random.key(seed),
             policies=policies,
             episodes=episodes,
             bin_width=_BIN_WIDTH,
+            chunk_size=None,
             progress=progress,
+            engine=engine.value,
         )
     if not speaks:
         return
@@ -64,7 +67,7 @@ def baseline(
         save_figure(rate_histogram(result.histogram, _BIN_WIDTH, marks, title), histogram)
     if as_json:
         sizes = {"policies": policies, "episodes": episodes}
-        print_json({**sizes, **rates, "best_exact": best_exact, **seconds})
+        print_json({**sizes, **rates, "best_exact": best_exact, "engine": ran, **seconds})
         return
     print(f"{title}: reward per unit time\n")
     print_table(
@@ -75,7 +78,8 @@ def baseline(
         ],
     )
     print(f"\nThe winner's true rate is {best_exact:.3f}: the largest of noisy scores holds luck.")
+    processor = "the fused engine" if ran == "fused" else jax.devices()[0].device_kind
     print(
         f"{policies * episodes:,} rollouts took {seconds['run_s']:.2f} s on "
-        f"{jax.devices()[0].device_kind}, after {seconds['compile_s']:.1f} s of compilation."
+        f"{processor}, after {seconds['compile_s']:.1f} s of compilation."
     )

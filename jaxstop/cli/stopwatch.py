@@ -1,4 +1,4 @@
-"""Wall time, with JAX's compilation told apart from the work."""
+"""Wall time, with compilation told apart from the work."""
 
 import time
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ def stopwatch() -> Iterator[dict[str, float]]:
     spans: list[tuple[float, float]] = []
 
     def record(event: str, start_time: float, end_time: float, **kwargs: str | int) -> None:
-        if event.startswith("/jax/core/compile/"):
+        if event.startswith(("/jax/core/compile/", "/jaxstop/compile")):
             spans.append((start_time, end_time))
 
     seconds: dict[str, float] = {}

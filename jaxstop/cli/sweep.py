@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxstop.cli.backend import HostsOption, MemoryOption, join_hosts
+from jaxstop.cli.backend import Engine, EngineOption, HostsOption, MemoryOption, join_hosts
 from jaxstop.cli.console import JsonFlag, SeedOption, print_json, progress_bar
 
 ALL_DIVERGED = "Every run diverged. Try a lower learning rate, or an overhead above 0."
@@ -23,6 +23,7 @@ def sweep(
     ] = False,
     memory: MemoryOption = None,
     hosts: HostsOption = None,
+    engine: EngineOption = Engine.auto,
     seed: SeedOption = 0,
     as_json: JsonFlag = False,
 ) -> None:
@@ -35,7 +36,15 @@ def sweep(
     from jaxstop.sweep.run import run_sweep
 
     with progress_bar("Sweeping", quiet=not speaks) as progress:
-        result = run_sweep(spec, out, seed=seed, memory=memory, dry_run=dry_run, progress=progress)
+        result = run_sweep(
+            spec,
+            out,
+            seed=seed,
+            memory=memory,
+            dry_run=dry_run,
+            progress=progress,
+            engine=engine.value,
+        )
     if not speaks:
         return
     if as_json:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from jaxstop.cli.backend import MemoryOption
+from jaxstop.cli.backend import Engine, EngineOption, MemoryOption
 from jaxstop.cli.console import JsonFlag, SeedOption, print_json, progress_bar
 from jaxstop.cli.sweep import ALL_DIVERGED, SpecArgument, print_winner
 
@@ -14,6 +14,7 @@ def tune(
     spec: SpecArgument,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the study.")],
     memory: MemoryOption = None,
+    engine: EngineOption = Engine.auto,
     seed: SeedOption = 0,
     as_json: JsonFlag = False,
 ) -> None:
@@ -25,7 +26,7 @@ def tune(
     from jaxstop.sweep.tuning import tune as search
 
     with progress_bar("Tuning") as progress:
-        result = search(spec, out, seed=seed, memory=memory, progress=progress)
+        result = search(spec, out, seed=seed, memory=memory, progress=progress, engine=engine.value)
     if as_json:
         print_json(result)
         return

@@ -1,22 +1,35 @@
-"""A summary of a batch of episodes that stays fast when many runs are vmapped around it.
+"""A summary of a short batch of episodes that stays fast on XLA when many runs are vmapped.
 
 `vmap` puts its axis first, which would leave a CPU's vector units with a short axis of episodes.
-Here the longer axis goes last. A batching rule cannot be transposed, so the gradient has its own.
+Here the longer axis goes last. Derivatives are taken before `vmap` is met, so the summary is a
+primitive, whose derivatives are the same primitive with the same choice still open.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.custom_batching import custom_vmap
-from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from jaxstop.core.runs import tracing_for_xla
 
 Leaves = list[Any]
 
 MOST_IN_SHORT_BATCH = 48
 """More episodes than this fill the vector units themselves."""
+
+
+class _Forms(NamedTuple):
+    """A function of a list of arrays, in two forms."""
+
+    one_run: Callable[[Leaves], Leaves]
+    many_runs: Callable[[int, list[bool], Leaves], Leaves]
+    """Also given their count, and which arrays have them first. All of its results do."""
+    result_types: tuple[Any, ...]
+    transposed: "_Forms | None" = None
 
 
 def summarise_episodes(
@@ -27,71 +40,106 @@ def summarise_episodes(
     `summary` must carry along a last axis of runs, and close over nothing that is traced.
     """
     indices = jnp.arange(count, dtype="uint32")
-    if count > MOST_IN_SHORT_BATCH:
+    if count > MOST_IN_SHORT_BATCH or not tracing_for_xla():
         return summary(jax.vmap(episode)(indices))
     # The rules must see all that an episode closes over, which includes a user's own functions.
     traced, shapes = jax.make_jaxpr(episode, return_shape=True)(indices[0])
+    jaxpr, structure = traced.jaxpr, jax.tree.structure(shapes)
 
     def closed(constants: Leaves, index: Any) -> Any:
-        outputs = jax.core.eval_jaxpr(traced.jaxpr, constants, index)
-        return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+        return jax.tree.unflatten(structure, jax.core.eval_jaxpr(jaxpr, constants, index))
 
     def summarise(episode: Callable[[Leaves, Any], Any], leaves: Leaves) -> Any:
         return summary(jax.vmap(episode, (None, 0))(leaves[:-1], leaves[-1]))
 
-    def many_runs(runs: int, batched: list[bool], leaves: Leaves) -> Any:
+    # With the indices as an argument, XLA sees the same episodes in the value and the gradient.
+    leaves = [*traced.consts, indices]
+    if traced.effects:
+        return summarise(closed, leaves)
+    whole, result = jax.make_jaxpr(partial(summarise, closed), return_shape=True)(leaves)
+
+    def one_run(leaves: Leaves) -> Leaves:
+        return jax.core.eval_jaxpr(whole.jaxpr, whole.consts, *leaves)
+
+    def many_runs(runs: int, batched: list[bool], leaves: Leaves) -> Leaves:
         if runs <= count or batched[-1]:
             axes = [0 if each else None for each in batched]
-            return jax.vmap(partial(summarise, closed), (axes,), axis_size=runs)(leaves)
+            return jax.vmap(one_run, (axes,), axis_size=runs)(leaves)
         last = [-1 if each else None for each in batched[:-1]]
-        return summarise(
-            jax.vmap(closed, (last, None), -1, axis_size=runs),
-            [
-                jnp.moveaxis(x, 0, -1) if each else x
-                for x, each in zip(leaves, batched, strict=True)
-            ],
-        )
+        pairs = zip(leaves, batched, strict=True)
+        moved = [jnp.moveaxis(x, 0, -1) if each else x for x, each in pairs]
+        return jax.tree.leaves(summarise(jax.vmap(closed, (last, None), -1, axis_size=runs), moved))
 
-    # With the indices as an argument, XLA sees the same episodes in the value and the gradient.
-    return _with_batching_rule(partial(summarise, closed), many_runs)([*traced.consts, indices])
+    forms = _Forms(one_run, many_runs, tuple(whole.out_avals))
+    return jax.tree.unflatten(jax.tree.structure(result), _summary_p.bind(*leaves, forms=forms))
 
 
-def _with_batching_rule(one_run: Callable, many_runs: Callable) -> Callable:
-    def all_batched(result: Any) -> tuple[Any, Any]:
-        return result, jax.tree.map(lambda _: True, result)
+def _derivative(forms: _Forms, count: int, varied: list[int], mode: Callable, types: Any) -> _Forms:
+    """Of the arrays at `varied`. Its arrays are the first `count`, and then a direction."""
 
-    value = custom_vmap(one_run)
-    value.def_vmap(lambda runs, batched, leaves: all_batched(many_runs(runs, batched[0], leaves)))
+    def differentiate(function: Callable[[Leaves], Leaves], leaves: Leaves) -> Leaves:
+        def of_varied(values: Leaves) -> Leaves:
+            given = dict(zip(varied, values, strict=True))
+            return list(function([given.get(place, leaves[place]) for place in range(count)]))
 
-    def pull_back(function: Callable, varied: Leaves, fixed: Leaves, cotangent: Any) -> Leaves:
-        return jax.vjp(lambda varied: function(_merge(varied, fixed)), varied)[1](cotangent)[0]
+        return mode(of_varied, [leaves[place] for place in varied], leaves[count:])
 
-    gradient = custom_vmap(partial(pull_back, one_run))
+    def many_runs(runs: int, batched: list[bool], leaves: Leaves) -> Leaves:
+        wanted = [each or place in varied or place >= count for place, each in enumerate(batched)]
+        leaves = [
+            x if has == wants else jnp.broadcast_to(x, (runs, *jnp.shape(x)))
+            for x, has, wants in zip(leaves, batched, wanted, strict=True)
+        ]
+        return differentiate(partial(forms.many_runs, runs, wanted[:count]), leaves)
 
-    @gradient.def_vmap
-    def gradients(runs: int, batched: Any, varied: Leaves, fixed: Leaves, cotangent: Any) -> Any:
-        def by_run(is_batched: bool, leaf: Any) -> Any:
-            return leaf if is_batched else jnp.broadcast_to(leaf, (runs, *jnp.shape(leaf)))
-
-        varied, cotangent = jax.tree.map(by_run, (batched[0], batched[2]), (varied, cotangent))
-        function = partial(many_runs, runs, [each is None or each for each in batched[1]])
-        return all_batched(pull_back(function, varied, fixed, cotangent))
-
-    def forward(leaves: Leaves) -> tuple[Any, Any]:
-        varied = [leaf.value if leaf.perturbed else None for leaf in leaves]
-        fixed = [None if leaf.perturbed else leaf.value for leaf in leaves]
-        return value(_merge(varied, fixed)), (varied, fixed)
-
-    def backward(saved: tuple[Leaves, Leaves], cotangent: Any) -> tuple[Leaves]:
-        cotangent = jax.tree.map(
-            lambda x: jnp.zeros(x.shape, x.dtype) if isinstance(x, SymbolicZero) else x, cotangent
-        )
-        return (gradient(*saved, cotangent),)
-
-    differentiable = jax.custom_vjp(lambda leaves: value(leaves))
-    differentiable.defvjp(forward, backward, symbolic_zeros=True)
-    return differentiable
+    return _Forms(partial(differentiate, forms.one_run), many_runs, tuple(types))
 
 
-def _merge(varied: Leaves, fixed: Leaves) -> Leaves:
-    return [other if one is None else one for one, other in zip(varied, fixed, strict=True)]
+def _push_forward(function: Callable, values: Leaves, tangents: Leaves) -> Leaves:
+    return jax.jvp(function, (values,), (tangents,))[1]
+
+
+def _pull_back(function: Callable, values: Leaves, cotangents: Leaves) -> Leaves:
+    return jax.vjp(function, values)[1](cotangents)[0]
+
+
+def _jvp(leaves: Sequence[Any], tangents: Sequence[Any], *, forms: _Forms) -> tuple[Leaves, Leaves]:
+    varied = [place for place, each in enumerate(tangents) if type(each) is not ad.Zero]
+    derivative = partial(_derivative, forms, len(leaves), varied)
+    backward = derivative(_pull_back, [jax.typeof(leaves[place]) for place in varied])
+    forward = derivative(_push_forward, forms.result_types)._replace(transposed=backward)
+    direction = [tangents[place] for place in varied]
+    values = _summary_p.bind(*leaves, forms=forms)
+    return values, _summary_p.bind(*leaves, *direction, forms=forward)
+
+
+def _transpose(cotangents: Leaves, *arrays: Any, forms: _Forms) -> Leaves:
+    assert forms.transposed is not None, "only a derivative is linear"
+    leaves = arrays[: -len(forms.transposed.result_types)]
+    pulled = _summary_p.bind(
+        *leaves, *map(ad.instantiate_zeros, cotangents), forms=forms.transposed
+    )
+    pairs = zip(arrays[len(leaves) :], pulled, strict=True)
+    return [None] * len(leaves) + [ct if ad.is_undefined_primal(x) else None for x, ct in pairs]
+
+
+def _batch(leaves: Leaves, axes: Sequence[int | None], *, forms: _Forms) -> tuple[Leaves, Leaves]:
+    pairs = list(zip(leaves, axes, strict=True))
+    runs = next(x.shape[axis] for x, axis in pairs if axis is not None)
+    moved = [x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in pairs]
+    results = forms.many_runs(runs, [axis is not None for axis in axes], moved)
+    return results, [0] * len(results)
+
+
+def _one_run(*leaves: Any, forms: _Forms) -> Leaves:
+    return forms.one_run(list(leaves))
+
+
+_summary_p = Primitive("summarise_episodes")
+_summary_p.multiple_results = True
+_summary_p.def_impl(_one_run)
+_summary_p.def_abstract_eval(lambda *_, forms: forms.result_types)
+mlir.register_lowering(_summary_p, mlir.lower_fun(_one_run))
+ad.primitive_jvps[_summary_p] = _jvp
+ad.primitive_transposes[_summary_p] = _transpose
+batching.primitive_batchers[_summary_p] = _batch

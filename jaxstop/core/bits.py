@@ -1,18 +1,21 @@
 """Counter-based randomness: every episode's numbers follow from its address alone.
 
 That makes results independent of how work is chunked. The generator is Threefry-2x32-20
-(Salmon et al., 2011), the one that JAX uses, written out so that XLA fuses it into the rollout.
+(Salmon et al., 2011), the one that JAX uses, written out so that it runs as one kernel.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.random import threefry2x32_p
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, UInt32
 
-_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
-_PARITY = np.uint32(0x1BD11BDA)
+from jaxstop._threefry import threefry as written_out
+from jaxstop.core.runs import tracing_for_xla
+
 _BITS = 21  # three uniforms from each 64-bit block
 _MOST_BLOCKS_TO_UNROLL = 3
 
@@ -36,16 +39,11 @@ def seed_from(key: PRNGKeyArray) -> UInt32[Array, "2"]:
     return left ^ right
 
 
-def threefry(key0: Array, key1: Array, left: Array, right: Array) -> tuple[Array, Array]:
-    """Encrypt the counter (left, right) under (key0, key1), elementwise."""
-    keys = (key0, key1, key0 ^ key1 ^ _PARITY)
-    left, right = left + key0, right + key1
-    for group in range(1, 6):
-        for bits in _ROTATIONS[(group - 1) % 2]:
-            left = left + right
-            right = ((right << bits) | (right >> (32 - bits))) ^ left
-        left, right = left + keys[group % 3], right + (keys[(group + 1) % 3] + group)
-    return left, right
+def threefry(*words: Array) -> tuple[Array, Array]:
+    """Encrypt a counter under a key, elementwise. The words are the key's two and the counter's."""
+    if tracing_for_xla():
+        return written_out(*words)  # XLA makes a loop of JAX's own, which does not fuse
+    return threefry2x32_p.bind(*jnp.broadcast_arrays(*words))
 
 
 def _block(address: Address, index: ArrayLike) -> tuple[Array, Array]:
@@ -56,24 +54,24 @@ def _block(address: Address, index: ArrayLike) -> tuple[Array, Array]:
 def _three_uniforms(address: Address, index: ArrayLike) -> list[Array]:
     left, right = _block(address, index)
     fields = (left >> 11, right >> 11, (left & 0x7FF) << 10 | (right & 0x3FF))
+    unit = 2.0**-_BITS
     # CPUs convert signed integers faster, and the half keeps 0 and 1 out of reach.
-    return [(field.astype(jnp.int32).astype(float) + 0.5) * 2.0**-_BITS for field in fields]
+    return [field.astype(jnp.int32).astype(float) * unit + unit / 2 for field in fields]
 
 
-def uniforms(address: Address, count: int, *, fused: bool = True) -> Float[Array, " count"]:
+def uniforms(address: Address, count: int) -> Float[Array, " count"]:
     """The episode's first `count` uniforms, strictly between 0 and 1.
 
-    XLA repeats cheap steps, even the whole generator, in every kernel that needs their result. It
-    does not repeat a division, so unless `fused` they are divided by 1.
+    XLA must be kept from copying the generator into each kernel that reads them. That is slow, and
+    where a copy is constant over a kernel's loop, LLVM's vectoriser walks every path through it,
+    which takes hours. XLA copies neither a loop nor a division.
     """
-
-    def three(index: ArrayLike) -> list[Array]:
-        return [u if fused else u / jnp.ceil(u) for u in _three_uniforms(address, index)]
-
     blocks = range(1, 1 + -(-count // 3))
     if len(blocks) > _MOST_BLOCKS_TO_UNROLL:
-        return jnp.stack(three(np.array(blocks)), axis=-1).ravel()[:count]
-    return jnp.stack([u for index in blocks for u in three(index)][:count])
+        by_block = jax.lax.map(partial(_three_uniforms, address), np.array(blocks))
+        return jnp.stack(by_block, axis=-1).ravel()[:count]
+    drawn = [u for index in blocks for u in _three_uniforms(address, index)][:count]
+    return jnp.stack([u / jnp.ceil(u) for u in drawn] if tracing_for_xla() else drawn)
 
 
 def episode_key(address: Address) -> PRNGKeyArray:

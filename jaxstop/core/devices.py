@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.experimental.multihost_utils import process_allgather
+from jax.sharding import Mesh, PartitionSpec
 
 _AXIS = "devices"
 
@@ -41,9 +42,17 @@ def across_devices(function: Callable[[Any], Any], batch: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf[:count], whole)
 
 
-def spread(values: np.ndarray) -> Any:
-    """With a share on each device, so that what is computed from it is too."""
-    if jax.device_count() == 1 or len(values) % jax.device_count():
-        return values
-    sharding = NamedSharding(_mesh(), PartitionSpec(_AXIS))
-    return jax.make_array_from_callback(values.shape, sharding, values.__getitem__)
+def across_hosts(function: Callable[[Any], Any], batch: Any) -> Any:
+    """`across_devices` for work outside XLA: each process takes a share of the NumPy `batch`."""
+    hosts, count = jax.process_count(), len(jax.tree.leaves(batch)[0])
+    if hosts == 1:
+        return function(batch)
+    share = -(-count // hosts)
+    entries = jax.process_index() * share + np.arange(share)
+    own = function(jax.tree.map(lambda leaf: leaf.take(entries, axis=0, mode="clip"), batch))
+    return jax.tree.map(lambda leaf: leaf[:count], process_allgather(own, tiled=True))
+
+
+def least_of_hosts(number: int) -> int:
+    """For what every process must agree on, though their machines may differ."""
+    return int(process_allgather(number).min()) if jax.process_count() > 1 else number

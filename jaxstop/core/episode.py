@@ -44,10 +44,10 @@ class Coins(NamedTuple):
     answer: Array
 
 
-def draw(problem: Problem, address: Address, *, fused: bool = False) -> tuple[Any, Coins]:
-    """The instance and the coins of the episode at `address`. `fused` is for a lone consumer."""
+def draw(problem: Problem, address: Address) -> tuple[Any, Coins]:
+    """The instance and the coins of the episode at `address`."""
     # The answer's coin comes last, so that its bits are not computed unless it is used.
-    pool = uniforms(address, problem.num_uniforms + 2, fused=fused)
+    pool = uniforms(address, problem.num_uniforms + 2)
     return problem.draw(pool[1:-1], address), Coins(pool[0], pool[-1])
 
 
@@ -66,31 +66,38 @@ def scan_stages(
         state, stage = problem.step(state, index)
         numbers = (jnp.atleast_1d(jnp.asarray(stage.features, float)), stage.cost, stage.reward)
         features, cost, reward = (jnp.where(ended, 0.0, jnp.asarray(x, float)) for x in numbers)
-        last = ended | stage.last | (index == count - 1)
+        final = index == count - 1
+        last = final if final is np.True_ else ended | stage.last | final
         carry, output = visit(carry, index, Stage(features, cost, jnp.atleast_1d(reward), last))
         return (state, last, carry), output
 
-    loop = (problem.start(instance), np.False_, carry)
+    loop, outputs = over_stages(advance, (problem.start(instance), np.False_, carry), count)
+    return loop[-1], outputs
+
+
+def over_stages(
+    step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, count: int
+) -> tuple[Any, Any]:
+    """`jax.lax.scan` over the stages' numbers, which are constants if there are few."""
     if count > MOST_STAGES_TO_UNROLL:
-        loop, outputs = jax.lax.scan(advance, loop, jnp.arange(count))
-        return loop[-1], outputs
+        return jax.lax.scan(step, carry, jnp.arange(count))
     # With constant indices the whole episode fuses into one kernel; scan(unroll=True) does not.
     outputs = []
     for index in range(count):
-        loop, output = advance(loop, np.int32(index))
+        carry, output = step(carry, np.int32(index))
         outputs.append(output)
-    return loop[-1], jax.tree.map(lambda *leaves: jnp.stack(leaves), *outputs)
+    return carry, jax.tree.map(lambda *leaves: jnp.stack(leaves), *outputs)
 
 
 def sample_episode(
-    problem: Problem, policy: Policy, params: Params, address: Address, *, fused: bool = False
+    problem: Problem, policy: Policy, params: Params, address: Address
 ) -> tuple[Outcome, Path]:
     """Run the policy until it stops.
 
     One coin serves all the stages: the episode goes on while the coin lies below the running
     product of the continue probabilities.
     """
-    instance, coins = draw(problem, address, fused=fused)
+    instance, coins = draw(problem, address)
 
     def visit(carry: Any, index: Any, stage: Stage) -> tuple[Any, Path]:
         reached, survival, so_far = carry
@@ -151,7 +158,9 @@ def _choices(
     policy.check_sizes(problem.stages, len(stage.features))
     # GPUs would otherwise multiply in TF32, and disagree with the CPU.
     with jax.default_matmul_precision("highest"):
-        go = policy.continue_probability(params, index, stage.features)
+        # Where the stage is known to be the last, there is nothing to compute or differentiate.
+        decides = stage.last is not np.True_
+        go = policy.continue_probability(params, index, stage.features) if decides else 0.0
         answers = policy.answer_probabilities(params, index, stage.features)
     if answers.shape != stage.reward.shape:
         raise InputError(

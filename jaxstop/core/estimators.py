@@ -1,7 +1,7 @@
 """Estimators of (E[r], E[T]) whose derivatives are estimates too.
 
 Each returns `Means`, so `jax.grad` of any objective of its result estimates that objective's
-gradient. On a short batch of drawn episodes they have only first derivatives, in reverse mode.
+gradient.
 """
 
 from collections.abc import Callable

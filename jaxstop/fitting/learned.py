@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +17,7 @@ from jaxstop.core.episode import MOST_STAGES_TO_UNROLL
 from jaxstop.core.estimators import exact_sum
 from jaxstop.core.objectives import price
 from jaxstop.core.problem import Problem, Stage
+from jaxstop.core.runs import Fuser
 from jaxstop.fitting.decisions import Decisions, spread_stages
 from jaxstop.fitting.normal_scores import normal_scores
 from jaxstop.fitting.rules import LearnedScore
@@ -136,7 +137,7 @@ def learn(lessons: Sequence[Lesson], family: str, seed: int) -> list[list[Learne
     for first in range(0, len(lessons), size):
         some = [lessons[min(index, len(lessons) - 1)] for index in range(first, first + size)]
         batch = jax.tree.map(lambda *leaves: np.stack(leaves), *map(padded, some))
-        parts.append(jax.device_get(_train_all(policy, jax.random.key(seed), episodes, *batch)))
+        parts.append(_train_all(policy, jax.random.key(seed), episodes, batch))
     trained = jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
     return [
         [
@@ -151,17 +152,48 @@ def learn(lessons: Sequence[Lesson], family: str, seed: int) -> list[list[Learne
     ]
 
 
+def _train_all(policy: Logistic | MLP, key: PRNGKeyArray, episodes: int, lessons: Any) -> Params:
+    """In NumPy, as [lessons, prices, ...]."""
+    shape, shared = lessons[1].shape, (policy, key, lessons)
+    places = tuple(np.indices(shape, np.int32).reshape(2, -1))
+    if (fused := _fuser(episodes)(shared, places)) is None:
+        return jax.device_get(_train_on_xla(policy, key, episodes, *lessons))
+    return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), fused(shared, places))
+
+
 @partial(jax.jit, static_argnames="episodes")
-def _train_all(policy: Logistic | MLP, key: PRNGKeyArray, episodes: int, *lessons: Any) -> Params:
-    schedule = optax.cosine_decay_schedule(_LEARNING_RATES[type(policy)], _STEPS)
-
-    def run(problem: _Padded, per_unit: Array, bias: Array, decay: Array) -> Params:
-        def value(params: Params, key: PRNGKeyArray) -> Array:
-            # Small weights keep the policy soft, which smooths the noise out of its objective.
-            size = sum((leaf**2).sum() for name, leaf in params.items() if "weights" in name)
-            return price(per_unit)(exact_sum(problem, policy, params, key, episodes)) - decay * size
-
-        start = {**policy.prior().mean, "bias": bias[None]}
-        return train(dga(value, optax.adam(schedule, b2=0.99)), start, key, _STEPS)[0]
-
+def _train_on_xla(
+    policy: Logistic | MLP, key: PRNGKeyArray, episodes: int, *lessons: Any
+) -> Params:
+    """A lesson's prices stay together, so that they share its lookups."""
+    run = partial(_train_one, policy, key, episodes)
     return jax.vmap(jax.vmap(run, in_axes=(None, 0, 0, None)))(*lessons)
+
+
+@lru_cache(16)
+def _fuser(episodes: int) -> Fuser:
+    def run(shared: Any, places: tuple[Array, Array]) -> Params:
+        (policy, key, lessons), (lesson, start) = shared, places
+        problem, prices, biases, decay = jax.tree.map(lambda leaf: leaf[lesson], lessons)
+        return _train_one(policy, key, episodes, problem, prices[start], biases[start], decay)
+
+    return Fuser(run, "auto")
+
+
+def _train_one(
+    policy: Logistic | MLP,
+    key: PRNGKeyArray,
+    episodes: int,
+    problem: _Padded,
+    per_unit: Array,
+    bias: Array,
+    decay: Array,
+) -> Params:
+    def value(params: Params, key: PRNGKeyArray) -> Array:
+        # Small weights keep the policy soft, which smooths the noise out of its objective.
+        size = sum((leaf**2).sum() for name, leaf in params.items() if "weights" in name)
+        return price(per_unit)(exact_sum(problem, policy, params, key, episodes)) - decay * size
+
+    schedule = optax.cosine_decay_schedule(_LEARNING_RATES[type(policy)], _STEPS)
+    start = {**policy.prior().mean, "bias": bias[None]}
+    return train(dga(value, optax.adam(schedule, b2=0.99)), start, key, _STEPS)[0]

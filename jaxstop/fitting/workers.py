@@ -1,9 +1,10 @@
 """NumPy work on several cores."""
 
-import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
+
+from jaxstop._cores import cores
 
 _MOST_THREADS = 4  # each holds a copy of a training set
 
@@ -11,7 +12,7 @@ Result = TypeVar("Result")
 
 
 def in_parallel(function: Callable[..., Result], *arguments: Iterable[Any]) -> list[Result]:
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+    pool = ThreadPoolExecutor(min(cores(), _MOST_THREADS))
     try:
         return list(pool.map(function, *arguments))
     finally:

@@ -47,9 +47,10 @@ class SigmoidGrid(Policy):
             return sigmoid(self._look_up(row, value))
         # Selects vectorise where a gather does not, and a sigmoid taken before the select
         # is computed once a policy instead of once an episode.
-        chance = xp.broadcast_to(sigmoid(row[0]), value.shape)
-        for index, edge in enumerate(self.edges, start=1):
-            chance = xp.where(value >= edge, sigmoid(row[index]), chance)
+        first, *rest = xp.unstack(sigmoid(row))
+        chance = xp.broadcast_to(first, value.shape)
+        for edge, above in zip(self.edges, rest, strict=True):
+            chance = xp.where(value >= edge, above, chance)
         return chance
 
     def should_stop(self, params: Params, stage: Array, features: Array) -> Array:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from jaxstop._node import STATIC
+from jaxstop.core.episode import over_stages
 from jaxstop.core.objectives import Means, rate
 from jaxstop.core.params import check_params
 from jaxstop.core.problem import Problem, Ranges, Stage
@@ -61,16 +62,19 @@ class MailSorter(Problem):
         policy.check_sizes(self.stages, 1)
         cuts = self._cuts(policy.soft if isinstance(policy, Hard) else policy)
         low, high = cuts[:-1], cuts[1:]
-        reward, time, reach = jnp.zeros(()), self.overhead, jnp.ones_like(low)
-        for stage in range(self.stages):
+
+        def visit(carry: Any, stage: Any) -> tuple[Any, None]:
+            (reward, time), reach = carry
             shift = self.gain * stage
             shown = jnp.minimum((low + high) / 2 + shift, 1)[:, None]
-            go = jax.vmap(policy.continue_probability, (None, None, 0))(params, stage, shown)
-            go *= stage < self.stages - 1
+            go = jax.vmap(lambda x: policy.continue_probability(params, stage, x))(shown)
+            go = jnp.where(stage < self.stages - 1, go, 0)
             reward += jnp.sum(reach * (1 - go) * (_pay(high + shift) - _pay(low + shift)))
             time += jnp.sum(reach * (high - low)) * self._cost(stage)
-            reach *= go
-        return Means(reward, time)
+            return (Means(reward, time), reach * go), None
+
+        start = Means(jnp.zeros(()), jnp.asarray(self.overhead, float)), jnp.ones_like(low)
+        return over_stages(visit, start, self.stages)[0][0]
 
     def exact_rate(self, policy: Policy, params: Params) -> Array:
         """The true E[r] / E[T]."""
@@ -83,8 +87,8 @@ class MailSorter(Problem):
         """Values of h between which the policy does not change."""
         if not isinstance(policy, SigmoidGrid):
             return jnp.linspace(0, 1, _CELLS_FOR_SMOOTH_POLICIES + 1)
-        crossings = [edge - self.gain * k for edge in policy.edges for k in range(self.stages)]
-        return jnp.sort(jnp.clip(jnp.array([0.0, 1.0, *crossings]), 0, 1))
+        crossings = jnp.array(policy.edges)[:, None] - self.gain * jnp.arange(self.stages)
+        return jnp.sort(jnp.clip(jnp.append(crossings, jnp.array([0.0, 1.0])), 0, 1))
 
 
 def _pay(x: Array) -> Array:

@@ -1,6 +1,6 @@
 """The pictures of a sweep. Each task has its own panels, since its objective has its own scale."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,13 @@ _MOST_SETTINGS = 5
 _MOST_DOTS = 2000
 _MOST_TICKS = 6
 _MOST_CELLS_A_SIDE = 200
+_PANEL_INCHES = 3.4, 2.1
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,
+    "axes.formatter.use_mathtext": False,
+    "axes.titley": 1.0,
+    "font.size": 9,
+}
 
 Curves = Callable[[int], tuple[np.ndarray, np.ndarray]]
 
@@ -38,9 +45,7 @@ def save_plots(folder: Path, plan: Plan, mean: np.ndarray, curves: Curves) -> No
         for key in keys
         if key in plan.spec.grids and len(plan.spec.grids[key]) <= _MOST_CELLS_A_SIDE
     ]
-    with matplotlib.rc_context(
-        {"text.parse_math": False, "axes.formatter.use_mathtext": False, "font.size": 9}
-    ):
+    with matplotlib.rc_context(_STYLE):
         save_figure(_learning_curves(tasks, mean, curves), folder / "curves.png")
         if keys:
             save_figure(
@@ -52,8 +57,7 @@ def save_plots(folder: Path, plan: Plan, mean: np.ndarray, curves: Curves) -> No
 
 
 def _learning_curves(tasks: dict[str, np.ndarray], mean: np.ndarray, curves: Curves) -> Figure:
-    figure, panels = _panels(1, len(tasks))
-    figure.set_figheight(3.8)
+    figure, panels = _panels(1, len(tasks), tasks, below=1.3)
     for axes, (title, members) in zip(panels.flat, tasks.items(), strict=True):
         ranked = members[np.argsort(-mean[members], kind="stable")]
         places = {"best": 0, "worst": len(ranked) - 1, "median": len(ranked) // 2}
@@ -74,7 +78,7 @@ def _learning_curves(tasks: dict[str, np.ndarray], mean: np.ndarray, curves: Cur
 def _sensitivity(
     plan: Plan, tasks: dict[str, np.ndarray], mean: np.ndarray, keys: list[str]
 ) -> Figure:
-    figure, panels = _panels(len(tasks), len(keys))
+    figure, panels = _panels(len(tasks), len(keys), tasks)
     for row, (title, members) in zip(panels, tasks.items(), strict=True):
         shown = np.random.default_rng(0).permutation(members)[:_MOST_DOTS]
         for axes, key in zip(row, keys, strict=True):
@@ -93,21 +97,42 @@ def _sensitivity(
 def _heat_maps(
     plan: Plan, tasks: dict[str, np.ndarray], mean: np.ndarray, across: str, up: str
 ) -> Figure:
-    figure, panels = _panels(1, len(tasks))
+    figure, panels = _panels(1, len(tasks), tasks, left=1.2, right=0.8)
     x, y = plan.columns[across], plan.columns[up]
     for axes, (title, members) in zip(panels.flat, tasks.items(), strict=True):
         best = np.full((len(y.values), len(x.values)), np.nan)
         np.fmax.at(best, (y.codes[members], x.codes[members]), mean[members])
-        figure.colorbar(axes.imshow(best, origin="lower", aspect="auto"), label="best objective")
+        image = axes.imshow(best, origin="lower", aspect="auto")
+        figure.colorbar(image, label="best objective", fraction=0.04, pad=0.03)
         _label_ticks(axes.xaxis, x.values)
         _label_ticks(axes.yaxis, y.values)
         axes.set(title=title, xlabel=across, ylabel=up)
     return figure
 
 
-def _panels(rows: int, columns: int) -> tuple[Figure, np.ndarray]:
-    figure = Figure(figsize=(1 + 3.8 * columns, 0.3 + 2.8 * rows), layout="constrained")
-    return figure, figure.subplots(rows, columns, squeeze=False)
+def _panels(
+    rows: int,
+    columns: int,
+    titles: Iterable[str],
+    *,
+    left: float = 1.0,
+    right: float = 0.25,
+    below: float = 0.55,
+) -> tuple[Figure, np.ndarray]:
+    """With each panel's margins in inches. Fitting them to the text would triple the time."""
+    above = 0.15 + 0.19 * max(len(title.splitlines()) for title in titles)
+    wide, high = _PANEL_INCHES
+    width, height = columns * (left + wide + right), rows * (below + high + above)
+    figure = Figure(figsize=(width, height))
+    margins = {
+        "left": left / width,
+        "right": 1 - right / width,
+        "bottom": below / height,
+        "top": 1 - above / height,
+        "wspace": (left + right) / wide,
+        "hspace": (below + above) / high,
+    }
+    return figure, figure.subplots(rows, columns, squeeze=False, gridspec_kw=margins)
 
 
 def _place_axis(axes: Axes, column: Column) -> np.ndarray:
@@ -119,7 +144,7 @@ def _place_axis(axes: Axes, column: Column) -> np.ndarray:
     if max(values) > 50 * min(values) > 0:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")
-        axes.xaxis.set_minor_formatter("")
+        axes.minorticks_off()
     return np.array(values)
 
 

@@ -123,13 +123,7 @@ def _winners(
             "settings": plan.varied(configuration),
             "objective": float(objective.flat[run]),
             "over_seeds": {key: x if np.isfinite(x) else None for key, x in figures.items()},
-            **crown(
-                study.recipe(plan.settings(configuration)),
-                params[run],
-                study.seed,
-                folder,
-                f"run-{run}",
-            ),
+            **crown(study, plan.settings(configuration), params[run], folder, f"run-{run}"),
         }
         for configuration, run, figures in zip(leaders, runs, over_seeds, strict=True)
     ]

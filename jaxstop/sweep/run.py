@@ -1,6 +1,6 @@
 """A sweep from its spec to its results, a batch at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from jaxstop.errors import InputError
 from jaxstop.sweep.folder import Finished, claim, finished_batches, save_batch
 from jaxstop.sweep.plan import Plan
 from jaxstop.sweep.results import write_results
-from jaxstop.sweep.runner import curve_steps
+from jaxstop.sweep.runner import Runner, curve_steps
 from jaxstop.sweep.settings import PLAIN
 from jaxstop.sweep.spec import read_spec
 from jaxstop.sweep.study import Study
@@ -32,13 +32,15 @@ def run_sweep(
     memory: float | None = None,
     dry_run: bool = False,
     progress: Callable[[float], object] = lambda share: None,
+    engine: str = "auto",
 ) -> dict[str, Any]:
     """Train every run of a spec, a TOML file or a dict, and write the results to the folder `out`.
 
     It goes on from any batches that have finished there. `memory` limits a batch, in GB a device.
+    `engine` is as for `map_runs`.
     Under `jax.distributed`, call it in every process; the first does the writing.
     """
-    study = Study(read_spec(spec), seed, memory)
+    study = Study(read_spec(spec), seed, memory, engine)
     plan = Plan(study.spec, seed)
     firsts = np.unique(plan.group, return_index=True)[1]
     runners = [study.runner(plan.settings(first)) for first in firsts]
@@ -55,22 +57,26 @@ def run_sweep(
             runs = plan.runs_of(group)
             if done[runs].all():
                 continue
-            runner.compile(_width(len(runs), plan.runs), study.memory)
-            steps, waiting = (
-                curve_steps(0, runner.recipe.settings["optimizer.steps"]),
-                runs[~done[runs]],
-            )
-            for first in range(0, len(waiting), runner.width):
-                these = waiting[first : first + runner.width]
-                trained = runner(*plan.inputs(these), steps)
+            size = _batch_size(len(runs), plan.runs)
+            runner.compile(size, study.memory, available=len(runs))
+            for batch in _train(runner, plan, runs[~done[runs]], size):
                 if folder is not None:
-                    save_batch(
-                        folder, Finished(these, trained.scores, trained.curve, trained.params)
-                    )
-                finished += len(these)
+                    save_batch(folder, batch)
+                finished += len(batch.runs)
                 progress(finished / (plan.runs - resumed))
         results = {} if folder is None else write_results(folder, study, plan)
-    return {**counts, "resumed": resumed, **results}
+    return {**counts, "resumed": resumed, "engine": study.engine, **results}
+
+
+def _train(runner: Runner, plan: Plan, runs: NDArray[np.intp], size: int) -> Iterator[Finished]:
+    """In batches of at most `size`, of which the runner may take several at once."""
+    steps = curve_steps(0, runner.recipe.settings["optimizer.steps"])
+    for first in range(0, len(runs), runner.width):
+        these = runs[first : first + runner.width]
+        trained = runner(*plan.inputs(these), steps)
+        whole = Finished(these, trained.scores, trained.curve, trained.params)
+        for start in range(0, len(these), size):
+            yield Finished(*(column[start : start + size] for column in whole))
 
 
 def _open(
@@ -97,7 +103,7 @@ def _open(
     return folder, done
 
 
-def _width(runs: int, in_sweep: int) -> int:
+def _batch_size(runs: int, in_sweep: int) -> int:
     """Runs enough to keep the devices busy, and few enough that a kill loses little."""
     devices = jax.device_count()
     most = devices * (512 if jax.default_backend() == "cpu" else 32_768)

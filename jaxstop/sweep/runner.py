@@ -1,17 +1,19 @@
 """Runs that share their shapes, trained and scored as one computation on every device."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from jaxstop.core.devices import across_devices
+from jaxstop.core.devices import across_devices, across_hosts, least_of_hosts
 from jaxstop.core.params import random_params
 from jaxstop.core.rollouts import expectation
+from jaxstop.core.runs import Fuser, runs_to_fill_the_cores
 from jaxstop.errors import InputError
 from jaxstop.policies import Hard, Params, Policy
 from jaxstop.problems.mail_sorter import MailSorter
@@ -21,7 +23,7 @@ SCORES = ("objective", "reward", "time")
 CURVE_POINTS = 20
 
 
-def keys(seed: int) -> PRNGKeyArray:
+def keys(seed: ArrayLike) -> PRNGKeyArray:
     """For training, for scoring every run on the same fresh instances, and for the last test."""
     return jax.random.split(jax.random.key(seed), 3)
 
@@ -41,15 +43,17 @@ class Trained(NamedTuple):
     params: Any
     """Flattened."""
     state: Any
+    """The optimiser's, if the run is resumable."""
 
 
 class Runner:
-    def __init__(self, recipe: Recipe, traced: list[str], seed: int) -> None:
+    def __init__(self, recipe: Recipe, traced: list[str], seed: int, engine: str) -> None:
         """Raises `InputError` if the settings do not suit each other. It compiles no run."""
-        self.recipe, self._seed = recipe, seed
+        self.recipe, self._seed, self._wanted = recipe, seed, engine
         self._example = {key: np.asarray(recipe.settings[key], float) for key in traced}
         self._compiled: Any = None
-        self.width = 0
+        self._resumable, self.width = False, 0
+        self.engine: str | None = None
 
         def first_step(parts: Any, numbers: Any) -> Any:
             problem, policy, optimizer = self._assemble(parts, numbers, sharded=False)
@@ -61,24 +65,54 @@ class Runner:
 
         self._state = jax.eval_shape(first_step, recipe.source.parts[:2], self._example)
 
-    def compile(self, width: int, memory: float) -> None:
-        """For `width` runs at once, or fewer if they would take over `memory` bytes a device."""
+    def compile(
+        self, width: int, memory: float, *, available: int = 0, resumable: bool = False
+    ) -> None:
+        """For `width` runs at once, or fewer if they would take over `memory` bytes a device.
+
+        Where more are `available`, the fused engine takes enough to fill its lanes. Only
+        `resumable` runs take and give their optimiser's state.
+        """
+        self._resumable = resumable
+        if not self._compile_fused(width, max(available, width), memory):
+            self._compile_xla(width, memory)
+
+    def _compile_fused(self, width: int, available: int, memory: float) -> bool:
+        full = jax.process_count() * least_of_hosts(runs_to_fill_the_cores())
+        self.width = min(width + -width % full, available)
+        fuser = Fuser(
+            lambda shared, run: self.one_run(*shared, *run), self._wanted, every_host=True
+        )
+        if (fused := fuser(*self._examples())) is None:
+            return False
+        needed = fused.kernel.bytes_needed(self.width)
+        if not least_of_hosts(int(needed <= memory)):
+            if self._wanted == "auto":
+                return False
+            raise InputError(
+                f"The fused engine needs {needed / 1e9:.2g} GB, and the limit is "
+                f"{memory / 1e9:.2g}. Raise --memory, or use the engine auto."
+            )
+        self._compiled = lambda shared, runs: across_hosts(partial(fused, shared), runs)
+        self.engine = "fused"
+        return True
+
+    def _compile_xla(self, width: int, memory: float) -> None:
         devices = jax.device_count()
         # With too few runs to go round, the devices share each run's population instead.
         by_population = width < devices and self.recipe.settings["optimizer.kind"] != "dga"
         unit = 1 if by_population else devices
 
-        def batch(parts: Any, key: PRNGKeyArray, steps: Array, runs: Any) -> Trained:
+        def batch(shared: Any, runs: Any) -> Trained:
             def run(inputs: Any) -> Trained:
-                return self.one_run(parts, key, steps, *inputs, sharded=by_population)
+                return self.one_run(*shared, *inputs, sharded=by_population)
 
             return jax.vmap(run)(runs) if by_population else across_devices(jax.vmap(run), runs)
 
+        self.engine = "xla"
         while True:
             self.width = max(width // unit * unit, min(width, unit))
-            example = jax.tree.map(lambda x: np.asarray(x)[None], (self._example, 0))
-            arguments = self._arguments(curve_steps(0, 0), (*example, self._blank_states(1)), 0)
-            self._compiled = jax.jit(batch).lower(*arguments).compile()
+            self._compiled = jax.jit(batch).lower(*self._examples()).compile()
             usage = self._compiled.memory_analysis()
             needed = usage.temp_size_in_bytes + 2 * usage.output_size_in_bytes if usage else 0
             if needed <= memory:
@@ -108,22 +142,23 @@ class Runner:
     def one_run(
         self,
         parts: Any,
-        key: PRNGKeyArray,
+        study_seed: Array,
         steps: Array,
         numbers: Any,
         seed: Array,
-        state: Any,
+        earlier: Any,
         *,
         sharded: bool = False,
     ) -> Trained:
         _, policy, optimizer = self._assemble(parts, numbers, sharded)
-        start_key, steps_key = jax.random.split(jax.random.fold_in(key[0], seed))
+        training_key, scoring_key, _ = keys(study_seed)
+        start_key, steps_key = jax.random.split(jax.random.fold_in(training_key, seed))
         start = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), policy.prior().mean)
         if self.recipe.settings["policy.start"] == "random":
             start = random_params(policy, start_key)
-        state = jax.tree.map(
-            lambda new, old: jnp.where(steps[0] == 0, new, old), optimizer.init(start), state
-        )
+        state = optimizer.init(start)
+        if earlier is not None:
+            state = jax.tree.map(partial(jnp.where, steps[0] == 0), state, earlier)
 
         def step(index: Array, carry: Any) -> Any:
             state, value = optimizer.step(carry[0], jax.random.fold_in(steps_key, index))
@@ -135,9 +170,11 @@ class Runner:
 
         state, curve = jax.lax.scan(span, state, (steps[:-1], steps[1:]))
         flat, _ = ravel_pytree(state.params)
-        scores = self._score(parts[1], numbers, policy, state.params, key[1])
+        scores = self._score(parts[1], numbers, policy, state.params, scoring_key)
         healthy = jnp.isfinite(flat).all() & jnp.isfinite(scores).all()
-        return Trained(jnp.where(healthy, scores, jnp.nan), curve, flat, state)
+        return Trained(
+            jnp.where(healthy, scores, jnp.nan), curve, flat, None if earlier is None else state
+        )
 
     def _score(
         self, part: Any, numbers: Any, policy: Policy, params: Params, key: PRNGKeyArray
@@ -162,10 +199,16 @@ class Runner:
         return problem, policy, recipe.optimizer(problem, policy, sharded=sharded)
 
     def _blank_states(self, count: int) -> Any:
-        return jax.tree.map(lambda leaf: np.zeros((count, *leaf.shape), leaf.dtype), self._state)
+        state = self._state if self._resumable else None
+        return jax.tree.map(lambda leaf: np.zeros((count, *leaf.shape), leaf.dtype), state)
+
+    def _examples(self) -> Any:
+        one = jax.tree.map(lambda x: np.asarray(x)[None], (self._example, 0))
+        return self._arguments(curve_steps(0, 0), (*one, self._blank_states(1)), 0)
 
     def _arguments(self, steps: np.ndarray, runs: Any, first: int) -> Any:
-        """A short batch is filled with copies of its last run, so that it keeps the shape."""
-        these = np.arange(first, first + self.width)
+        """What the runs share, and a batch. For XLA, copies of the last run fill a short one."""
+        count = min(self.width, len(runs[1]) - first) if self.engine == "fused" else self.width
+        these = np.arange(first, first + count)
         chosen = jax.tree.map(lambda leaf: leaf.take(these, axis=0, mode="clip"), runs)
-        return self.recipe.source.parts[:2], keys(self._seed), steps, chosen
+        return (self.recipe.source.parts[:2], np.uint32(self._seed), steps), chosen

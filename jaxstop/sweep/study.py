@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from jaxstop.core.runs import check_engine
 from jaxstop.errors import InputError, require_count, require_number
 from jaxstop.problems.check import check_problem
 from jaxstop.sweep.recipe import Recipe, section
@@ -17,11 +18,13 @@ _HOST_MEMORY = 2e9
 
 
 class Study:
-    def __init__(self, spec: Spec, seed: int, memory: float | None) -> None:
+    def __init__(self, spec: Spec, seed: int, memory: float | None, engine: str = "auto") -> None:
+        check_engine(engine)
         require_count("seed", seed, least=0, most=2**32 - 1)
         if memory is not None:
             require_number("--memory", memory, strict=True)
         self.spec, self.seed, self._gigabytes = spec, int(seed), memory
+        self.wanted_engine = engine
         self._sources: dict[str, Source] = {}
         self._runners: dict[str, Runner] = {}
 
@@ -32,6 +35,12 @@ class Study:
             return 1e9 * self._gigabytes
         limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
         return limit / 2 if limit else _HOST_MEMORY
+
+    @property
+    def engine(self) -> str | None:
+        """The one that has run: "mixed" if both have, and None if nothing was left to train."""
+        used = {runner.engine for runner in self._runners.values()} - {None}
+        return "mixed" if len(used) > 1 else next(iter(used), None)
 
     def recipe(self, settings: Mapping[str, Any]) -> Recipe:
         problem = section(settings, "problem")
@@ -47,7 +56,7 @@ class Study:
                 recipe = self.recipe(settings)
                 if settings["problem.kind"] == "import":
                     check_problem(recipe.problem(None))
-                self._runners[key] = Runner(recipe, self.spec.traced, self.seed)
+                self._runners[key] = Runner(recipe, self.spec.traced, self.seed, self.wanted_engine)
             except InputError as error:
                 raise self.spec.error(error) from error
         return self._runners[key]

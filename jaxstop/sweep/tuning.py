@@ -48,12 +48,14 @@ def tune(
     seed: int = 0,
     memory: float | None = None,
     progress: Callable[[float], object] = lambda share: None,
+    engine: str = "auto",
 ) -> dict[str, Any]:
     """Search a spec's ranges and lists, and keep the Optuna study in the folder `out`.
 
     It goes on from the trials that are stored there, so raising `tune.trials` extends a search.
+    `memory` and `engine` are as for `run_sweep`.
     """
-    study = Study(read_spec(spec), seed, memory)
+    study = Study(read_spec(spec), seed, memory, engine)
     _check(study)
     from jaxstop.sweep.trials import Trials
 
@@ -69,12 +71,12 @@ def tune(
             progress((len(trials) - resumed) / (options["trials"] - resumed))
         trials.write_table(folder / "results.csv")
         if best := trials.best():
-            recipe = study.recipe(study.spec.fixed | best["settings"])
-            best |= crown(recipe, best.pop("params"), seed, folder, f"trial-{best['trial']}")
+            settings = study.spec.fixed | best["settings"]
+            best |= crown(study, settings, best.pop("params"), folder, f"trial-{best['trial']}")
         result = {"trials": len(trials), "best": best}
         document = {"format": "jaxstop-summary", "version": 1, **result}
         write_atomically(folder / "summary.json", json.dumps(document, indent=2).encode())
-    return {**result, "resumed": resumed}
+    return {**result, "resumed": resumed, "engine": study.engine}
 
 
 def halve(study: Study, batch: list[Candidate]) -> None:
@@ -90,7 +92,8 @@ def halve(study: Study, batch: list[Candidate]) -> None:
             groups[study.runner(study.spec.fixed | candidate.settings)].append(candidate)
         for runner, group in groups.items():
             if not runner.width:
-                runner.compile(_width(study.spec), study.memory)
+                runs = options["batch"] * len(study.spec.seeds)
+                runner.compile(_width(study.spec), study.memory, available=runs, resumable=True)
             _advance(study, runner, group, done, end)
         done = end
         for candidate in batch:

@@ -49,3 +49,29 @@ def test_a_users_functions_may_close_over_what_is_vmapped_and_differentiated():
     times, slopes = jax.vmap(jax.value_and_grad(mean_time))(jnp.ones(RUNS), jnp.arange(RUNS))
     np.testing.assert_allclose(times, 1.5 * (1 + np.arange(RUNS)))
     np.testing.assert_allclose(slopes, 1.5)
+
+
+@pytest.mark.parametrize(
+    "derivative",
+    [jax.jacfwd, jax.hessian, lambda f: jax.grad(lambda x: (jax.grad(f)(x) ** 2).sum())],
+    ids=["forward", "hessian", "reverse twice"],
+)
+def test_every_derivative_of_a_short_batch_is_that_of_plain_expectations(derivative):
+    small, keys = js.Logistic(1), jax.random.split(KEY, RUNS)
+
+    def by_run(estimator):
+        def run(key):
+            def rate(x):
+                params = {"weights": x[None, :1], "bias": x[1:]}
+                return js.rate(estimator(js.MailSorter(stages=3), small, params, key, EPISODES))
+
+            return derivative(rate)(jnp.array([0.5, -1.0]))
+
+        return jax.jit(jax.vmap(run))(keys), jax.jit(run)(keys[0])
+
+    (together, alone), (plain, _) = (
+        by_run(js.exact_sum),
+        by_run(lambda *x: js.expectation(*x).means()),
+    )
+    np.testing.assert_allclose(together, plain, rtol=1e-3, atol=1e-5)
+    np.testing.assert_allclose(alone, plain[0], rtol=1e-3, atol=1e-5)

@@ -1,3 +1,6 @@
+from functools import partial
+from itertools import product
+
 import jax
 import numpy as np
 import pytest
@@ -27,12 +30,13 @@ def test_each_policy_scatters_around_its_own_exact_means():
         (js.Table(random_traces([12, 3, 7])), js.MLP(2, width=4), 130),
     ],
 )
-def test_chunk_size_changes_nothing(problem, policy, episodes):
+def test_chunk_size_changes_nothing_and_the_engine_only_rounding(problem, policy, episodes):
     population = js.random_params(policy, KEY, np.arange(37))
-    whole = js.simulate(problem, policy, population, KEY, episodes)
-    for chunk_size in (1, 16, 120):
-        chunked = js.simulate(problem, policy, population, KEY, episodes, chunk_size=chunk_size)
-        np.testing.assert_array_equal(chunked, whole)
+    simulate = partial(js.simulate, problem, policy, population, KEY, episodes)
+    whole = {engine: simulate(engine=engine) for engine in ("fused", "xla")}
+    np.testing.assert_allclose(whole["fused"], whole["xla"], rtol=1e-5, atol=1e-6)
+    for chunk_size, engine in product((1, 16, 120), whole):
+        np.testing.assert_array_equal(simulate(chunk_size=chunk_size, engine=engine), whole[engine])
 
 
 def test_a_population_can_be_given_in_parts():

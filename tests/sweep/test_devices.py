@@ -9,9 +9,10 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from jax.tree_util import Partial
 
 import jaxstop as js
-from jaxstop.core.population import _sum_blocks
+from jaxstop.core.population import Simulation, _compilers
 from jaxstop.fitting import learned
 from jaxstop.fitting.decisions import Decisions
 from jaxstop.sweep.plan import Plan
@@ -55,21 +56,30 @@ def finish(processes):
 
 @pytest.mark.parametrize(
     ("name", "layouts"),
-    [("seven runs", [on_four_devices, in_two_processes]), ("one population", [on_four_devices])],
+    [
+        (
+            "seven runs",
+            [(on_four_devices, "xla"), (in_two_processes, "xla"), (in_two_processes, "fused")],
+        ),
+        ("one population", [(on_four_devices, "xla")]),
+    ],
 )
-def test_a_sweep_does_not_depend_on_the_devices(tmp_path, name, layouts):
+def test_a_sweep_does_not_depend_on_the_devices_or_the_engine(tmp_path, name, layouts):
     (spec := tmp_path / "spec.toml").write_text(SPECS[name] + "\n[score]\nhard = false")
     js.run_sweep(spec, tmp_path / "one")
     expected = pd.read_csv(tmp_path / "one" / "results.csv")
     assert expected.objective.is_unique
-    for start in layouts:
-        out = tmp_path / start.__name__
-        assert finish(start("sweep", spec, "--out", out, "--json"))["runs"] == len(expected)
+    for start, engine in layouts:
+        out = tmp_path / f"{start.__name__}-{engine}"
+        result = finish(start("sweep", spec, "--out", out, "--engine", engine, "--json"))
+        assert (result["runs"], result["engine"]) == (len(expected), engine)
         pd.testing.assert_frame_equal(pd.read_csv(out / "results.csv"), expected, rtol=1e-4)
 
 
-def test_the_baseline_does_not_depend_on_the_devices(cli):
-    expected, found = cli(*BASELINE).json, finish(in_two_processes(*BASELINE))
+@pytest.mark.parametrize("engine", ["fused", "xla"])
+def test_the_baseline_does_not_depend_on_the_devices_or_the_engine(cli, engine):
+    expected, found = cli(*BASELINE).json, finish(in_two_processes(*BASELINE, "--engine", engine))
+    assert found["engine"] == engine
     for key in ("max", "min", "mean", "best_exact"):
         assert found[key] == pytest.approx(expected[key], rel=1e-6)
 
@@ -93,8 +103,8 @@ def test_commands_keep_compiled_code_in_a_private_folder(tmp_path):
     subprocess.run(
         [sys.executable, "-m", "jaxstop", *map(str, BASELINE)], env=environment, check=True
     )
-    (cached,) = tmp_path.rglob("*_sum_blocks*-cache")
-    assert cached.parent.stat().st_mode & 0o077 == 0
+    (for_xla,), (fused,) = tmp_path.rglob("*exact_means*-cache"), tmp_path.rglob("fused/*")
+    assert [cached.parent.stat().st_mode & 0o077 for cached in (for_xla, fused)] == [0, 0]
 
 
 def lowers_for_cuda(function, *arguments):
@@ -115,37 +125,34 @@ def lowers_for_cuda(function, *arguments):
 def test_every_optimiser_estimator_and_policy_lowers_for_cuda(sections):
     spec = read_spec(sections)
     runner = Study(spec, 0, None).runner(Plan(spec, 0).settings(0))
-    run = partial(
-        runner.one_run, (None, None), jax.random.split(jax.random.key(0)), curve_steps(0, 9), {}
-    )
-    assert lowers_for_cuda(
-        lambda *runs: jax.vmap(run)(*runs).scores, np.arange(2), runner._blank_states(2)
-    )
+    run = partial(runner.one_run, (None, None), np.uint32(0), curve_steps(0, 9), {}, earlier=None)
+    assert lowers_for_cuda(lambda seeds: jax.vmap(run)(seeds).scores, np.arange(2))
 
 
 def test_the_other_hot_functions_lower_for_cuda(monkeypatch):
     key, sorter, grid = jax.random.key(0), js.MailSorter(), js.SigmoidGrid()
-    sizes = {"members": 8, "blocks": 1, "block_size": 4, "episodes": 4}
+    simulation = Simulation(sorter, grid, Partial(js.random_params, grid, key), key, 0)
     traces = random_traces([20, 3, 2], answers=2)
 
     def hot():
         population = js.random_params(grid, key, np.arange(8))
         band = js.Band(20)
         return (
-            _sum_blocks(sorter, grid, population, np.zeros(2, np.uint32), 0, 0, 0, **sizes),
+            _compilers(4, 4, "xla")[1]((simulation, 0, 0, 7), (np.zeros(8, int), np.arange(8))),
             jax.grad(js.value_function(js.Table(traces), band))(band.prior().mean, key),
             js.sample_until_certain(sorter, grid, population[0], key).gradient,
         )
 
     assert lowers_for_cuda(hot)
 
-    train_all, lowered = learned._train_all, []
+    train_all, lowered = learned._train_on_xla, []
 
     def lower_only(policy, key, episodes, *lessons):
         lowered.append(lowers_for_cuda(lambda: train_all(policy, key, episodes, *lessons)))
         return {}
 
-    monkeypatch.setattr(learned, "_train_all", lower_only)
+    monkeypatch.setattr(learned, "_train_on_xla", lower_only)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     lesson = learned.prepare(Decisions(random_traces([3] * 5)), np.ones(2))
     for family in ("logistic", "mlp"):
         learned.learn([lesson], family, 0)

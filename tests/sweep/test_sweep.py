@@ -201,9 +201,32 @@ def test_a_batch_keeps_within_the_memory_limit():
     spec = read_spec(
         {"optimizer": {"kind": "random_search", "batch": 200}, "problem": {"stages": 2}}
     )
-    runner = Study(spec, 0, None).runner(Plan(spec, 0).settings(0))
+    runner = Study(spec, 0, None, "xla").runner(Plan(spec, 0).settings(0))
     runner.compile(1000, memory=50e6)
     assert 1 < runner.width < 1000
     assert runner._compiled.memory_analysis().temp_size_in_bytes < 50e6
     with pytest.raises(js.InputError, match="Raise --memory"):
         runner.compile(1, memory=100)
+    with pytest.raises(js.InputError, match=r"fused engine needs .* Raise --memory"):
+        Study(spec, 0, None, "fused").runner(Plan(spec, 0).settings(0)).compile(1, memory=100)
+
+
+def test_a_run_is_the_same_in_a_sweep_of_any_size(tmp_path):
+    def objectives(seeds):
+        spec = {"seeds": seeds, "optimizer": {"steps": 30}, "score": {"hard": False}}
+        assert js.run_sweep(spec, tmp_path / str(seeds))["engine"] == "fused"
+        return pd.read_csv(tmp_path / str(seeds) / "results.csv").objective.tolist()
+
+    assert objectives(150)[:3] == objectives(3)
+
+
+def test_a_problem_that_the_fused_engine_cannot_run_goes_to_xla(tmp_path, cli):
+    (tmp_path / "own.py").write_text(OWN.replace("jnp.sqrt(scale)", "jnp.i0(luck[0])"))
+    (spec := tmp_path / "spec.toml").write_text(
+        '[problem]\nkind = "import"\ntarget = "own:guess"\nscale = 1.0\nlabel = "x"\n'
+        "[optimizer]\nsteps = 2"
+    )
+    refused = cli("sweep", spec, "--out", tmp_path / "out", "--engine", "fused")
+    assert (refused.code, "bessel_i0e" in refused.err) == (2, True)
+    assert cli("sweep", spec, "--out", tmp_path / "out", "--json").json["engine"] == "xla"
+    assert cli("sweep", spec, "--out", tmp_path / "out", "--json").json["engine"] is None

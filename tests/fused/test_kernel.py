@@ -1,0 +1,171 @@
+"""Vector widths, other processors, threads and the cache of compiled code."""
+
+import os
+import signal
+import struct
+import threading
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import jaxstop as js
+from jaxstop.core.runs import Fuser
+from jaxstop.fused import cache, lanes, machine
+from tests.fused.agreement import assert_same, awkward
+from tests.fused.test_primitives import control_flow, lookups, on_floats
+
+ARM = machine.Processor("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
+X86 = {
+    4: ("x86-64-v2", "+sse4.2"),
+    8: ("x86-64-v3", "+avx2,+fma"),
+    16: ("x86-64-v4", "+avx2,+fma,+avx512f,+avx512dq,+avx512bw,+avx512vl"),
+}
+
+
+def training(_, key):
+    problem, policy = js.MailSorter(5.0, stages=3), js.MLP(1, width=2)
+    value = js.value_function(problem, policy, episodes=12)
+    return js.train(js.dga(value, optax.adam(0.1)), js.random_params(policy, key), key, 20)
+
+
+def assorted(_, run):
+    x, n = run
+    return on_floats(x[0, 0], x[0, 1]), lookups(x, n), control_flow(x, n)
+
+
+@pytest.fixture(scope="module")
+def assortment():
+    random = np.random.default_rng(0)
+    batch = awkward(random, "float32", 3, 9, runs=37), awkward(random, "int32", 3, 9, runs=37)
+    return batch, jax.jit(jax.vmap(assorted, (None, 0)))(None, batch)
+
+
+def fused(function, batch):
+    return Fuser(function, "fused")(None, batch)
+
+
+def test_every_width_gives_the_same_bits(monkeypatch):
+    keys, results = jax.random.split(jax.random.key(0), 37), []
+    monkeypatch.setattr(lanes, "cores", lambda: 1)
+    for width in (1, 2, 4, 8, 16):
+        monkeypatch.setattr(machine.Processor, "lanes", width)
+        runs = fused(training, keys)
+        assert runs.kernel.lanes.width == width
+        results.append(runs(None, keys))
+        jax.tree.map(np.testing.assert_array_equal, results[0], results[-1])
+    assert_same(results[0], jax.vmap(training, (None, 0))(None, keys), slack=100)
+
+
+@pytest.mark.parametrize("width", X86)
+def test_every_x86_instruction_set_gives_what_xla_gives(width, assortment, monkeypatch):
+    host, (name, features), (batch, expected) = machine.host(), X86[width], assortment
+    if not set(features.split(",")) <= set(host.features.split(",")):
+        pytest.skip(f"this processor cannot run {name}")
+    monkeypatch.setattr(machine, "host", lambda: host._replace(name=name, features=features))
+    monkeypatch.setattr(lanes, "cores", lambda: 1)
+    runs = fused(assorted, batch)
+    assert runs.kernel.lanes.width == width
+    assert_same(runs(None, batch), expected, slack=3)
+
+
+def test_it_compiles_for_aarch64(assortment, monkeypatch):
+    compiled = []
+    monkeypatch.setattr(machine, "host", lambda: ARM)
+    monkeypatch.setattr(
+        machine, "load", lambda *given: compiled.append(machine.object_code(*given))
+    )
+    assert fused(assorted, assortment[0]).kernel.lanes.width <= 4
+    assert struct.unpack_from("<4s14xH", compiled[0]) == (b"\x7fELF", 183)  # EM_AARCH64
+
+
+def test_few_runs_put_their_long_arrays_in_the_lanes_and_give_the_same_results(monkeypatch):
+    table = np.random.default_rng(0).standard_normal((1001, 3), np.float32)
+
+    def descend(_, weights):
+        loss = lambda w: jnp.mean(jnp.tanh(table @ w - 1) ** 2)  # noqa: E731
+        final = jax.lax.fori_loop(0, 5, lambda _, w: w - jax.grad(loss)(w), weights)
+        return final, (table @ final).argmax(), table @ final > 0
+
+    monkeypatch.setattr(lanes, "cores", lambda: 1)
+    few, many = fused(descend, table[:1]), fused(descend, table[:32])
+    assert (bool(few.kernel.lanes.axes), bool(many.kernel.lanes.axes)) == (True, False)
+    jax.tree.map(np.testing.assert_array_equal, few(None, table[:32]), many(None, table[:32]))
+    assert_same(few(None, table[:3]), jax.vmap(descend, (None, 0))(None, table[:3]))
+
+
+def test_a_long_sum_does_not_drift():
+    total = js.map_runs(lambda x: jnp.full(10**6, x).sum(), engine="fused")(np.full(40, 0.1))
+    np.testing.assert_allclose(total, 1e5, rtol=1e-6)
+
+
+def test_tiny_numbers_are_zero_as_in_xla_and_only_inside_the_kernel():
+    tiny = np.float32([1e-20, 1e-3])
+    np.testing.assert_allclose(js.map_runs(jnp.square, engine="fused")(tiny), [0, 1e-6], rtol=1e-6)
+    assert np.square(tiny)[0] > 0
+
+
+def test_ctrl_c_ends_a_run_that_would_never_end():
+    endless = js.map_runs(
+        lambda x: jax.lax.while_loop(lambda x: x > 0, jnp.sqrt, x), engine="fused"
+    )
+    np.testing.assert_array_equal(endless(np.zeros(40)), 0)
+    threads = threading.active_count()
+    (timer := threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))).start()
+    with pytest.raises(KeyboardInterrupt):
+        endless(np.ones(40))
+    timer.join()
+    assert threading.active_count() == threads
+    np.testing.assert_array_equal(endless(-np.ones(40)), -1)
+
+
+@pytest.fixture
+def compilations(tmp_path, monkeypatch):
+    """Counts them, with a cache in `tmp_path`."""
+    made, object_code = [], machine.object_code
+    monkeypatch.setattr(machine, "object_code", lambda *x: made.append(x) or object_code(*x))
+    before = jax.config.jax_compilation_cache_dir
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path))
+    yield made
+    jax.config.update("jax_compilation_cache_dir", before)
+
+
+def scaled(factor, table=None):
+    runs = np.arange(3, dtype="int32")
+    look_up = (lambda x: x) if table is None else lambda x: jnp.asarray(table)[x]
+    return fused(lambda _, x: factor * look_up(x), runs)(None, runs).tolist()
+
+
+def test_compiled_code_is_kept_but_never_stands_in_for_other_code_or_data(compilations):
+    assert (scaled(2), scaled(2), len(compilations)) == ([0, 2, 4], [0, 2, 4], 1)
+    assert scaled(3) == [0, 3, 6]
+    assert (scaled(2, np.arange(20)), scaled(2, -np.arange(20))) == ([0, 2, 4], [0, -2, -4])
+    assert len(compilations) == 3
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda x: x[:100], lambda x: b"", lambda x: x[:-9] + bytes([x[-9] ^ 1]) + x[-8:]]
+)
+def test_a_damaged_entry_is_made_again(damage, compilations, tmp_path):
+    scaled(2)
+    (entry,) = (tmp_path / "fused").iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert (scaled(2), scaled(2), len(compilations)) == ([0, 2, 4], [0, 2, 4], 2)
+
+
+def test_a_folder_that_others_can_write_is_not_trusted(compilations, tmp_path):
+    scaled(2)
+    tmp_path.chmod(0o777)
+    assert (scaled(2), len(compilations)) == ([0, 2, 4], 2)
+
+
+def test_the_cache_drops_its_oldest_entries(compilations, tmp_path, monkeypatch):
+    scaled(2)
+    (first,) = (tmp_path / "fused").iterdir()
+    os.utime(first, (0, 0))
+    monkeypatch.setattr(cache, "_MOST_BYTES", 1.5 * first.stat().st_size)
+    scaled(3)
+    (second,) = (tmp_path / "fused").iterdir()
+    assert second != first
