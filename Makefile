@@ -3,8 +3,6 @@ INSTALLED := .venv/installed
 # The real data, if there is a copy. Otherwise the scripts download what they need.
 DATA ?= $(or $(JAXSTOP_DATA),$(wildcard ../shared/data))
 DATA_FLAG = $(if $(DATA),--data $(DATA))
-# The rollouts in hand-vectorised C, if there is a copy.
-C_PEER ?= $(wildcard ../shared/limit.c)
 
 .PHONY: install demo test lint bench bench-more reproduce
 
@@ -33,7 +31,7 @@ lint: install
 	$(BIN)/lint-imports --no-logo
 
 bench: $(INSTALLED)-bench
-	$(BIN)/python experiments/bench/speed.py $(DATA_FLAG) $(if $(C_PEER),--c-peer $(C_PEER))
+	$(BIN)/python experiments/bench/speed.py $(DATA_FLAG)
 	$(BIN)/python experiments/bench/scaling.py
 
 bench-more: $(INSTALLED)-bench

@@ -106,14 +106,17 @@ def optuna_search(value: Callable, seed: int) -> tuple[float, float]:
     return time.perf_counter() - start if study.best_value >= TARGET else np.inf, study.best_value
 
 
-def faces_objective(data: Path | None) -> Callable:
-    problem = jaxstop.CascadeProblem(responses_of(*(x[:TRAINING] for x in load_images(data))))
+def faces_problem(data: Path | None) -> jaxstop.CascadeProblem:
+    return jaxstop.CascadeProblem(responses_of(*(x[:TRAINING] for x in load_images(data))))
+
+
+def faces_objective(problem: jaxstop.CascadeProblem) -> Callable:
     rate = jaxstop.value_function(problem, band)
     return jax.jit(lambda params, key: rate(params, key) * problem.overhead)
 
 
-def compare(data: Path | None) -> list[Comparison]:
-    value = faces_objective(data)
+def compare(problem: jaxstop.CascadeProblem) -> list[Comparison]:
+    value = faces_objective(problem)
     ours, reached = time_to_target(value, partial(dga, value, *DGA_SETTINGS), SEEDS)
     peers = [time_to_target(value, partial(cma_es, value, *each), SEEDS) for each in CMA_SETTINGS]
     theirs, peer_reached = min(peers, key=lambda peer: peer[0].warm_s)
@@ -139,4 +142,4 @@ def print_grids(value: Callable) -> None:
 
 
 if __name__ == "__main__":
-    print_grids(faces_objective(Path(sys.argv[1]) if sys.argv[1:] else None))
+    print_grids(faces_objective(faces_problem(Path(sys.argv[1]) if sys.argv[1:] else None)))

@@ -1,9 +1,11 @@
-"""The paper's Figure 2, 1000 runs of DGA, beside the same runs in vectorised NumPy."""
+"""The paper's Figure 2, 1000 runs of DGA, beside the same runs in C and in vectorised NumPy."""
+
+import sys
 
 import jax
 import numpy as np
 import optax
-from timing import Comparison, measure, require_agreement
+from timing import Comparison, beside_c, measure, require_agreement
 
 import jaxstop
 
@@ -12,8 +14,7 @@ RUNS, STEPS, BATCH = 1000, 1000, 10
 problem, policy = jaxstop.MailSorter(), jaxstop.SigmoidGrid()
 
 
-@jax.jit
-@jax.vmap
+@jaxstop.map_runs
 def with_jaxstop(theta: jax.Array, key: jax.Array) -> jax.Array:
     value = jaxstop.value_function(problem, policy, jaxstop.rate, jaxstop.score_function, BATCH)
     optimizer = jaxstop.dga(value, optax.sgd(lambda count: 5 / (count + 1)))
@@ -48,8 +49,17 @@ def compare() -> list[Comparison]:
     start_key, key = jax.random.split(jax.random.key(0))
     thetas = jaxstop.random_params(policy, start_key, np.arange(RUNS))
     keys, on_host = jax.random.split(key, RUNS), np.array(thetas)
-    ours, trained = measure(lambda: with_jaxstop(thetas, keys), 5)
+    ours, trained, limit, printed = beside_c(
+        lambda: with_jaxstop(thetas, keys), "limit_training.c", repeats=9, rounds=4
+    )
     theirs, their_trained = measure(lambda: with_numpy(on_host), 5)
     true_rate = jax.vmap(lambda theta: problem.exact_rate(policy, theta))
     require_agreement("NumPy", true_rate(trained), true_rate(their_trained))
-    return [Comparison("Figure 2: 1000 runs of DGA", "vectorised NumPy", ours, theirs, 5)]
+    # C's median, from other starts, should split our runs in half, within five standard errors.
+    if abs(np.mean(true_rate(trained) < printed["median"]) - 0.5) > 5 * (0.5 / RUNS) ** 0.5:
+        sys.exit(f"limit_training.c and jaxstop disagree: its median is {printed['median']}.")
+    work = "Figure 2: 1000 runs of DGA"
+    return [
+        Comparison(work, "hand-vectorised C", ours, limit, 1 / 2.5),
+        Comparison(work, "vectorised NumPy", ours, theirs, 8),
+    ]

@@ -1,22 +1,19 @@
 """The million-policy rollouts beside their peers, with the parameters already in memory."""
 
-import json
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from peers import parallel_numba, textbook_jax
-from timing import Comparison, Timing, measure, require_agreement
+from timing import Comparison, beside_c, measure, measure_in_turn, require_agreement
 
 import jaxstop
 
 POLICIES, EPISODES = 1_000_000, 100
-WORK = "million-policy rollouts"
+WORK = "a million policies"
 
 
 def read_envelope(envelope: jax.Array, stage: Any) -> tuple[jax.Array, jaxstop.Stage]:
@@ -27,45 +24,37 @@ def read_envelope(envelope: jax.Array, stage: Any) -> tuple[jax.Array, jaxstop.S
     return envelope, jaxstop.Stage(shown, cost, reward=luck < jnp.sqrt(shown))
 
 
-def compiled_c(source: Path, rates: np.ndarray) -> Timing:
-    """A C program that times its own million policies, and prints `run_s` and their `mean` rate."""
-    with tempfile.TemporaryDirectory() as folder:
-        flags = ["-O3", "-march=native", "-ffast-math", "-fopenmp"]
-        build = ["cc", *flags, str(source), "-lm", "-o", f"{folder}/limit"]
-        compiling, _ = measure(lambda: subprocess.run(build, check=True), repeats=1)
-        result = json.loads(subprocess.check_output(f"{folder}/limit"))
-    if abs(result["mean"] - rates.mean()) > 5 * rates.std() * (2 / len(rates)) ** 0.5:
-        sys.exit(f"{source} and jaxstop disagree: {result['mean']} and {rates.mean():.4f}.")
-    return Timing(compiling.first_s + result["run_s"], result["run_s"])
-
-
-def compare(c_source: Path | None) -> list[Comparison]:
+def compare() -> list[Comparison]:
     policy, (params_key, key) = jaxstop.SigmoidGrid(), jax.random.split(jax.random.key(0))
     thetas = jaxstop.random_params(policy, params_key, np.arange(POLICIES))
 
-    def simulate(problem: jaxstop.Problem) -> tuple[Timing, np.ndarray]:
-        return measure(
-            lambda: jaxstop.rate(jaxstop.simulate(problem, policy, thetas, key, EPISODES)), 9
-        )
+    def simulate(problem: jaxstop.Problem, episodes: int = EPISODES) -> Callable[[], Any]:
+        return lambda: jaxstop.rate(jaxstop.simulate(problem, policy, thetas, key, episodes))
 
-    ours, rates = simulate(jaxstop.MailSorter())
-    users, users_rates = simulate(
-        jaxstop.Simulator(
-            lambda uniforms: uniforms, read_envelope, stages=5, uniforms=2, overhead=0.1
-        )
+    def against_c(episodes: int, rounds: int) -> tuple[Comparison, np.ndarray]:
+        run, flag = simulate(jaxstop.MailSorter(), episodes), f"-DEPISODES={episodes}"
+        ours, rates, limit, printed = beside_c(run, "limit.c", flag, repeats=5, rounds=rounds)
+        if abs(printed["mean"] - rates.mean()) > 5 * rates.std() * (2 / POLICIES) ** 0.5:
+            sys.exit(f"limit.c and jaxstop disagree: {printed['mean']} and {rates.mean():.4f}.")
+        return Comparison(
+            f"{WORK} × {episodes:,}", "hand-vectorised C", ours, limit, 1 / 1.5
+        ), rates
+
+    (short, rates), (long, _) = against_c(EPISODES, rounds=4), against_c(1100, rounds=2)
+    rows, on_host = [short, long], np.array(thetas)
+    for peer, run, goal in [
+        ("parallel Numba", lambda: parallel_numba(on_host, EPISODES), 10),
+        ("textbook JAX", lambda: textbook_jax(thetas, key, EPISODES), 100),
+    ]:
+        theirs, their_rates = measure(run, repeats=1)
+        require_agreement(peer, rates, their_rates)
+        rows.append(Comparison(short.work, peer, short.ours, theirs, goal))
+
+    own = jaxstop.Simulator(lambda x: x, read_envelope, stages=5, uniforms=2, overhead=0.1)
+    (users, users_rates), (built_in, _) = measure_in_turn(
+        simulate(own), simulate(jaxstop.MailSorter()), repeats=9
     )
     require_agreement("The user's problem", rates, users_rates)
-    rows = [Comparison("the same, written by a user", "the built-in problem", users, ours, 1 / 1.5)]
-    if c_source is not None:
-        wide = Path("/proc/cpuinfo").exists() and "avx512f" in Path("/proc/cpuinfo").read_text()
-        limit = compiled_c(c_source, rates.astype(float))
-        rows.insert(0, Comparison(WORK, "hand-vectorised C", ours, limit, 1 / 3 if wide else 1 / 2))
-    on_host = np.array(thetas)
-    for peer, run, repeats, goal in [
-        ("parallel Numba", lambda: parallel_numba(on_host, EPISODES), 3, 10),
-        ("textbook JAX", lambda: textbook_jax(thetas, key, EPISODES), 2, 100),
-    ]:
-        theirs, their_rates = measure(run, repeats)
-        require_agreement(peer, rates, their_rates)
-        rows.insert(0, Comparison(WORK, peer, ours, theirs, goal))
-    return rows
+    built_in = built_in._replace(first_s=short.ours.first_s)
+    work = "the same, written by a user"
+    return [*rows, Comparison(work, "the built-in problem", users, built_in, 1 / 1.5)]

@@ -48,7 +48,7 @@ def one_run(
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float, float]:
-    """Its result, its seconds without XLA's compilation, and those of the compilation."""
+    """Its result, its seconds without compilation, and those of the compilation."""
     _compiling.clear()
     start = time.perf_counter()
     result = work()
@@ -149,7 +149,12 @@ def main() -> None:
         if event.endswith("backend_compile_duration"):
             _compiling.append(duration_secs)
 
+    def note_fused(event: str, start_time: float, end_time: float, **kwargs: str | int) -> None:
+        if event == "/jaxstop/compile":
+            _compiling.append(end_time - start_time)
+
     jax.monitoring.register_event_duration_secs_listener(note)
+    jax.monitoring.register_event_time_span_listener(note_fused)
     with tempfile.TemporaryDirectory() as folder:
         memory(Path(folder))  # first: a child's peak counts its parent's size when it began
         against_a_loop(Path(folder, "sweep"))

@@ -1,11 +1,15 @@
 """What the benchmarks share: the stopwatch, and the machine's name."""
 
+import json
 import os
 import platform
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,12 +25,38 @@ class Timing(NamedTuple):
 
 
 def measure(run: Callable[[], Any], repeats: int = 3) -> tuple[Timing, Any]:
-    seconds = []
-    for _ in range(1 + repeats):
+    return measure_in_turn(run, repeats=repeats)[0]
+
+
+def measure_in_turn(*runs: Callable[[], Any], repeats: int) -> list[tuple[Timing, Any]]:
+    """`measure` for rivals, which take turns so that a slow spell of the machine meets them all."""
+    seconds, results = np.zeros((len(runs), 1 + repeats)), [None] * len(runs)
+    for repeat, which in product(range(1 + repeats), range(len(runs))):
         start = time.perf_counter()
-        result = jax.block_until_ready(run())
-        seconds.append(time.perf_counter() - start)
-    return Timing(seconds[0], min(seconds[1:])), result
+        results[which] = jax.block_until_ready(runs[which]())
+        seconds[which, repeat] = time.perf_counter() - start
+    timings = (Timing(each[0], each[1:].min()) for each in seconds)
+    return list(zip(timings, results, strict=True))
+
+
+def beside_c(
+    run: Callable[[], Any], source: str, *flags: str, repeats: int, rounds: int
+) -> tuple[Timing, Any, Timing, dict[str, float]]:
+    """Our timing and result, then those of a C program that prints the best of its `repeats`."""
+    if not shutil.which("cc"):
+        sys.exit("The benchmarks need a C compiler named cc, with OpenMP.")
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ("-O3", "-march=native", "-ffast-math", "-fopenmp", *flags)
+        build = ["cc", *flags, str(Path(__file__).with_name(source)), "-lm", "-o", f"{folder}/c"]
+        compiling, _ = measure(lambda: subprocess.run(build, check=True), repeats=1)
+        ours, printed = [], []
+        for _ in range(rounds):
+            timing, result = measure(run, repeats)
+            ours.append(timing)
+            printed.append(json.loads(subprocess.check_output(f"{folder}/c")))
+    best = min(each["run_s"] for each in printed)
+    timing = Timing(ours[0].first_s, min(each.warm_s for each in ours))
+    return timing, result, Timing(compiling.first_s + best, best), printed[0]
 
 
 def machine() -> str:
@@ -43,7 +73,7 @@ class Comparison(NamedTuple):
     peer: str
     ours: Timing
     theirs: Timing
-    goal: float
+    goal: float | None
     """The least speed-up wanted. 0.5 allows twice the peer's time."""
     note: str = ""
 
