@@ -12,6 +12,7 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from jaxstop.fused.graph import (
+    BOOL,
     Node,
     apply,
     bitcast,
@@ -26,11 +27,14 @@ from jaxstop.fused.graph import (
 
 _LN2 = math.log(2)
 _LN2_HIGH, _LN2_LOW = 355 / 512, -2.1219444005469058e-4  # whole multiples of the first are exact
+_PI_HIGH, _PI_LOW = 3.1415926534682512, 1.2154201013012384e-10  # likewise
+_LARGEST_ANGLE = 1e5
 
 
-def from_libm(name: str, *args: Node) -> Node:
-    """The C library's function, called for each lane in turn."""
-    return node("libm", args[0].dtype, *args, detail=name)
+def from_libm(name: str, *args: Node, wanted: Node | None = None) -> Node:
+    """The C library's function, called for each lane in turn, unless it is `wanted` in none."""
+    wanted = constant(True, BOOL) if wanted is None else wanted
+    return node("libm", args[0].dtype, wanted, *args, detail=name)
 
 
 def _is_double(x: Node) -> bool:
@@ -106,6 +110,50 @@ def log1p(x: Node) -> Node:
     """The last factor makes up for what was lost in rounding 1 + x."""
     rounded = 1 + x
     return where(equal(rounded, 1) | equal(x, np.inf), x, log(rounded) * (x / (rounded - 1)))
+
+
+def _wave(name: str, x: Node, half_turns: float) -> Node:
+    """sin(x + half_turns × π). The angle is reduced in float64, which is enough only for singles."""
+    if _is_double(x):
+        return from_libm(name, x)
+    angle = convert(clip(x, -_LARGEST_ANGLE, _LARGEST_ANGLE), np.float64)
+    whole = apply("rint", angle * (1 / math.pi) + half_turns)
+    removed = whole - half_turns
+    rest = convert(angle - removed * _PI_HIGH - removed * _PI_LOW, x.dtype)
+    sine = rest * _horner([(-1) ** k / math.factorial(2 * k + 1) for k in range(7)], rest * rest)
+    even, huge = equal(apply("floor", whole * 0.5), whole * 0.5), abs(x) > _LARGEST_ANGLE
+    return where(huge, from_libm(name, x, wanted=huge), where(even, sine, -sine))
+
+
+def sin(x: Node) -> Node:
+    return _wave("sin", x, 0)
+
+
+def cos(x: Node) -> Node:
+    return _wave("cos", x, 0.5)
+
+
+def _erfc_over_gaussian(t: float) -> float:
+    """As a function of t = 2 / (2 + x), in which it is smooth."""
+    x = 2 / t - 2
+    return math.erfc(x) * math.exp(x * x) / t
+
+
+def erfc(x: Node) -> Node:
+    if _is_double(x):
+        return from_libm("erfc", x)
+    t = 2 / (2 + abs(x))
+    tail = t * _horner(_fit(_erfc_over_gaussian, 10, 0.58, 0.42), t - 0.58) * exp(-x * x)
+    return where(x < 0, 2 - tail, tail)
+
+
+def erf(x: Node) -> Node:
+    if _is_double(x):
+        return from_libm("erf", x)
+    series = [
+        2 / math.sqrt(math.pi) * (-1) ** k / math.factorial(k) / (2 * k + 1) for k in range(7)
+    ]
+    return where(abs(x) < 0.5, x * _horner(series, x * x), 1 - erfc(x))
 
 
 def integer_power(x: Node, exponent: int) -> Node:

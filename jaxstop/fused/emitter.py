@@ -119,21 +119,27 @@ class Emitter:
         numbers = ", ".join(f"i32 {lane ^ flipping}" for lane in range(self.lanes))
         return Value(f"<{numbers}>", INDEX, True)
 
-    def call_by_lane(self, function: str, operands: Sequence[Value]) -> Value:
+    def anyone(self, flag: Value) -> str:
+        """Whether it is true in any lane."""
+        reduced = f"call i1 @llvm.vector.reduce.or({self.typed(flag)})"
+        return self.assign(reduced) if flag.varying else flag.text
+
+    def call_by_lane(self, function: str, wanted: Value, operands: Sequence[Value]) -> Value:
         dtype, varying = operands[0].dtype, any(x.varying for x in operands)
         entry = type_of(dtype)
         called = f"{entry} @{function}{'f' if dtype.itemsize == 4 else ''}"
         self.declarations[f"declare {called}({', '.join([entry] * len(operands))})"] = None
-        if not varying:
-            listed = ", ".join(map(self.typed, operands))
-            return Value(self.assign(f"call {called}({listed})"), dtype, False)
-        result = self.variable(dtype, True)
-        vectors = [self.typed(self.widened(x)) for x in operands]
-        with self.counting(self.lanes) as lane:
-            entries = [self.assign(f"extractelement {x}, i32 {lane.counter}") for x in vectors]
-            found = self.call_by_lane(function, [Value(x, dtype, False) for x in entries])
+        result, name = self.variable(dtype, varying), self.name()
+        self.line(f"br i1 {self.anyone(wanted)}, label %{name}.call, label %{name}\n{name}.call:")
+        with self.counting(self.lanes if varying else 1) as lane:
+            listed = ", ".join(f"{entry} {self._in_lane(x, lane.counter)}" for x in operands)
+            found = Value(self.assign(f"call {called}({listed})"), dtype, False)
             self.store(result._replace(varying=False), index(lane.counter), found)
+        self.line(f"br label %{name}\n{name}:")
         return self.load(result)
+
+    def _in_lane(self, x: Value, lane: str) -> str:
+        return self.assign(f"extractelement {self.typed(x)}, i32 {lane}") if x.varying else x.text
 
     @contextmanager
     def inside(self, block: Block) -> Iterator[Block]:

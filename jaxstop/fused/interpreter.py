@@ -17,7 +17,7 @@ from jaxstop.fused.primitives import RULES
 from jaxstop.fused.primitives.layout import reverse
 from jaxstop.fused.tensor import Index, Tensor, filled, read, settled, store
 
-_CALLS = ("jit", "closed_call", "eval_jaxpr", "remat2", "custom_jvp_call", "custom_vjp_call")
+_CALLS = "jit closed_call eval_jaxpr remat2 custom_jvp_call custom_vjp_call custom_vmap_call"
 
 
 class Translation(NamedTuple):
@@ -106,8 +106,8 @@ class _Interpreter:
         expected = [(aval.shape, entry_type(aval.dtype)) for aval in avals]
         if not any(math.prod(aval.shape) for aval in avals):
             return list(map(_zeros, avals))
-        if name in _CALLS:
-            called = parameters.get("jaxpr") or parameters["call_jaxpr"]
+        if name in _CALLS.split():
+            called = parameters.get("jaxpr") or parameters.get("call_jaxpr") or parameters["call"]
             return self.call(called, operands, [each in used for each in equation.outvars])
         if name == "random_gamma":  # JAX writes it with other primitives
             shapes = [jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in equation.invars]
@@ -130,7 +130,7 @@ class _Interpreter:
         if id(array) in self._met:
             return self._met[id(array)][1]
         memory = Memory(entries.size, entries.dtype, self._first_constant + len(self.constants))
-        self.constants.append(to_memory(array, aval.dtype))
+        self.constants.append(to_memory(array, aval.dtype).copy())  # its owner may change it
 
         def entry(index: Index) -> Node:
             if any(type(position) is Node for position in index):

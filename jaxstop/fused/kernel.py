@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,9 @@ class Kernel:
 
     def __init__(self, traced: Any, per_run: Sequence[bool], runs: int) -> None:
         self._traced, self._processor = traced, machine.host()
+        own = [*compress(traced.in_avals, per_run), *traced.out_avals]
+        self._most_runs = _MOST_INDEXED // max([1, *(x.size for x in own)])
+        self._check_size(runs)
         writes, self._constants, self.largest_product = translate(traced, per_run)
         nodes = needed(writes)
         self.operations = len(nodes)
@@ -49,6 +53,7 @@ class Kernel:
         return threads * self.source.scratch_bytes + runs * results
 
     def __call__(self, runs: int, inputs: Sequence[Any]) -> list[Any]:
+        self._check_size(runs)
         in_avals, out_avals = self._traced.in_avals, self._traced.out_avals
         given = [to_memory(x, aval.dtype) for x, aval in zip(inputs, in_avals, strict=True)]
         outputs = [np.empty((runs, *x.shape), stored_type(entry_type(x.dtype))) for x in out_avals]
@@ -56,9 +61,11 @@ class Kernel:
             self._share_out(runs, [*given, *outputs, *self._constants])
         return [from_memory(x, aval.dtype) for x, aval in zip(outputs, out_avals, strict=True)]
 
-    def _share_out(self, runs: int, arrays: list[np.ndarray]) -> None:
-        if max(runs, *(x.size for x in arrays), 0) > _MOST_INDEXED:
+    def _check_size(self, runs: int) -> None:
+        if runs > self._most_runs:
             raise Unsupported("an array of 2³¹ entries or more")
+
+    def _share_out(self, runs: int, arrays: list[np.ndarray]) -> None:
         vectors = -(-runs // self.lanes.runs)
         threads = min(cores(), vectors)
         share = self.lanes.runs * -(-vectors // (threads * _SHARES_A_THREAD))

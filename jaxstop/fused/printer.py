@@ -104,7 +104,7 @@ class _Printer(Emitter):
             case "bitcast":
                 return self.cast("bitcast", operands[0], node.dtype)
             case "libm":
-                return self.call_by_lane(node.detail, operands)
+                return self.call_by_lane(node.detail, operands[0], operands[1:])
         return self.apply(node.op, *operands)
 
     def _define(self, node: Node, value: Value) -> None:
@@ -208,10 +208,7 @@ class _Printer(Emitter):
             self._places[carry] = self.variable(carry.dtype, carry in self._varying)
             self.store(self._places[carry], None, self._value(carry.args[0]))
         self.line(f"br label %{name}.top\n{name}.top:")
-        going = self.load(self._places[loop.going])
-        anyone = going.text
-        if going.varying:
-            anyone = self.assign(f"call i1 @llvm.vector.reduce.or({self.typed(going)})")
+        anyone = self.anyone(self.load(self._places[loop.going]))
         self.line(f"br i1 {anyone}, label %{name}.check, label %{name}.after\n{name}.check:")
         stop = self.assign(f"trunc i32 {self.assign('load volatile i32, ptr %stop')} to i1")
         self.line(f"br i1 {stop}, label %exit, label %{name}.body\n{name}.body:")

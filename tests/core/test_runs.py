@@ -139,6 +139,19 @@ def test_fused_names_what_is_in_the_way_and_auto_goes_round_it(function, obstacl
     assert_same(js.map_runs(function)(x), jax.vmap(function)(x))
 
 
+def test_results_too_large_to_index_are_refused_before_any_work():
+    with pytest.raises(js.InputError, match="2³¹ entries"):
+        js.map_runs(lambda x: jnp.full(2**20, x), engine="fused")(np.ones(2**11))
+
+
+def test_an_array_that_it_closes_over_is_read_once_as_by_jit():
+    table, places = np.arange(20, dtype="float32"), np.arange(3)
+    mapped = js.map_runs(lambda place: jnp.take(table, place), engine="fused")
+    before = mapped(places).tolist()
+    table += 1
+    assert mapped(places).tolist() == before == [0, 1, 2]
+
+
 def test_auto_leaves_large_products_and_gpus_to_xla(monkeypatch):
     def fuses(size):
         return Fuser(lambda _, x: x @ x, "auto")(None, np.ones((32, size, size))) is not None

@@ -113,6 +113,7 @@ def test_ctrl_c_ends_a_run_that_would_never_end():
     )
     np.testing.assert_array_equal(endless(np.zeros(40)), 0)
     threads = threading.active_count()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
     (timer := threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))).start()
     with pytest.raises(KeyboardInterrupt):
         endless(np.ones(40))

@@ -11,6 +11,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from jax import lax
 from jax.ad_checkpoint import checkpoint_name
+from jax.custom_batching import sequential_vmap
 from jax.extend.core import jaxprs_in_params
 from jax.extend.random import threefry2x32_p
 from scipy import special
@@ -20,7 +21,7 @@ from jaxstop.fused.primitives import RULES
 from tests.fused.agreement import RUNS, awkward, both_engines
 
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32"]
-SHAPES = [(3, 5), (4, 11), (12, 12)]
+SHAPES_AND_BITS = [((3, 5), 32), ((4, 11), 64), ((12, 12), 32)]
 
 
 def on_floats(x, y):
@@ -86,6 +87,8 @@ def layouts(x, y):
         "repeated": (jnp.tile(x, (2, 3)), jnp.roll(x, 2, 1), x[0, :, None] - x[0]),
         "counted": jnp.indices(x.shape),
         "untouched": (lax.stop_gradient(x), x.copy(), lax.optimization_barrier(x)),
+        "as it was": lax.reduce_precision(x, *(jnp.finfo(x).nexp, jnp.finfo(x).nmant)),
+        "unset": lax.empty(x.shape, x.dtype).at[:].set(x),
         "named": (checkpoint_name(x, "x"), jax.device_put(x)),
     }
 
@@ -175,7 +178,7 @@ def control_flow(x, n):
         "gradient": jax.grad(lambda y: lax.scan(jax.checkpoint(swap), (y[0], y[1]), y)[1][0].sum())(
             safe
         ),
-        "custom rules": jax.grad(lambda y: jax.nn.relu(y).sum())(safe),
+        "custom rules": (jax.grad(lambda y: jax.nn.relu(y).sum())(safe), sequential_vmap(abs)(x)),
     }
 
 
@@ -234,7 +237,7 @@ def test_arithmetic(dtype):
 
 
 @pytest.mark.parametrize("function", ON_ARRAYS)
-@pytest.mark.parametrize(("shape", "bits"), zip(SHAPES, (32, 64, 32), strict=True), ids=str)
+@pytest.mark.parametrize(("shape", "bits"), SHAPES_AND_BITS, ids=str)
 def test_arrays(function, shape, bits):
     second = f"{'float' if function is layouts else 'int'}{bits}"
     with jax.enable_x64(bits == 64):
@@ -270,6 +273,10 @@ def test_elementary_functions_are_exact_to_a_few_bits(dtype):
         lax.exp: (np.exp, np.r_[small, random.uniform(3 - widest, widest - 1e-4, 5000)]),
         lax.expm1: (np.expm1, np.r_[small, random.uniform(-50, 80, 5000)]),
         lax.tanh: (np.tanh, 3 * small),
+        lax.sin: (np.sin, np.r_[small, 1e5 * small, np.pi * np.arange(5000)]),
+        lax.cos: (np.cos, np.r_[small, 1e5 * small, np.pi * np.arange(0.5, 5000)]),
+        lax.erf: (special.erf, small),
+        lax.erfc: (special.erfc, np.r_[small / 4, np.arange(-9, 9, 1 / 64)]),
         lax.log: (np.log, np.r_[1 + small / 11, np.exp(random.uniform(3 - widest, widest, 5000))]),
         lax.log1p: (np.log1p, np.r_[small / 11, abs(small) * 1e9]),
         lax.erf_inv: (special.erfinv, np.r_[small / 11, 1 - info.eps ** random.random(5000)]),

@@ -111,16 +111,15 @@ def _round(x: Node, ties_to_even: bool) -> Node:
     return apply("copysign", where(abs(x) - below >= 0.5, below + 1, below), x)
 
 
-_LIBM = (
-    "sin cos tan asin acos atan atan2 sinh cosh asinh acosh atanh cbrt erf erfc lgamma nextafter"
-)
+_VECTORISED = "exp expm1 log log1p tanh sin cos erf erfc erf_inv"
+_LIBM = "tan asin acos atan atan2 sinh cosh asinh acosh atanh cbrt lgamma nextafter"
 
 _FUNCTIONS: dict[str, Callable[..., Node]] = {
     **{op: partial(combine, op) for op in ("add", "sub", "mul", "min", "max", "and", "or", "xor")},
     **{op: partial(apply, op) for op in ("lt", "le", "eq", "sqrt", "floor", "ceil")},
     **{op: partial(apply, op) for op in ("population_count", "clz")},
     **{name: partial(from_libm, name) for name in _LIBM.split()},
-    **{op: getattr(elementary, op) for op in ("exp", "expm1", "log", "log1p", "tanh", "erf_inv")},
+    **{name: getattr(elementary, name) for name in _VECTORISED.split()},
     "add_any": partial(combine, "add"),
     "div": partial(_divide, "div"),
     "rem": partial(_divide, "rem"),
@@ -157,7 +156,16 @@ def _rule(function: Callable[..., Node], parameter: str | None = None) -> Callab
     return rule
 
 
+def _reduce_precision(x: Tensor, *, exponent_bits: int, mantissa_bits: int) -> Tensor:
+    """`jax.checkpoint` asks for the precision that an array has already."""
+    info = np.finfo(x.dtype)
+    if exponent_bits < info.nexp or mantissa_bits < info.nmant:
+        raise Unsupported("rounding to a shorter float")
+    return x
+
+
 RULES = {
+    "reduce_precision": _reduce_precision,
     **{name: _rule(function) for name, function in _FUNCTIONS.items()},
     "convert_element_type": _rule(saturating_convert, "new_dtype"),
     "bitcast_convert_type": _rule(_bitcast, "new_dtype"),

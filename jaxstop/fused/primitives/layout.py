@@ -132,6 +132,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "unstack": _unstack,
     "tile": _tile,
     "iota": iota,
+    "empty": lambda shape, dtype, **_: filled(shape, constant(0, dtype)),
     "concatenate": lambda *parts, dimension: concatenate(parts, dimension),
     "stack": lambda *parts, axis: stack(parts, axis),
 }
