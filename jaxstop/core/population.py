@@ -16,7 +16,7 @@ from jaxstop.core.episode import MOST_STAGES_TO_UNROLL, sample_episode
 from jaxstop.core.objectives import Means
 from jaxstop.core.params import check_params, nan_if_diverged
 from jaxstop.core.problem import Problem
-from jaxstop.core.runs import Fuser, tracing_for_xla
+from jaxstop.core.runs import Fuser, runs_to_fill_the_cores, tracing_for_xla
 from jaxstop.errors import InputError, require_count
 from jaxstop.policies import Params, Policy
 
@@ -100,7 +100,8 @@ def simulate_in_chunks(
     runs = tuple(np.indices((blocks, members), np.int32).reshape(2, -1))
 
     fuser, on_xla = _compilers(block_size, episodes, engine)
-    fused, dtype = fuser((simulation, 0, 0, 0), runs), jnp.result_type(float)
+    plenty = (np.zeros(runs_to_fill_the_cores(), np.int32),) * 2  # one layout for every chunk size
+    fused, dtype = fuser((simulation, 0, 0, 0), plenty), jnp.result_type(float)
     for start in range(0, size, members):
         count, totals = min(members, size - start), [0, 0]
         for first in range(0, all_blocks, blocks):

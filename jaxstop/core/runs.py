@@ -16,7 +16,7 @@ from jaxstop.errors import InputError
 ENGINES = ("auto", "fused", "xla")
 
 # Beyond these, XLA's matrix kernels or its shorter compilation win.
-_LARGEST_PRODUCT = 2**17
+_LARGEST_PRODUCT = 2**20
 _MOST_OPERATIONS = 60_000
 
 _WIDEST_VECTOR = 16

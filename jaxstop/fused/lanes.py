@@ -10,6 +10,8 @@ from jaxstop.fused.graph import Axis, Memory, Node
 LONGEST_SUM_OF_SINGLES = 256
 """A longer sum is taken in float64. It does not drift, and its order does not show in float32."""
 _GAIN_TO_SPREAD = 1.2
+_FEWEST_RUNS_THAT_AGREE = 8
+_SHORTEST_SPREAD = 16
 
 
 class Lanes(NamedTuple):
@@ -27,20 +29,25 @@ class Lanes(NamedTuple):
 
 
 def choose_lanes(nodes: list[Node], runs: int, width: int) -> Lanes:
-    """Whichever takes fewer instructions on the busiest core."""
+    """Whichever takes fewer instructions on the busiest core.
+
+    Spreading a shorter axis changes how its sums are rounded. Only a handful of runs do that,
+    since they would otherwise leave most lanes idle.
+    """
     runs_a_core = max(1, -(-runs // cores()))
     by_run = Lanes(min(width, 1 << (runs_a_core - 1).bit_length()))
-    by_entry = Lanes(width, _spreadable(nodes))
+    shortest = _SHORTEST_SPREAD if runs < _FEWEST_RUNS_THAT_AGREE else LONGEST_SUM_OF_SINGLES + 1
+    by_entry = Lanes(width, frozenset(a for a in _spreadable(nodes) if a.size >= shortest))
     times = [-(-runs_a_core // x.runs) * _instructions(nodes, x) for x in (by_run, by_entry)]
     return by_entry if by_entry.axes and _GAIN_TO_SPREAD * times[1] < times[0] else by_run
 
 
-def _spreadable(nodes: list[Node]) -> frozenset[Axis]:
+def _spreadable(nodes: list[Node]) -> set[Axis]:
     """Axes that are always outermost, and along which no scatter's updates could collide."""
     outermost = {each.nest[0] for each in nodes if each.nest}
     inner = {axis for each in nodes for axis in each.nest[1:]}
     scattered = {axis for x in nodes if x.op == "write" and x.detail[1] for axis in x.nest}
-    return frozenset(a for a in outermost - inner - scattered if a.size > LONGEST_SUM_OF_SINGLES)
+    return outermost - inner - scattered
 
 
 def _instructions(nodes: list[Node], lanes: Lanes) -> int:

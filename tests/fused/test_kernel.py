@@ -96,6 +96,18 @@ def test_few_runs_put_their_long_arrays_in_the_lanes_and_give_the_same_results(m
     assert_same(few(None, table[:3]), jax.vmap(descend, (None, 0))(None, table[:3]))
 
 
+@pytest.mark.parametrize(("runs", "spread"), [(1, True), (8, False)])
+def test_only_a_handful_of_runs_spread_a_short_batch(runs, spread):
+    def mean_and_best(_, key):
+        draws = jax.random.normal(key, (50,)).clip(-3, 3)
+        return draws.mean(), draws.argmax(), draws - draws.mean()
+
+    keys = jax.random.split(jax.random.key(0), runs)
+    mapped = fused(mean_and_best, keys)
+    assert bool(mapped.kernel.lanes.axes) == spread
+    assert_same(mapped(None, keys), jax.vmap(mean_and_best, (None, 0))(None, keys))
+
+
 def test_a_long_sum_does_not_drift():
     total = js.map_runs(lambda x: jnp.full(10**6, x).sum(), engine="fused")(np.full(40, 0.1))
     np.testing.assert_allclose(total, 1e5, rtol=1e-6)
