@@ -89,19 +89,18 @@ def simulate_in_chunks(
     engine: str,
 ) -> Iterator[Chunk]:
     """The means of `size` policies, in order. Memory follows the chunk, whatever the sizes."""
-    chunk_size = _default_chunk_size(simulation.policy) if chunk_size is None else chunk_size
     require_count("episodes", episodes, most=MOST_INDICES)
-    require_count("chunk_size", chunk_size)
-    members = even_part(size, chunk_size)
-    block_size = even_part(episodes, _MOST_EPISODES_IN_BLOCK)
-    block_size += -block_size % _EPISODES_INTERLEAVED
-    all_blocks = -(-episodes // block_size)
-    blocks = even_part(all_blocks, chunk_size // members)
-    runs = tuple(np.indices((blocks, members), np.int32).reshape(2, -1))
-
+    if chunk_size is not None:
+        require_count("chunk_size", chunk_size)
+    block_size = _block_size(episodes)
     fuser, on_xla = _compilers(block_size, episodes, engine)
     plenty = (np.zeros(runs_to_fill_the_cores(), np.int32),) * 2  # one layout for every chunk size
     fused, dtype = fuser((simulation, 0, 0, 0), plenty), jnp.result_type(float)
+
+    chunk_size = chunk_size or _default_chunk_size(simulation.policy, fused is not None)
+    members, all_blocks = even_part(size, chunk_size), -(-episodes // block_size)
+    blocks = even_part(all_blocks, chunk_size // members)
+    runs = tuple(np.indices((blocks, members), np.int32).reshape(2, -1))
     for start in range(0, size, members):
         count, totals = min(members, size - start), [0, 0]
         for first in range(0, all_blocks, blocks):
@@ -121,9 +120,17 @@ def even_part(total: int, most: int) -> int:
     return -(-total // parts)
 
 
-def _default_chunk_size(policy: Policy) -> int:
+def _block_size(episodes: int) -> int:
+    """Whole turns of interleaved episodes and, where a large size allows it, none left over."""
+    even = even_part(episodes, _MOST_EPISODES_IN_BLOCK)
+    even += -even % _EPISODES_INTERLEAVED
+    nearby = range(even, even * 3 // 4, -_EPISODES_INTERLEAVED)
+    return next((size for size in nearby if episodes % size == 0), even)
+
+
+def _default_chunk_size(policy: Policy, fused: bool) -> int:
     """Runs enough to keep every device busy, and fewer for a policy with many parameters."""
-    runs = 100_000 if jax.default_backend() == "cpu" else 1_000_000
+    runs = 1_000_000 if jax.default_backend() != "cpu" else 350_000 if fused else 50_000
     size = sum(np.size(leaf) for leaf in jax.tree.leaves(policy.prior().mean))
     return jax.device_count() * max(1, runs * 64 // max(64, size))
 

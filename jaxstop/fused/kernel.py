@@ -1,8 +1,10 @@
 """A compiled run, and the threads that take many through it."""
 
 import ctypes
+import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import cache
 from itertools import compress
 from typing import Any
 
@@ -80,9 +82,17 @@ class Kernel:
                 self._function(addresses, aligned, ctypes.addressof(stop), first, end)
 
         # This thread only waits, so that Ctrl-C can reach it.
-        with ThreadPoolExecutor(threads) as pool:
-            try:
-                for worker in [pool.submit(work) for _ in range(threads)]:
-                    worker.result()
-            finally:
-                stop.value = 1
+        workers: list[Future[None]] = []
+        try:
+            workers += (_pool(os.getpid()).submit(work) for _ in range(threads))
+            for worker in workers:
+                worker.result()
+        finally:
+            stop.value = 1
+            wait([worker for worker in workers if not worker.cancel()])
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Kept, because new threads share one core for their first milliseconds. A fork has its own."""
+    return ThreadPoolExecutor(cores())

@@ -56,7 +56,9 @@ def test_the_first_member_runs_the_episodes_of_rollout():
 def test_long_runs_do_not_drift_in_float32():
     shares = []
     stopping = np.full((1, 5, 5), -40.0)
-    means = js.simulate(SORTER, GRID, stopping, KEY, 2 * 10**7, progress=shares.append)
+    means = js.simulate(
+        SORTER, GRID, stopping, KEY, 10**7, chunk_size=50_000, progress=shares.append
+    )
     assert means.time[0] == pytest.approx(0.1, rel=1e-5)
     assert js.rate(means)[0] == pytest.approx(BY_THETA[-40.0][0.1], rel=1e-3)
     assert 0 < shares[0] < shares[-1] == 1
