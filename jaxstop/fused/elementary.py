@@ -113,7 +113,7 @@ def log1p(x: Node) -> Node:
 
 
 def _wave(name: str, x: Node, half_turns: float) -> Node:
-    """sin(x + half_turns × π). The angle is reduced in float64, which is enough only for singles."""
+    """sin(x + half_turns × π). The angle is reduced in float64, which suffices only for singles."""
     if _is_double(x):
         return from_libm(name, x)
     angle = convert(clip(x, -_LARGEST_ANGLE, _LARGEST_ANGLE), np.float64)

@@ -9,8 +9,9 @@ from jaxstop.fused.graph import Axis, Memory, Node
 
 LONGEST_SUM_OF_SINGLES = 256
 """A longer sum is taken in float64. It does not drift, and its order does not show in float32."""
+FEWEST_RUNS_THAT_AGREE = 8
+"""Kernels that are laid out for this many runs or more all give the same bits."""
 _GAIN_TO_SPREAD = 1.2
-_FEWEST_RUNS_THAT_AGREE = 8
 _SHORTEST_SPREAD = 16
 
 
@@ -36,7 +37,7 @@ def choose_lanes(nodes: list[Node], runs: int, width: int) -> Lanes:
     """
     runs_a_core = max(1, -(-runs // cores()))
     by_run = Lanes(min(width, 1 << (runs_a_core - 1).bit_length()))
-    shortest = _SHORTEST_SPREAD if runs < _FEWEST_RUNS_THAT_AGREE else LONGEST_SUM_OF_SINGLES + 1
+    shortest = _SHORTEST_SPREAD if runs < FEWEST_RUNS_THAT_AGREE else LONGEST_SUM_OF_SINGLES + 1
     by_entry = Lanes(width, frozenset(a for a in _spreadable(nodes) if a.size >= shortest))
     times = [-(-runs_a_core // x.runs) * _instructions(nodes, x) for x in (by_run, by_entry)]
     return by_entry if by_entry.axes and _GAIN_TO_SPREAD * times[1] < times[0] else by_run

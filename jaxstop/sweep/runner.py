@@ -15,6 +15,7 @@ from jaxstop.core.params import random_params
 from jaxstop.core.rollouts import expectation
 from jaxstop.core.runs import Fuser, runs_to_fill_the_cores
 from jaxstop.errors import InputError
+from jaxstop.fused.lanes import FEWEST_RUNS_THAT_AGREE
 from jaxstop.policies import Hard, Params, Policy
 from jaxstop.problems.mail_sorter import MailSorter
 from jaxstop.sweep.recipe import Recipe
@@ -83,7 +84,7 @@ class Runner:
         fuser = Fuser(
             lambda shared, run: self.one_run(*shared, *run), self._wanted, every_host=True
         )
-        if (fused := fuser(*self._examples())) is None:
+        if (fused := fuser(*self._examples(max(self.width, FEWEST_RUNS_THAT_AGREE)))) is None:
             return False
         needed = fused.kernel.bytes_needed(self.width)
         if not least_of_hosts(int(needed <= memory)):
@@ -112,7 +113,7 @@ class Runner:
         self.engine = "xla"
         while True:
             self.width = max(width // unit * unit, min(width, unit))
-            self._compiled = jax.jit(batch).lower(*self._examples()).compile()
+            self._compiled = jax.jit(batch).lower(*self._examples(self.width)).compile()
             usage = self._compiled.memory_analysis()
             needed = usage.temp_size_in_bytes + 2 * usage.output_size_in_bytes if usage else 0
             if needed <= memory:
@@ -133,10 +134,10 @@ class Runner:
     ) -> Trained:
         """Train from `steps[0]` to `steps[-1]`. Runs that have begun go on from their `states`."""
         runs = (dict(numbers), seeds, self._blank_states(len(seeds)) if states is None else states)
-        parts = [
-            jax.device_get(self._compiled(*self._arguments(steps, runs, first)))
-            for first in range(0, len(seeds), self.width)
-        ]
+        # XLA is compiled for one width, and the fused engine takes any.
+        end = len(seeds) if self.engine == "fused" else len(seeds) + self.width
+        batches = (range(x, min(x + self.width, end)) for x in range(0, len(seeds), self.width))
+        parts = [jax.device_get(self._compiled(*self._arguments(steps, runs, x))) for x in batches]
         return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: len(seeds)], *parts)
 
     def one_run(
@@ -202,13 +203,11 @@ class Runner:
         state = self._state if self._resumable else None
         return jax.tree.map(lambda leaf: np.zeros((count, *leaf.shape), leaf.dtype), state)
 
-    def _examples(self) -> Any:
+    def _examples(self, count: int) -> Any:
         one = jax.tree.map(lambda x: np.asarray(x)[None], (self._example, 0))
-        return self._arguments(curve_steps(0, 0), (*one, self._blank_states(1)), 0)
+        return self._arguments(curve_steps(0, 0), (*one, self._blank_states(1)), range(count))
 
-    def _arguments(self, steps: np.ndarray, runs: Any, first: int) -> Any:
-        """What the runs share, and a batch. For XLA, copies of the last run fill a short one."""
-        count = min(self.width, len(runs[1]) - first) if self.engine == "fused" else self.width
-        these = np.arange(first, first + count)
+    def _arguments(self, steps: np.ndarray, runs: Any, these: range) -> Any:
+        """What the runs share, and a batch. Copies of the last run fill a short one."""
         chosen = jax.tree.map(lambda leaf: leaf.take(these, axis=0, mode="clip"), runs)
         return (self.recipe.source.parts[:2], np.uint32(self._seed), steps), chosen
