@@ -15,10 +15,6 @@ from jaxstop.errors import InputError
 
 ENGINES = ("auto", "fused", "xla")
 
-# Beyond these, XLA's matrix kernels or its shorter compilation win.
-_LARGEST_PRODUCT = 2**20
-_MOST_OPERATIONS = 60_000
-
 _WIDEST_VECTOR = 16
 
 _engine = jax.make_user_context("xla")  # part of every jit's cache key
@@ -144,11 +140,9 @@ class Fuser:
             raise InputError(
                 f"The fused engine cannot run this, because of {obstacle}. Use the engine auto."
             ) from None
-        kernel = fused.kernel
-        pays = kernel.largest_product <= _LARGEST_PRODUCT and kernel.operations <= _MOST_OPERATIONS
-        if not pays and self._engine == "auto":
+        if not fused.kernel.pays and self._engine == "auto":
             return None
-        kernel.compile()
+        fused.kernel.compile()
         return fused
 
 

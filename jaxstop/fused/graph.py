@@ -112,8 +112,8 @@ class Graph:
     root: Loop
     innermost: Loop
     size: int = 0
-    largest_product: int = 0
-    """The most multiplications in one product of matrices."""
+    slow: bool = False
+    """Whether it has work for which XLA has a far better method."""
     known: dict[Any, Node] = field(default_factory=dict)
 
 

@@ -18,6 +18,8 @@ from jaxstop.fused.primitives.layout import reverse
 from jaxstop.fused.tensor import Index, Tensor, filled, read, settled, store
 
 _CALLS = "jit closed_call eval_jaxpr remat2 custom_jvp_call custom_vjp_call custom_vmap_call"
+_WRITTEN_BY_JAX = {"random_gamma": "impl", "call_hi_primitive": "to_lojax"}
+"""Primitives with a method that writes them with others."""
 
 
 class Translation(NamedTuple):
@@ -26,13 +28,14 @@ class Translation(NamedTuple):
     writes: list[Node]
     """Of the outputs."""
     constants: list[np.ndarray]
-    largest_product: int
+    slow: bool
+    equations: int
 
 
 def translate(traced: Any, per_run: Sequence[bool]) -> Translation:
     """`per_run` says which inputs have a row for each run. All the outputs do."""
     if traced.effects:
-        raise Unsupported(f"a side effect ({', '.join(sorted(map(str, traced.effects)))})")
+        raise Unsupported(f"a side effect ({type(next(iter(traced.effects))).__name__})")
     avals = [*traced.in_avals, *traced.out_avals]
     with graph.building() as built:
         run, interpreter = graph.node("run", INDEX), _Interpreter(len(avals))
@@ -46,7 +49,7 @@ def translate(traced: Any, per_run: Sequence[bool]) -> Translation:
             writes = [w for array, x in outputs for w in store(array, run * array.size, x)]
         except RecursionError:
             raise Unsupported("hundreds of slices or calls, each of the one before") from None
-    return Translation(writes, interpreter.constants, built.largest_product)
+    return Translation(writes, interpreter.constants, built.slow, interpreter.equations)
 
 
 def _zeros(aval: Any) -> Tensor:
@@ -74,7 +77,7 @@ def _needed(jaxpr: Any, outputs: Sequence[Any]) -> tuple[list[Any], set[Any]]:
 class _Interpreter:
     def __init__(self, first_constant: int) -> None:
         self.constants: list[np.ndarray] = []
-        self._first_constant = first_constant
+        self._first_constant, self.equations = first_constant, 0
         self._met: dict[int, tuple[Any, Tensor]] = {}
         self._control: dict[str, Callable[..., Any]] = {
             "scan": self._scan,
@@ -95,6 +98,7 @@ class _Interpreter:
 
         outputs = list(zip(jaxpr.outvars, wanted or [True] * len(jaxpr.outvars), strict=True))
         equations, used = _needed(jaxpr, [atom for atom, kept in outputs if kept])
+        self.equations += len(equations)
         for equation in equations:
             results = self._apply(equation, list(map(value, equation.invars)), used)
             values.update(zip(equation.outvars, results, strict=True))
@@ -109,13 +113,20 @@ class _Interpreter:
         if name in _CALLS.split():
             called = parameters.get("jaxpr") or parameters.get("call_jaxpr") or parameters["call"]
             return self.call(called, operands, [each in used for each in equation.outvars])
-        if name == "random_gamma":  # JAX writes it with other primitives
+        if name in _WRITTEN_BY_JAX:
             shapes = [jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in equation.invars]
-            written_out = jax.make_jaxpr(partial(equation.primitive.impl, **parameters))
-            return self.call(written_out(*shapes), operands)
+            written_out = jax.make_jaxpr(
+                partial(getattr(equation.primitive, _WRITTEN_BY_JAX[name]), **parameters)
+            )
+            inner = written_out(*shapes)
+            if all(each.primitive is not equation.primitive for each in inner.eqns):
+                return self.call(inner, operands)
         if (rule := RULES.get(name) or self._control.get(name)) is None:
             raise Unsupported(f"the primitive `{name}`")
-        results = rule(*operands, **parameters)
+        try:
+            results = rule(*operands, **parameters)
+        except TypeError as error:  # a later JAX may have added a parameter
+            raise Unsupported(f"this form of the primitive `{name}` ({error})") from error
         results = [results] if isinstance(results, Tensor) else results
         if [(x.shape, x.dtype) for x in results] != expected:
             raise Unsupported(f"this use of the primitive `{name}`")

@@ -22,6 +22,8 @@ from jaxstop.fused.schedule import needed
 
 _SHARES_A_THREAD = 16  # so that a thread that is held up delays the rest little
 _MOST_INDEXED = 2**31 - 2**10
+# Beyond both, XLA compiles much sooner, since it does not write short arrays out.
+_MOST_NODES, _MOST_NODES_AN_EQUATION = 60_000, 30
 
 
 class Kernel:
@@ -36,9 +38,10 @@ class Kernel:
         own = [*compress(traced.in_avals, per_run), *traced.out_avals]
         self._most_runs = _MOST_INDEXED // max([1, *(x.size for x in own)])
         self._check_size(runs)
-        writes, self._constants, self.largest_product = translate(traced, per_run)
+        writes, self._constants, slow, equations = translate(traced, per_run)
         nodes = needed(writes)
-        self.operations = len(nodes)
+        self.pays = not slow and len(nodes) <= max(_MOST_NODES, _MOST_NODES_AN_EQUATION * equations)
+        """Whether to expect that it beats XLA."""
         self.lanes = choose_lanes(nodes, runs, self._processor.lanes)
         self.source = print_kernel(nodes, self.lanes, self._processor.architecture)
         if self.source.scratch_bytes > 4 * _MOST_INDEXED:

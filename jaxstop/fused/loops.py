@@ -65,7 +65,10 @@ class _Carries:
 
     def enter(self) -> list[Tensor]:
         graph.current().innermost = self._loop
-        return self._tensors(lambda carry: carry)
+        held = self._tensors(lambda carry: carry)
+        for tensor in held:
+            tensor.is_carried = tensor.is_long
+        return held
 
     def leave(self, following: Tensors, going: Node) -> list[Tensor]:
         """Give the values for the next turn, and get those after the last."""

@@ -32,6 +32,8 @@ class Tensor:
         self.shape, self.dtype = tuple(map(int, shape)), dtype
         self._make, self._made = at, dict[Index, Node]()
         self.size = math.prod(self.shape)
+        self.is_carried = False
+        """Whether a loop carries it in memory, and so copies all of it on every turn."""
         if self.size >= 2**31:
             raise Unsupported(f"an array of shape {self.shape}, which has 2³¹ entries or more")
 

@@ -124,7 +124,7 @@ def test_auto_works_under_other_transformations():
 @pytest.mark.parametrize(
     ("function", "obstacle"),
     [
-        (lambda x: jnp.linalg.cholesky(x @ x.T + jnp.eye(2)), "primitive `cholesky`"),
+        (lambda x: jnp.linalg.eigvalsh(x + x.T), "primitive `eigh`"),
         (lambda x: x.astype(jnp.bfloat16).astype(float), "type bfloat16"),
         (lambda x: abs(x * 1j), "type complex64"),
         (lambda x: jax.random.bits(jax.random.key(0, impl="rbg")), "type key<rbg>"),
@@ -159,6 +159,14 @@ def test_auto_leaves_large_products_and_gpus_to_xla(monkeypatch):
     assert (fuses(12), fuses(200)) == (True, False)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     assert not fuses(12)
+
+
+@pytest.mark.parametrize(("size", "fuses"), [(100, True), (5000, False)])
+def test_auto_leaves_small_updates_of_a_loops_long_array_to_xla(size, fuses):
+    def fill(_, x):
+        return jax.lax.fori_loop(1, size, lambda i, x: x.at[i].set(x[i - 1] / 2), x)
+
+    assert (Fuser(fill, "auto")(None, np.ones((32, size))) is not None) == fuses
 
 
 def test_llvmlite_is_imported_only_when_needed_and_may_be_missing():

@@ -109,8 +109,10 @@ def test_only_a_handful_of_runs_spread_a_short_batch(runs, spread):
 
 
 def test_a_long_sum_does_not_drift():
-    total = js.map_runs(lambda x: jnp.full(10**6, x).sum(), engine="fused")(np.full(40, 0.1))
-    np.testing.assert_allclose(total, 1e5, rtol=1e-6)
+    def totals(x):
+        return jnp.full(10**6, x).sum(), jnp.full(10**6, x).cumsum()[-1]
+
+    np.testing.assert_allclose(js.map_runs(totals, engine="fused")(np.full(8, 0.1)), 1e5, rtol=1e-6)
 
 
 def test_tiny_numbers_are_zero_as_in_xla_and_only_inside_the_kernel():

@@ -96,6 +96,7 @@ def layouts(x, y):
 def totals(x, n):
     flags, axes = n > 0, (0, 1, None)
     x = jnp.where(jnp.isfinite(x), x.clip(-2, 2), x)  # where large terms cancel, their order shows
+    square = jnp.nan_to_num(x[:3, :3]).clip(-2, 2)
     return {
         **{
             f.__name__: [f(each, axis) for each, axis in product((x, n), axes)]
@@ -108,6 +109,7 @@ def totals(x, n):
             for f in (lax.cumsum, lax.cumprod, lax.cummin, lax.cummax)
         ],
         "products": (n @ n.T, n.T @ n, n[0] @ n.T, jnp.einsum("ij,ij->i", x, x)),
+        "factored": [jnp.linalg.cholesky(square @ square.T + k * jnp.eye(3)) for k in (5, -99)],
         "twice over": (n * n.sum(0)).sum(1) * (n - n.max(1, keepdims=True)).min(),
         "nothing": (x[:0].sum(0), flags[:, :0].all(1)),
     }
@@ -207,7 +209,8 @@ def random_numbers(x, n):
 
 def distributions(seed):
     key = jax.random.key(seed)
-    return jax.random.beta(key, 2.0, 0.7), jax.random.poisson(key, 3.5, (2,))
+    has_gamma = jax.__version_info__ < (0, 11)
+    return has_gamma and jax.random.beta(key, 2.0, 0.7), jax.random.poisson(key, 3.5, (2,))
 
 
 ON_ARRAYS = [layouts, totals, sorts, lookups, control_flow, random_numbers]
@@ -260,7 +263,7 @@ def test_every_rule_is_tested_above():
     calls = [(f, x, x if f is layouts else n) for f in ON_ARRAYS]
     calls += [(on_floats, x[0, 0], x[0, 0]), (on_integers, n, n)]
     met = {name for f, *given in calls for name in primitives(jax.make_jaxpr(f)(*given).jaxpr)}
-    only_in_some_versions_of_jax = {"log2", "one_minus_square", "stage"}
+    only_in_some_versions_of_jax = {"le_to", "log2", "lt_to", "one_minus_square", "stage"}
     assert set(RULES) - met <= only_in_some_versions_of_jax
 
 

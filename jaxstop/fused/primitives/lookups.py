@@ -26,6 +26,8 @@ from jaxstop.fused.tensor import (
     without,
 )
 
+_MOST_COPIED_AN_UPDATE = 512
+
 
 class _Window:
     """A block of an array, moved to the nearest place where all of it is inside."""
@@ -68,7 +70,13 @@ def _dynamic_slice(x: Tensor, *starts: Tensor, slice_sizes: Shape) -> Tensor:
     return x.view(slice_sizes, window.in_array)
 
 
+def _note_update(x: Tensor, update: Tensor) -> None:
+    """XLA updates a loop's array in place."""
+    graph.current().slow |= x.is_carried and x.size > _MOST_COPIED_AN_UPDATE * update.size
+
+
 def _dynamic_update_slice(x: Tensor, update: Tensor, *starts: Tensor) -> Tensor:
+    _note_update(x, update)
     window = _Window(x.shape, update.shape, dict(enumerate(start.only for start in starts)))
 
     def entry(index: Index) -> Node:
@@ -123,6 +131,7 @@ def _scatter(
         raise Unsupported("`.at[...].apply`")
     if not updates.size:
         return x
+    _note_update(x, updates)
     window_dims, collapsed, indexed, batching, vectors_batching = dimension_numbers
     rank, kept = len(x.shape), without(range(len(x.shape)), [*collapsed, *batching])
     sizes = _spread([updates.shape[d] for d in window_dims], kept, rank, 1)

@@ -26,7 +26,7 @@ def _encrypt(key: Node, counter: Any) -> tuple[Node, Node]:
     return threefry(*_words(key), constant(0, _WORD), convert(as_node(counter), _WORD))
 
 
-def _blocks(keys: Tensor, shape: Shape, finish: Callable[[Node, Node], Node]) -> Tensor:
+def _blocks(keys: Tensor, shape: Shape, finish: Callable[..., Node]) -> Tensor:
     """For each key, an array of `shape` whose entries come from their own row-major numbers."""
     if not jax.threefry_partitionable.value:
         raise Unsupported("random numbers with jax_threefry_partitionable turned off")
@@ -37,7 +37,11 @@ def _blocks(keys: Tensor, shape: Shape, finish: Callable[[Node, Node], Node]) ->
     )
 
 
-def _bits(keys: Tensor, *, bit_width: int, shape: Shape) -> Tensor:
+def _bits(
+    keys: Tensor, *, bit_width: int, shape: Shape, num_streams: int = 1, out_sharding: Any = None
+) -> Tensor | list[Tensor]:
+    if (num_streams, bit_width) == (2, 32):
+        return [_blocks(keys, shape, lambda *words, side=side: words[side]) for side in range(2)]
     if bit_width == 64:
         return _blocks(keys, shape, _join)
     return _blocks(keys, shape, lambda high, low: convert(high ^ low, f"u{bit_width // 8}"))
@@ -68,7 +72,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "random_wrap": _wrap,
     "random_unwrap": _unwrap,
     "random_clone": lambda keys: keys,
-    "random_split": lambda keys, shape: _blocks(keys, shape, _join),
+    "random_split": lambda keys, shape, out_sharding=None: _blocks(keys, shape, _join),
     "random_fold_in": lambda keys, data: each(lambda *x: _join(*_encrypt(*x)), keys, data),
     "random_bits": _bits,
     "threefry2x32": _threefry,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxstop.fused import graph
-from jaxstop.fused.graph import Node, as_node, convert, equal, is_nan, where
+from jaxstop.fused.graph import Node, Unsupported, as_node, convert, equal, is_nan, where
 from jaxstop.fused.lanes import LONGEST_SUM_OF_SINGLES
 from jaxstop.fused.loops import Tensors, scan
 from jaxstop.fused.primitives.elementwise import combine, each, on_type, total_order
@@ -29,6 +29,9 @@ from jaxstop.fused.tensor import (
     tabulate,
     without,
 )
+
+_LARGEST_PRODUCT = 2**18
+_LONGEST_FOR_TOP_K = 4096  # which sorts it all
 
 
 def _reduce(op: str, x: Tensor, *, axes: Sequence[int], **_: Any) -> Tensor:
@@ -73,8 +76,7 @@ def _dot_general(
     first, second = len(x_batch), len(x_batch) + len(x_own)
     third, shape = second + len(y_own), (*x.shape[:second], *y.shape[first:])
     sides = [math.prod(part) for part in (shape[first:second], shape[second:third], shape[third:])]
-    if min(sides) > SHORT:
-        graph.current().largest_product = max(graph.current().largest_product, math.prod(sides))
+    graph.current().slow |= min(sides) > SHORT and math.prod(sides) > _LARGEST_PRODUCT
 
     def term(index: Index) -> Node:
         left, right = x.at(index[:second] + index[third:]), y.at(index[:first] + index[second:])
@@ -85,6 +87,9 @@ def _dot_general(
 
 def _cumulative(op: str, x: Tensor, *, axis: int, **direction: bool) -> Tensor:
     facing = partial(reverse, dimensions=[axis] if direction["reverse"] else [])
+    if op == "add" and x.dtype == np.float32 and x.shape[axis] > LONGEST_SUM_OF_SINGLES:
+        exact = _cumulative(op, each(partial(convert, to=np.float64), x), axis=axis, **direction)
+        return each(partial(convert, to=x.dtype), exact)
     others = without(range(len(x.shape)), [axis])
     rows = transpose(facing(x), permutation=[axis, *others])
 
@@ -99,6 +104,26 @@ def _cumulative(op: str, x: Tensor, *, axis: int, **direction: bool) -> Tensor:
         return facing(stack(totals[1:], axis))
     (stacked,) = scan(step, totals, x.shape[axis], innermost=True)[1]
     return facing(transpose(stacked, permutation=inserted(range(1, len(x.shape)), axis, 0)))
+
+
+def _cholesky(x: Tensor) -> Tensor:
+    """Of small matrices, as in a correlated draw. It is all NaN if one is not positive definite."""
+    *batch, size, _ = x.shape
+    if x.is_long:
+        raise Unsupported("the primitive `cholesky` on large matrices")
+    factor: dict[Index, Node] = {}
+    for which in indices(tuple(batch)):
+        lower: dict[Index, Node] = {}
+        for row, column in zip(*map(np.ndarray.tolist, np.tril_indices(size)), strict=True):
+            known = sum(lower[row, k] * lower[column, k] for k in range(column))
+            rest = x.at((*which, row, column)) - known
+            root = graph.apply("sqrt", where(rest > 0, rest, np.nan))
+            lower[row, column] = root if row == column else rest / lower[column, column]
+        failed = is_nan(lower[size - 1, size - 1])
+        for place in indices((size, size)):
+            entry = lower.get(place, graph.constant(0, x.dtype))
+            factor[(*which, *place)] = where(failed, np.nan, entry)
+    return from_entries(x.shape, factor)
 
 
 def _sort_order(keys: Tensors, axis: int) -> Tensor:
@@ -148,6 +173,7 @@ def _sort(*operands: Tensor, dimension: int, num_keys: int, **_: Any) -> list[Te
 
 def _top_k(x: Tensor, *, k: int, axis: int = -1, **_: Any) -> list[Tensor]:
     axis %= len(x.shape)
+    graph.current().slow |= x.shape[axis] > _LONGEST_FOR_TOP_K
     order = _sort_order([each(lambda entry: ~total_order(entry), x)], axis)
     first = order.view(replaced(x.shape, axis, k), lambda index: index)
     return [_in_order(x, first, axis), first]
@@ -161,6 +187,7 @@ RULES: dict[str, Callable[..., Any]] = {
     **{f"cum{name}": partial(_cumulative, op) for name, op in _NAMES.items()},
     **{f"arg{op}": partial(_arg_best, op) for op in ("min", "max")},
     "dot_general": _dot_general,
+    "cholesky": _cholesky,
     "sort": _sort,
     "top_k": _top_k,
 }
