@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import face_plots
-import face_training
 import jax
 import numpy as np
-from face_data import TRAINING, load_images, responses_of
+from helpers.faces import plots as face_plots
+from helpers.faces import training as face_training
+from helpers.faces.data import TRAINING, load_images, responses_of
 
 import jaxstop
 

@@ -6,9 +6,9 @@ import logging
 from collections.abc import Sequence
 
 import numpy as np
+from helpers.simulated_logs import draw_groups, evidence_log
 from rich.console import Console
 from rich.progress import track
-from simulated_logs import draw_groups, evidence_log
 
 import jaxstop
 

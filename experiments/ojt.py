@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import ojt_plots
-import ojt_theorems
-from ojt_data import Table, load_tables, papers_task, stack
-from ojt_hand_rule import HandRule
-from ojt_theorems import percent, run_all
+from helpers.ojt import plots as ojt_plots
+from helpers.ojt import theorems as ojt_theorems
+from helpers.ojt.data import Table, load_tables, papers_task, stack
+from helpers.ojt.hand_rule import HandRule
+from helpers.ojt.theorems import percent, run_all
 
 import jaxstop
 from jaxstop import ojt

@@ -12,7 +12,7 @@ from jaxstop.cascade.problem import CascadeProblem
 from jaxstop.cascade.responses import Responses, cascade_responses, load_responses
 from jaxstop.core.episode import Outcome
 from jaxstop.core.estimators import exact_sum, score_function, stage_baseline, value_function
-from jaxstop.core.objectives import Means, price, rate
+from jaxstop.core.objectives import Means, price, rate, reward
 from jaxstop.core.params import random_params
 from jaxstop.core.population import simulate
 from jaxstop.core.problem import Problem, Ranges, Stage
@@ -21,6 +21,7 @@ from jaxstop.core.runs import map_runs
 from jaxstop.core.sampling_rule import BoundedGradient, bounded_gradient, sample_until_certain
 from jaxstop.core.status import Status, check_status
 from jaxstop.errors import InputError
+from jaxstop.fitting.families.gradient import GradientFamily
 from jaxstop.fitting.fit import fit
 from jaxstop.io.download import download
 from jaxstop.io.trace_table import read_traces
@@ -73,6 +74,7 @@ __all__ = [
     "Curve",
     "Detector",
     "FittedPolicy",
+    "GradientFamily",
     "Hard",
     "InputError",
     "Logistic",
@@ -122,6 +124,7 @@ __all__ = [
     "read_traces",
     "read_votes",
     "record",
+    "reward",
     "rollout",
     "run_sweep",
     "sample_until_certain",

@@ -1,11 +1,15 @@
 """Dataclasses that become pytrees once JAX is loaded, and do not load it themselves."""
 
 import dataclasses
+import inspect
 import sys
 from typing import Any, Self
 
 STATIC = {"static": True}
 """Field metadata for a size that fixes shapes. Every other field is traced."""
+
+ADDED_LATER = {"added later": True}
+"""Field metadata. Such a field is not stored while it has its default, as it was not before."""
 
 _unregistered: list[type] = []
 
@@ -40,3 +44,13 @@ class Node:
         names, sizes = structure
         vars(node).update(zip(names, leaves, strict=True), **dict(sizes))
         return node
+
+
+def stored_fields(node: Node) -> dict[str, Any]:
+    later = {x.name: x.default for x in dataclasses.fields(node) if x.metadata.get("added later")}
+    return {k: value for k, value in vars(node).items() if k not in later or value != later[k]}
+
+
+def init_arguments(cls: type) -> dict[str, inspect.Parameter]:
+    """The signature of the class itself may be that of `Node.__new__`, which takes anything."""
+    return dict(list(inspect.signature(cls.__init__).parameters.items())[1:])  # type: ignore[misc]

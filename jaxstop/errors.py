@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import Any
 
@@ -64,3 +65,11 @@ def as_list(name: str, given: Any) -> list[Any]:
             'as in df.to_dict("records") or df.to_numpy().'
         )
     return list(given)
+
+
+def unknown(what: str, given: Any, valid: Iterable[str]) -> InputError:
+    """For a name that is not among the `valid` ones. It suggests the nearest."""
+    valid = list(valid)
+    near = get_close_matches(str(given).lower(), valid, n=1, cutoff=0.5)
+    hint = f"Did you mean {near[0]!r}?" if near else f"Choose from: {', '.join(valid) or 'none'}."
+    return InputError(f"{what} {given!r}. {hint}")

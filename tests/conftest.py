@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -15,6 +16,8 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 if jax.__version_info__[:2] == (0, 10):  # its older code generator, since removed, is quicker
     os.environ["XLA_FLAGS"] = f"--xla_cpu_use_fusion_emitters=false {os.getenv('XLA_FLAGS', '')}"
+
+gc.set_threshold(200_000)  # JAX keeps many objects, and searching them for garbage is slow
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")

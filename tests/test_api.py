@@ -1,9 +1,11 @@
 """The public API is a promise. After adding to it, run this file to pin what is new."""
 
+import doctest
 import inspect
 import re
 from pathlib import Path
 
+import pytest
 import typer
 
 import jaxstop
@@ -25,6 +27,15 @@ def arguments(name, function):
         yield f"{name}({where}: {each.name}{'' if each.default is each.empty else f'={default}'})"
 
 
+def members(cls):
+    """With its fields, and the attributes that `__init__` sets."""
+    own = vars(cls)
+    written = "__init__" in own and own["__init__"].__code__.co_filename.endswith(".py")
+    source = inspect.getsource(own["__init__"]) if written else ""
+    assigned = " ".join(line.partition(" = ")[0] for line in source.splitlines() if " = " in line)
+    return {*own, *inspect.get_annotations(cls), *re.findall(r"self\.(\w+)", assigned)}
+
+
 def describe(name, thing):
     yield name
     ours = [c for c in getattr(thing, "__mro__", ()) if c.__module__.startswith("jaxstop")]
@@ -35,8 +46,8 @@ def describe(name, thing):
         return
     if callable(thing) and (not ours or f"`{thing.__name__}(" in MANUAL):
         yield from arguments(name, thing)
-    for member in {key for cls in ours for key in vars(cls)} & DOCUMENTED:
-        value = getattr(thing, member)
+    for member in {key for cls in ours for key in members(cls)} & DOCUMENTED:
+        value = getattr(thing, member, None)
         yield f"{name}.{member}"
         if callable(value) and not inspect.isclass(value):
             yield from arguments(f"{name}.{member}", value)
@@ -63,6 +74,26 @@ def test_nothing_promised_has_changed():
 
 def test_everything_public_is_pinned():
     assert sorted(set(public_api()) - pinned()) == []
+
+
+def test_documented_attributes_are_pinned():
+    assert {"jaxstop.runtime.Batch.running", "jaxstop.runtime.Run.stopped"} <= pinned()
+
+
+PUBLIC = {name: getattr(module, name) for module in (jaxstop, ojt) for name in module.__all__}
+
+
+@pytest.mark.parametrize("name", [name for name, x in PUBLIC.items() if callable(x)])
+def test_a_docstring_covers_every_argument_and_its_example_runs(name):
+    thing, text = PUBLIC[name], inspect.getdoc(PUBLIC[name])
+    is_class = inspect.isclass(thing)
+    if not is_class or (f"`{name}(" in MANUAL and "Args:" in text):
+        signature = inspect.signature(thing)
+        assert [each for each in signature.parameters if f"\n    {each}: " not in text] == []
+        assert is_class or signature.return_annotation is None or "Returns:" in text
+    scope = dict(vars(inspect.getmodule(inspect.unwrap(thing))))
+    example = doctest.DocTestParser().get_doctest(text, scope, name, None, None)
+    assert doctest.DocTestRunner().run(example).failed == 0
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 import io
 import re
+import runpy
 import shlex
 import shutil
 from pathlib import Path
@@ -23,7 +24,8 @@ def blocks(page, language):
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks(page, "python")), {"__name__": "__main__"})
+    (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")))
+    runpy.run_path(str(tmp_path / "page.py"), run_name="__main__")
 
 
 @pytest.fixture(scope="module")

@@ -32,6 +32,7 @@ def test_the_demo_learns_and_names_a_command_that_works(cli, tmp_path, monkeypat
 
 
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_figure_2_is_reproduced_and_improved(tmp_path, monkeypatch):
     monkeypatch.delenv("XLA_FLAGS", raising=False)  # compiled as it is for users
     result = run("toy.py", "--plot", tmp_path / "toy.png", "--json")
@@ -41,6 +42,7 @@ def test_figure_2_is_reproduced_and_improved(tmp_path, monkeypatch):
 
 
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_gradient_quality_counts_its_trials(tmp_path, monkeypatch, capsys):
     plot = str(tmp_path / "quality.png")
     monkeypatch.setattr(gradient_quality, "ESTIMATORS", ["score_function"])
@@ -59,6 +61,7 @@ def test_gradient_quality_counts_its_trials(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("example", ["trees", "votes"])
+@pytest.mark.slow
 def test_a_worked_example_keeps_its_accuracy_on_under_half_the_work(example, monkeypatch, capsys):
     monkeypatch.setattr(jaxstop, "fit", partial(jaxstop.fit, families=["threshold", "per-stage"]))
     runpy.run_path(str(EXPERIMENTS / "examples" / f"{example}.py"), run_name="__main__")

@@ -1,10 +1,10 @@
 import cv2
-import face_training
 import faces
 import jax
 import numpy as np
 import pytest
-from face_data import TRAINING, load_images, responses_of
+from helpers.faces import training as face_training
+from helpers.faces.data import TRAINING, load_images, responses_of
 from matplotlib.image import imread
 from skimage.data import lfw_subset
 
@@ -12,6 +12,7 @@ import jaxstop as js
 
 
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_the_real_images_meet_the_papers_table(data, monkeypatch):
     monkeypatch.setattr(face_training, "RUNS", 2)
     images = load_images(data)
@@ -29,6 +30,7 @@ def test_the_real_images_meet_the_papers_table(data, monkeypatch):
     assert max(in_sample[1], unseen.stages) <= 6.1
 
 
+@pytest.mark.slow
 def test_the_whole_experiment_runs_on_a_small_set(monkeypatch, tmp_path):
     images = np.array([cv2.resize(image, (24, 24)) for image in lfw_subset()])
     monkeypatch.setattr(faces, "load_images", lambda data: [images[:100], images[100:]])

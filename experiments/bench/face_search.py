@@ -23,7 +23,7 @@ from timing import Comparison, Timing
 import jaxstop
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
-from face_data import TRAINING, load_images, responses_of
+from helpers.faces.data import TRAINING, load_images, responses_of
 
 TARGET, SEEDS, OTHER_SEEDS = 98.6, range(10), range(100, 105)
 MOST_EVALUATIONS, MOST_GRADIENTS, OPTUNA_SECONDS = 30_000, 1000, 3

@@ -13,8 +13,8 @@ from timing import machine, measure, require_agreement
 from jaxstop import ojt
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
-from ojt_data import load_tables, papers_task, stack
-from ojt_theorems import QUESTIONS, final_error
+from helpers.ojt.data import load_tables, papers_task, stack
+from helpers.ojt.theorems import QUESTIONS, final_error
 
 AGENTS = {"ojt": ojt.Lookahead(), "active": ojt.ActiveLearner(), "always_ask": ojt.AlwaysAsk()}
 

@@ -33,10 +33,13 @@ class _Ensemble(NamedTuple):
 
 
 class BoostedBlocks:
-    """A fitted `GradientBoostingClassifier`, `HistGradientBoostingClassifier` or LightGBM model.
+    """A boosted ensemble as stages, each of which costs its number of trees.
 
-    `block` is the number of boosting rounds in a stage, or the rounds after which stages end, as in
-    [2, 5, 10, 20]. A stage costs its number of trees.
+    Args:
+        model: A fitted `GradientBoostingClassifier`, `HistGradientBoostingClassifier` or LightGBM
+            model.
+        block: The number of boosting rounds in a stage, or the rounds after which stages end, as in
+            [2, 5, 10, 20].
     """
 
     def __init__(self, model: Any, block: int | Sequence[int] = 10) -> None:

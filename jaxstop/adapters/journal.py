@@ -2,16 +2,28 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Annotated, Any
 
-import numpy as np
+from msgspec import Meta, Struct
 
-from jaxstop._append_log import AppendLog, Entry, open_log
-from jaxstop._documents import DocumentFormat
-from jaxstop._files import PathLike
 from jaxstop.errors import InputError
+from jaxstop.storage.append_log import AppendLog, Entry, open_log
+from jaxstop.storage.documents import DocumentFormat
+from jaxstop.storage.files import PathLike
+from jaxstop.storage.records import Whole, as_record
 
 _FORMAT = DocumentFormat("jaxstop-recording", 1, "a recording", "record")
+
+
+class _Line(Struct):
+    """What every line has. The rest of it depends on how the call went."""
+
+    call: str
+    example: Whole
+    digest: Any
+    stage: Annotated[int, Meta(ge=1)]
+    seconds: float
+    cost: float
 
 
 class Journal:
@@ -27,11 +39,9 @@ class Journal:
         self._remember(entry)
 
     def _remember(self, entry: Entry) -> None:
-        if not {"call", "digest", "cost", "seconds"} <= set(entry):
-            raise KeyError(entry)
-        calls = self.calls.setdefault(entry["example"], [])
-        stage = entry["stage"]
-        if stage <= len(calls) and calls[stage - 1]["call"] == entry["call"]:
+        line = as_record(entry, _Line)
+        calls, stage = self.calls.setdefault(line.example, []), line.stage
+        if stage <= len(calls) and calls[stage - 1]["call"] == line.call:
             calls[stage - 1] = entry
         elif stage <= len(calls) + 1:  # otherwise the stage before it has been removed
             calls[stage - 1 :] = [entry]
@@ -45,34 +55,3 @@ def open_journal(path: PathLike, stages: list[str]) -> Iterator[Journal]:
                 f"{path} recorded the stages {recorded}, not {stages}. Give a new file."
             )
         yield Journal(log)
-
-
-def pack(value: Any) -> Any:
-    """As JSON that `unpack` turns back into an equal value of the same types, or `TypeError`."""
-    if value is None or type(value) in (bool, int, float, str):
-        return value
-    if hasattr(value, "block_until_ready"):  # a JAX array comes back as a NumPy one
-        return pack(np.asarray(value))
-    if type(value) is list:
-        return [pack(item) for item in value]
-    if type(value) is tuple:
-        return {"tuple": pack(list(value))}
-    if type(value) is dict:
-        return {"dict": [[pack(key), pack(item)] for key, item in value.items()]}
-    if (
-        type(value) is np.ndarray or isinstance(value, np.generic)
-    ) and value.dtype.char in "?bBhHiIlLqQefdU":
-        return {"array": value.ravel().tolist(), "dtype": value.dtype.str, "shape": value.shape}
-    raise TypeError(type(value).__name__)
-
-
-def unpack(packed: Any) -> Any:
-    if isinstance(packed, list):
-        return [unpack(item) for item in packed]
-    if not isinstance(packed, dict):
-        return packed
-    if "tuple" in packed:
-        return tuple(unpack(packed["tuple"]))
-    if "dict" in packed:
-        return dict(unpack(packed["dict"]))
-    return np.array(packed["array"], packed["dtype"]).reshape(packed["shape"])[()]

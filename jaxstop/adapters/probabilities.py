@@ -22,11 +22,19 @@ def traces_from_probabilities(
     classes: ArrayLike | None = None,
     groups: ArrayLike | None = None,
 ) -> Traces:
-    """From an array of [instances, stages, classes], or a list with [instances, classes] a stage.
+    """Traces of a cascade or an early-exit model, from its class probabilities.
 
-    The reward is 1 where the likeliest class is the label. Labels are column numbers, unless
-    `classes` names the columns. With no labels, the last stage's answer stands for the right one.
-    `cost` is each stage's own: one number, [stages] or [instances, stages].
+    Args:
+        probabilities: [instances, stages, classes], or a list with [instances, classes] for each
+            stage.
+        labels: Column numbers, or members of `classes`. With None, the last stage's answer stands
+            for the right one.
+        cost: Each stage's own: one number, [stages] or [instances, stages].
+        classes: The names of the columns.
+        groups: One for each instance. Those that share one stay on one side of any split.
+
+    Returns:
+        Traces whose reward is 1 where the likeliest class is the label.
     """
     stages = _by_stage(probabilities, labels)
     prediction, answers, columns = Prediction(), [], []

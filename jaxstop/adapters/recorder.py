@@ -16,9 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxstop._files import PathLike
-from jaxstop.adapters.journal import Entry, Journal, open_journal, pack, unpack
+from jaxstop.adapters.journal import Entry, Journal, open_journal
 from jaxstop.errors import InputError, as_list, finite_number
+from jaxstop.storage.files import PathLike
+from jaxstop.storage.values import pack, unpack
 from jaxstop.traces import Traces
 
 logger = logging.getLogger(__name__)
@@ -43,16 +44,25 @@ def record(
     retry_failed: bool = False,
     regrade: bool = False,
 ) -> Traces:
-    """Call each `stage(example, previous_output)` on every example. The first is given None.
+    """Run every stage on every example, and keep each call as it ends.
 
-    `reward(example, output)` grades a stage. `features(output)` gives numbers by name, and by
-    default takes those of an output that is a dict. The cost is the seconds that the stage took,
-    unless `cost(output)` gives another.
+    Calling it again makes only the missing calls. A stage that raises ends its example, which keeps
+    the reward that it had.
 
-    Every call is saved at `path` as it ends, and calling `record` again makes only the missing
-    ones. A stage that raises ends its example, which keeps the reward that it had, and is not tried
-    again without `retry_failed`. After changing `reward`, `features` or `cost`, give `regrade` to
-    apply them to the saved outputs.
+    Args:
+        stages: Functions `stage(example, previous_output)`. The first is given None.
+        examples: What to run them on.
+        path: Where the calls are saved.
+        reward: `reward(example, output)` grades a stage.
+        features: `features(output)` gives numbers by name. By default they are those of an output
+            that is a dict.
+        cost: `cost(output)`. By default it is the seconds that the stage took.
+        groups: One for each example. Those that share one stay on one side of any split.
+        retry_failed: Whether to try again the stages that raised.
+        regrade: Whether to apply `reward`, `features` and `cost` to the saved outputs anew.
+
+    Returns:
+        The traces.
     """
     if len(stages) == 0 or not all(map(callable, stages)):
         raise InputError("stages must be a list of functions of (example, previous_output).")

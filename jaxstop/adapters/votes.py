@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxstop._files import PathLike
 from jaxstop.errors import InputError, as_list, finite_number, require_count
 from jaxstop.features.votes import Vote, answer_key, vote_features
 from jaxstop.io.json_lines import read_objects
 from jaxstop.io.sheet import canonical, check_size
+from jaxstop.storage.files import PathLike
 from jaxstop.traces import Traces
 
 _KEYS = ("question", "answers", "tokens", "truth")
@@ -35,11 +35,18 @@ def traces_from_votes(
     stages: int | None = None,
     seed: int = 0,
 ) -> Traces:
-    """From each question's sampled `answers`, their `tokens`, and its right answer.
+    """Traces of a majority vote, with a stage for each sample.
 
-    The reward is 1 where the vote's leader is right. None is a sample that gave no answer. Each
-    question is a group of `orders` instances: its samples as logged, then reshuffled. `stages`
-    keeps only the first so many of each order.
+    Args:
+        answers: Each question's samples. None is one that gave no answer.
+        tokens: What each sample cost.
+        truths: Each question's right answer.
+        orders: Instances for each question: its samples as logged, and then reshuffled.
+        stages: Keep only the first so many samples of each order.
+        seed: For the shuffles.
+
+    Returns:
+        Traces whose reward is 1 where the vote's leader is right. A question is a group.
     """
     require_count("orders", orders)
     require_count("stages", 1 if stages is None else stages)
@@ -98,7 +105,14 @@ def read_votes(path: PathLike, keys: Mapping[str, str] | None = None) -> Samples
         {"answers": ["12", "15"], "tokens": [310, 280], "truth": "12"}
         {"question": "q7", "answer": "12", "tokens": 310, "truth": "12"}
 
-    Lines with one `question` are joined. `keys` gives the file's own names: {"truth": "gold"}.
+    Lines with one `question` are joined.
+
+    Args:
+        path: The file.
+        keys: Its own names, as in {"truth": "gold"}.
+
+    Returns:
+        The first three arguments of `traces_from_votes`.
     """
     if unknown := [key for key in keys or () if key not in _KEYS]:
         raise InputError(f"keys may rename {', '.join(_KEYS)}, not {unknown[0]!r}.")

@@ -8,13 +8,13 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jaxstop._files import PathLike, write_atomically
 from jaxstop.cascade.haar import Cascade, least_passing
 from jaxstop.cascade.images import Images, read_windows
 from jaxstop.cascade.responses import Responses
 from jaxstop.cascade.stages import stage_runner
 from jaxstop.errors import InputError, require_number
 from jaxstop.policies import Band
+from jaxstop.storage.files import PathLike, write_atomically
 
 RIGHT_OR_WRONG = ((100.0, 0.0), (0.0, 100.0))
 """The paper's reward matrix, as [label][answer]."""

@@ -1,35 +1,54 @@
 """The detector file: versioned JSON, described in `docs/formats.md`."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from msgspec import Meta, Struct
 
-from jaxstop._documents import DocumentFormat, read_arrays
-from jaxstop._files import PathLike, write_atomically
 from jaxstop.cascade.detector import Detector
 from jaxstop.cascade.images import check_shift
-from jaxstop.errors import require_count
+from jaxstop.storage.documents import DocumentFormat
+from jaxstop.storage.files import PathLike, write_atomically
+from jaxstop.storage.records import as_record
+from jaxstop.storage.trees import read_arrays
 
 _FORMAT = DocumentFormat("jaxstop-detector", 1, "a detector file", "`save_detector`")
 
 
+class _DetectorFile(Struct):
+    low: Annotated[list[float], Meta(min_length=1, max_length=10_000)]
+    high: list[float]
+    weights: list[list[float]]
+    cascade: str
+    shift: int
+
+
 def save_detector(detector: Detector, path: PathLike) -> None:
-    """Write the detector atomically. What `load_detector` would refuse is not written."""
-    write_atomically(path, _FORMAT.encode(vars(_from_document(vars(detector)))))
+    """Write a detector file atomically. What `load_detector` would refuse is not written.
+
+    Args:
+        detector: Learned, calibrated or stock.
+        path: Where to write it.
+    """
+    fields = {name: np.asarray(value).tolist() for name, value in vars(detector).items()}
+    write_atomically(path, _FORMAT.encode(vars(_from_document(fields))))
 
 
 def load_detector(path: PathLike) -> Detector:
+    """Read a detector file.
+
+    Args:
+        path: A file that `save_detector` or a sweep wrote.
+
+    Returns:
+        The detector.
+    """
     return _FORMAT.read(path, _from_document)
 
 
 def _from_document(document: dict[str, Any]) -> Detector:
-    stages = len(document["low"])
-    require_count("The number of stages", stages, most=10_000)
-    check_shift(document["shift"])
-    like = {
-        "low": np.empty(stages),
-        "high": np.empty(stages),
-        "weights": np.empty((stages, stages)),
-    }
-    arrays = read_arrays("detector", document, like)
-    return Detector(**arrays, cascade=str(document["cascade"]), shift=document["shift"])
+    stored = as_record(document, _DetectorFile)
+    check_shift(stored.shift)
+    row = np.empty(len(stored.low))
+    like = {"low": row, "high": row, "weights": np.empty(2 * row.shape)}
+    return Detector(**read_arrays("", document, like), cascade=stored.cascade, shift=stored.shift)

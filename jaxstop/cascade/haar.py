@@ -13,10 +13,10 @@ from xml.etree.ElementTree import Element
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop._files import PathLike, read_bytes
 from jaxstop.cascade.old_format import converted, is_old
 from jaxstop.cascade.opencv import bundled_cascades
 from jaxstop.errors import InputError
+from jaxstop.storage.files import PathLike, read_bytes
 
 DEFAULT_CASCADE = "haarcascade_frontalface_alt.xml"
 _MOST_BYTES = 100_000_000
@@ -96,7 +96,14 @@ def least_passing(threshold: NDArray[np.floating]) -> NDArray[np.float64]:
 
 
 def load_cascade(xml: PathLike = DEFAULT_CASCADE) -> Cascade:
-    """Read a cascade from a path, or by the file name of one that OpenCV bundles."""
+    """Read and check a Haar cascade.
+
+    Args:
+        xml: A path, or the file name of one that OpenCV bundles.
+
+    Returns:
+        The cascade.
+    """
     bundled = bundled_cascades()
     path = xml if os.path.exists(xml) else bundled.get(os.fspath(xml))
     if path is None:

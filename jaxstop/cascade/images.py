@@ -9,10 +9,10 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jaxstop._files import PathLike, read_bytes
 from jaxstop.cascade.opencv import opencv
 from jaxstop.cascade.pixels import CHANNELS, to_grey
 from jaxstop.errors import InputError, require_count
+from jaxstop.storage.files import PathLike, read_bytes
 
 Images: TypeAlias = PathLike | Iterable[ArrayLike]
 
@@ -67,7 +67,7 @@ def _from_folder(folder: Path, skip_unreadable: bool) -> Iterator[NDArray[np.uin
             logger.warning("Skipped %s, which is not a readable image.", path)
         else:
             raise InputError(
-                f"{path} is not a readable image. Remove it, or use --skip-unreadable."
+                f"{path} is not a readable image. Remove it, or use `skip_unreadable`."
             )
     if not found:
         raise InputError(f"{folder} holds no readable image. Put PNG, JPEG or similar files there.")

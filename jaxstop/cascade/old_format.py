@@ -7,8 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from xml.etree.ElementTree import Element
 
-from jaxstop._files import PathLike
 from jaxstop.cascade.opencv import opencv
+from jaxstop.storage.files import PathLike
 
 
 def is_old(root: Element) -> bool:

@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +16,7 @@ from jaxstop.core.bits import Address, random_index
 from jaxstop.core.params import check_params
 from jaxstop.core.problem import Bucket, Problem, Ranges, Stage
 from jaxstop.errors import InputError, require_number
-from jaxstop.policies import Band, Params
+from jaxstop.policies import Params, Policy
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -34,6 +34,8 @@ class CascadeProblem(Problem):
         score: "stage" for its own sum, as in the paper; "running_sum" of the stages so far; or
             "logistic", which weighs those stages by a logistic regression on these images.
     """
+
+    usual_range: ClassVar = (-2.0, 2.0)
 
     overhead: ArrayLike
     rewards: Array
@@ -86,6 +88,10 @@ class CascadeProblem(Problem):
         )
 
     @property
+    def feature_names(self) -> tuple[str, ...]:
+        return ("score",)
+
+    @property
     def buckets(self) -> tuple[Bucket, ...]:
         return (Bucket(jnp.arange(len(self._label)), self.stages),)
 
@@ -134,16 +140,18 @@ class CascadeProblem(Problem):
         low = jnp.minimum(low, middle).at[-1].set(middle[-1])
         return {"low": low, "high": jnp.maximum(high, middle)}
 
-    def detector(self, policy: Band, params: Params) -> Detector:
+    def detector(self, policy: Policy, params: Params) -> Detector:
         """The hard policy in the cascade's own units. Call this outside `jit` and `vmap`."""
         check_params(policy, params)
         policy.check_sizes(self.stages, 1)
-        if any(np.isnan(thresholds).any() for thresholds in params.values()):
+        if (band := policy.as_band(params)) is None:
+            raise InputError(f"A detector is made from a band, not {type(policy).__name__}.")
+        if np.isnan(band).any():
             raise InputError("The parameters hold a NaN: the training run diverged.")
         scores = np.asarray(self._scores, np.float64)
         centre, spread = _scaling(scores)
-        raw = {name: centre + spread * np.float64(value) for name, value in params.items()}
-        low, high = raw["low"], raw.get("high", np.full(self.stages, NEVER))
+        low, high = centre + spread * np.array(band, np.float64)
+        high = np.where(np.isinf(band[1]), NEVER, high)
         # A crossed band always stops, and its middle gives the answer.
         crossed = (low > high) & (np.arange(self.stages) < self.stages - 1)
         low, high = (_midway(np.where(crossed, (low + high) / 2, x), scores) for x in (low, high))

@@ -14,12 +14,12 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop._files import PathLike, check_writable, read_bytes, write_atomically
 from jaxstop.cascade.haar import Cascade
 from jaxstop.cascade.images import Images, read_windows
 from jaxstop.cascade.opencv import opencv
 from jaxstop.cascade.stages import stage_runner
 from jaxstop.errors import InputError
+from jaxstop.storage.files import PathLike, check_writable, read_bytes, write_atomically
 
 _VERSION = 1
 _MOST_BYTES = 4_000_000_000
@@ -80,6 +80,9 @@ def cascade_responses(
         shift: How many of its own pixels higher to frame an image that is scaled.
         skip_unreadable: Leave out a folder's unreadable files, instead of refusing them.
         progress: Gets the share done so far.
+
+    Returns:
+        The responses, positives first.
     """
     if cache is not None:
         _check_cache_path(cache)
@@ -113,7 +116,14 @@ def cascade_responses(
 
 
 def load_responses(path: PathLike) -> Responses:
-    """Read a file that `cascade_responses` or `jaxstop cascade` wrote."""
+    """Read cached responses.
+
+    Args:
+        path: A file that `cascade_responses` or `jaxstop cascade` wrote.
+
+    Returns:
+        The responses.
+    """
     content = read_bytes(path, _MOST_BYTES)
     damaged = InputError(f"{path} is damaged, or holds no responses. Run `jaxstop cascade` again.")
     try:

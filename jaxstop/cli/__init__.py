@@ -14,6 +14,7 @@ from jaxstop.cli.devices import devices
 from jaxstop.cli.evaluate import evaluate
 from jaxstop.cli.export import export
 from jaxstop.cli.fit import fit
+from jaxstop.cli.flag_names import NoteFormatter, with_flags
 from jaxstop.cli.label import label
 from jaxstop.cli.sweep import sweep
 from jaxstop.cli.tune import tune
@@ -32,7 +33,7 @@ for command in (baseline, fit, evaluate, export, cascade, sweep, tune, label, de
 
 def main(arguments: list[str] | None = None) -> None:
     notes = logging.StreamHandler()
-    notes.setFormatter(logging.Formatter("Note: %(message)s"))
+    notes.setFormatter(NoteFormatter())
     logging.getLogger("jaxstop").handlers = [notes]
     cache_compilations()
     if arguments is None:
@@ -43,5 +44,5 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="jaxstop", obj=arguments)  # a report quotes them
     except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {with_flags(str(error))}", file=sys.stderr)
         sys.exit(2)

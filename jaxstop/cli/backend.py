@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from jaxstop._files import is_private
 from jaxstop.errors import InputError
+from jaxstop.storage.files import is_private
 
 HostsOption = Annotated[
     str | None,

@@ -1,7 +1,7 @@
 """`jaxstop baseline`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
@@ -10,76 +10,156 @@ from jaxstop.cli.console import JsonFlag, SeedOption, print_json, print_table, p
 from jaxstop.cli.stopwatch import stopwatch
 
 _PAPER = {"max": 6.85, "min": 0.34, "mean": 1.60}
-_BIN_WIDTH = 0.05
+_PAPERS_BIN_WIDTH = 0.05
 _MOST = 2_000_000_000
+
+
+class _Task(NamedTuple):
+    problem: Any
+    policy: Any
+    objective: Any
+    score: str
+    """What the objective is called."""
+    judge: Any
+    """From the winner's parameters to its `best_exact`, and any `test`."""
 
 
 def baseline(
     policies: Annotated[int, typer.Option(min=1, max=_MOST, help="How many.")] = 1_000_000,
-    episodes: Annotated[int, typer.Option(min=1, max=_MOST, help="Envelopes for each.")] = 100,
+    episodes: Annotated[int, typer.Option(min=1, max=_MOST, help="Instances for each.")] = 100,
+    spec: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Take the problem, policy and objective of this spec."),
+    ] = None,
     histogram: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Plot the rates to a .png, .svg or .pdf.")
+        Path | None, typer.Option(metavar="FILE", help="Plot the scores to a .png, .svg or .pdf.")
+    ] = None,
+    scores: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write every score to a .csv or .parquet.")
     ] = None,
     hosts: HostsOption = None,
     engine: EngineOption = Engine.auto,
     seed: SeedOption = 0,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run a million random policies on the paper's mail sorter."""
-    if histogram is not None:
-        from jaxstop.report.figures import check_figure_path
-
-        check_figure_path(histogram)
+    """Run a million random policies, on the paper's mail sorter or on a spec's problem."""
+    _check_paths(spec, histogram, scores)
     speaks = join_hosts(hosts)
 
     import jax
 
-    from jaxstop.policies import SigmoidGrid
-    from jaxstop.problems.mail_sorter import MailSorter
-    from jaxstop.sweep.baseline import baseline_and_engine
+    from jaxstop.sweep.baseline import random_baseline
 
     # Its shapes seldom change, so even its smallest functions are worth keeping.
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    problem, policy = MailSorter(), SigmoidGrid()
+    task = _papers_task() if spec is None else _task_of(spec, seed, engine.value)
     with progress_bar("Simulating", quiet=not speaks) as progress, stopwatch() as seconds:
-        result, ran = baseline_and_engine(
-            problem,
-            policy,
+        result = random_baseline(
+            task.problem,
+            task.policy,
             jax.random.key(seed),
             policies=policies,
             episodes=episodes,
-            bin_width=_BIN_WIDTH,
-            chunk_size=None,
+            bin_width=_PAPERS_BIN_WIDTH if spec is None else None,
             progress=progress,
             engine=engine.value,
+            objective=task.objective,
+            keep_scores=scores is not None,
         )
     if not speaks:
         return
-    rates = {name: getattr(result, name) for name in _PAPER}
-    best_exact = float(problem.exact_rate(policy, result.best))
-    title = f"{policies:,} random policies × {episodes:,} envelopes each"
-
+    found = {name: getattr(result, name) for name in _PAPER} | task.judge(result.best)
+    title = (
+        f"{policies:,} random policies × {episodes:,} {'instances' if spec else 'envelopes'} each"
+    )
     if histogram is not None:
-        from jaxstop.report.figures import save_figure
-        from jaxstop.report.histogram import rate_histogram
+        _save_histogram(histogram, result, found, task.score, title)
+    if scores is not None:
+        from jaxstop.io.write import write_table
 
-        marks = {"mean": result.mean, "winner's true rate": best_exact, "max": result.max}
-        save_figure(rate_histogram(result.histogram, _BIN_WIDTH, marks, title), histogram)
+        write_table({"objective": result.scores}, scores)
     if as_json:
         sizes = {"policies": policies, "episodes": episodes}
-        print_json({**sizes, **rates, "best_exact": best_exact, "engine": ran, **seconds})
+        print_json({**sizes, **found, "engine": result.engine, **seconds})
         return
-    print(f"{title}: reward per unit time\n")
-    print_table(
-        ["", *_PAPER],
-        [
-            ["this run", *(f"{value:.3f}" for value in rates.values())],
-            ["paper (1,000,000 × 100)", *(f"{value:.2f}" for value in _PAPER.values())],
-        ],
-    )
-    print(f"\nThe winner's true rate is {best_exact:.3f}: the largest of noisy scores holds luck.")
-    processor = "the fused engine" if ran == "fused" else jax.devices()[0].device_kind
+    print(f"{title}: {task.score}\n")
+    _print_scores(found, beside_paper=spec is None)
+    processor = "the fused engine" if result.engine == "fused" else jax.devices()[0].device_kind
     print(
         f"{policies * episodes:,} rollouts took {seconds['run_s']:.2f} s on "
         f"{processor}, after {seconds['compile_s']:.1f} s of compilation."
     )
+
+
+def _check_paths(spec: Path | None, histogram: Path | None, scores: Path | None) -> None:
+    if spec is not None:
+        from jaxstop.sweep.spec_file import read_document
+
+        read_document(spec)  # its faults should not wait for other hosts
+    if histogram is not None:
+        from jaxstop.report.figures import check_figure_path
+
+        check_figure_path(histogram)
+    if scores is not None:
+        from jaxstop.io.write import check_table_path
+
+        check_table_path(scores)
+
+
+def _papers_task() -> _Task:
+    from jaxstop.core.objectives import rate
+    from jaxstop.policies import SigmoidGrid
+    from jaxstop.problems.mail_sorter import MailSorter
+
+    problem, policy = MailSorter(), SigmoidGrid()
+
+    def judge(params: Any) -> dict[str, Any]:
+        return {"best_exact": float(problem.exact_rate(policy, params))}
+
+    return _Task(problem, policy, rate, "reward per unit time", judge)
+
+
+def _task_of(spec: Path, seed: int, engine: str) -> _Task:
+    from jaxstop.problems.mail_sorter import MailSorter
+    from jaxstop.sweep.fresh_test import on_fresh_instances
+    from jaxstop.sweep.spec import read_spec
+    from jaxstop.sweep.study import Study
+
+    study = Study(read_spec(spec), seed, None, engine)
+    recipe = study.only_task()
+    problem, objective = recipe.problem(recipe.data.splits[0]), recipe.objective()
+    policy = recipe.policy(problem)
+
+    def judge(params: Any) -> dict[str, Any]:
+        exact = None
+        if type(problem) is MailSorter:
+            exact = float(objective(problem.exact_means(policy, params)))
+        test = on_fresh_instances(study, recipe, policy, params).figures()
+        return {"best_exact": exact, "test": test}
+
+    return _Task(problem, policy, objective, f"the objective {recipe.objective_name!r}", judge)
+
+
+def _save_histogram(path: Path, result: Any, found: dict[str, Any], score: str, title: str) -> None:
+    from jaxstop.report.figures import save_figure
+    from jaxstop.report.histogram import score_histogram
+
+    marks = {"mean": result.mean, "winner's true score": found["best_exact"], "max": result.max}
+    if found["best_exact"] is None:
+        marks["winner on new instances"] = found["test"]["objective"]
+    marks = {name: value for name, value in marks.items() if value is not None}
+    save_figure(score_histogram(result.histogram, result.bin_width, marks, score, title), path)
+
+
+def _print_scores(found: dict[str, Any], *, beside_paper: bool) -> None:
+    from jaxstop.report.words import figure
+
+    rows = [["this run", *(figure(found[name]) for name in _PAPER)]]
+    rows += [["paper (1,000,000 × 100)", *(f"{x:.2f}" for x in _PAPER.values())]] * beside_paper
+    print_table(["", *_PAPER], rows)
+    if found["best_exact"] is None:
+        value, low, high = (figure(found["test"][key]) for key in ("objective", "low", "high"))
+        verdict = f"On new instances the winner scores {value} (95%: {low} to {high})"
+    else:
+        verdict = f"The winner's true score is {figure(found['best_exact'])}"
+    print(f"\n{verdict}: the largest of noisy scores holds luck.")

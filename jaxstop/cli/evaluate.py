@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from jaxstop.cli.console import JsonFlag, print_json, print_table
+from jaxstop.cli.own_code import ImportOption, run_imports
 from jaxstop.cli.table_flags import ColumnOption, CumulativeFlag, column_names
 
 
@@ -14,6 +15,7 @@ def evaluate(
     traces: Annotated[Path, typer.Argument(help="A trace table with the policy's features.")],
     columns: ColumnOption = None,
     cumulative_cost: CumulativeFlag = False,
+    modules: ImportOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Replay a policy on a log: its exact means, and whether anything has moved since the fit."""
@@ -21,6 +23,7 @@ def evaluate(
     from jaxstop.io.trace_table import read_traces
     from jaxstop.report.words import figure
 
+    run_imports(modules)
     fitted = runtime.load_policy(policy)
     table = read_traces(
         traces, fitted.features, columns=column_names(columns), cumulative_cost=cumulative_cost

@@ -5,19 +5,22 @@ from typing import Annotated
 
 import typer
 
-from jaxstop._files import check_writable
 from jaxstop.cli.console import JsonFlag, print_json
+from jaxstop.cli.own_code import ImportOption, run_imports
+from jaxstop.storage.files import check_writable
 
 
 def export(
     policy: Annotated[Path, typer.Argument(help="A policy file from `jaxstop fit`.")],
     out: Annotated[Path, typer.Option(metavar="FILE.py", help="Where to write the module.")],
+    modules: ImportOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Write a policy as one Python file with no dependencies."""
     from jaxstop.runtime import export_policy, load_policy
 
     check_writable(out, policy)
+    run_imports(modules)
     fitted = load_policy(policy)
     export_policy(fitted, out)
     if as_json:

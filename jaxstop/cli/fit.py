@@ -3,13 +3,15 @@
 import os
 import shlex
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jaxstop._files import check_writable, write_atomically
 from jaxstop.cli.console import JsonFlag, SeedOption, print_json, print_table, progress_bar
+from jaxstop.cli.flag_names import with_flags
+from jaxstop.cli.own_code import ImportOption, run_imports
 from jaxstop.cli.table_flags import (
     ColumnOption,
     CumulativeFlag,
@@ -18,6 +20,7 @@ from jaxstop.cli.table_flags import (
     column_names,
 )
 from jaxstop.errors import InputError
+from jaxstop.storage.files import check_writable, write_atomically
 
 if TYPE_CHECKING:
     from jaxstop.runtime import FittedPolicy
@@ -66,21 +69,26 @@ def fit(
         typer.Option(
             "--family",
             metavar="NAME",
-            help="Try only fixed, threshold, per-stage, logistic or mlp. Repeat it for more.",
+            help="fixed, threshold, per-stage, logistic, mlp or your own. Repeat it for more.",
         ),
     ] = None,
     folds: Annotated[int, typer.Option(min=2, help="Cross-validation folds, by group.")] = 5,
     seed: SeedOption = 0,
+    modules: ImportOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Learn a stopping policy from logged traces.
 
     With no --price, --budget or --max-drop it maximises the rate, E[reward] / (overhead + E[cost]).
     """
-    from jaxstop.fitting.request import choose_families, describe_goal
+    from jaxstop.fitting.request import describe_goal
 
     describe_goal(overhead, price, budget, max_drop, confidence, reward_range)
-    choose_families(families)
+    run_imports(modules)
+    if families:
+        from jaxstop.fitting.families import choose_families
+
+        choose_families(families)
     check_writable(out, traces)
     if report is not None:
         check_writable(report, traces, out)
@@ -114,6 +122,8 @@ def fit(
             seed=seed,
             progress=progress,
         )
+    warnings = list(map(with_flags, fitted.evidence["warnings"]))
+    fitted = replace(fitted, evidence={**fitted.evidence, "warnings": warnings})
     if report is not None:
         from jaxstop.report.page import render_report
 
@@ -129,16 +139,17 @@ def fit(
 
 
 def _print_summary(fitted: "FittedPolicy") -> None:
-    from jaxstop.report.words import FAMILY_NAMES, figure, policy_in_words, verdict
+    from jaxstop.report.words import figure, verdict
 
     evidence, columns = fitted.evidence, ["reward", "cost", "stages"]
-    for line in [policy_in_words(fitted), *verdict(fitted)]:
+    for line in [fitted.in_words(), *verdict(fitted)]:
         print(textwrap.fill(line, 100))
     print(f"\n{evidence['instances']:,} instances in {evidence['groups']:,} groups:")
+    rival = evidence["rivals"]["threshold"]
     rows = {
         "policy, held out": evidence["held_out"],
         "policy, in sample": evidence["in_sample"],
-        f"{FAMILY_NAMES['threshold']}, held out": evidence["rivals"]["threshold"],
+        f"{rival['words']}, held out": rival,
         "first stage only": evidence["first_stage"],
         "all stages": evidence["all_stages"],
     }

@@ -1,5 +1,6 @@
 """`jaxstop sweep`"""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +12,16 @@ from jaxstop.cli.console import JsonFlag, SeedOption, print_json, progress_bar
 ALL_DIVERGED = "Every run diverged. Try a lower learning rate, or an overhead above 0."
 
 SpecArgument = Annotated[Path, typer.Argument(help="A TOML file that describes the study.")]
+ReportFlag = Annotated[bool, typer.Option("--report", help="Write an HTML report of each winner.")]
+
+
+class PlotFormat(StrEnum):
+    png = "png"
+    svg = "svg"
+    pdf = "pdf"
+
+
+PlotsOption = Annotated[PlotFormat, typer.Option(help="Write the plots in this format too.")]
 
 
 def sweep(
@@ -21,6 +32,8 @@ def sweep(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check the spec, and count its runs.")
     ] = False,
+    plots: PlotsOption = PlotFormat.png,
+    report: ReportFlag = False,
     memory: MemoryOption = None,
     hosts: HostsOption = None,
     engine: EngineOption = Engine.auto,
@@ -28,9 +41,9 @@ def sweep(
     as_json: JsonFlag = False,
 ) -> None:
     """Train every combination of a spec's settings. Run it again to resume."""
-    from jaxstop.sweep.spec import read_spec
+    from jaxstop.sweep.spec_file import read_document
 
-    read_spec(spec)  # its faults should not wait for JAX or for other hosts
+    read_document(spec)  # its faults should not wait for JAX or for other hosts
     speaks = join_hosts(hosts)
 
     from jaxstop.sweep.run import run_sweep
@@ -44,6 +57,8 @@ def sweep(
             dry_run=dry_run,
             progress=progress,
             engine=engine.value,
+            plots=plots.value,
+            report=report,
         )
     if not speaks:
         return
@@ -67,13 +82,16 @@ def sweep(
 def print_winner(name: str, best: dict[str, Any]) -> None:
     from jaxstop.report.words import figure
 
-    print(f"\nBest: {name}, saved as {best['file']}")
+    print(
+        f"\nBest: {name}, saved as {best['file']}"
+        + (f" and {best['report']}" if "report" in best else "")
+    )
     for key, value in best["settings"].items():
         print(f"  {key} = {f'{value:.6g}' if isinstance(value, float) else value}")
     how = f" after {best['steps']:,} steps, as a mean over its seeds" if "steps" in best else ""
     print(f"  It scored {figure(best['objective'])}{how}.")
     for label, figures, key in [
-        ("Over the seeds", best.get("over_seeds"), "mean"),
+        ("Over the seeds, on the same instances", best.get("over_seeds"), "mean"),
         ("Tested again on new instances", best["test"], "objective"),
     ]:
         if figures and figures["low"] is not None:

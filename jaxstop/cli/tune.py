@@ -7,26 +7,44 @@ import typer
 
 from jaxstop.cli.backend import Engine, EngineOption, MemoryOption
 from jaxstop.cli.console import JsonFlag, SeedOption, print_json, progress_bar
-from jaxstop.cli.sweep import ALL_DIVERGED, SpecArgument, print_winner
+from jaxstop.cli.sweep import (
+    ALL_DIVERGED,
+    PlotFormat,
+    PlotsOption,
+    ReportFlag,
+    SpecArgument,
+    print_winner,
+)
 
 
 def tune(
     spec: SpecArgument,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the study.")],
+    plots: PlotsOption = PlotFormat.png,
+    report: ReportFlag = False,
     memory: MemoryOption = None,
     engine: EngineOption = Engine.auto,
     seed: SeedOption = 0,
     as_json: JsonFlag = False,
 ) -> None:
     """Search a spec's settings with Optuna, a batch at a time. Run it again to resume."""
-    from jaxstop.sweep.spec import read_spec
+    from jaxstop.sweep.spec_file import read_document
 
-    read_spec(spec)  # its faults should not wait for JAX
+    read_document(spec)  # its faults should not wait for JAX
 
     from jaxstop.sweep.tuning import tune as search
 
     with progress_bar("Tuning") as progress:
-        result = search(spec, out, seed=seed, memory=memory, progress=progress, engine=engine.value)
+        result = search(
+            spec,
+            out,
+            seed=seed,
+            memory=memory,
+            progress=progress,
+            engine=engine.value,
+            plots=plots.value,
+            report=report,
+        )
     if as_json:
         print_json(result)
         return

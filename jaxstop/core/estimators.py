@@ -35,6 +35,16 @@ def score_function(
 
     s is the gradient of an episode's log-probability. Through `rate` this gives the estimate of
     Póczos et al. (2009, section 3.1): Ĝ = mean((r / T̂ − r̂ T / T̂²) s).
+
+    Args:
+        problem: Any.
+        policy: One that fits the problem.
+        params: Its parameters.
+        key: For the instances and the policy's choices.
+        episodes: How many to draw.
+
+    Returns:
+        The batch's means, with those gradients attached.
     """
 
     def summary(episodes: tuple[Outcome, Path]) -> Means:
@@ -53,6 +63,16 @@ def stage_baseline(
 
     Each decision is credited with the reward and the time still to come, less their means over
     the other episodes that reached its stage. Leaving its own episode out adds no bias.
+
+    Args:
+        problem: Any.
+        policy: One that fits the problem.
+        params: Its parameters.
+        key: For the instances and the policy's choices.
+        episodes: How many to draw.
+
+    Returns:
+        The batch's means, with those gradients attached.
     """
 
     def summary(episodes: tuple[Outcome, Path]) -> Means:
@@ -77,7 +97,18 @@ def exact_sum(
     key: PRNGKeyArray | None = None,
     episodes: int | None = None,
 ) -> Means:
-    """The means of `expectation`: no noise from the policy, and none at all on a whole table."""
+    """The means of `expectation`, which have no noise from the policy's own choices.
+
+    Args:
+        problem: Any.
+        policy: One that fits the problem.
+        params: Its parameters.
+        key: For the instances.
+        episodes: How many to draw. With None it takes all of a table's, and so has no noise at all.
+
+    Returns:
+        E[r] and E[T].
+    """
     if key is None or episodes is None:
         return expectation(problem, policy, params, key, episodes).means()
     return _estimate(expect_drawn_episode, _means, problem, policy, params, key, episodes)
@@ -90,7 +121,18 @@ def value_function(
     estimator: Estimator = exact_sum,
     episodes: int | None = None,
 ) -> ValueFunction:
-    """Bind the parts into the differentiable `(params, key) → value` that optimisers take."""
+    """Bind the parts into the function that optimisers climb.
+
+    Args:
+        problem: Any.
+        policy: One that fits the problem.
+        objective: Any function of `Means`.
+        estimator: `exact_sum`, `score_function` or `stage_baseline`.
+        episodes: Drawn for each value. With None, `exact_sum` takes all of a table.
+
+    Returns:
+        `(params, key) → value`, whose `jax.grad` estimates the objective's gradient.
+    """
     return lambda params, key: objective(estimator(problem, policy, params, key, episodes))
 
 

@@ -11,7 +11,12 @@ from jaxstop.errors import require_number
 
 
 class Means(NamedTuple):
-    """E[r] and E[T], the overhead included."""
+    """What every objective is a function of.
+
+    Args:
+        reward: E[r].
+        time: E[T], the overhead included.
+    """
 
     reward: Any
     time: Any
@@ -21,8 +26,27 @@ Objective: TypeAlias = Callable[[Means], Array]
 
 
 def rate(means: Means) -> Array:
-    """The long-run reward per unit time, E[r] / E[T]."""
+    """The objective E[r] / E[T]: the reward per unit of time in the long run.
+
+    Args:
+        means: E[r] and E[T].
+
+    Returns:
+        Their ratio.
+    """
     return means.reward / means.time
+
+
+def reward(means: Means) -> Array:
+    """The objective E[r], for problems in which time is free or is already in the reward.
+
+    Args:
+        means: E[r] and E[T].
+
+    Returns:
+        The first.
+    """
+    return means.reward
 
 
 @dataclass(frozen=True)
@@ -34,6 +58,17 @@ class Price(Node):
 
 
 def price(per_unit_time: ArrayLike) -> Price:
-    """The objective E[r] − P·E[T], where P is what a unit of time is worth in reward."""
+    """The objective E[r] − P·E[T].
+
+    Args:
+        per_unit_time: P, what a unit of time is worth in reward.
+
+    Returns:
+        A function of `Means`.
+
+    Example:
+        >>> price(0.25)(Means(reward=1.0, time=2.0))
+        0.5
+    """
     require_number("The price", per_unit_time)
     return Price(per_unit_time)

@@ -1,5 +1,7 @@
 """Drawing and checking a policy's parameters."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
@@ -12,8 +14,18 @@ from jaxstop.policies import Params, Policy
 def random_params(policy: Policy, key: PRNGKeyArray, members: ArrayLike = 0) -> Params:
     """Parameters from the policy's prior.
 
-    `members` numbers the draws: an array of numbers gives a population with that shape in front.
-    A member is the same whichever others are drawn with it.
+    Args:
+        policy: Any.
+        key: For the draws.
+        members: The numbers of the draws. A member is the same whichever others are drawn with it.
+
+    Returns:
+        Parameters, with the shape of `members` in front.
+
+    Example:
+        >>> from jaxstop import SigmoidGrid
+        >>> random_params(SigmoidGrid(), jax.random.key(0), jnp.arange(100)).shape
+        (100, 5, 5)
     """
     # Reshaped outside the jitted draw: fused with it, short last axes make it six times slower.
     return jax.tree.map(
@@ -49,3 +61,21 @@ def nan_if_diverged(params: Params) -> Array:
     """0, or NaN if any parameter is. Added to results, which comparisons would leave plausible."""
     diverged = sum(jnp.isnan(leaf).any() for leaf in jax.tree.leaves(params))
     return jnp.where(diverged, jnp.nan, 0.0)
+
+
+def keys_as_numbers(tree: Any) -> Any:
+    """An optimiser's state may hold PRNG keys, which NumPy and JSON cannot."""
+    return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, tree)
+
+
+def numbers_as_keys(tree: Any, *, like: Any) -> Any:
+    def restored(leaf: Any, old: Any) -> Any:
+        return (
+            jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(old)) if _is_key(old) else leaf
+        )
+
+    return jax.tree.map(restored, tree, like)
+
+
+def _is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)

@@ -60,14 +60,24 @@ def simulate(
     progress: Callable[[float], object] = lambda share: None,
     engine: str = "auto",
 ) -> Means:
-    """Each policy's mean reward and time over `episodes` instances of its own, as NumPy arrays.
+    """Run each policy of a population on instances of its own, on every device.
 
-    `population` holds parameters with the policies on a leading axis. The result does not depend
-    on `chunk_size`, the number of episodes in flight, or on the number of devices, all of which it
-    uses. A population too big to hold can be given in parts, each with the number of its
-    `first_member`. `progress` gets the share done so far. `engine` is as for `map_runs`.
+    It loops on the host: inside `jit`, vmap `rollout` instead.
 
-    This function loops on the host: inside `jit`, vmap `rollout` instead.
+    Args:
+        problem: Any.
+        policy: The family.
+        population: Parameters, with the policies on a leading axis.
+        key: For the instances and the policies' choices.
+        episodes: For each policy.
+        chunk_size: How many episodes are in flight. The result does not depend on it, or on the
+            number of devices.
+        first_member: The number of the first policy, for a population that is given in parts.
+        progress: Gets the share done so far.
+        engine: As for `map_runs`.
+
+    Returns:
+        Each policy's mean reward and time, as NumPy arrays.
     """
     sizes = {np.shape(leaf)[:1] for leaf in jax.tree.leaves(population)}
     if len(sizes) != 1 or sizes & {(), (0,)}:

@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
 from jaxtyping import Array, ArrayLike, Int
@@ -15,27 +16,34 @@ from jaxstop.errors import InputError
 
 
 class Stage(NamedTuple):
-    """What running one stage on one instance gives."""
+    """What running one stage on one instance gives.
+
+    Args:
+        features: What the policy sees: a scalar, or a vector of the same length at every stage.
+        cost: This stage's own time.
+        reward: The reward of stopping here: a scalar, or a vector with an entry for each answer.
+        last: Whether the instance ends here, before the problem's final stage.
+    """
 
     features: Any
-    """What the policy sees: a scalar, or a vector of the same length at every stage."""
     cost: Any
-    """This stage's own time."""
     reward: Any
-    """The reward of stopping here: a scalar, or a vector with one entry for each answer."""
     last: Any = False
-    """Whether the instance ends here, before the problem's final stage."""
 
 
 @dataclass(frozen=True)
 class Ranges(Node):
-    """Pairs (low, high) that every episode stays within, whatever the policy does."""
+    """Pairs (low, high) that every episode stays within, whatever the policy does.
+
+    Args:
+        reward: Of the reward.
+        time: Of an episode's whole time, the overhead included.
+        features: Numbers, or vectors with an entry for each. `Logistic` and `MLP` need them.
+    """
 
     reward: tuple[Any, Any]
     time: tuple[Any, Any]
-    """An episode's whole time, the overhead included."""
     features: tuple[Any, Any] | None = None
-    """Numbers, or vectors with an entry for each feature. `Logistic` and `MLP` need them."""
 
     def __post_init__(self) -> None:
         for name, ends in list(vars(self).items()):
@@ -72,6 +80,20 @@ class Problem(Node, ABC):
     """The most stages that an instance has."""
     overhead: ArrayLike
     """The time that every instance takes before its first stage."""
+    usual_range: ClassVar[tuple[float, float]] = (0.0, 1.0)
+    """Of a feature, for a policy that needs one and is given none."""
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """One for each feature that a stage shows."""
+
+        def first_features() -> Array:
+            address = Address(jnp.zeros(2, jnp.uint32), 0, 0)
+            instance = self.draw(jnp.zeros(self.num_uniforms), address)
+            _, stage = self.step(self.start(instance), np.int32(0))
+            return jnp.atleast_1d(jnp.asarray(stage.features, float))
+
+        return tuple(f"feature_{index}" for index in range(len(jax.eval_shape(first_features))))
 
     @property
     def num_uniforms(self) -> int:

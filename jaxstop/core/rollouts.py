@@ -32,7 +32,24 @@ def _spoiled_if_diverged(outcome: Outcome, params: Params) -> Outcome:
 def rollout(
     problem: Problem, policy: Policy, params: Params, key: PRNGKeyArray, episodes: int
 ) -> Outcome:
-    """Run the policy on `episodes` random instances, and give what happened on each."""
+    """Run a policy on random instances.
+
+    Args:
+        problem: Any.
+        policy: One that fits the problem.
+        params: Its parameters.
+        key: For the instances and the policy's choices.
+        episodes: How many to draw.
+
+    Returns:
+        The reward, the time and the stages of each episode.
+
+    Example:
+        >>> from jaxstop import MailSorter, SigmoidGrid
+        >>> stop_at_once = jnp.full((5, 5), -40.0)
+        >>> rollout(MailSorter(), SigmoidGrid(), stop_at_once, jax.random.key(0), 3).stages.tolist()
+        [1.0, 1.0, 1.0]
+    """
     require_count("episodes", episodes)
     check_params(policy, params)
     return _drawn(lambda at: sample_episode(problem, policy, params, at)[0], params, key, episodes)
@@ -48,8 +65,15 @@ def expectation(
 ) -> Outcome:
     """The expected outcome on each instance, summed exactly over the policy's own choices.
 
-    With `episodes`, the instances are those that `rollout` draws from the same key. Without,
-    they are all the instances of a table, in order.
+    Args:
+        problem: Any.
+        policy: One that fits the problem.
+        params: Its parameters.
+        key: For the instances, which are those that `rollout` draws from it.
+        episodes: How many to draw. With None it takes all of a table's, in order.
+
+    Returns:
+        The expected reward, time and stages of each instance.
     """
     check_params(policy, params)
 

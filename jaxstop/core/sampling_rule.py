@@ -27,6 +27,8 @@ _MOST_EPISODES = 10**9
 
 
 class BoundedGradient(NamedTuple):
+    """An estimate of a gradient, with how far from it the true one can be."""
+
     gradient: Params
     """Ĝ, shaped like the parameters."""
     radius: Array
@@ -50,10 +52,22 @@ def bounded_gradient(
     objective: Objective = rate,
     batch: int = 2048,
 ) -> BoundedGradient:
-    """`score_function`'s gradient on `episodes` episodes, with Proposition 1's radius c(δ, n).
+    """`score_function`'s gradient, with Proposition 1's radius c(δ, n).
 
-    The radius is infinite while the episodes are too few to bound E[T] away from 0. The other
-    arguments are those of `sample_until_certain`.
+    Args:
+        problem: It must declare its `Ranges`.
+        policy: It must have a `score_bound`.
+        params: Where to take the gradient.
+        key: Episodes are those that `rollout` draws from it.
+        episodes: How many to draw.
+        delta: The chance that the true gradient is outside the radius.
+        inequality: "bernstein" or "hoeffding".
+        objective: `rate`, or a `price`.
+        batch: Episodes drawn at once.
+
+    Returns:
+        The estimate. Its radius is infinite while the episodes are too few to bound E[T] away from
+        0.
     """
     require_count("episodes", episodes, most=_MOST_EPISODES)
     require_count("batch", batch)
@@ -95,6 +109,9 @@ def sample_until_certain(
         tolerance: Stop once radius ≤ tolerance·‖Ĝ‖. The paper's rule is 1/3. Anything below 1
             certifies the direction, with fewer episodes and a wider angle.
         batch: Episodes drawn at once, and so the fewest that it takes.
+
+    Returns:
+        The estimate, whose `status` says whether it is certain.
     """
     require_count("cap", cap, most=_MOST_EPISODES)
     require_count("batch", batch, most=_MOST_EPISODES)
@@ -124,7 +141,7 @@ class _Rule(Node):
             raise InputError(f"inequality must be {known}, not {self.inequality!r}.")
 
 
-class _Tally(NamedTuple):
+class _SoFar(NamedTuple):
     moments: Moments
     episodes: Array
     fault: Array
@@ -165,22 +182,22 @@ def _sample(
         fault = range_fault(ranges, score_bound, outcome, path, score)
         return frame.place(outcome.reward, outcome.time), score, fault
 
-    def add_batch(tally: _Tally) -> _Tally:
-        indices = tally.episodes + jnp.arange(rule.batch)
+    def add_batch(so_far: _SoFar) -> _SoFar:
+        indices = so_far.episodes + jnp.arange(rule.batch)
         outcome, score, fault = jax.vmap(episode)(indices)
         counted = indices < cap
         sums = moment_sums(*(jnp.where(counted[:, None], x, 0) for x in (outcome, score)))
         added = counted.sum()
-        episodes = tally.episodes + added
+        episodes = so_far.episodes + added
         # A running mean keeps its precision in float32 where a running sum would not.
-        moments = jax.tree.map(lambda m, s: m + (s - added * m) / episodes, tally.moments, sums)
-        return _Tally(moments, episodes, fault.max(where=counted, initial=tally.fault))
+        moments = jax.tree.map(lambda m, s: m + (s - added * m) / episodes, so_far.moments, sums)
+        return _SoFar(moments, episodes, fault.max(where=counted, initial=so_far.fault))
 
-    def judge(tally: _Tally) -> BoundedGradient:
-        delta, (surplus, time) = rule.delta / len(rule.looks), tally.moments.outcome
+    def judge(so_far: _SoFar) -> BoundedGradient:
+        delta, (surplus, time) = rule.delta / len(rule.looks), so_far.moments.outcome
         gradient, radius = gradient_and_radius(
-            tally.moments,
-            tally.episodes,
+            so_far.moments,
+            so_far.episodes,
             delta,
             frame.corners,
             score_bound,
@@ -194,23 +211,23 @@ def _sample(
         unit = frame.units[0] / frame.units[1] if of_rate else frame.units[0]
         return BoundedGradient(
             unravel(unit * gradient),
-            jnp.where((tally.fault > 0) | jnp.isnan(radius), jnp.inf, unit * radius),
+            jnp.where((so_far.fault > 0) | jnp.isnan(radius), jnp.inf, unit * radius),
             slope + unit * surplus / time if of_rate else unit * surplus,
-            tally.episodes,
-            jnp.maximum(status, tally.fault),
+            so_far.episodes,
+            jnp.maximum(status, so_far.fault),
         )
 
-    def undecided(tally: _Tally) -> Array:
-        return (tally.episodes < cap) & (judge(tally).status == Status.CAP_REACHED)
+    def undecided(so_far: _SoFar) -> Array:
+        return (so_far.episodes < cap) & (judge(so_far).status == Status.CAP_REACHED)
 
-    def sample_to_next_look(tally: _Tally) -> _Tally:
-        look = rule.looks[jnp.argmax(rule.looks > tally.episodes)]
-        return jax.lax.while_loop(lambda tally: tally.episodes < look, add_batch, tally)
+    def sample_to_next_look(so_far: _SoFar) -> _SoFar:
+        look = rule.looks[jnp.argmax(rule.looks > so_far.episodes)]
+        return jax.lax.while_loop(lambda so_far: so_far.episodes < look, add_batch, so_far)
 
     nothing = moment_sums(jnp.zeros((1, 2)), jnp.zeros((1, len(point))))
     shares = jnp.array([rule.delta, rule.tolerance])  # a traced one could not be refused earlier
     fault = jnp.where(jnp.all((shares > 0) & (shares < 1)), 0, Status.SETTING_OUT_OF_RANGE)
-    start = _Tally(nothing, jnp.zeros((), int), fault.astype(int))
+    start = _SoFar(nothing, jnp.zeros((), int), fault.astype(int))
     return judge(jax.lax.while_loop(undecided, sample_to_next_look, start))
 
 

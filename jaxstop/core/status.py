@@ -13,6 +13,8 @@ from jaxstop.errors import InputError
 
 
 class Status(IntEnum):
+    """Why sampling ended."""
+
     CERTAIN = 0
     """With probability 1 − δ, the estimate points uphill."""
     CAP_REACHED = 1
@@ -62,6 +64,9 @@ def check_status(status: ArrayLike) -> None:
 
     Functions that give a status call this themselves. Under `jit` or `vmap` they cannot: there,
     return the status and call this on it outside.
+
+    Args:
+        status: One, or an array of them.
     """
     if isinstance(status, jax.core.Tracer):
         return

@@ -1,8 +1,8 @@
 """The cheapest policy whose drop in reward can be certified, by Learn-then-Test.
 
-After Angelopoulos et al., "Learn then Test". Training groups fix a ladder of policies, from
-cautious to bold. The other groups test each rung in turn, and the first failure ends the descent.
-So the chance that any rung passes wrongly is that of one test.
+After Angelopoulos et al., "Learn then Test". Training groups fix a ladder of candidates, from
+cautious to bold. The other groups test each in turn, and the first failure ends the descent. So the
+chance that any passes wrongly is that of one test.
 """
 
 import math
@@ -16,11 +16,12 @@ from numpy.typing import NDArray
 
 from jaxstop.errors import LARGEST
 from jaxstop.fitting.betting import is_positive, outcomes_needed
-from jaxstop.fitting.families import Trainer
-from jaxstop.fitting.ladder import Rung, build_ladder
+from jaxstop.fitting.families.fixed import FIXED
+from jaxstop.fitting.group_sums import GroupSums, Totals
+from jaxstop.fitting.ladder import Candidate, build_ladder
 from jaxstop.fitting.rules import apply_rules, fixed_stage
-from jaxstop.fitting.splits import outer_folds, shuffled
-from jaxstop.fitting.tally import Tally, Totals
+from jaxstop.fitting.splits import outer_folds, shuffled, split_before
+from jaxstop.fitting.training import Training
 from jaxstop.traces import Traces
 
 _TRAINING_SHARE = 0.4
@@ -55,58 +56,57 @@ class Promise:
 
 class Certification(NamedTuple):
     certified: bool
-    rung: Rung
-    tally: Tally
+    candidate: Candidate
+    sums: GroupSums
     held_out: Totals
-    """Of calibration groups, each under the rung that the others certify."""
+    """Of calibration groups, each under the candidate that the others certify."""
     facts: dict[str, Any]
 
 
-def certify(traces: Traces, promise: Promise, trainer: Trainer) -> Certification:
+def certify(traces: Traces, promise: Promise, learn: Training) -> Certification:
     # By id: an order by content would let the outcomes choose the split and the order of the bets.
-    traces = shuffled(traces, trainer.seed, by_content=False)
+    traces = shuffled(traces, learn.seed, by_content=False)
     sizes = np.bincount(traces.groups)
     margins_of = partial(promise.margins, sizes.max())
     first = max(round(_TRAINING_SHARE * len(sizes)), 1)
-    training = traces.take(np.flatnonzero(traces.groups < first))
-    calibration = traces.take(np.flatnonzero(traces.groups >= first))
+    training, calibration = split_before(traces, [first])
 
-    every_stage = Rung(fixed_stage(int(traces.lengths.max())), "fixed")
-    ladder = build_ladder(training, promise.max_drop, margins_of, trainer)
-    stops = apply_rules([rung.rule for rung in ladder], calibration)
+    every_stage = Candidate(fixed_stage(int(traces.lengths.max())), FIXED)
+    ladder = build_ladder(training, promise.max_drop, margins_of, learn)
+    stops = apply_rules([candidate.rule for candidate in ladder], calibration)
     margins = [margins_of(calibration, rows) for rows in stops]
 
-    def descend(included: NDArray[np.bool_] | slice) -> Rung:
+    def descend(included: NDArray[np.bool_] | slice) -> Candidate:
         passed = sum(1 for _ in takewhile(lambda each: promise.holds(each[included]), margins))
         return ladder[passed - 1] if passed else every_stage
 
-    rung, count = descend(slice(None)), len(sizes) - first
+    candidate, count = descend(slice(None)), len(sizes) - first
     facts: dict[str, Any] = {
         "training_groups": first,
         "calibration_groups": count,
         "largest_group": int(sizes.max()),
     }
-    if rung is every_stage:
+    if candidate is every_stage:
         facts["more_groups"] = _more_groups(margins, margins_of(traces, traces.ends), promise)
-        tally = Tally.of(traces.groups)
-        return Certification(False, rung, tally, tally.totals(traces, [traces.ends])[0], facts)
+        sums = GroupSums.of(traces.groups)
+        return Certification(False, candidate, sums, sums.totals(traces, [traces.ends])[0], facts)
 
-    tally, held_out = Tally.of(calibration.groups), np.zeros(())
+    sums, held_out = GroupSums.of(calibration.groups), np.zeros(())
     for fold in outer_folds(np.arange(count), min(_HELD_OUT_FOLDS, count)):
         part = calibration.take(np.flatnonzero(fold[calibration.groups - first]))
-        held_out = held_out + tally.totals(part, apply_rules([descend(~fold).rule], part))[0]
-    pair = [calibration.ends, *apply_rules([rung.rule], calibration)]
-    full, own = tally.means(tally.totals(calibration, pair)).tolist()
+        held_out = held_out + sums.totals(part, apply_rules([descend(~fold).rule], part))[0]
+    pair = [calibration.ends, *apply_rules([candidate.rule], calibration)]
+    full, own = sums.means(sums.totals(calibration, pair)).tolist()
     facts |= {"drop": full[0] - own[0], "all_stages": {"reward": full[0], "cost": full[1]}}
-    return Certification(True, rung, tally, held_out, facts)
+    return Certification(True, candidate, sums, held_out, facts)
 
 
 def _more_groups(
     margins: list[NDArray[np.float64]], lossless: NDArray[np.float64], promise: Promise
 ) -> int | None:
-    """To pass the first rung, and those after it that take at most twice as many.
+    """To pass the first candidate, and those after it that take at most twice as many.
 
-    It is None if there are groups enough already, and even the first rung loses too much.
+    It is None if there are groups enough already, and even the first candidate loses too much.
     """
     delta, groups = 1 - promise.confidence, len(lossless)
     needs = [outcomes_needed(each, delta) for each in margins]

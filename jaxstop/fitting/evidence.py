@@ -1,4 +1,4 @@
-"""What a fit measured, in the plain numbers that the policy file holds."""
+"""What was measured of a policy, in the plain numbers that the policy file holds."""
 
 from typing import Any
 
@@ -6,57 +6,66 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.fitting.goals import Goal
+from jaxstop.fitting.group_sums import QUANTITIES, GroupSums, Totals
 from jaxstop.fitting.selection import HeldOut
-from jaxstop.fitting.tally import QUANTITIES, Tally, Totals
+from jaxstop.runtime import FittedPolicy
+from jaxstop.runtime.drift import feature_profiles
 from jaxstop.runtime.replay import Evaluation, summarise
 from jaxstop.traces import Traces
 
 _MOST_BARS = 40
 
 
-def held_out_figures(tally: Tally, totals: Totals, overhead: float) -> dict[str, Any]:
+def held_out_figures(sums: GroupSums, totals: Totals, overhead: float) -> dict[str, Any]:
     return {
-        "held_out": Evaluation.of(*tally.means(totals), overhead=overhead)._asdict(),
-        "standard_error": _named(tally.standard_errors(totals)),
-        "interval": _named(tally.intervals(totals)),
+        "held_out": Evaluation.of(*sums.means(totals), overhead=overhead)._asdict(),
+        "standard_error": _named(sums.standard_errors(totals)),
+        "interval": _named(sums.intervals(totals)),
     }
 
 
-def table_figures(traces: Traces, rows: NDArray[np.intp], overhead: float) -> dict[str, Any]:
-    """Of the table itself, and of the policy that stops at `rows` in it."""
-    stopping = {"in_sample": rows, "first_stage": traces.starts, "all_stages": traces.ends}
+def table_figures(
+    fitted: FittedPolicy, traces: Traces, rows: NDArray[np.intp], overhead: float
+) -> dict[str, Any]:
+    """Of the table itself, and of where the policy stops in it, which is at `rows`."""
+    stopping = {"first_stage": traces.starts, "all_stages": traces.ends}
     return {
         **{name: summarise(traces, each, overhead)._asdict() for name, each in stopping.items()},
         "instances": len(traces.lengths),
-        "groups": int(traces.groups.max()) + 1,
+        "groups": len(np.unique(traces.groups)),
         "longest": int(traces.lengths.max()),
         "stops": _stops(traces, rows),
+        "profiles": feature_profiles(fitted, traces, rows),
     }
 
 
-def rivals(tally: Tally, goal: Goal, held_out: HeldOut) -> dict[str, Any]:
+def rivals(sums: GroupSums, goal: Goal, held_out: HeldOut) -> dict[str, Any]:
     """For the first goal: each family held out, and how far the chosen ones lead it."""
 
     def figures(totals: Totals) -> dict[str, Any]:
-        lead, error = tally.lead(goal, held_out.chosen[0], totals)
-        value = tally.value(goal, totals)
-        return {**_named(tally.means(totals)), "value": value, "lead": lead, "lead_error": error}
+        lead, error = sums.lead(goal, held_out.chosen[0], totals)
+        value = sums.value(goal, totals)
+        return {**_named(sums.means(totals)), "value": value, "lead": lead, "lead_error": error}
 
     return {
-        name: {**figures(totals[0]), "folds": held_out.votes.count(name)}
-        for name, totals in held_out.families.items()
+        family.name: {
+            "words": family.words,
+            **figures(totals[0]),
+            "folds": held_out.votes.count(family),
+        }
+        for family, totals in held_out.families.items()
     }
 
 
 def cost_interval(
-    tally: Tally, held_out: Totals, traces: Traces, rows: NDArray[np.intp]
+    sums: GroupSums, held_out: Totals, traces: Traces, rows: NDArray[np.intp]
 ) -> list[float]:
     """Where the saved policy's true mean cost should lie.
 
     Its own interval ignores that it was picked for fitting the budget on these rows, and the
     held-out one is that of its siblings from the folds. This spans both.
     """
-    both = tally.intervals(np.array([held_out, *tally.totals(traces, [rows])]))[:, 1]
+    both = sums.intervals(np.array([held_out, *sums.totals(traces, [rows])]))[:, 1]
     return [max(float(both.min()), 0.0), float(both.max())]
 
 

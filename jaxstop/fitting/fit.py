@@ -8,24 +8,24 @@ from typing import Any
 from jaxstop.errors import require_count
 from jaxstop.fitting import evidence, warnings
 from jaxstop.fitting.certificate import Promise, certify
-from jaxstop.fitting.families import Trainer
-from jaxstop.fitting.frontier import frontier, frontier_goals
-from jaxstop.fitting.goals import Budget, Goal, Priced, Rate
+from jaxstop.fitting.families import choose_families
+from jaxstop.fitting.families.threshold import THRESHOLD
+from jaxstop.fitting.frontier import frontier_goals, held_out_curves, reference_curves
+from jaxstop.fitting.goals import Budget, Goal, best_at_price, best_rate
 from jaxstop.fitting.ladder import LADDER_SETS
 from jaxstop.fitting.request import (
     MOST_FOLDS,
     check_table,
     check_takes_time,
-    choose_families,
     describe_goal,
 )
 from jaxstop.fitting.rules import apply_rules
 from jaxstop.fitting.selection import Selection
 from jaxstop.fitting.splits import shuffled
+from jaxstop.fitting.training import Training
 from jaxstop.io.trace_table import read_traces
 from jaxstop.runtime import FittedPolicy
-from jaxstop.runtime.drift import feature_profiles
-from jaxstop.runtime.replay import stopping_rows
+from jaxstop.runtime.replay import stopping_rows, summarise
 from jaxstop.traces import Traces
 
 logger = logging.getLogger(__name__)
@@ -40,21 +40,43 @@ def fit(
     confidence: float | None = None,
     reward_range: tuple[float, float] | None = None,
     overhead: float = 0.0,
-    families: Sequence[str] | None = None,
+    families: Sequence[Any] | None = None,
     folds: int = 5,
     seed: int = 0,
     progress: Callable[[float], object] = lambda share: None,
 ) -> FittedPolicy:
-    """Fit a stopping policy to `Traces`, or to anything that `read_traces` takes.
+    """Fit a stopping policy to logs in which every instance ran every stage.
 
-    With no goal it maximises the rate E[r] / (overhead + E[cost]). A `price` maximises
-    E[r] − price·E[cost], and a `budget` E[r] with E[cost] ≤ budget. `max_drop` minimises the cost
-    while, with probability `confidence` (0.9), E[r] stays within that much of running every stage;
-    rewards must then lie in `reward_range` (0 to 1).
+    Give at most one of `price`, `budget` and `max_drop`. With none, it maximises the rate
+    E[r] / (overhead + E[cost]). The family is chosen by cross-validation over groups.
 
-    The family is chosen by cross-validation over groups, among `families`: by default "fixed",
-    "threshold", "per-stage", "logistic" and "mlp". The result's `evidence["held_out"]` comes from
-    groups that had no part in the training or the choice that they judge.
+    Args:
+        traces: `Traces`, or anything that `read_traces` takes.
+        price: Maximise E[r] − price·E[cost].
+        budget: Maximise E[r], with E[cost] at most this.
+        max_drop: Minimise the cost, and certify that E[r] is at most this far below that of
+            running every stage.
+        confidence: The chance that the certificate holds. The default is 0.9.
+        reward_range: What the certificate assumes of a reward. The default is (0, 1).
+        overhead: The time that every instance takes besides its stages.
+        families: The candidates: names, subclasses of `Policy` or `GradientFamily` objects. The
+            default is "fixed", "threshold", "per-stage", "logistic" and "mlp".
+        folds: Of the cross-validation.
+        seed: For the folds and the training.
+        progress: Gets the share done so far.
+
+    Returns:
+        The policy. Its `evidence["held_out"]` comes from groups that had no part in the training or
+        in the choice that they judge.
+
+    Example:
+        >>> import numpy as np
+        >>> sure, luck = np.random.default_rng(0).random((2, 5000))
+        >>> right = np.c_[luck < sure, np.ones(5000)]
+        >>> logs = Traces.from_arrays(np.c_[sure, sure], [1, 10], right, feature_names=["sure"])
+        >>> fitted = fit(logs, price=0.03, families=["threshold"])  # the large model costs 0.3
+        >>> [fitted.start().should_stop({"sure": sure}, cost=1) for sure in (0.6, 0.8)]
+        [False, True]
     """
     asked = describe_goal(overhead, price, budget, max_drop, confidence, reward_range)
     allowed = choose_families(families)
@@ -71,37 +93,37 @@ def fit(
 
     sets = len(selection.sets) + LADDER_SETS * (max_drop is not None)
     goal = _goal(asked)
-    trainer = Trainer(goal.price_near, allowed, int(seed), _counter(progress, sets))
+    training = Training(goal.price_near, allowed, int(seed), _counter(progress, sets))
     if max_drop is not None:
         promise = Promise(asked["max_drop"], asked["confidence"], asked["reward_range"])
-        certification = certify(given, promise, trainer)
-        rule, family = certification.rung
+        certification = certify(given, promise, training)
+        rule, family = certification.candidate
         goal = Budget(float(table.spent[next(apply_rules([rule], table))].mean()))  # for the rivals
 
-    menus = selection.train(trainer._replace(price_near=goal.price_near))
+    trained = selection.train(training._replace(price_near=goal.price_near))
     budgets = frontier_goals(table)
-    held_out, tally = selection.held_out([goal, *budgets]), selection.tally
+    held_out, sums = selection.held_out([goal, *budgets]), selection.sums
     if max_drop is None:
         family = selection.best_family(goal)
-        rule = menus[family].rules[goal.choose(menus[family])]
-        found = evidence.held_out_figures(tally, held_out.chosen[0], overhead)
+        rule = trained[family].rules[goal.choose(trained[family])]
+        found = evidence.held_out_figures(sums, held_out.chosen[0], overhead)
     else:
-        found = evidence.held_out_figures(certification.tally, certification.held_out, overhead)
+        found = evidence.held_out_figures(certification.sums, certification.held_out, overhead)
         found |= {"certified": certification.certified, "certificate": certification.facts}
 
     fitted = rule.deploy(table.feature_names)
     rows = stopping_rows(fitted, table)
     if budget is not None:
-        found["cost_interval"] = evidence.cost_interval(tally, held_out.chosen[0], table, rows)
-    curves = (tally.means(each[1:]) for each in (held_out.chosen, held_out.families["threshold"]))
+        found["cost_interval"] = evidence.cost_interval(sums, held_out.chosen[0], table, rows)
+    curves = (sums.means(each[1:]) for each in (held_out.chosen, held_out.families[THRESHOLD]))
     found |= {
-        **evidence.table_figures(table, rows, overhead),
+        "in_sample": summarise(table, rows, overhead)._asdict(),
+        **evidence.table_figures(fitted, table, rows, overhead),
         "folds": int(folds),
         "seed": int(seed),
-        "family": family,
-        "rivals": evidence.rivals(tally, goal, held_out),
-        "profiles": feature_profiles(fitted, table, rows),
-        "frontier": frontier(table, budgets, *curves),
+        "family": family.name,
+        "rivals": evidence.rivals(sums, goal, held_out),
+        "frontier": {**held_out_curves(budgets, *curves), **reference_curves(table)},
     }
     found["warnings"] = [*warnings.about_result(asked, found), *warnings.about_table(table, asked)]
     for warning in found["warnings"]:
@@ -112,8 +134,8 @@ def fit(
 
 def _goal(asked: dict[str, Any]) -> Goal:
     if "price" in asked:
-        return Priced(asked["price"])
-    return Budget(asked["budget"]) if "budget" in asked else Rate(asked["overhead"])
+        return best_at_price(asked["price"])
+    return Budget(asked["budget"]) if "budget" in asked else best_rate(asked["overhead"])
 
 
 def _counter(progress: Callable[[float], object], total: float) -> Callable[[float], None]:

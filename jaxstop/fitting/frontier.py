@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.fitting.decisions import Decisions, spread_stages
+from jaxstop.fitting.choice_points import ChoicePoints, spread_stages
 from jaxstop.fitting.goals import Budget
 from jaxstop.traces import Traces
 
@@ -23,25 +23,30 @@ def frontier_goals(traces: Traces) -> list[Budget]:
     return [Budget(float(budget)) for budget in np.unique([least, *budgets])]
 
 
-def frontier(
-    traces: Traces, goals: Sequence[Budget], fitted: NDArray[np.float64], tuned: NDArray[np.float64]
+def held_out_curves(
+    goals: Sequence[Budget], fitted: NDArray[np.float64], tuned: NDArray[np.float64]
 ) -> dict[str, Any]:
     """`fitted` and `tuned` are the held-out means of `fit`, and of one threshold, for each goal."""
-    decisions = Decisions(traces)
-    stages = spread_stages(traces.lengths, _FIXED_STAGES)
-    fixed = np.transpose(decisions.means_by_stage())[stages - 1]
     budgets = _rounded(np.array([goal.budget for goal in goals]))
     return {
         "fit": {"budget": budgets, **_curve(fitted)},
         "threshold": {"budget": budgets, **_curve(tuned)},
-        "fixed": {"stages": stages.tolist(), **_curve(fixed)},
-        "oracle": _curve(_oracle(decisions)),
     }
 
 
-def _oracle(decisions: Decisions) -> NDArray[np.float64]:
+def reference_curves(traces: Traces) -> dict[str, Any]:
+    """What needs no training: a fixed stage, and hindsight."""
+    choices, stages = ChoicePoints(traces), spread_stages(traces.lengths, _FIXED_STAGES)
+    fixed = np.transpose(choices.means_by_stage())[stages - 1]
+    return {
+        "fixed": {"stages": stages.tolist(), **_curve(fixed)},
+        "oracle": _curve(_oracle(choices)),
+    }
+
+
+def _oracle(choices: ChoicePoints) -> NDArray[np.float64]:
     """Each instance stops at its own best stage, knowing the rewards, for a range of prices."""
-    traces, (low, high) = decisions.traces, decisions.price_range()
+    traces, (low, high) = choices.traces, choices.price_range()
     points = [(traces.reward[traces.starts].mean(), traces.cost[traces.starts].mean())]
     for price in [*np.geomspace(30 * high, low, _ORACLE_PRICES), 0]:
         rows = traces.best_rows(traces.reward - price * traces.spent)

@@ -1,83 +1,72 @@
 """What `fit` can be asked for. Each goal ranks policies by their mean reward and mean cost."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
+from jax.tree_util import Partial
+from numpy.typing import NDArray
 
-from jaxstop.fitting.menu import Menu
+from jaxstop.core.objectives import Means, Objective, price, rate, reward
+from jaxstop.fitting.trade_offs import TradeOffs
 
 
-class Goal(ABC):
-    @abstractmethod
-    def value(self, reward: Any, cost: Any) -> Any:
-        """The number to maximise."""
+@jax.jit
+def _gradient(objective: Objective, means: Means) -> Means:
+    return jax.grad(objective)(means)
 
-    @abstractmethod
-    def slopes(self, reward: float, cost: float) -> tuple[float, float]:
+
+@dataclass(frozen=True)
+class Goal:
+    """The most of an objective, whose time is the overhead plus the cost."""
+
+    objective: Objective
+    overhead: float = 0.0
+
+    def value(self, mean_reward: Any, cost: Any) -> Any:
+        return self.objective(Means(mean_reward, self.overhead + cost))
+
+    def slopes(self, mean_reward: float, cost: float) -> NDArray[np.float64]:
         """The derivatives of `value`, which turn noise in the two means into noise in it."""
+        with jax.enable_x64():
+            means = Means(np.float64(mean_reward), np.float64(self.overhead + cost))
+            return np.array(jax.device_get(_gradient(Partial(self.objective), means)))
 
-    @abstractmethod
-    def price_near(self, menu: Menu) -> float:
-        """The price at which the best of the menu is also the best for this goal."""
-
-    def choose(self, menu: Menu) -> int:
+    def choose(self, options: TradeOffs) -> int:
         """The best entry: of equals, the cheapest."""
-        return int(np.argmax(self.value(menu.reward, menu.cost)))
+        return int(np.argmax(self.value(options.reward, options.cost)))
+
+    def price_near(self, options: TradeOffs) -> float:
+        """The price of a unit of cost at which this goal's choice is also the best."""
+        best = self.choose(options)
+        by_reward, by_cost = self.slopes(options.reward[best], options.cost[best])
+        return max(float(-by_cost / by_reward), 0.0)
 
 
-@dataclass(frozen=True)
-class Rate(Goal):
-    """E[r] / (overhead + E[cost])"""
-
-    overhead: float
-
-    def value(self, reward: Any, cost: Any) -> Any:
-        return reward / (self.overhead + cost)
-
-    def slopes(self, reward: float, cost: float) -> tuple[float, float]:
-        time = self.overhead + cost
-        return 1 / time, -reward / time / time
-
-    def price_near(self, menu: Menu) -> float:
-        return max(float(self.value(menu.reward, menu.cost).max()), 0.0)
+def best_rate(overhead: float) -> Goal:
+    return Goal(rate, overhead)
 
 
-@dataclass(frozen=True)
-class Priced(Goal):
-    """E[r] − price·E[cost]"""
-
-    price: float
-
-    def value(self, reward: Any, cost: Any) -> Any:
-        return reward - self.price * cost
-
-    def slopes(self, reward: float, cost: float) -> tuple[float, float]:
-        return 1.0, -self.price
-
-    def price_near(self, menu: Menu) -> float:
-        return self.price
+def best_at_price(per_unit: float) -> Goal:
+    return Goal(price(per_unit))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Budget(Goal):
     """E[r], among policies with E[cost] ≤ budget on the instances that they are trained on."""
 
-    budget: float
+    budget: float = 0.0
 
-    def value(self, reward: Any, cost: Any) -> Any:
-        return reward
+    def __init__(self, budget: float) -> None:
+        vars(self).update(objective=reward, budget=budget)
 
-    def slopes(self, reward: float, cost: float) -> tuple[float, float]:
-        return 1.0, 0.0
-
-    def price_near(self, menu: Menu) -> float:
-        # A chord from half the spare budget to twice it: neighbouring entries are too noisy.
-        costs = menu.cost[0] + (self.budget - menu.cost[0]) * np.array([0.5, 2])
-        gain = np.diff(np.interp(costs, menu.cost, menu.reward))[0]
-        return float(gain / np.diff(costs)[0]) if costs[1] > costs[0] else 0.0
-
-    def choose(self, menu: Menu) -> int:
-        affordable = np.count_nonzero(menu.cost <= self.budget * (1 + 1e-13))  # sums are rounded
+    def choose(self, options: TradeOffs) -> int:
+        affordable = np.count_nonzero(options.cost <= self.budget * (1 + 1e-13))  # sums are rounded
         return max(int(affordable) - 1, 0)
+
+    def price_near(self, options: TradeOffs) -> float:
+        # A chord from half the spare budget to twice it: neighbouring entries are too noisy.
+        costs = options.cost[0] + (self.budget - options.cost[0]) * np.array([0.5, 2])
+        gain = np.diff(np.interp(costs, options.cost, options.reward))[0]
+        return float(gain / np.diff(costs)[0]) if costs[1] > costs[0] else 0.0

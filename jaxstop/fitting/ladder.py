@@ -11,17 +11,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.fitting.decisions import Decisions
-from jaxstop.fitting.families import Trainer
+from jaxstop.fitting.choice_points import ChoicePoints
+from jaxstop.fitting.families.base import Family
+from jaxstop.fitting.families.threshold import THRESHOLD
 from jaxstop.fitting.goals import Budget
-from jaxstop.fitting.menu import Menu
 from jaxstop.fitting.rules import Rule, apply_rules
 from jaxstop.fitting.selection import Selection
+from jaxstop.fitting.trade_offs import TradeOffs
+from jaxstop.fitting.training import Training
 from jaxstop.traces import Traces
 
 _FOLDS = 3
-_CAUTIOUS_RUNGS = 12
-_BOLD_RUNGS = 60
+_CAUTIOUS_CANDIDATES = 12
+_BOLD_CANDIDATES = 60
 _LUCK = 2.0  # standard errors
 
 LADDER_SETS = 2 * (_FOLDS + 1)
@@ -29,9 +31,9 @@ LADDER_SETS = 2 * (_FOLDS + 1)
 Margins = Callable[[Traces, NDArray[np.intp]], NDArray[np.float64]]
 
 
-class Rung(NamedTuple):
+class Candidate(NamedTuple):
     rule: Rule
-    family: str
+    family: Family
 
 
 @dataclass(frozen=True)
@@ -40,30 +42,30 @@ class _Losing:
 
     loss: float
 
-    def budget(self, menu: Menu) -> Budget:
-        within = menu.reward >= min(-self.loss, menu.reward[-1])
-        return Budget(float(menu.cost[within.argmax()]))
+    def budget(self, options: TradeOffs) -> Budget:
+        within = options.reward >= min(-self.loss, options.reward[-1])
+        return Budget(float(options.cost[within.argmax()]))
 
-    def price_near(self, menu: Menu) -> float:
-        return self.budget(menu).price_near(menu)
+    def price_near(self, options: TradeOffs) -> float:
+        return self.budget(options).price_near(options)
 
 
 def build_ladder(
-    training: Traces, max_drop: float, margins: Margins, trainer: Trainer
-) -> list[Rung]:
-    """From the surest to pass, each rung cheaper than the last.
+    training: Traces, max_drop: float, margins: Margins, learn: Training
+) -> list[Candidate]:
+    """From the surest to pass, each cheaper than the last.
 
-    The safe rungs are trained with no credit for beating the last stage, so they rarely differ from
+    The safe ones are trained with no credit for beating the last stage, so they rarely differ from
     it and pass on few groups. Those trained on the true reward save more where answers flip both
     ways, but may owe it to luck, so they are placed as if they had been lucky.
     """
     change = training.reward - np.repeat(training.reward[training.ends], training.lengths)
     aim = _Losing(max_drop / 2)
-    safe = _descent(replace(training, reward=np.minimum(change, 0)), aim, trainer)
-    rungs = safe + _descent(replace(training, reward=change), aim, trainer)
+    safe = _descent(replace(training, reward=np.minimum(change, 0)), aim, learn)
+    candidates = safe + _descent(replace(training, reward=change), aim, learn)
 
     lossless, measured = margins(training, training.ends), []
-    for rows in apply_rules([rung.rule for rung in rungs], training):
+    for rows in apply_rules([candidate.rule for candidate in candidates], training):
         left = margins(training, rows)
         clarity = min(left.mean(), lossless.mean()) / (np.sqrt(np.mean(left**2)) or 1)
         measured.append((clarity, training.spent[rows].mean()))
@@ -73,30 +75,33 @@ def build_ladder(
 
     order = np.argsort(-sureness, kind="stable")
     cheapest = np.minimum.accumulate(np.r_[training.spent[training.ends].mean(), cost[order]])
-    return [rungs[index] for index in order[np.diff(cheapest) < 0]]
+    return [candidates[index] for index in order[np.diff(cheapest) < 0]]
 
 
-def _descent(training: Traces, aim: _Losing, trainer: Trainer) -> list[Rung]:
+def _descent(training: Traces, aim: _Losing, learn: Training) -> list[Candidate]:
     """From nearly every stage to the best family's policy for the aim, then down its frontier."""
     selection = Selection(training, _FOLDS, nested=False)
-    menus = selection.train(trainer._replace(price_near=aim.price_near))
-    budget = aim.budget(menus["threshold"])
+    trained = selection.train(learn._replace(price_near=aim.price_near))
+    budget = aim.budget(trained[THRESHOLD])
     family = selection.best_family(budget)
-    menu = menus[family]
-    anchor = budget.choose(menu)
-    bolder = np.unique(np.linspace(anchor, 0, _BOLD_RUNGS).round().astype(int))[::-1]
-    rules = [*_approach(menu.rules[anchor], Decisions(training)), *(menu.rules[i] for i in bolder)]
-    return [Rung(rule, family) for rule in rules]
+    options = trained[family]
+    anchor = budget.choose(options)
+    bolder = np.unique(np.linspace(anchor, 0, _BOLD_CANDIDATES).round().astype(int))[::-1]
+    rules = [
+        *_approach(options.rules[anchor], ChoicePoints(training)),
+        *(options.rules[i] for i in bolder),
+    ]
+    return [Candidate(rule, family) for rule in rules]
 
 
-def _approach(rule: Rule, decisions: Decisions) -> list[Rule]:
+def _approach(rule: Rule, choices: ChoicePoints) -> list[Rule]:
     """Steps from running every stage to this rule: higher thresholds, and later caps."""
-    scores = decisions.scores(rule.score)
+    scores = choices.scores(rule.score)
     levels = np.unique(scores[scores > rule.thresholds.min()])
     between = (levels[:-1] + levels[1:]) / 2
-    shares = np.arange(_CAUTIOUS_RUNGS, 0, -1) / (_CAUTIOUS_RUNGS + 1)
+    shares = np.arange(_CAUTIOUS_CANDIDATES, 0, -1) / (_CAUTIOUS_CANDIDATES + 1)
     floors = between[(shares * len(between)).astype(int)] if len(between) else shares - np.inf
-    caps = np.ceil(rule.cap + shares * (decisions.longest - rule.cap))
+    caps = np.ceil(rule.cap + shares * (choices.longest - rule.cap))
     return [
         Rule(rule.score, np.maximum(rule.thresholds, floor), int(cap))
         for floor, cap in zip(floors, caps, strict=True)

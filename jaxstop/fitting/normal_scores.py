@@ -4,17 +4,17 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from jaxstop.fitting.decisions import Decisions
+from jaxstop.fitting.choice_points import ChoicePoints
 from jaxstop.runtime import Curve
 
 _QUANTILES = np.r_[0.002, 0.02, np.arange(1, 16) / 16, 0.98, 0.998]
 
 
-def normal_scores(decisions: Decisions) -> tuple[Curve, ...]:
+def normal_scores(choices: ChoicePoints) -> tuple[Curve, ...]:
     """For each input, the curve that takes its quantiles to those of a standard normal."""
-    traces = decisions.traces
-    regret = decisions.best_reward[decisions.instance] - traces.reward[decisions.rows]
-    return tuple(_curve(values, regret) for values in decisions.inputs.T)
+    traces = choices.traces
+    regret = choices.best_reward[choices.instance] - traces.reward[choices.rows]
+    return tuple(_curve(values, regret) for values in choices.inputs.T)
 
 
 def _curve(values: NDArray[np.float64], regret: NDArray[np.float64]) -> Curve:

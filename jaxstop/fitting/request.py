@@ -1,15 +1,11 @@
 """Checking what `fit` is asked for, against itself and against the table."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxstop.errors import LARGEST, InputError, require_number
 from jaxstop.traces import Traces
-
-FAMILIES = ("fixed", "threshold", "per-stage", "logistic", "mlp")
-"""From the simplest."""
 
 MOST_STAGES = 10_000
 MOST_FEATURES = 1_000
@@ -27,7 +23,7 @@ def describe_goal(
     """The goal as the policy file holds it."""
     given = {"price": price, "budget": budget, "max_drop": max_drop}
     given = {name: value for name, value in given.items() if value is not None}
-    flags = {name: f"--{name.replace('_', '-')}" for name in ("overhead", *given)}
+    flags = {name: f"`{name}`" for name in ("overhead", *given)}
     if len(given) > 1:
         raise InputError(f"Give one goal, not {' and '.join(flags[name] for name in given)}.")
     numbers: dict[str, Any] = {"overhead": overhead, **given}
@@ -36,30 +32,22 @@ def describe_goal(
     goal = {"objective": next(iter(given), "rate"), **{n: float(v) for n, v in numbers.items()}}
     if max_drop is None:
         if confidence is not None or reward_range is not None:
-            raise InputError("--confidence and --reward-range belong to --max-drop. Give that too.")
+            raise InputError("`confidence` and `reward_range` belong to `max_drop`. Give that too.")
         return goal
 
     confidence = 0.9 if confidence is None else confidence
-    require_number("--confidence", confidence, most=1, strict=True)
+    require_number("`confidence`", confidence, most=1, strict=True)
     ends = (0, 1) if reward_range is None else reward_range
     if np.shape(ends) != (2,):
-        raise InputError(f"--reward-range takes the lowest and the highest reward, not {ends!r}.")
-    require_number("The low end of --reward-range", ends[0], -LARGEST, LARGEST)
-    require_number("The high end of --reward-range", ends[1], ends[0], LARGEST, strict=True)
+        raise InputError(f"`reward_range` takes the lowest and the highest reward, not {ends!r}.")
+    require_number("The low end of `reward_range`", ends[0], -LARGEST, LARGEST)
+    require_number("The high end of `reward_range`", ends[1], ends[0], LARGEST, strict=True)
     if max_drop >= ends[1] - ends[0]:
         raise InputError(
-            f"--max-drop {max_drop:g} allows any policy, as rewards run from {ends[0]:g} to "
-            f"{ends[1]:g}. One point of accuracy is 0.01. For other rewards, give --reward-range."
+            f"`max_drop` {max_drop:g} allows any policy, as rewards run from {ends[0]:g} to "
+            f"{ends[1]:g}. One point of accuracy is 0.01. For other rewards, give `reward_range`."
         )
     return {**goal, "confidence": float(confidence), "reward_range": [float(end) for end in ends]}
-
-
-def choose_families(families: Sequence[str] | None) -> tuple[str, ...]:
-    if families is None:
-        return FAMILIES
-    if len(families) == 0 or any(name not in FAMILIES for name in families):
-        raise InputError(f"Choose families among {', '.join(FAMILIES)}, not {families!r}.")
-    return tuple(name for name in FAMILIES if name in families)
 
 
 def check_table(traces: Traces, goal: dict[str, Any]) -> None:
@@ -86,7 +74,7 @@ def check_table(traces: Traces, goal: dict[str, Any]) -> None:
     if goal.get("budget", np.inf) < least * (1 - 1e-12):
         digit = 10 ** (np.floor(np.log10(least)) - 5)
         raise InputError(
-            f"{traces.source}: the first stage alone costs more than --budget {goal['budget']:g}. "
+            f"{traces.source}: the first stage alone costs more than `budget` {goal['budget']:g}. "
             f"The least possible is {np.ceil(least / digit * (1 - 1e-13)) * digit:.6g}."
         )
     if "reward_range" in goal:
@@ -94,7 +82,7 @@ def check_table(traces: Traces, goal: dict[str, Any]) -> None:
         traces.refuse(
             (traces.reward < low) | (traces.reward > high),
             f"the reward is outside {low:g} to {high:g}, which the certificate assumes. Give the "
-            "least and the most that a reward can ever be, as --reward-range LOW HIGH",
+            "least and the most that a reward can ever be, as `reward_range`",
         )
 
 
@@ -104,5 +92,5 @@ def check_takes_time(traces: Traces, overhead: float, instances: np.ndarray) -> 
         raise InputError(
             f"{traces.locate(first_rows[0])}: the first stage costs 0, as it does for "
             f"{len(first_rows) - 1:,} other instance(s). Stopping there takes a total time of "
-            "zero, so the rate has no maximum. Give an --overhead, or a --price."
+            "zero, so the rate has no maximum. Give an `overhead`, or a `price`."
         )

@@ -1,5 +1,6 @@
 """The one shape that every candidate has: stop once a score passes a threshold, or at a cap."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.policies import MLP, Logistic, Params, Threshold
+from jaxstop.policies import Threshold
 from jaxstop.runtime import FittedPolicy
 from jaxstop.runtime.scaling import Curve, rescale
 from jaxstop.traces import Traces
@@ -16,52 +17,72 @@ OUT_OF_REACH = 1e300
 """Stands for an infinite threshold, which JSON cannot hold."""
 
 
+class Score(ABC):
+    """A number for each row. It is NaN where an input that it reads is missing."""
+
+    scaling: tuple[Curve, ...]
+    graded: bool
+    """Whether it has more than two values, and so a choice of thresholds."""
+
+    @abstractmethod
+    def __call__(
+        self, raw: NDArray[np.float64], scaled: NDArray[np.float64]
+    ) -> NDArray[np.float64]:
+        """From a `FittedPolicy`'s inputs on each row, before and after its `scaling`."""
+
+    @abstractmethod
+    def deploy(
+        self, thresholds: NDArray[np.float64], cap: int, features: tuple[str, ...]
+    ) -> FittedPolicy:
+        """The policy that stops where it passes them, and asks only for the features it reads."""
+
+
 @dataclass(frozen=True)
-class InputScore:
-    """One of the policy's inputs, or its negative. It is NaN where the input is missing."""
+class InputScore(Score):
+    """One of the inputs, or its negative."""
 
     column: int
     sign: int
+    scaling, graded = (), True
 
-    def __call__(self, inputs: NDArray[np.float64]) -> NDArray[np.float64]:
-        return self.sign * inputs[:, self.column]
+    def __call__(
+        self, raw: NDArray[np.float64], scaled: NDArray[np.float64]
+    ) -> NDArray[np.float64]:
+        return self.sign * raw[:, self.column]
+
+    def deploy(
+        self, thresholds: NDArray[np.float64], cap: int, features: tuple[str, ...]
+    ) -> FittedPolicy:
+        policy = Threshold(len(thresholds), above=self.sign > 0)
+        params = {"thresholds": self.sign * thresholds}
+        return FittedPolicy(policy, params, (features[self.column],), cap, stage_and_cost=True)
 
 
 STAGE = InputScore(-2, 1)
 
 
-@dataclass(frozen=True, eq=False)
-class LearnedScore:
-    """A trained policy's logit of stopping."""
-
-    policy: Logistic | MLP
-    params: Params
-    scaling: tuple[Curve, ...]
-
-    def of_scaled(self, scaled: NDArray[np.float64]) -> NDArray[np.float64]:
-        return self.policy.stop_logit(self.params, 0, scaled)
-
-
-Score = InputScore | LearnedScore
+def feature_scores(traces: Traces) -> list[InputScore]:
+    columns = range(len(traces.feature_names))
+    return [InputScore(column, sign) for column in columns for sign in (1, -1)]
 
 
 class Scorer:
-    """Computes any score on one set of rows, and nothing twice."""
+    """Computes any score on one set of rows, and nothing costly twice."""
 
     def __init__(self, inputs: NDArray[np.float64]) -> None:
         self._inputs = inputs
         self._scaled: dict[int, NDArray[np.float64]] = {}
-        self._learned: dict[LearnedScore, NDArray[np.float64]] = {}
+        self._known: dict[Score, NDArray[np.float64]] = {}
 
     def __call__(self, score: Score) -> NDArray[np.float64]:
-        if isinstance(score, InputScore):
-            return score(self._inputs)
-        if score not in self._learned:
+        if not score.scaling:
+            return score(self._inputs, self._inputs)
+        if score not in self._known:
             shared = id(score.scaling)
             if shared not in self._scaled:
                 self._scaled[shared] = rescale(score.scaling, self._inputs)
-            self._learned[score] = score.of_scaled(self._scaled[shared])
-        return self._learned[score]
+            self._known[score] = score(self._inputs, self._scaled[shared])
+        return self._known[score]
 
 
 class Rule(NamedTuple):
@@ -72,19 +93,16 @@ class Rule(NamedTuple):
     """The most stages to run."""
 
     def deploy(self, features: tuple[str, ...]) -> FittedPolicy:
-        """The policy that decides as this rule does, and asks only for the features it reads."""
-        score, thresholds = self.score, self.thresholds[: max(self.cap - 1, 1)]
+        """The policy that decides as this rule does."""
+        thresholds = self.thresholds[: max(self.cap - 1, 1)]
         if self.cap == 1 or (thresholds == np.inf).all():
-            return FittedPolicy(
-                Threshold(), {"thresholds": np.array([self.cap - 0.5])}, (), self.cap
-            )
-        thresholds = thresholds.clip(-OUT_OF_REACH, OUT_OF_REACH)
-        if isinstance(score, LearnedScore):
-            params = {**score.params, "bias": score.params["bias"] - thresholds}
-            return FittedPolicy(score.policy, params, features, self.cap, scaling=score.scaling)
-        policy = Threshold(len(thresholds), above=score.sign > 0)
-        params = {"thresholds": score.sign * thresholds}
-        return FittedPolicy(policy, params, (features[score.column],), self.cap)
+            return stopping_after(self.cap)
+        return self.score.deploy(thresholds.clip(-OUT_OF_REACH, OUT_OF_REACH), self.cap, features)
+
+
+def stopping_after(stages: int) -> FittedPolicy:
+    params = {"thresholds": np.array([stages - 0.5])}
+    return FittedPolicy(Threshold(), params, (), stages, stage_and_cost=True)
 
 
 def fixed_stage(stages: int) -> Rule:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxstop.traces import Traces
 
@@ -37,6 +37,12 @@ def _fingerprints(traces: Traces) -> NDArray[np.uint64]:
 def _mix(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
     bits = (bits + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     return bits ^ (bits >> np.uint64(29))
+
+
+def split_before(traces: Traces, firsts: ArrayLike) -> list[Traces]:
+    """`shuffled` traces in parts, with a new one from each of these groups on."""
+    part = np.searchsorted(firsts, traces.groups, side="right")
+    return [traces.take(np.flatnonzero(part == index)) for index in np.unique(part)]
 
 
 def outer_folds(groups: NDArray[np.intp], count: int) -> list[NDArray[np.bool_]]:

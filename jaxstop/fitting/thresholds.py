@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.fitting.decisions import Decisions, spread_stages
-from jaxstop.fitting.menu import Menu, undominated
+from jaxstop.fitting.choice_points import ChoicePoints, spread_stages
 from jaxstop.fitting.rules import InputScore, Rule, Score, fixed_stage
+from jaxstop.fitting.trade_offs import TradeOffs, undominated
 
 _MOST_CAPS = 128
 _MOST_THRESHOLDS = 1024
@@ -14,8 +14,8 @@ _THRESHOLDS_A_STAGE = 96
 _WIDEST = 8
 
 
-def fixed_stages(decisions: Decisions) -> Menu:
-    reward, cost = decisions.means_by_stage()
+def fixed_stages(choices: ChoicePoints) -> TradeOffs:
+    reward, cost = choices.means_by_stage()
     return undominated(reward, cost, lambda index: fixed_stage(int(index) + 1))
 
 
@@ -40,10 +40,10 @@ def _cut_points(
     return np.r_[-np.inf, (ordered[gaps] + ordered[gaps + 1]) / 2, np.inf]
 
 
-def _records(decisions: Decisions, scores: NDArray[np.float64]) -> NDArray[np.intp]:
+def _records(choices: ChoicePoints, scores: NDArray[np.float64]) -> NDArray[np.intp]:
     """The decisions whose score is the highest of their instance so far."""
     pairs = np.empty(len(scores), complex)  # ordered by instance, then by score
-    pairs.real, pairs.imag = decisions.instance, np.fmax(scores, -np.inf)
+    pairs.real, pairs.imag = choices.instance, np.fmax(scores, -np.inf)
     peaks = np.maximum.accumulate(pairs)
     return np.flatnonzero(peaks != np.r_[np.nan, peaks[:-1]])
 
@@ -53,20 +53,20 @@ def _levels(thresholds: NDArray[np.float64], scores: NDArray[np.float64]) -> NDA
     return np.where(np.isnan(scores), 0, thresholds.searchsorted(scores))
 
 
-def sweep(decisions: Decisions, score: Score, *, capped: bool) -> Menu:
+def scan_thresholds(choices: ChoicePoints, score: Score, *, capped: bool) -> TradeOffs:
     """Every threshold with every cap, in one pass over the rows.
 
     An instance goes on from a row once the threshold reaches its highest score so far and the cap
     passes its stage. So the means are running sums over a table of thresholds and caps.
     """
-    traces, scores = decisions.traces, decisions.scores(score)
+    traces, scores = choices.traces, choices.scores(score)
     caps = spread_stages(traces.lengths, _MOST_CAPS)[0 if capped else -1 :]
-    records = _records(decisions, scores)
+    records = _records(choices, scores)
     most = min(_MOST_THRESHOLDS, _MOST_PAIRS // len(caps))
     thresholds = _cut_points(scores, scores[records], most)
     peak = np.repeat(_levels(thresholds, scores[records]), np.diff(records, append=len(scores)))
-    first_cap = caps.searchsorted(np.arange(decisions.longest), side="right")
-    cell = first_cap[decisions.stage + 1] * len(thresholds) + peak
+    first_cap = caps.searchsorted(np.arange(choices.longest), side="right")
+    cell = first_cap[choices.stage + 1] * len(thresholds) + peak
 
     def means(first: NDArray[np.float64], added: NDArray[np.float64]) -> NDArray[np.float64]:
         table = np.bincount(cell, added, len(caps) * len(thresholds)).reshape(len(caps), -1)
@@ -78,29 +78,29 @@ def sweep(decisions: Decisions, score: Score, *, capped: bool) -> Menu:
         return Rule(score, thresholds[level : level + 1], int(caps[-1 - cap]))
 
     return undominated(
-        means(traces.reward[traces.starts], decisions.gain),
-        means(traces.cost[traces.starts], decisions.cost),
+        means(traces.reward[traces.starts], choices.gain),
+        means(traces.cost[traces.starts], choices.cost),
         rule,
     )
 
 
-def by_stage(decisions: Decisions, score: InputScore, prices: NDArray[np.float64]) -> Menu:
+def by_stage(choices: ChoicePoints, score: InputScore, prices: NDArray[np.float64]) -> TradeOffs:
     """For each price, a threshold for each stage, by backward induction.
 
     Each is chosen on every instance that has the stage, not just those that the earlier
     thresholds let through: the few that get far would be memorised.
     """
-    traces, scores = decisions.traces, decisions.scores(score)
-    telling = (scores, scores[_records(decisions, scores)])  # every row, and the rare high ones
+    traces, scores = choices.traces, choices.scores(score)
+    telling = (scores, scores[_records(choices, scores)])  # every row, and the rare high ones
     points = np.union1d(*(_cut_points(scores, each, _THRESHOLDS_A_STAGE // 2) for each in telling))
     levels = _levels(points, scores).astype(np.int16)
-    stages = decisions.by_stage[: _MOST_CAPS - 1]
+    stages = choices.by_stage[: _MOST_CAPS - 1]
     chosen = np.zeros((len(prices), len(stages)), np.int16)
     to_come = np.zeros((len(prices), len(stages[0])))
     offsets = np.arange(len(prices))[:, None] * len(points)
     for stage, rows in reversed(list(enumerate(stages))):
         worth, level = to_come[:, : len(rows)], levels[rows]
-        worth += decisions.gain[rows] - prices[:, None] * decisions.cost[rows]
+        worth += choices.gain[rows] - prices[:, None] * choices.cost[rows]
         totals = np.bincount((offsets + level).ravel(), worth.ravel(), len(prices) * len(points))
         chosen[:, stage] = _middle_of_best(totals.reshape(len(prices), -1).cumsum(axis=1))
         worth *= level <= chosen[:, stage, None]
@@ -109,7 +109,7 @@ def by_stage(decisions: Decisions, score: InputScore, prices: NDArray[np.float64
     sums = np.array([traces.reward[traces.starts].sum(), traces.cost[traces.starts].sum()])
     for stage, rows in enumerate(stages):
         running = running[:, : len(rows)] & (levels[rows] <= chosen[:, stage, None])
-        sums = sums + running @ np.column_stack([decisions.gain[rows], decisions.cost[rows]])
+        sums = sums + running @ np.column_stack([choices.gain[rows], choices.cost[rows]])
     reward, cost = sums.T / len(traces.lengths)
     return undominated(reward, cost, lambda i: Rule(score, points[chosen[i]], len(stages) + 1))
 

@@ -17,24 +17,24 @@ def about_table(traces: Traces, goal: Mapping[str, Any]) -> Iterator[str]:
     for name in giveaways(traces):
         yield (
             f"The feature {name!r} gives away the reward, as a copy of the label would. If it will "
-            "not exist in production, these figures are too good: leave it out with --ignore."
+            "not exist in production, these figures are too good: leave it out with `ignore`."
         )
     for name, values in zip(traces.feature_names, traces.features.T, strict=True):
         if _ID.search(name) and (values == np.repeat(values[traces.starts], traces.lengths)).all():
             yield (
                 f"The feature {name!r} looks like an id. If instances that share it are repeats, "
-                "name it with --column group=…; otherwise leave it out with --ignore."
+                'name it with `columns={"group": "…"}`; otherwise leave it out with `ignore`.'
             )
     later = traces.stage[1:] > 0
     if np.median(traces.lengths) >= 5 and (np.diff(traces.cost)[later] > 0).all():
         yield (
             "Every stage costs more than the one before. If the costs are running totals, give "
-            "--cumulative-cost."
+            "`cumulative_cost`."
         )
     if (groups := len(np.unique(traces.groups))) < _FEW_GROUPS:
         yield f"With only {groups} groups, the held-out figures and their intervals are rough."
     if goal["objective"] == "rate" and traces.reward[traces.starts].mean() < 0:
-        yield "The rate makes little sense when the mean reward is negative. Try --price."
+        yield "The rate makes little sense when the mean reward is negative. Try `price`."
 
 
 def about_result(goal: Mapping[str, Any], evidence: Mapping[str, Any]) -> Iterator[str]:
@@ -50,16 +50,16 @@ def about_result(goal: Mapping[str, Any], evidence: Mapping[str, Any]) -> Iterat
 
 
 _TO_THINK_MORE = {
-    "rate": "To think more, try --price, --budget, --max-drop or a larger --overhead.",
-    "price": "To think more, try a lower --price.",
-    "budget": "If later stages earn more, try a larger --budget.",
-    "max_drop": "To think more, try a smaller --max-drop.",
+    "rate": "To think more, try `price`, `budget`, `max_drop` or a larger `overhead`.",
+    "price": "To think more, try a lower `price`.",
+    "budget": "If later stages earn more, try a larger `budget`.",
+    "max_drop": "To think more, try a smaller `max_drop`.",
 }
 _TO_THINK_LESS = {
-    "rate": "To think less, try --price, --budget, --max-drop or a smaller --overhead.",
-    "price": "To think less, try a higher --price.",
-    "budget": "To think less, try a smaller --budget, or --max-drop.",
-    "max_drop": "To think less, try a larger --max-drop.",
+    "rate": "To think less, try `price`, `budget`, `max_drop` or a smaller `overhead`.",
+    "price": "To think less, try a higher `price`.",
+    "budget": "To think less, try a smaller `budget`, or `max_drop`.",
+    "max_drop": "To think less, try a larger `max_drop`.",
 }
 
 
@@ -69,10 +69,10 @@ def _not_certified(goal: Mapping[str, Any], evidence: Mapping[str, Any]) -> str:
         f"A drop of at most {goal['max_drop']:g} could not be certified, so this policy runs "
         "every stage.",
         "No cheaper policy seems to lose so little, however many groups you log: try a larger "
-        "--max-drop, or better features."
+        "`max_drop`, or better features."
         if more is None
         else f"It would take about {float(f'{more:.2g}'):,.0f} more groups than these "
-        f"{evidence['groups']:,}. Or try a lower --confidence or a larger --max-drop.",
+        f"{evidence['groups']:,}. Or try a lower `confidence` or a larger `max_drop`.",
     ]
     if more and largest > 3 * (usual := evidence["instances"] / evidence["groups"]):
         sentences.append(

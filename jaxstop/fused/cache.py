@@ -9,8 +9,8 @@ from typing import Any
 
 import jax
 
-from jaxstop._files import is_private, write_atomically
 from jaxstop.errors import InputError
+from jaxstop.storage.files import is_private, write_atomically
 
 _FORMAT = b"jaxstop-kernel 1\n"
 _MOST_BYTES = 200_000_000

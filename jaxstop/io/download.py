@@ -3,12 +3,21 @@
 import os
 from pathlib import Path
 
-from jaxstop._files import PathLike
 from jaxstop.errors import InputError
+from jaxstop.storage.files import PathLike
 
 
 def download(url: str, sha256: str, folder: PathLike | None = None) -> Path:
-    """The file's path in `folder`, or in the user's cache. A copy with another hash is replaced."""
+    """Fetch a file once, and check it. A copy with another hash is replaced.
+
+    Args:
+        url: Where it is.
+        sha256: What its hash must be.
+        folder: Where to keep it. The default is the user's cache.
+
+    Returns:
+        The file's path.
+    """
     import pooch
     import requests
 

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxstop._files import PathLike, read_bytes
 from jaxstop.errors import InputError
 from jaxstop.io.sheet import MOST_BYTES, Sheet, Wanted, canonical, check_size
 from jaxstop.io.text import decoded
+from jaxstop.storage.files import PathLike, read_bytes
 
 _ROWS_IN_BATCH = 4096
 # Numbers stay as they are written. Objects stay as pairs, so that a repeated key shows.

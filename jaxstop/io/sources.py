@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxstop._files import read_bytes
 from jaxstop.errors import InputError
 from jaxstop.io.delimited import read_delimited
 from jaxstop.io.json_lines import read_json_lines
 from jaxstop.io.sheet import MOST_BYTES, MOST_ROWS, Sheet, Wanted, check_size
 from jaxstop.io.text import decoded
 from jaxstop.io.typed import read_in_memory, read_parquet
+from jaxstop.storage.files import read_bytes
 
 
 def read_sheet(source: Any, wanted: Wanted) -> Sheet:

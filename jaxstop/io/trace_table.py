@@ -31,12 +31,23 @@ def read_traces(
     ignore: Sequence[str] = (),
     cumulative_cost: bool = False,
 ) -> Traces:
-    """Read a trace table. Instances come out sorted by id, whatever the order of the rows.
+    """Read a table that has a row for each instance and stage.
 
-    `table` is a CSV, TSV, Parquet or JSON Lines file, or a DataFrame, an Arrow table or a dict of
-    columns. `features` names the feature columns; by default they are all the other numeric ones,
-    less those to `ignore`. `columns` gives the table's own names, as in {"reward": "correct"}.
-    With `cumulative_cost`, each cost is the total so far.
+    Args:
+        table: A CSV, TSV, Parquet or JSON Lines file, or a DataFrame, an Arrow table or a dict of
+            columns.
+        features: The feature columns. By default they are all the other numeric ones.
+        columns: The table's own names, as in {"reward": "correct"}.
+        ignore: Columns that are not features.
+        cumulative_cost: Whether each cost is the total so far.
+
+    Returns:
+        The traces, sorted by their ids whatever the order of the rows.
+
+    Example:
+        >>> rows = {"instance": [7, 7], "stage": [1, 2], "cost": [1, 9], "reward": [0, 1]}
+        >>> read_traces(rows).spent.tolist()
+        [1.0, 10.0]
     """
     if isinstance(features, str) or isinstance(ignore, str):
         raise InputError("Give `features` and `ignore` as lists of names, even for one.")
@@ -44,12 +55,15 @@ def read_traces(
     if features is not None:
         features = [name for name in features if canonical(name) not in map(canonical, ignore)]
     required = [*roles.values(), *(features or ()), *ignore]
-    advice = " If one has another name, say so, as in --column reward=correct."
+    advice = ' If one has another name, say so, as in `columns={"reward": "correct"}`.'
     sheet = read_sheet(table, Wanted(required, None if features is None else ["group"], advice))
     sheet = _under_roles(sheet, roles, ignore)
     names = _feature_columns(sheet) if features is None else list(map(canonical, features))
     numbers = read_numbers(
-        sheet, ["stage", "cost", "reward"], names, ", or --ignore the column" * (features is None)
+        sheet,
+        ["stage", "cost", "reward"],
+        names,
+        ", or give the column to `ignore`" * (features is None),
     )
     stage, cost = numbers["stage"], numbers["cost"]
     sheet.refuse("stage", (stage < 0) | (stage % 1 != 0), ". Number the stages 1, 2, 3 and so on.")
@@ -133,7 +147,7 @@ def _own_costs(
             index,
             f"{sheet.names['cost']} falls to {sheet.quote('cost', index)} from "
             f"{sheet.quote('cost', before)} on row {sheet.rows[before]}, so it is not a running "
-            "total. If it is each stage's own cost, leave out --cumulative-cost.",
+            "total. If it is each stage's own cost, leave out `cumulative_cost`.",
         )
     # Kept to 13 digits of the total, so that 0.3 − 0.1 is the 0.2 that was logged.
     places = 13 - np.ceil(np.log10(np.maximum(totals, 1e-100)))

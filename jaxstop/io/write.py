@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from jaxstop._files import PathLike, write_atomically
 from jaxstop.errors import InputError
 from jaxstop.io.header import as_spreadsheet_text
 from jaxstop.io.sheet import canonical
+from jaxstop.storage.files import PathLike, check_writable, write_atomically
 from jaxstop.traces import Traces
 
 
 def write_traces(traces: Traces, path: PathLike) -> None:
-    """As .csv or .parquet, by the end of the name. Numbers keep every digit."""
-    from pyarrow import parquet
+    """Write a trace table, which `read_traces` reads back exactly.
 
-    suffix = Path(path).suffix.lower()
-    if suffix not in (".csv", ".parquet"):
-        raise InputError(f"{path}: end the name with .csv or .parquet.")
+    Args:
+        traces: With one reward a row.
+        path: Ending in .csv or .parquet.
+    """
     if traces.reward.ndim > 1:
         raise InputError("A trace table has one reward a row, and these traces have several.")
     columns = {
@@ -35,12 +35,23 @@ def write_traces(traces: Traces, path: PathLike) -> None:
         if canonical(name) in ("", *map(canonical, columns)):
             raise InputError(f"The feature {name!r} needs a name that no other column has.")
         columns[name] = values
-    if suffix == ".csv":
+    write_table(columns, path)
+
+
+def check_table_path(path: PathLike) -> None:
+    if Path(path).suffix.lower() not in (".csv", ".parquet"):
+        raise InputError(f"{path}: end the name with .csv or .parquet.")
+    check_writable(path)
+
+
+def write_table(columns: Mapping[str, Any], path: PathLike) -> None:
+    from pyarrow import parquet
+
+    check_table_path(path)
+    if Path(path).suffix.lower() == ".csv":
         return write_csv(columns, path)
-    content = io.BytesIO()
-    parquet.write_table(
-        pa.table({name: _cells(values) for name, values in columns.items()}), content
-    )
+    table, content = pa.table({name: _cells(x) for name, x in columns.items()}), io.BytesIO()
+    parquet.write_table(table, content)
     return write_atomically(path, content.getvalue())
 
 

@@ -7,15 +7,30 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 
-from jaxstop._append_log import AppendLog, Entry, open_log
-from jaxstop._documents import DocumentFormat
-from jaxstop._files import PathLike
+from msgspec import UNSET, Struct, UnsetType
+
 from jaxstop.errors import InputError
 from jaxstop.io.sheet import Sheet
+from jaxstop.storage.append_log import AppendLog, Entry, open_log
+from jaxstop.storage.documents import DocumentFormat
+from jaxstop.storage.files import PathLike
+from jaxstop.storage.records import Whole, as_record
 
 logger = logging.getLogger(__name__)
 
 _FORMAT = DocumentFormat("jaxstop-answers", 1, "a file of answers", "jaxstop label")
+
+
+class _Line(Struct):
+    row: Whole
+    digest: str
+    position: Whole
+    label: str | UnsetType | None = UNSET
+    undo: bool = False
+
+    def __post_init__(self) -> None:
+        if self.label is UNSET and not self.undo:
+            raise ValueError("it has no label")
 
 
 class Answers:
@@ -76,18 +91,16 @@ class _SavedAnswers(Answers):
         super().record(row, label, undo=undo)
 
     def _remember(self, entry: Entry) -> None:
-        row, digest, undo = int(entry["row"]), entry["digest"], "undo" in entry
-        label, position = None if undo else entry["label"], int(entry["position"])
-        if not isinstance(label, str | None) or min(row, position) < 0:
-            raise TypeError(label)
+        line = as_record(entry, _Line)
+        row, digest, label = line.row, line.digest, None if line.label is UNSET else line.label
         if (row, digest) not in self._found:
             self._found[row, digest] = self._find(row, digest)
         found = self._found[row, digest]
         if found is None:
             self._strays += 1
         else:
-            self.position = position
-            Answers.record(self, found, label, undo=undo)
+            self.position = line.position
+            Answers.record(self, found, label, undo=line.undo)
 
     def _find(self, row: int, digest: str) -> int | None:
         """Its old place or, failing that, a copy that no other answer has taken."""

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxstop._files import check_writable
 from jaxstop.errors import InputError
 from jaxstop.io.sheet import Sheet, Wanted, canonical
 from jaxstop.io.sources import read_sheet
@@ -16,6 +15,7 @@ from jaxstop.labelling.answers import Answers, saved_answers
 from jaxstop.labelling.encoding import Encoding, encode
 from jaxstop.labelling.interview import interview, parse_fix
 from jaxstop.labelling.session import Session
+from jaxstop.storage.files import check_writable
 
 logger = logging.getLogger(__name__)
 

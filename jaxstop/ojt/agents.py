@@ -59,7 +59,9 @@ class AlwaysAsk(Agent):
 class ActiveLearner(Agent):
     """Ask what leaves the least mean uncertainty.
 
-    Queries join its pool as they come. Without `sees_queries` it is a traditional active learner.
+    Args:
+        sees_queries: Whether queries join its pool as they come. If not, it is a traditional active
+            learner.
     """
 
     sees_queries: bool = field(default=True, metadata=STATIC)

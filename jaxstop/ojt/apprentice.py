@@ -19,12 +19,16 @@ _DISTANCES_AT_ONCE = 2_000_000
 
 
 class Question(NamedTuple):
+    """A point whose label the agent wants."""
+
     point: Array
     number: int
     """Which point it is: the pool's count from 0, and the queries follow in their order."""
 
 
 class Answer(NamedTuple):
+    """A point's likeliest label, and how unsure the model is of it."""
+
     label: Any
     """None before the first fact."""
     uncertainty: float
@@ -41,6 +45,7 @@ class Apprentice:
             are Euclidean, so scale the features first. `np.empty((0, features))` is no pool.
         metric: `budget(...)` or `utility(...)`, with the number of `queries` to expect.
         agent: `Learned()` by default.
+        seed: For the sample of the pool.
     """
 
     def __init__(

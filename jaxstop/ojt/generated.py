@@ -13,7 +13,14 @@ _FEATURES, _CLUSTERS = 16, 10
 
 
 def budget_lesson(key: PRNGKeyArray) -> tuple[Task, Metric]:
-    """5 to 30 questions for 30 to 3,000 queries, of which the task holds the first hundred."""
+    """5 to 30 questions for 30 to 3,000 queries, of which the task holds the first hundred.
+
+    Args:
+        key: For the draw.
+
+    Returns:
+        A generated task, and its metric.
+    """
     task_key, *keys = jax.random.split(key, 3)
     queries = _queries(keys[0])
     questions = jnp.minimum(jax.random.randint(keys[1], (), 5, 31), queries * 2 // 3)
@@ -21,7 +28,14 @@ def budget_lesson(key: PRNGKeyArray) -> tuple[Task, Metric]:
 
 
 def utility_lesson(key: PRNGKeyArray) -> tuple[Task, Metric]:
-    """Questions that cost 0.03 to 3 wrong answers, with costs that vary by point and by round."""
+    """Questions that cost 0.03 to 3 wrong answers, with costs that vary by point and by round.
+
+    Args:
+        key: For the draw.
+
+    Returns:
+        A generated task, and its metric.
+    """
     task_key, *keys = jax.random.split(key, 7)
     queries, shape = _queries(keys[0]), (ROUNDS, POOL + ROUNDS + HELD_OUT)
 

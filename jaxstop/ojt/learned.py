@@ -6,10 +6,10 @@ To stop is to answer now. The policy's first stage judges the query, and its sec
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import as_file, files
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from jaxstop._documents import DocumentFormat, read_arrays
-from jaxstop._files import PathLike, write_atomically
+from msgspec import Meta, Struct
+
 from jaxstop._node import STATIC
 from jaxstop.errors import InputError, require_count
 from jaxstop.ojt.agents import Agent, View
@@ -17,12 +17,23 @@ from jaxstop.ojt.neighbours import NONE
 from jaxstop.ojt.signals import SIGNALS, shortlist, signals
 from jaxstop.policies import Logistic, Params
 from jaxstop.policies.base import Array
+from jaxstop.storage.documents import DocumentFormat
+from jaxstop.storage.files import PathLike, write_atomically
+from jaxstop.storage.records import as_record
+from jaxstop.storage.trees import read_arrays
 
 POLICY = Logistic(len(SIGNALS), stages=2)
 RULES = ("budget", "utility")
 
 _MOST_CANDIDATES = 1000
 _FORMAT = DocumentFormat("jaxstop-agent", 1, "a learned agent", "Learned.save", most_bytes=10**6)
+
+
+class _AgentFile(Struct):
+    signals: tuple[str, ...]
+    candidates: Annotated[int, Meta(ge=1, le=_MOST_CANDIDATES)]
+    budget: dict[str, Any]
+    utility: dict[str, Any]
 
 
 @cache
@@ -33,10 +44,15 @@ def _shipped() -> "Learned":
 
 @dataclass(frozen=True)
 class Learned(Agent):
-    """Ask about the best of the query and `candidates` others, unless the policy says to stop.
+    """Ask about the most promising point, unless a learned policy says to stop.
 
-    One rule applies when questions are scarce, and one when they cost something. Where both hold,
-    a question must pass both. The default parameters were trained on generated tasks alone.
+    Where questions are both scarce and costly, one must pass both rules. The default parameters
+    were trained on generated tasks alone.
+
+    Args:
+        budget: The parameters of the rule for when questions are scarce.
+        utility: Those of the rule for when they cost something.
+        candidates: How many points it weighs besides the query.
     """
 
     budget: Params = field(default_factory=lambda: _shipped().budget)
@@ -91,10 +107,10 @@ class Learned(Agent):
     @classmethod
     def load(cls, path: PathLike) -> Self:
         def parse(document: dict[str, Any]) -> tuple[Any, ...]:
-            if tuple(document["signals"]) != SIGNALS:
+            stored = as_record(document, _AgentFile)
+            if stored.signals != SIGNALS:
                 raise InputError(f"its signals must be {', '.join(SIGNALS)}")
-            require_count("candidates", document["candidates"], most=_MOST_CANDIDATES)
-            rules = (read_arrays(name, document[name], POLICY.prior().mean) for name in RULES)
-            return *rules, document["candidates"]
+            rules = (read_arrays(x, getattr(stored, x), POLICY.prior().mean) for x in RULES)
+            return *rules, stored.candidates
 
         return cls(*_FORMAT.read(path, parse))

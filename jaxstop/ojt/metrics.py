@@ -49,7 +49,15 @@ class Metric(Node):
 
 
 def budget(questions: Any, *, queries: Any = None) -> Metric:
-    """Count the wrong answers, with at most this many questions, which are free."""
+    """Count the wrong answers, where questions are free but limited.
+
+    Args:
+        questions: The most that may be asked.
+        queries: How many to expect.
+
+    Returns:
+        The metric.
+    """
     return utility(0.0, questions=questions, queries=queries)
 
 
@@ -58,7 +66,16 @@ def utility(
 ) -> Metric:
     """Add up the costs of questions and of wrong answers.
 
-    Each is a number, or an array by point [points], by round [rounds, 1], or by both.
+    A cost is a number, or an array by point [points], by round [rounds, 1], or by both.
+
+    Args:
+        question_cost: Of asking.
+        wrong_cost: Of a wrong answer.
+        questions: The most that may be asked.
+        queries: How many to expect.
+
+    Returns:
+        The metric.
     """
     for name, count in {"questions": questions, "queries": queries}.items():
         if count is not None and (np.isscalar(count) or not hasattr(count, "shape")):

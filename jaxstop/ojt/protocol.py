@@ -46,9 +46,16 @@ class _State(NamedTuple):
 
 @partial(jax.jit, static_argnames="intervention")
 def run(agent: Agent, task: Task, metric: Metric, *, intervention: bool = True) -> History:
-    """One agent through one task. `jax.vmap` over tasks, metrics or agents makes a batch.
+    """Take one agent through one task. `jax.vmap` over tasks, metrics or agents makes a batch.
 
-    Without `intervention`, each answer is given before that round's question and facts.
+    Args:
+        agent: Any.
+        task: Its points and its queries.
+        metric: What questions and wrong answers cost.
+        intervention: If not, each answer is given before that round's question and facts.
+
+    Returns:
+        What happened, round by round.
     """
     check_roles(agent, metric)
     rounds, points = len(task.queries), jnp.arange(len(task.labels))

@@ -15,28 +15,37 @@ MOST_POINTS = 10_000
 
 
 class Trainer(NamedTuple):
-    """An asynchronous trainer. Each field is one value, or an array by round."""
+    """An asynchronous trainer. Each argument is one value, or an array by round.
+
+    Args:
+        present: While away, the trainer takes no question and gives no fact.
+        delay: How many rounds pass before the fact for that round's question.
+        unsolicited: A point that the trainer labels unasked, at no cost.
+    """
 
     present: Any = True
-    """While away, the trainer takes no question and gives no fact."""
     delay: Any = 0
-    """How many rounds pass before the fact for that round's question."""
     unsolicited: Any = NONE
-    """A point that the trainer labels unasked, at no cost."""
 
 
 @dataclass(frozen=True)
 class Task(Node):
+    """Points to learn about, and the queries that come among them.
+
+    Args:
+        points: [points, features]. Distances are Euclidean, so scale the features first.
+        labels: By point, its true class, counted from 0.
+        in_pool: By point, whether the agent has it from the start.
+        queries: By round, a point or `NONE`.
+        trainer: None is one who is always there, and prompt.
+        classes: How many there are.
+    """
+
     points: Array
-    """[points, features]. Distances are Euclidean, so scale the features first."""
     labels: Array
-    """By point: its true class, counted from 0."""
     in_pool: Array
-    """By point: whether the agent has it from the start."""
     queries: Array
-    """By round: a point, or `NONE`."""
     trainer: Trainer | None = None
-    """None is synchronous: always there, and prompt."""
     classes: int = field(default=2, metadata=STATIC)
 
     def __post_init__(self) -> None:

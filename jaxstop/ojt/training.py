@@ -20,10 +20,17 @@ Lesson: TypeAlias = Callable[[PRNGKeyArray], tuple[Task, Metric]]
 
 
 def agent_value(agent: Callable[[Params], Agent], lesson: Lesson, tasks: int) -> ValueFunction:
-    """`(params, key) → value`: minus the cost of a query, over `tasks` draws from `lesson`.
+    """The value of an agent, for `cross_entropy` to climb. It has no gradient.
 
-    Costs are in mean wrong answers. Queries that the metric promises beyond the task's last round
-    are charged at the held-out error. The value has no gradient, so climb it with `cross_entropy`.
+    Queries that the metric promises beyond the task's last round are charged at the held-out error.
+
+    Args:
+        agent: `params → Agent`.
+        lesson: `key → (task, metric)`.
+        tasks: How many to draw for each value.
+
+    Returns:
+        `(params, key) → value`: minus the cost of a query, in mean wrong answers.
     """
     require_count("tasks", tasks)
 

@@ -13,15 +13,15 @@ import numpy as np
 import optax
 from numpy.typing import ArrayLike
 
-from jaxstop._files import PathLike
-from jaxstop._node import Node
+from jaxstop._node import Node, stored_fields
 from jaxstop.core.objectives import Means, Objective, Price, rate
-from jaxstop.core.params import check_params
+from jaxstop.core.params import check_params, keys_as_numbers
 from jaxstop.errors import InputError, finite_number, require_count, require_number
-from jaxstop.online.records import Batch, Record, batch_value, stack
-from jaxstop.online.state_file import LearnerState, load_state, plain, save_state
+from jaxstop.online.records import Record, StackedRecords, batch_value, stack
+from jaxstop.online.state_file import LearnerState, load_state, save_state
 from jaxstop.optim.gradient_ascent import AscentState, dga
 from jaxstop.policies import Hard, Params, Policy
+from jaxstop.storage.files import PathLike
 
 # Adam's usual eps would swamp the gradient of a rate whose times are in nanoseconds.
 _DEFAULT_TRANSFORM = optax.adam(0.06, eps=1e-18)
@@ -204,7 +204,7 @@ class OnlineLearner:
             raise InputError(f"Got {len(shown)} features, after {self._state.num_features} before.")
         return shown
 
-    def _update(self, batch: Batch) -> None:
+    def _update(self, batch: StackedRecords) -> None:
         ascent = jax.device_get(self._step(self._state.ascent, batch))
         if _finite(ascent):
             self._state.ascent = ascent
@@ -232,7 +232,10 @@ def _check_parts(policy: Policy, objective: Objective, transform: Any) -> None:
 
 def _describe(part: Any) -> Any:
     if isinstance(part, Node):
-        return {"family": type(part).__name__, **{k: _describe(v) for k, v in vars(part).items()}}
+        return {
+            "family": type(part).__name__,
+            **{k: _describe(v) for k, v in stored_fields(part).items()},
+        }
     return getattr(part, "__name__", type(part).__name__) if callable(part) else part
 
 
@@ -241,7 +244,7 @@ def _step(
     objective: Objective,
     transform: optax.GradientTransformation,
     ascent: AscentState,
-    batch: Batch,
+    batch: StackedRecords,
 ) -> AscentState:
     optimizer = dga(lambda params, _: batch_value(policy, objective, batch, params), transform)
     return optimizer.step(ascent, jax.random.key(0))[0]
@@ -255,4 +258,4 @@ def _draw(rng: np.random.Generator, chances: np.ndarray) -> int:
 
 
 def _finite(tree: Any) -> bool:
-    return all(np.isfinite(plain(leaf)).all() for leaf in jax.tree.leaves(tree))
+    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(keys_as_numbers(tree)))

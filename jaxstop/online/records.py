@@ -2,33 +2,35 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
+from msgspec import Meta
 
 from jaxstop.core.objectives import Means, Objective
 from jaxstop.policies import Params, Policy
+from jaxstop.storage.records import Finite, Whole
 
 
 @dataclass
 class Record:
     """One instance so far."""
 
-    features: list[list[float]] = field(default_factory=list)
-    cost: float = 0.0
-    log_probability: float = 0.0
+    features: list[list[Finite]] = field(default_factory=list)
+    cost: Annotated[float, Meta(ge=0, le=1e308)] = 0.0
+    log_probability: Finite = 0.0
     """Of its choices, under the parameters that each was made with."""
     forced: bool = False
     """Whether it stopped because no stage was left."""
-    answer: int | None = None
+    answer: Whole | None = None
     """Set on stopping."""
-    reward: float | None = None
+    reward: Finite | None = None
 
 
-class Batch(NamedTuple):
+class StackedRecords(NamedTuple):
     """Finished records as arrays, with the instances on the first axis."""
 
     features: ArrayLike
@@ -40,7 +42,7 @@ class Batch(NamedTuple):
     time: ArrayLike
 
 
-def stack(records: Sequence[Record], stages: int, overhead: float) -> Batch:
+def stack(records: Sequence[Record], stages: int, overhead: float) -> StackedRecords:
     features = np.zeros((len(records), stages, len(records[0].features[0])))
     for padded, record in zip(features, records, strict=True):
         padded[: len(record.features)] = record.features
@@ -48,10 +50,12 @@ def stack(records: Sequence[Record], stages: int, overhead: float) -> Batch:
         (len(r.features), r.forced, r.answer, r.log_probability, r.reward, overhead + r.cost)
         for r in records
     ]
-    return Batch(features, *map(np.array, zip(*columns, strict=True)))
+    return StackedRecords(features, *map(np.array, zip(*columns, strict=True)))
 
 
-def batch_value(policy: Policy, objective: Objective, batch: Batch, params: Params) -> Array:
+def batch_value(
+    policy: Policy, objective: Objective, batch: StackedRecords, params: Params
+) -> Array:
     """The objective of the batch's means, each record weighted by its likelihood ratio.
 
     At the parameters that made the choices the weights are equal, and the gradient of the rate is
@@ -62,7 +66,7 @@ def batch_value(policy: Policy, objective: Objective, batch: Batch, params: Para
     return objective(Means((weights * batch.reward).sum(), (weights * batch.time).sum()))
 
 
-def _log_probability(policy: Policy, params: Params, record: Batch) -> Array:
+def _log_probability(policy: Policy, params: Params, record: StackedRecords) -> Array:
     features = jnp.asarray(record.features)
     stage, last = jnp.arange(len(features)), jnp.asarray(record.length) - 1
     with jax.default_matmul_precision("highest"):

@@ -6,12 +6,16 @@ from typing import Any
 
 import jax
 import numpy as np
+from msgspec import Struct
 
-from jaxstop._documents import DocumentFormat, read_arrays
-from jaxstop._files import PathLike, write_atomically
-from jaxstop.errors import InputError, require_count, require_number
+from jaxstop.core.params import keys_as_numbers, numbers_as_keys
+from jaxstop.errors import InputError
 from jaxstop.online.records import Record
 from jaxstop.optim.gradient_ascent import AscentState
+from jaxstop.storage.documents import DocumentFormat, Unsuitable
+from jaxstop.storage.files import PathLike, write_atomically
+from jaxstop.storage.records import Whole, as_record
+from jaxstop.storage.trees import read_arrays
 
 _FORMAT = DocumentFormat("jaxstop-learner", 1, "a saved learner", "`OnlineLearner.save`")
 
@@ -29,6 +33,18 @@ class LearnerState:
     """By ticket: instances that are running, or whose outcome has not come."""
     finished: list[Record] = field(default_factory=list)
     """The batch so far."""
+
+
+class _LearnerFile(Struct):
+    settings: dict[str, Any]
+    params: dict[str, Any]
+    transform: dict[str, Any]
+    rng: dict[str, Any]
+    tickets: Whole
+    updates: Whole
+    num_features: Whole | None
+    pending: dict[int, Record]
+    finished: list[Record]
 
 
 def save_state(path: PathLike, state: LearnerState, settings: dict[str, Any]) -> None:
@@ -51,66 +67,44 @@ def load_state(path: PathLike, like: AscentState, settings: dict[str, Any]) -> L
     ours = json.loads(_FORMAT.encode(settings)) | {"transform": sorted(_by_path(like.transform))}
     del ours["format"], ours["version"]
 
-    def parse(document: dict[str, Any]) -> LearnerState | str:
-        theirs = document["settings"] | {"transform": sorted(document["transform"])}
+    def parse(document: dict[str, Any]) -> LearnerState:
+        stored = as_record(document, _LearnerFile)
+        theirs = stored.settings | {"transform": sorted(stored.transform)}
         for name, value in ours.items():
             if theirs[name] != value:
-                return f"its {name} is {theirs[name]}, and this learner's is {value}"
-        return _parse(document, like, settings["stages"])
+                raise Unsuitable(
+                    f"does not fit: its {name} is {theirs[name]}, and this learner's is {value}. "
+                    "Build the learner as it was when saved."
+                )
+        return _restored(stored, like, settings["stages"])
 
-    result = _FORMAT.read(path, parse)
-    if isinstance(result, str):
-        raise InputError(f"{path} does not fit: {result}. Build the learner as it was when saved.")
-    return result
+    return _FORMAT.read(path, parse)
 
 
-def _parse(document: dict[str, Any], like: AscentState, stages: int) -> LearnerState:
+def _restored(stored: _LearnerFile, like: AscentState, stages: int) -> LearnerState:
+    for record in [*stored.pending.values(), *stored.finished]:
+        stopped, width = record.answer is not None, stored.num_features
+        if not stopped <= len(record.features) <= stages - (not stopped):
+            raise InputError(f"A record's length is {len(record.features)}, of {stages} stages.")
+        if any(len(row) != width for row in record.features):
+            raise InputError(f"features must be {width} number(s) at each stage of a record.")
+    if any(record.answer is None or record.reward is None for record in stored.finished):
+        raise InputError("reward and answer must be set in a finished record.")
     rng = np.random.Generator(np.random.PCG64(0))
-    rng.bit_generator.state = document["rng"]
-    tickets, updates, width = (document[name] for name in ("tickets", "updates", "num_features"))
-    require_count("tickets", tickets, least=0)
-    require_count("updates", updates, least=0)
-
-    def record(fields: dict[str, Any], finished: bool) -> Record:
-        parsed = Record(**fields)
-        length, stopped = len(parsed.features), finished or parsed.answer is not None
-        require_count("A record's length", length, int(stopped), stages - (not stopped))
-        read_arrays("features", parsed.features, np.empty((length, width) if length else 0))
-        require_number("cost", parsed.cost)
-        read_arrays("A record's numbers", [parsed.log_probability, parsed.forced], np.empty(2))
-        if stopped:
-            require_count("answer", parsed.answer, least=0)
-        if finished:
-            read_arrays("reward", parsed.reward, 0.0)
-        return parsed
-
-    pending = {int(t): record(fields, False) for t, fields in dict(document["pending"]).items()}
-    finished = [record(fields, True) for fields in document["finished"]]
-    ascent = AscentState(*(_restore(document[name], getattr(like, name)) for name in like._fields))
-    return LearnerState(ascent, rng, tickets, updates, width, pending, finished)
-
-
-def plain(leaf: Any) -> np.ndarray:
-    """A leaf as NumPy numbers. Some transforms keep a PRNG key in their state."""
-    return np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
-
-
-def _is_key(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    rng.bit_generator.state = stored.rng
+    ascent = AscentState(*(_tree(getattr(stored, x), getattr(like, x)) for x in like._fields))
+    counts = stored.tickets, stored.updates, stored.num_features
+    return LearnerState(ascent, rng, *counts, stored.pending, stored.finished)
 
 
 def _by_path(tree: Any) -> dict[str, Any]:
-    return {
-        jax.tree_util.keystr(path): plain(leaf) for path, leaf in jax.tree.leaves_with_path(tree)
-    }
+    leaves = jax.tree.leaves_with_path(keys_as_numbers(tree))
+    return {jax.tree_util.keystr(path): np.asarray(leaf) for path, leaf in leaves}
 
 
-def _restore(stored: dict[str, Any], like: Any) -> Any:
-    def leaf(path: Any, template: Any) -> Any:
-        name, numbers = jax.tree_util.keystr(path), plain(template)
-        values = read_arrays(name or "params", stored[name], numbers).astype(numbers.dtype)
-        if _is_key(template):
-            return jax.random.wrap_key_data(values, impl=jax.random.key_impl(template))
-        return values
-
-    return jax.tree.map_with_path(leaf, like)
+def _tree(stored: dict[str, Any], like: Any) -> Any:
+    leaves = [
+        read_arrays(name or "params", stored[name], leaf).astype(leaf.dtype)
+        for name, leaf in _by_path(like).items()
+    ]
+    return numbers_as_keys(jax.tree.unflatten(jax.tree.structure(like), leaves), like=like)

@@ -33,11 +33,20 @@ def adaptive_dga(
     key: PRNGKeyArray,
     steps: int,
 ) -> AdaptiveRun:
-    """Take up to `steps` steps, each on as many episodes as `rule` needs to be certain.
+    """Gradient ascent, with each step on as many episodes as it takes to be certain.
 
-    `rule` is `functools.partial(sample_until_certain, problem, policy)`, with any of its options.
     The run ends, without a step, at the first estimate that reaches the cap: the gradient is then
     too small to tell from noise. Each step has its own chance δ of pointing the wrong way.
+
+    Args:
+        rule: `functools.partial(sample_until_certain, problem, policy)`, with any of its options.
+        transform: Any Optax transform.
+        params: Where to start.
+        key: For the episodes.
+        steps: The most to take.
+
+    Returns:
+        The last `params`, the `steps` taken and the `status`, with `episodes` and `values` by step.
     """
     require_count("steps", steps)
     params = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), params)

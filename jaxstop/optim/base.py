@@ -12,21 +12,40 @@ from jaxstop.policies import Params
 
 
 class Optimizer(NamedTuple):
-    """Two pure functions. A state's `params` are the optimiser's answer so far."""
+    """Two pure functions. A state's `params` are the optimiser's answer so far.
+
+    Args:
+        init: `params → state`.
+        step: `(state, key) → (state, value)`, where the value is that step's own noisy estimate.
+    """
 
     init: Callable[[Params], Any]
-    """`params → state`"""
     step: Callable[[Any, PRNGKeyArray], tuple[Any, Array]]
-    """`(state, key) → (state, value)`, where the value is that step's own noisy estimate."""
 
 
 def train(
     optimizer: Optimizer, params: Params, key: PRNGKeyArray, steps: int
 ) -> tuple[Params, Float[Array, " steps"]]:
-    """Run `steps` steps from `params`. Give the final parameters and each step's value.
+    """Run an optimiser, as one `scan`.
 
-    The run is one `scan`. Build the problem and the optimiser inside a function, and `vmap` of
-    that function covers seeds and any of their numbers with one compilation.
+    Build the problem and the optimiser inside a function, and `map_runs` of that function covers
+    seeds and any of their numbers with one compilation.
+
+    Args:
+        optimizer: Such as `dga` gives.
+        params: Where to start.
+        key: Each step gets a new one from it.
+        steps: How many to take.
+
+    Returns:
+        The last parameters, and each step's value.
+
+    Example:
+        >>> import optax
+        >>> from jaxstop import dga
+        >>> optimizer = dga(lambda x, key: -((x - 3) ** 2), optax.sgd(0.25))
+        >>> round(float(train(optimizer, 0.0, jax.random.key(0), steps=20)[0]), 3)
+        3.0
     """
     require_count("steps", steps)
     state = optimizer.init(jax.tree.map(lambda leaf: jnp.asarray(leaf, float), params))

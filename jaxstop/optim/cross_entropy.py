@@ -48,6 +48,9 @@ def cross_entropy(
         chunk_size: A cap on how many candidates are scored at once.
         sharded: Whether to share the candidates among all the devices.
         refine: A local search, applied to each elite before the refit.
+
+    Returns:
+        An `Optimizer`, for `train`.
     """
     require_count("population", population)
     require_count("elites", elites, most=population)
@@ -88,7 +91,22 @@ def ce_dga(
     chunk_size: int | None = None,
     sharded: bool = False,
 ) -> Optimizer:
-    """`cross_entropy`, with each elite first moved a distance `step_size` along its gradient."""
+    """`cross_entropy`, with each elite first moved along its gradient.
+
+    Args:
+        value: What to maximise. It must be differentiable.
+        std: The first deviation: one number, or a tree like the parameters.
+        step_size: The distance that each elite moves.
+        population: Candidates a step.
+        elites: How many of the best are kept.
+        smoothing: The weight of the elites, from 0 to 1.
+        min_std: A floor on the deviation.
+        chunk_size: A cap on how many candidates are scored at once.
+        sharded: Whether to share the candidates among all the devices.
+
+    Returns:
+        An `Optimizer`, for `train`.
+    """
     require_number("step_size", step_size)
 
     def climb(params: Params, key: PRNGKeyArray) -> Params:

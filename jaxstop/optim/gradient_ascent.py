@@ -17,9 +17,15 @@ class AscentState(NamedTuple):
 
 
 def dga(value: ValueFunction, transform: optax.GradientTransformation) -> Optimizer:
-    """Climb the gradient of `value`, on a fresh key each step, with any Optax transform.
+    """Climb the gradient of a value, on a fresh key each step.
 
-    The paper's θ ← θ + (5/t) Ĝ is `optax.sgd(lambda count: 5 / (count + 1))`.
+    Args:
+        value: `(params, key) → value`, such as `value_function` gives.
+        transform: Any Optax transform. The paper's θ ← θ + (5/t) Ĝ is `optax.sgd(lambda count: 5 /
+            (count + 1))`.
+
+    Returns:
+        An `Optimizer`, for `train`.
     """
     transform = optax.with_extra_args_support(transform)
 

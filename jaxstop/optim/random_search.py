@@ -26,11 +26,20 @@ def random_search(
     chunk_size: int | None = None,
     sharded: bool = False,
 ) -> Optimizer:
-    """Draw `population` candidates a step from Normal(the starting point, std²); keep the best.
+    """Draw candidates from a normal around the starting point, and keep the best.
 
     The best so far is scored again beside each new population, so one lucky score cannot hold
-    the lead. `chunk_size` caps how many candidates are scored at once, and `sharded` shares them
-    among all the devices.
+    the lead.
+
+    Args:
+        value: What to maximise. It needs no gradient.
+        std: The deviation: one number, or a tree like the parameters.
+        population: Candidates a step.
+        chunk_size: A cap on how many are scored at once.
+        sharded: Whether to share them among all the devices.
+
+    Returns:
+        An `Optimizer`, for `train`.
     """
     require_count("population", population)
 

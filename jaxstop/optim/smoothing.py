@@ -9,9 +9,16 @@ from jaxstop.policies import Params
 
 
 def smoothed(value: ValueFunction, std: Params) -> ValueFunction:
-    """`value` at the parameters plus normal noise: an unbiased estimate of its Gaussian blur.
+    """Blur a value, by taking it at the parameters plus normal noise.
 
     A sharp policy on a finite table has a bump for every instance, on which `dga` would stop.
+
+    Args:
+        value: `(params, key) → value`.
+        std: Of the noise: one number, or a tree like the parameters.
+
+    Returns:
+        A function like `value`, and an unbiased estimate of its Gaussian blur.
     """
 
     def blurred(params: Params, key: PRNGKeyArray) -> Array:

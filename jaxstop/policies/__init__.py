@@ -3,7 +3,8 @@
 from jaxstop.policies.band import Band, RejectOnly
 from jaxstop.policies.base import Hard, Params, Policy, Prior
 from jaxstop.policies.grid import SigmoidGrid
-from jaxstop.policies.neural import MLP, Logistic
+from jaxstop.policies.logistic import Logistic
+from jaxstop.policies.mlp import MLP
 from jaxstop.policies.threshold import Threshold
 
 __all__ = [

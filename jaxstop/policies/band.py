@@ -1,23 +1,31 @@
 """The paper's policy for the face cascade."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 
 from jaxstop._node import STATIC
 from jaxstop.errors import InputError, require_count, require_number
-from jaxstop.policies.base import Array, Params, Policy, Prior, sigmoid
+from jaxstop.policies.base import Array, Params, Policy, Prior, feature_index, sigmoid
+from jaxstop.policies.words import Conditions, Input, by_span, sentence
 
 _OUT_OF_REACH = 1e20
 
 
 @dataclass(frozen=True)
-class Band(Policy):
+class Band(Policy, name="band"):
     """Two thresholds a stage: answer 0 below `low`, answer 1 above `high`, and go on between.
 
     The parameters are {"low": α, "high": β}, each of shape [stages]. With sharpness c,
     q(0|Y) = sigmoid(c(Y − α)) sigmoid(c(β − Y)). The answer turns on the band's middle, and at
     the last stage on α alone. The prior suits a standardised feature.
+
+    Args:
+        stages: The problem's number of stages.
+        sharpness: c, which matters only in training.
+        feature: The index of the one that it reads.
     """
 
     stages: int = field(metadata=STATIC)
@@ -28,6 +36,12 @@ class Band(Policy):
         require_count("stages", self.stages)
         require_number("sharpness", self.sharpness, strict=True)
         require_count("feature", self.feature, least=0)
+
+    @classmethod
+    def for_problem(  # type: ignore[override]
+        cls, problem: Any, *, feature: int | str = 0, sharpness: float = 50.0
+    ) -> Self:
+        return cls(problem.stages, sharpness, feature_index(problem, feature))
 
     def prior(self) -> Prior:
         ones = np.ones(self.stages)
@@ -47,6 +61,32 @@ class Band(Policy):
 
     def answer(self, params: Params, stage: Array, features: Array) -> Array:
         return (self._margin(params, stage, features) >= 0).astype(int)
+
+    def as_band(self, params: Params) -> tuple[Array, Array]:
+        return params["low"], params.get("high", np.full(self.stages, np.inf))
+
+    def params_for_export(self, params: Params) -> Params:
+        return np.nan_to_num(np.transpose(self.as_band(params)), nan=np.nan, posinf=_OUT_OF_REACH)
+
+    def plain_should_stop(self, params: Any, stage: int, inputs: list[float]) -> bool:
+        low, high = params[stage]
+        return not low <= inputs[self.feature] <= high
+
+    def plain_answer(self, params: Any, stage: int, inputs: list[float]) -> int:
+        low, high = params[stage]
+        return int(inputs[self.feature] >= (low if stage == self.stages - 1 else (low + high) / 2))
+
+    def in_words(self, params: Params, inputs: Sequence[Input]) -> str:
+        spans = self.conditions_by_stage(params, inputs)
+        stops = sentence(inputs[self.feature], spans, "outside its stage's band")
+        return f"{stops} Answer 0 if it is low, and 1 if it is high."
+
+    def conditions_by_stage(self, params: Params, inputs: Sequence[Input]) -> Conditions:
+        raw = inputs[self.feature].unscaled
+        return by_span(
+            f"below {raw(low):.7g}" + f" or above {raw(high):.7g}" * bool(high < _OUT_OF_REACH)
+            for low, high in np.transpose(self.as_band(params))[:-1]
+        )
 
     def score_bound(self, params: Params, stages: int, feature_norm: Array | None) -> Array:
         # A decision adds at most c to each of its stage's thresholds. The answer adds c/2 to each,
@@ -70,8 +110,14 @@ class Band(Policy):
 
 
 @dataclass(frozen=True)
-class RejectOnly(Band):
-    """A band with no upper threshold, as in Viola and Jones's cascade. It has only `low`."""
+class RejectOnly(Band, name="reject_only"):
+    """A band with no upper threshold, as in Viola and Jones's cascade. It has only `low`.
+
+    Args:
+        stages: The problem's number of stages.
+        sharpness: The slope of the step in training.
+        feature: The index of the one that it reads.
+    """
 
     def prior(self) -> Prior:
         return Prior(*({"low": tree["low"]} for tree in super().prior()))

@@ -1,22 +1,35 @@
 """The paper's policy for the mail sorter."""
 
+from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import groupby
+from numbers import Real
+from typing import Any, Self
 
 import numpy as np
 
 from jaxstop._node import STATIC
 from jaxstop.errors import InputError, require_count, require_number
-from jaxstop.policies.base import Array, Params, Policy, Prior, sigmoid
+from jaxstop.policies.base import Array, Params, Policy, Prior, feature_index, sigmoid
+from jaxstop.policies.words import ALWAYS, NEVER, Conditions, Input, by_span, sentence
 
 _MOST_BINS_TO_SELECT = 16
+_MOST_BINS_IN_A_SPEC = 10_000
 
 
 @dataclass(frozen=True)
-class SigmoidGrid(Policy):
+class SigmoidGrid(Policy, name="grid"):
     """q(0|Y) = sigmoid(θ[stage, bin]), over equal bins of one feature from `low` to `high`.
 
     The parameters are θ, of shape [stages, bins]. Values beyond the range fall in the end bins.
+
+    Args:
+        stages: At least the problem's number of stages.
+        bins: How many there are.
+        low: Where the first begins.
+        high: Where the last ends.
+        feature: The index of the one that it reads.
     """
 
     stages: int = field(default=5, metadata=STATIC)
@@ -30,6 +43,23 @@ class SigmoidGrid(Policy):
         require_count("bins", self.bins)
         require_count("feature", self.feature, least=0)
         require_number("high - low", self.high - self.low, strict=True)
+
+    @classmethod
+    def for_problem(  # type: ignore[override]
+        cls,
+        problem: Any,
+        *,
+        feature: int | str = 0,
+        bins: int = 5,
+        low: float | None = None,
+        high: float | None = None,
+    ) -> Self:
+        require_count("bins", bins, most=_MOST_BINS_IN_A_SPEC)
+        pairs = zip((low, high), problem.usual_range, strict=True)
+        first, last = (usual if given is None else given for given, usual in pairs)
+        if isinstance(gap := last - first, Real) and gap <= 0:
+            raise InputError("low must stay below high.")
+        return cls(problem.stages, bins, first, last, feature_index(problem, feature))
 
     @property
     def edges(self) -> list[Any]:
@@ -56,6 +86,34 @@ class SigmoidGrid(Policy):
     def should_stop(self, params: Params, stage: Array, features: Array) -> Array:
         row = features.__array_namespace__().asarray(params)[stage]
         return self._look_up(row, features[..., self.feature]) < 0
+
+    def breakpoints(self) -> Sequence[Any]:
+        return self.edges
+
+    def params_for_export(self, params: Params) -> Params:
+        return {"logits": params, "edges": np.array(self.edges, float)}
+
+    def plain_should_stop(self, params: Any, stage: int, inputs: list[float]) -> bool:
+        return params["logits"][stage][bisect_right(params["edges"], inputs[self.feature])] < 0
+
+    def in_words(self, params: Params, inputs: Sequence[Input]) -> str:
+        spans = self.conditions_by_stage(params, inputs)
+        return sentence(inputs[self.feature], spans, "in one of its stage's stopping bins")
+
+    def conditions_by_stage(self, params: Params, inputs: Sequence[Input]) -> Conditions:
+        edges = [f"{inputs[self.feature].unscaled(edge):.7g}" for edge in self.edges]
+
+        def between(first: int, last: int) -> str:
+            if last == self.bins - 1:
+                return f"at least {edges[first - 1]}" if first else ALWAYS
+            return f"from {edges[first - 1]} to {edges[last]}" if first else f"below {edges[last]}"
+
+        def condition(row: Array) -> str:
+            runs = groupby(range(self.bins), key=lambda index: row[index] < 0)
+            stopping = [list(run) for stops, run in runs if stops]
+            return " or ".join(between(run[0], run[-1]) for run in stopping) or NEVER
+
+        return by_span(map(condition, params[:-1]))
 
     def score_bound(self, params: Params, stages: int, feature_norm: Array | None) -> Array:
         # A decision adds q or 1 − q to one cell of its own row.

@@ -1,20 +1,28 @@
 """The rule that people tune by hand."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 
 from jaxstop._node import STATIC
 from jaxstop.errors import InputError, require_count, require_number
-from jaxstop.policies.base import Array, Params, Policy, Prior, shared_row, sigmoid
+from jaxstop.policies.base import Array, Params, Policy, Prior, feature_index, shared_row, sigmoid
+from jaxstop.policies.words import Conditions, Input, by_span, passes, sentence
 
 
 @dataclass(frozen=True)
-class Threshold(Policy):
-    """Stop when one feature is above a threshold or, if not `above`, below it.
+class Threshold(Policy, name="threshold"):
+    """Stop when one feature passes a threshold.
 
-    The parameters are {"thresholds": [stages]}, and later stages share the last. In training the
-    step is a sigmoid of slope `sharpness`. The prior suits a standardised feature.
+    The parameters are {"thresholds": [stages]}. The prior suits a standardised feature.
+
+    Args:
+        stages: How many stages have their own threshold. Later ones share the last.
+        feature: The index of the one that it reads.
+        above: Whether it stops above the threshold, or below.
+        sharpness: In training the step is a sigmoid of this slope.
     """
 
     stages: int = field(default=1, metadata=STATIC)
@@ -29,6 +37,19 @@ class Threshold(Policy):
         if not isinstance(self.above, bool):
             raise InputError(f"above must be true or false, not {self.above!r}.")
 
+    @classmethod
+    def for_problem(  # type: ignore[override]
+        cls,
+        problem: Any,
+        *,
+        feature: int | str = 0,
+        per_stage: bool = False,
+        above: bool = True,
+        sharpness: float = 10.0,
+    ) -> Self:
+        stages = problem.stages if per_stage else 1
+        return cls(stages, feature_index(problem, feature), above, sharpness)
+
     def prior(self) -> Prior:
         return Prior({"thresholds": np.zeros(self.stages)}, {"thresholds": np.ones(self.stages)})
 
@@ -37,6 +58,18 @@ class Threshold(Policy):
 
     def should_stop(self, params: Params, stage: Array, features: Array) -> Array:
         return self._margin(params, stage, features) > 0
+
+    def plain_should_stop(self, params: Any, stage: int, inputs: list[float]) -> bool:
+        value, threshold = inputs[self.feature], params["thresholds"][min(stage, self.stages - 1)]
+        return value > threshold if self.above else value < threshold
+
+    def in_words(self, params: Params, inputs: Sequence[Input]) -> str:
+        otherwise = f"{'above' if self.above else 'below'} its stage's threshold"
+        return sentence(inputs[self.feature], self.conditions_by_stage(params, inputs), otherwise)
+
+    def conditions_by_stage(self, params: Params, inputs: Sequence[Input]) -> Conditions:
+        read = inputs[self.feature]
+        return by_span(passes(read, each, above=self.above) for each in params["thresholds"])
 
     def score_bound(self, params: Params, stages: int, feature_norm: Array | None) -> Array:
         return self.sharpness * (stages - 1)

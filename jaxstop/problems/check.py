@@ -11,6 +11,7 @@ from jax.experimental import checkify
 
 from jaxstop.core.bits import Address, seed_from
 from jaxstop.core.episode import draw, scan_stages
+from jaxstop.core.objectives import Means, Objective
 from jaxstop.core.params import random_params
 from jaxstop.core.problem import Problem, Stage
 from jaxstop.core.rollouts import rollout
@@ -22,20 +23,33 @@ _TRACER_ERRORS = (
     jax.errors.TracerArrayConversionError,
     jax.errors.TracerIntegerConversionError,
 )
+_DECLARE_STATIC = "Declare it with field(metadata=jaxstop.STATIC)."
 
 
-def check_problem(problem: Problem, policy: Policy | None = None, *, episodes: int = 256) -> None:
-    """Run a problem on `episodes` instances, and raise `InputError` saying what is wrong with it.
+def check_problem(
+    problem: Problem,
+    policy: Policy | None = None,
+    *,
+    episodes: int = 256,
+    objective: Objective | None = None,
+) -> None:
+    """Run a problem, and raise `InputError` saying what is wrong with it.
 
     It checks that the functions can be traced and are pure, their shapes, that indices stay in
-    bounds, that values are finite and costs are not negative, and that `policy` fits
-    and gives probabilities.
+    bounds, that values are finite and that costs are not negative.
+
+    Args:
+        problem: Usually a `Simulator`.
+        policy: If given, it must fit the problem and give probabilities.
+        episodes: How many instances to try.
+        objective: If given, it must not divide by the time of a problem that takes none.
     """
     require_count("episodes", episodes)
     key = jax.random.key(0)
     seed = seed_from(key)
     instances = jax.vmap(lambda i: draw(problem, Address(seed, 0, i))[0])(jnp.arange(episodes))
     _check_shapes(problem, jax.tree.map(lambda leaf: leaf[0], instances))
+    _ = problem.feature_names  # which must be as many as the features
     stages = _run_all_stages(problem, instances)
     faults = list(_value_faults(stages))
     again = _run_all_stages(problem, instances)
@@ -44,8 +58,12 @@ def check_problem(problem: Problem, policy: Policy | None = None, *, episodes: i
             "The same instance gave two different results. Take all randomness from start's "
             "argument, not from numpy.random or a counter: under jit they run only once."
         )
-    if problem.overhead + stages.cost.sum(axis=1).max() == 0:
-        faults.append("No instance takes any time. Give the stages a cost.")
+    free = problem.overhead + stages.cost.sum(axis=1).max() == 0
+    if free and objective and not jnp.isfinite(objective(Means(jnp.ones(()), jnp.zeros(())))):
+        faults.append(
+            "No instance takes any time, so the objective has no value. Give the stages a cost, "
+            "or take the objective `reward`."
+        )
     if faults:
         raise InputError("\n".join(faults))
     if policy is not None:
@@ -122,12 +140,17 @@ def _map_within_bounds(function: Callable[[Any], Any], inputs: Any, advice: str)
 def _check_policy(problem: Problem, policy: Policy, stages: Stage, key: jax.Array) -> None:
     name = type(policy).__name__
     policy.check_sizes(problem.stages, stages.features.shape[-1])
+    for field, value in vars(policy).items():
+        if isinstance(value, str) and any(leaf is value for leaf in jax.tree.leaves(policy)):
+            raise InputError(f"{name}.{field} is text, so it cannot be traced. {_DECLARE_STATIC}")
+    with _explained(f"{name}.prior"):
+        _, _ = policy.prior()
     try:
         params = random_params(policy, key)
     except Exception as error:
         raise InputError(
-            f"{name}.prior raised {type(error).__name__}: {error} A field that fixes a shape must "
-            "be declared with field(metadata=jaxstop.STATIC)."
+            f"{name}.prior raised {type(error).__name__}: {str(error).rstrip('.')}. A field that "
+            f"fixes a shape cannot be traced. {_DECLARE_STATIC}"
         ) from error
 
     def choices(row: Any) -> tuple[jax.Array, jax.Array]:

@@ -13,17 +13,23 @@ from jaxstop.core.objectives import Means, rate
 from jaxstop.core.params import check_params
 from jaxstop.core.problem import Problem, Ranges, Stage
 from jaxstop.errors import require_count, require_number
-from jaxstop.policies import Hard, Params, Policy, SigmoidGrid
+from jaxstop.policies import Params, Policy
 
 _CELLS_FOR_SMOOTH_POLICIES = 2048
 
 
 @dataclass(frozen=True)
 class MailSorter(Problem):
-    """Envelopes of legibility h ~ Uniform(0, 1), read more closely at each stage.
+    """The paper's toy problem: envelopes of legibility h ~ Uniform(0, 1), read ever more closely.
 
-    Stage k shows p = min(h + gain·k, 1), and stopping there pays 1 with probability √p. Stage 0
-    is covered by the overhead; stage k ≥ 1 takes base_time + time_slope·k.
+    Stage k shows p = min(h + gain·k, 1), and stopping there pays 1 with probability √p.
+
+    Args:
+        overhead: The time that every envelope takes, which covers stage 0.
+        gain: What each stage adds to the legibility.
+        base_time: Stage k ≥ 1 takes base_time + time_slope·k.
+        time_slope: See `base_time`.
+        stages: How many there are.
     """
 
     overhead: ArrayLike = 0.1
@@ -36,6 +42,10 @@ class MailSorter(Problem):
         require_count("stages", self.stages)
         for name in ("overhead", "gain", "base_time", "time_slope"):
             require_number(name, getattr(self, name))
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        return ("legibility",)
 
     @property
     def num_uniforms(self) -> int:
@@ -60,7 +70,7 @@ class MailSorter(Problem):
         """
         check_params(policy, params)
         policy.check_sizes(self.stages, 1)
-        cuts = self._cuts(policy.soft if isinstance(policy, Hard) else policy)
+        cuts = self._cuts(policy)
         low, high = cuts[:-1], cuts[1:]
 
         def visit(carry: Any, stage: Any) -> tuple[Any, None]:
@@ -85,9 +95,9 @@ class MailSorter(Problem):
 
     def _cuts(self, policy: Policy) -> Array:
         """Values of h between which the policy does not change."""
-        if not isinstance(policy, SigmoidGrid):
+        if (edges := policy.breakpoints()) is None:
             return jnp.linspace(0, 1, _CELLS_FOR_SMOOTH_POLICIES + 1)
-        crossings = jnp.array(policy.edges)[:, None] - self.gain * jnp.arange(self.stages)
+        crossings = jnp.array(edges)[:, None] - self.gain * jnp.arange(self.stages)
         return jnp.sort(jnp.clip(jnp.append(crossings, jnp.array([0.0, 1.0])), 0, 1))
 
 

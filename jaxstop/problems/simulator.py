@@ -1,6 +1,6 @@
 """A problem made from a user's own functions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,13 +26,22 @@ class Simulator(Problem):
             PRNG key, which is slower.
         overhead: The time that every instance takes before its first stage.
         ranges: Bounds on reward, time and features. Only the gradient bounds need them.
+        feature_names: One for each feature. Specs, saved policies and reports use them.
 
     Constants bound with `jax.tree_util.Partial` are traced, so changing them compiles nothing.
+
+    Example:
+        >>> def step(offers, stage):
+        ...     return offers, Stage(offers[stage], cost=0.0, reward=offers[stage])
+        >>> problem = Simulator(lambda u: u, step, stages=4, uniforms=4, feature_names=["offer"])
+        >>> problem.feature_names
+        ('offer',)
     """
 
     stages: int = field(metadata=STATIC)
     uniforms: int | None = field(metadata=STATIC)
     overhead: ArrayLike
+    _names: tuple[str, ...] | None = field(metadata=STATIC)
     _ranges: Ranges | None
     _start: Partial = field(repr=False)
     _step: Partial = field(repr=False)
@@ -46,6 +55,7 @@ class Simulator(Problem):
         uniforms: int | None = None,
         overhead: ArrayLike = 0.0,
         ranges: Ranges | None = None,
+        feature_names: Sequence[str] | None = None,
     ) -> None:
         require_count("stages", stages)
         if uniforms is not None:
@@ -53,11 +63,19 @@ class Simulator(Problem):
         require_number("overhead", overhead)
         if not isinstance(ranges, Ranges | None):
             raise InputError("ranges must be Ranges(reward=(low, high), time=(low, high)).")
+        names = None if feature_names is None else tuple(feature_names)
+        if names is not None and (
+            isinstance(feature_names, str) or len({x for x in names if type(x) is str}) < len(names)
+        ):
+            raise InputError(
+                f"feature_names must be a list of different names, not {feature_names!r}."
+            )
         start, step = (f if isinstance(f, Partial) else Partial(f) for f in (start, step))
         vars(self).update(
             stages=stages,
             uniforms=uniforms,
             overhead=overhead,
+            _names=names,
             _ranges=ranges,
             _start=start,
             _step=step,
@@ -66,6 +84,15 @@ class Simulator(Problem):
     @property
     def num_uniforms(self) -> int:
         return self.uniforms or 0
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        numbered = super().feature_names
+        if self._names is not None and len(self._names) != len(numbered):
+            raise InputError(
+                f"step shows {len(numbered)} feature(s), but feature_names has {len(self._names)}."
+            )
+        return self._names or numbered
 
     @property
     def ranges(self) -> Ranges:

@@ -1,7 +1,7 @@
 """Logged traces as a problem."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,10 +17,18 @@ from jaxstop.traces import Traces
 
 @dataclass(frozen=True, init=False, eq=False)
 class Table(Problem):
-    """Replays `traces`. Episodes draw their instances uniformly, with replacement."""
+    """Logged traces as a problem. Episodes draw their instances uniformly, with replacement.
+
+    Args:
+        traces: With no feature missing.
+        overhead: The time that every instance takes before its first stage.
+    """
+
+    usual_range: ClassVar = (-2.0, 2.0)
 
     overhead: ArrayLike
     stages: int = field(metadata=STATIC)
+    _names: tuple[str, ...] = field(metadata=STATIC)
     _rows: tuple[Array, ...] = field(repr=False)
     _starts: Array = field(repr=False)
     _lengths: Array = field(repr=False)
@@ -37,12 +45,17 @@ class Table(Problem):
         vars(self).update(
             overhead=overhead,
             stages=int(traces.lengths.max()),
+            _names=traces.feature_names,
             _rows=tuple(jnp.asarray(column, float) for column in columns),
             _starts=jnp.asarray(traces.starts),
             _lengths=jnp.asarray(traces.lengths),
             _most_spent=float(np.add.reduceat(traces.cost, traces.starts).max()),
             _buckets=_by_length(traces.lengths),
         )
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        return self._names
 
     @property
     def buckets(self) -> tuple[Bucket, ...]:
@@ -65,6 +78,31 @@ class Table(Problem):
         row = first_row + jnp.minimum(stage, last_stage)
         features, cost, reward = (column[row] for column in self._rows)
         return state, Stage(features, cost, reward, last=stage >= last_stage)
+
+
+class PaddedTable(Table):
+    """A table of a shape that does not follow its data, so that many stack and compile once.
+
+    Its arrays begin [instances, stages], and the first `count` instances are real. It is only ever
+    drawn from.
+    """
+
+    _count: int
+
+    def __init__(self, names: tuple[str, ...], count: int, *columns: np.ndarray) -> None:
+        rows = tuple(column.reshape(-1, *column.shape[2:]) for column in columns)
+        stages = columns[0].shape[1]
+        vars(self).update(overhead=0.0, stages=stages, _names=names, _rows=rows, _count=count)
+
+    @property
+    def num_uniforms(self) -> int:
+        return 1
+
+    def draw(self, uniforms: Array, address: Address) -> Array:
+        return (uniforms[0] * self._count).astype(int)
+
+    def start(self, instance: Array) -> tuple[Array, Any]:
+        return instance * self.stages, self.stages - 1
 
 
 def _by_length(lengths: np.ndarray) -> tuple[Bucket, ...]:

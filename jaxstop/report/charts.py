@@ -29,7 +29,8 @@ _CURVES: dict[str, dict[str, Any]] = {
 def frontier_chart(evidence: Mapping[str, Any], width: float) -> Figure:
     figure, axes = _blank(width, 4.3)
     for name, style in _CURVES.items():
-        curve = evidence["frontier"][name]
+        if (curve := evidence["frontier"].get(name)) is None:
+            continue
         order = np.argsort(curve["cost"], kind="stable")
         axes.plot(np.take(curve["cost"], order), np.take(curve["reward"], order), **style)
     point, interval = evidence["held_out"], evidence["interval"]

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from jaxstop._files import PathLike, check_writable, write_atomically
 from jaxstop.errors import InputError
+from jaxstop.storage.files import PathLike, check_writable, write_atomically
 
 _FORMATS = (".png", ".svg", ".pdf")
 

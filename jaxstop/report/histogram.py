@@ -1,20 +1,25 @@
-"""The histogram of random policies' rates."""
+"""The histogram of random policies' scores."""
 
 from collections.abc import Mapping
 
 from matplotlib.figure import Figure
 
 
-def rate_histogram(
-    counts: Mapping[float, int], bin_width: float, marks: Mapping[str, float], title: str
+def score_histogram(
+    counts: Mapping[float, int],
+    bin_width: float,
+    marks: Mapping[str, float],
+    score: str,
+    title: str,
 ) -> Figure:
     """Counts on a log scale, since the tail is what matters, with a line at each of `marks`."""
     figure = Figure(figsize=(7, 3.6), layout="constrained")
     axes = figure.subplots()
     axes.bar(list(counts), list(counts.values()), bin_width, align="edge", log=True, color="0.7")
     for index, (label, value) in enumerate(marks.items()):
-        axes.axvline(value, color=f"C{index}", label=f"{label}: {value:.3f}")
-    axes.set(xlabel="reward per unit time", ylabel="policies", title=title)
+        axes.axvline(value, color=f"C{index}", label=f"{label}: {value:#.4g}")
+    axes.set(xlabel=score, ylabel="policies", title=title)
+    axes.xaxis.label.set_parse_math(False)
     axes.set_ylim(bottom=0.5)
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=len(marks), frameon=False)

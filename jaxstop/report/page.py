@@ -1,20 +1,26 @@
-"""The report of a fit: one HTML file that needs no network and runs no script."""
+"""The report of a policy: one HTML file that needs no network and runs no script."""
 
-from jaxstop._files import PathLike, write_atomically
 from jaxstop.errors import InputError
 from jaxstop.report import words
 from jaxstop.runtime import FittedPolicy
 from jaxstop.runtime.policy_file import reading_evidence
+from jaxstop.storage.files import PathLike, write_atomically
 
 
 def save_report(fitted: FittedPolicy, path: PathLike, command: str = "") -> None:
-    """Write the report of a policy from `fit`. `command` is shown as what made it."""
+    """Write a policy's report, as one HTML file.
+
+    Args:
+        fitted: From `fit`, or a winner of a sweep or a search.
+        path: Where to write it.
+        command: Shown as what made the policy.
+    """
     write_atomically(path, render_report(fitted, command))
 
 
 def render_report(fitted: FittedPolicy, command: str) -> bytes:
     if "frontier" not in fitted.evidence:
-        raise InputError("This policy holds no frontier to report. Make it with `fit`.")
+        raise InputError("This policy holds no frontier to report. Make it with `fit` or a sweep.")
     import jinja2
 
     from jaxstop.report.charts import as_images, frontier_chart, stops_chart

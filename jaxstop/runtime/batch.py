@@ -1,7 +1,7 @@
 """Many instances going through the stages together."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,10 +10,18 @@ from jaxstop.errors import InputError, require_count
 from jaxstop.features.probabilities import Prediction, probability_features
 from jaxstop.features.votes import Vote, vote_features
 
-if TYPE_CHECKING:
-    from jaxstop.runtime.executor import FittedPolicy
-
 Features = Mapping[str, ArrayLike]
+
+
+class BatchDecider(Protocol):
+    @property
+    def features(self) -> tuple[str, ...]: ...
+
+    def stops(self, stage: int, inputs: NDArray[np.float64]) -> NDArray[np.bool_]: ...
+
+    def picked_answers(
+        self, stage: int, inputs: NDArray[np.float64]
+    ) -> NDArray[np.intp] | None: ...
 
 
 class Batch:
@@ -23,7 +31,7 @@ class Batch:
     are one value, or one for each; `last` marks instances that have no further stage.
     """
 
-    def __init__(self, fitted: "FittedPolicy", size: int) -> None:
+    def __init__(self, fitted: BatchDecider, size: int) -> None:
         require_count("size", size, least=0)
         self._fitted, self._stage = fitted, 0
         self._memory: Any = None
@@ -31,8 +39,13 @@ class Batch:
         self.running = np.arange(size)
         self.stages = np.zeros(size, np.intp)
         self.cost = np.zeros(size)
-        self.answers: Any = None
-        """By instance, as `Run.answer`, once probabilities or answers have been given."""
+        self._answers: Any = None
+        self._picked: Any = None
+
+    @property
+    def answers(self) -> Any:
+        """By instance, as `Run.answer`."""
+        return self._picked if self._answers is None else self._answers
 
     def should_stop(
         self, features: Features, cost: ArrayLike, *, last: ArrayLike = False
@@ -48,6 +61,9 @@ class Batch:
         inputs[:, -2] = self._stage + 1
         inputs[:, -1] = spent = self.cost[running] + self._costs(cost)
         stops = self._fitted.stops(self._stage, inputs) | (self._numbers("last", last) > 0)
+        if (picked := self._fitted.picked_answers(self._stage, inputs)) is not None:
+            self._picked = np.zeros_like(self.stages) if self._picked is None else self._picked
+            self._picked[running] = picked
         self._stage += 1
         self.stages[running], self.cost[running] = self._stage, spent
         self.running = running[~stops]
@@ -106,9 +122,9 @@ class Batch:
         return self._memory
 
     def _keep_answers(self, running: NDArray[np.intp], answers: np.ndarray) -> None:
-        if self.answers is None:
-            self.answers = np.empty_like(answers)
-        self.answers[running], self._remembered = answers, self._stage
+        if self._answers is None:
+            self._answers = np.empty_like(answers)
+        self._answers[running], self._remembered = answers, self._stage
 
     def _numbers(self, name: str, given: ArrayLike) -> np.ndarray:
         values = np.asarray(given)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxstop.groups import mean_and_error
 from jaxstop.runtime.executor import FittedPolicy
 from jaxstop.runtime.policy_file import reading_evidence
 from jaxstop.runtime.replay import policy_inputs, stopping_rows
@@ -36,12 +37,19 @@ class Check(NamedTuple):
 
 
 def check_drift(fitted: FittedPolicy, traces: Traces) -> list[Check]:
-    """Compare the policy's results on `traces` with its evidence. With none, there are no checks.
+    """Compare the policy's results on `traces` with its evidence.
 
     Each range allows for the noise of both tables, counted in groups. Rows after the policy stops
     matter only to a certified drop, so logs of the deployed policy will do for the rest.
+
+    Args:
+        fitted: From `fit`, or a winner of a sweep or a search.
+        traces: Newer logs, with the policy's features.
+
+    Returns:
+        A check of each figure, or none if the policy holds no evidence.
     """
-    if not {"held_out", "in_sample", "standard_error", "groups"} <= set(fitted.evidence):
+    if not {"held_out", "standard_error", "groups"} <= set(fitted.evidence):
         return []
     rows = stopping_rows(fitted, traces)
     with reading_evidence():
@@ -63,9 +71,10 @@ def _checks(fitted: FittedPolicy, traces: Traces, rows: NDArray[np.intp]) -> lis
 
     checks = []
     for name, column in (("reward", traces.reward), ("cost", traces.spent)):
-        value, error = _mean_and_error(column[rows], groups)
-        # The held-out figure is that of the folds' policies, and the in-sample one this policy's.
-        low, high = sorted(evidence[key][name] for key in ("held_out", "in_sample"))
+        value, error = mean_and_error(column[rows], groups)
+        # In a fit, the held-out figure is the folds' policies', and the in-sample one this one's.
+        figures = [evidence[key][name] for key in ("held_out", "in_sample") if key in evidence]
+        low, high = min(figures), max(figures)
         old_error = evidence["standard_error"][name]
         if name == "reward":  # a fit that met no mistake has not shown that there are none
             old_error = max(old_error, np.ptp(column) / evidence["groups"])
@@ -77,7 +86,7 @@ def _checks(fitted: FittedPolicy, traces: Traces, rows: NDArray[np.intp]) -> lis
             "To check it, give a random sample of instances that ran every stage."
         )
     elif evidence.get("certified"):
-        value, error = _mean_and_error(traces.reward[traces.ends] - traces.reward[rows], groups)
+        value, error = mean_and_error(traces.reward[traces.ends] - traces.reward[rows], groups)
         limit = fitted.goal["max_drop"] + z * error
         checks.append(Check("drop", "drop from every stage", value, min(value, 0.0), limit))
     for name, values, units in _seen(fitted, traces, rows):
@@ -120,7 +129,7 @@ def _seen(
 def _shares(values: NDArray[np.float64], groups: NDArray[np.intp], cuts: list[float]) -> np.ndarray:
     """[2, 1 + cuts]: the shares missing and below each cut, and their standard errors."""
     marks = [np.isnan(values), *(values < cut for cut in cuts)]
-    return np.transpose([_mean_and_error(marked, groups) for marked in marks])
+    return np.transpose([mean_and_error(marked, groups) for marked in marks])
 
 
 def _feature_check(
@@ -140,10 +149,3 @@ def _feature_check(
         [expected[worst] - slack[worst], expected[worst] + slack[worst]], 0, 1
     ).tolist()
     return Check("feature", f"share of {name!r} {where}", float(shares[worst]), low, high)
-
-
-def _mean_and_error(values: np.ndarray, groups: NDArray[np.intp]) -> tuple[float, float]:
-    residuals = np.bincount(groups, values - values.mean())
-    count = len(residuals)
-    error = np.hypot.reduce(residuals) * (count / max(count - 1, 1)) ** 0.5 / len(values)
-    return float(values.mean()), abs(float(error))

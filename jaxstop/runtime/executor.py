@@ -1,49 +1,75 @@
 """A policy with the names of its inputs, ready to run."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.errors import InputError, require_count
-from jaxstop.policies import Band, Params, Policy
+from jaxstop.policies import Params, Policy
+from jaxstop.policies.words import Input
 from jaxstop.runtime.batch import Batch
+from jaxstop.runtime.decider import Decider
 from jaxstop.runtime.run import Run
-from jaxstop.runtime.scaling import Curve, along_curve, rescale
+from jaxstop.runtime.scaling import Curve, rescale
+from jaxstop.storage.trees import map_arrays
 
 
 @dataclass(frozen=True, eq=False)
-class FittedPolicy:
+class FittedPolicy(Decider):
     """A hard policy in float64. Running it changes nothing in it, so threads may share one.
 
-    Its inputs are the named `features`, then the stage (from 1), then the cost so far.
+    Args:
+        policy: A member of any family.
+        params: Its parameters.
+        features: The names of its first inputs.
+        stages: It always stops here: at its cap, or at the last stage that it was trained on.
+        goal: What it was trained for.
+        evidence: What was measured of it. No decision depends on this.
+        scaling: A curve for each input, or none if the policy reads them raw.
+        stage_and_cost: Whether two more inputs follow the features: the stage, from 1, and the
+            cost so far. By default they do, unless the policy has no room for them.
+
+    Example:
+        >>> from jaxstop import Threshold
+        >>> fitted = FittedPolicy(Threshold(), {"thresholds": np.array([0.9])}, ("sure",), 3)
+        >>> run = fitted.start()
+        >>> [run.should_stop({"sure": sure}, cost=1.0) for sure in (0.6, 0.95)]
+        [False, True]
+        >>> fitted.in_words()
+        "Stop when 'sure' is above 0.9."
     """
 
     policy: Policy
     params: Params
     features: tuple[str, ...]
     stages: int
-    """It always stops here: at its cap, or at the last stage that it was fitted on."""
     goal: Mapping[str, Any] = field(default_factory=dict)
     evidence: Mapping[str, Any] = field(default_factory=dict)
     scaling: Sequence[Curve] = ()
-    """A curve for each input, or none if the policy reads them raw."""
+    stage_and_cost: bool | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         require_count("stages", self.stages)
-        vars(self)["params"] = _read_only(self.params)
-        if len(self.scaling) not in (0, len(self.features) + 2):
-            raise InputError("scaling needs a curve for each feature, the stage and the cost.")
+        vars(self)["params"] = map_arrays(_read_only, self.params)
+        if self.stage_and_cost is None:
+            count = len(self.features)
+            vars(self)["stage_and_cost"] = self._takes(count + 2) or not self._takes(count)
+        others = ", the stage and the cost so far" if self.stage_and_cost else ""
+        if len(self.scaling) not in (0, self._width):
+            raise InputError(f"scaling needs a curve for each feature{others}.")
         try:
-            self.policy.check_sizes(self.stages, len(self.features) + 2)
+            self.policy.check_sizes(self.stages, self._width)
         except InputError as error:
-            raise InputError(
-                f"{error} A fitted policy's inputs are its features, the stage and the cost so "
-                "far: train it on `traces.with_stage_and_cost()`."
-            ) from None
+            raise InputError(f"{error} Its inputs are its features{others}.") from None
+
+    @classmethod
+    def trained_on(cls, problem: Any, policy: Policy, params: Params) -> Self:
+        """A policy that reads just what the problem showed it, under the problem's names."""
+        return cls(policy, params, problem.feature_names, problem.stages, stage_and_cost=False)
 
     def start(self) -> Run:
         """Begin one instance."""
@@ -53,38 +79,75 @@ class FittedPolicy:
         """Begin `size` instances that go through the stages together."""
         return Batch(self, size)
 
+    def in_words(self) -> str:
+        """What it does, in a sentence or two."""
+        capped = self.stages < self.evidence.get("longest", self.stages)
+        if "family" in self.evidence and not (self.features or self.scaling):
+            return f"Always stop after stage {self.stages}." if capped else "Run every stage."
+        ending = f" Never run more than {self.stages} stages." if capped else ""
+        return self.policy.in_words(self.params, self.inputs()) + ending
+
+    def inputs(self) -> list[Input]:
+        names = [*map(repr, self.features), "the stage", "the cost so far"][: self._width]
+        if not self.scaling:
+            return [Input(name, True, float) for name in names]
+        return [
+            Input(name, len(curve.knots) > 1 or bool(curve.missing), curve.unscaled)
+            for name, curve in zip(names, self.scaling, strict=True)
+        ]
+
     def stops(self, stage: int, inputs: NDArray[np.float64]) -> NDArray[np.bool_]:
-        """The decisions at one stage, counted from 0, for inputs on the last axis."""
+        """`decide` for many instances, with their inputs on the last axis."""
         if stage + 1 >= self.stages:
             return np.ones(inputs.shape[:-1], bool)
-        scaled = rescale(self.scaling, inputs)
-        return self.policy.should_stop(self.params, stage, scaled) & ~np.isnan(scaled).any(axis=-1)
+        seen = rescale(self.scaling, inputs[..., : self._width])
+        return self._on_rows(self.policy.should_stop, stage, seen) & ~np.isnan(seen).any(axis=-1)
 
-    def decide(self, stage: int, inputs: list[float]) -> bool:
-        """`stops` for one instance, in a fraction of the time."""
-        if stage + 1 >= self.stages:
-            return True
-        inputs = self._scaled(inputs)
-        if math.isnan(sum(inputs)):
-            return False
-        return bool(self.policy.should_stop(self.params, stage, np.array(inputs)))
-
-    def choose(self, stage: int, inputs: list[float]) -> int | None:
-        """The answer, for the families that pick one."""
-        if not isinstance(self.policy, Band):
+    def picked_answers(self, stage: int, inputs: NDArray[np.float64]) -> NDArray[np.intp] | None:
+        """`choose` for many instances."""
+        if not self.policy.picks_an_answer():
             return None
-        return int(self.policy.answer(self.params, stage, np.array(self._scaled(inputs))))
+        seen = rescale(self.scaling, inputs[..., : self._width])
+        return self._on_rows(self.policy.answer, stage, seen)
 
-    def _scaled(self, inputs: list[float]) -> list[float]:
-        pairs = zip(inputs, self.scaling, strict=False)
-        return [along_curve(x, c.knots, c.values, c.missing) for x, c in pairs] or inputs
+    def _family_stops(self, stage: int, seen: list[float]) -> bool:
+        return self.policy.should_stop(self.params, stage, np.array(seen))
+
+    def _family_answers(self, stage: int, seen: list[float]) -> int | None:
+        picks = self.policy.picks_an_answer()
+        return int(self.policy.answer(self.params, stage, np.array(seen))) if picks else None
+
+    @property
+    def _width(self) -> int:
+        return len(self.features) + 2 * bool(self.stage_and_cost)
+
+    def _takes(self, inputs: int) -> bool:
+        try:
+            self.policy.check_sizes(self.stages, inputs)
+            self.policy.should_stop(self.params, 0, np.ones(inputs))
+        except Exception:  # a user's policy may check nothing, and fail in its arithmetic
+            return False
+        return len(self.scaling) in (0, inputs)
+
+    def _on_rows(self, method: Callable[..., Any], stage: int, seen: np.ndarray) -> np.ndarray:
+        bound = partial(method, self.params, stage)
+        if self._takes_batches or seen.ndim == 1:
+            return np.asarray(bound(seen))
+        return np.apply_along_axis(bound, -1, seen)
+
+    @cached_property
+    def _takes_batches(self) -> bool:
+        """Training gives a policy one instance at a time, so it may have been written for that."""
+        rows = np.random.default_rng(0).random((self._width + 1, self._width))
+        chance = partial(self.policy.continue_probability, self.params, 0)
+        try:
+            together, apart = np.asarray(chance(rows)), np.array(list(map(chance, rows)))
+        except Exception:
+            return False
+        return together.shape == apart.shape and np.allclose(together, apart, atol=0, rtol=1e-3)
 
 
-def _read_only(params: Params) -> Params:
-    if isinstance(params, dict):
-        return {name: _read_only(leaf) for name, leaf in params.items()}
-    if not hasattr(params, "shape"):
-        return params
-    values = np.array(params, np.float64)
+def _read_only(array: Any) -> NDArray[np.float64]:
+    values = np.array(array, np.float64)
     values.flags.writeable = False
     return values

@@ -1,25 +1,29 @@
 """A policy as one Python file that needs only the standard library.
 
-The run and the features are copies of the runtime's own source. Only the family's arithmetic is
-written again, without arrays. The policy's numbers and names are data, never code.
+The run, the features and the family's plain methods are copies of their own source. The policy's
+numbers and names are data, never code.
 """
 
 import ast
 import inspect
 import pprint
+import textwrap
+from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from jaxstop import errors
-from jaxstop._files import PathLike, write_atomically
 from jaxstop.features import probabilities, votes
-from jaxstop.policies import MLP, SigmoidGrid
-from jaxstop.runtime import plain, run, scaling
+from jaxstop.policies import Policy
+from jaxstop.policies.registry import name_of
+from jaxstop.runtime import decider, run, scaling
 from jaxstop.runtime.executor import FittedPolicy
-from jaxstop.runtime.policy_file import family_name
+from jaxstop.storage.files import PathLike, write_atomically
+from jaxstop.storage.trees import as_lists
 
+_PROBES = 300
 _COPIED: list[Any] = [errors.InputError, errors.finite_number, scaling.along_curve]
 _HEAD = '''\
 """A stopping policy, written by `jaxstop export`. It needs only Python's standard library.
@@ -39,10 +43,23 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from numbers import Real
 from operator import mul
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 '''
 _TAIL = '''\
-_POLICY = PlainPolicy(FEATURES, STAGES, FAMILY, SETTINGS, PARAMS, SCALING)
+class _Policy(Decider):
+    features, stages, stage_and_cost = FEATURES, STAGES, STAGE_AND_COST
+    scaling = [SimpleNamespace(**curve) for curve in SCALING]
+    family = _Family(**SETTINGS)
+
+    def _family_stops(self, stage: int, seen: list[float]) -> bool:
+        return self.family.plain_should_stop(PARAMS, stage, seen)
+
+    def _family_answers(self, stage: int, seen: list[float]) -> int | None:
+        return self.family.plain_answer(PARAMS, stage, seen) if PICKS_AN_ANSWER else None
+
+
+_POLICY = _Policy()
 
 
 def start() -> Run:
@@ -52,38 +69,89 @@ def start() -> Run:
 
 
 def export_policy(fitted: FittedPolicy, path: PathLike) -> None:
-    """Write a module whose `start()` gives a run that decides as `fitted.start()` does."""
-    settings = {name: np.asarray(value).item() for name, value in vars(fitted.policy).items()}
-    if isinstance(fitted.policy, SigmoidGrid):
-        settings["edges"] = [float(edge) for edge in fitted.policy.edges]
-    params = fitted.params
-    if isinstance(fitted.policy, MLP):
-        params = {**params, "hidden_weights": params["hidden_weights"].T}
+    """Write a module whose `start()` gives a run that decides as `fitted.start()` does.
+
+    Args:
+        fitted: Of a family that has a plain form, as all the built-in ones do.
+        path: Where to write it.
+    """
+    policy = fitted.policy
     constants = {
         "FEATURES": tuple(map(str, fitted.features)),
+        "STAGE_AND_COST": bool(fitted.stage_and_cost),
         "STAGES": int(fitted.stages),
-        "FAMILY": family_name(fitted),
-        "SETTINGS": settings,
-        "PARAMS": _as_lists(params),
-        "SCALING": [(curve.knots, curve.values, curve.missing) for curve in fitted.scaling],
+        "FAMILY": name_of(type(policy)),
+        "PICKS_AN_ANSWER": policy.picks_an_answer(),
+        "SETTINGS": _plain_settings(policy),
+        "PARAMS": as_lists(policy.params_for_export(fitted.params)),
+        "SCALING": [vars(curve) for curve in fitted.scaling],
     }
     data = "\n".join(f"{name} = {_literal(value, len(name))}" for name, value in constants.items())
-    copies = map(inspect.getsource, _COPIED)
     parts = [
         _HEAD + "\n" + data,
-        *copies,
-        *map(_definitions, [probabilities, votes, run, plain]),
+        *map(inspect.getsource, _COPIED),
+        *map(_definitions, [probabilities, votes, run, decider]),
+        _plain_form(policy),
         _TAIL,
     ]
-    write_atomically(path, ("\n\n\n".join(part.strip() for part in parts) + "\n").encode())
+    source = "\n\n\n".join(part.strip() for part in parts) + "\n"
+    _check_agreement(fitted, source)
+    write_atomically(path, source.encode())
 
 
-def _as_lists(params: Any) -> Any:
-    if isinstance(params, dict):
-        return {name: _as_lists(leaf) for name, leaf in params.items()}
-    if not np.isfinite(params).all():
-        raise errors.InputError("The policy's parameters must be finite numbers.")
-    return params.tolist()
+def _plain_settings(policy: Policy) -> dict[str, Any]:
+    settings = {}
+    for name, value in vars(policy).items():
+        if value is None or type(value) is str:
+            settings[name] = value
+        elif not callable(value):
+            with suppress(errors.InputError):  # a plain method that reads it will say so
+                settings[name] = as_lists(value)
+    return settings
+
+
+def _plain_form(policy: Policy) -> str:
+    family = type(policy)
+    needed = ["plain_should_stop", *["plain_answer"] * policy.picks_an_answer()]
+    if missing := [name for name in needed if not hasattr(family, name)]:
+        raise errors.InputError(
+            f"To be exported, {family.__name__} needs the method {missing[0]}(self, params, stage, "
+            "inputs), on lists and with no imports but `math`."
+        )
+    try:
+        methods = [inspect.getsource(getattr(family, x)) for x in dir(family) if x[:6] == "plain_"]
+    except OSError as error:
+        raise errors.InputError(f"To be exported, {family.__name__} must be in a file.") from error
+    body = "\n".join(textwrap.indent(textwrap.dedent(method), "    ") for method in methods)
+    return f"class _Family(SimpleNamespace):\n{body}"
+
+
+def _check_agreement(fitted: FittedPolicy, source: str) -> None:
+    """A plain form is a second copy of the arithmetic, and a subclass may inherit a stale one."""
+    random, name = np.random.default_rng(0), type(fitted.policy).__name__
+    shape = _PROBES, len(fitted.features) + 2
+    probes = random.standard_normal(shape) * 10 ** random.uniform(-1, 2, (_PROBES, 1))
+    for column, curve in enumerate(fitted.scaling):
+        places = random.uniform(0, len(curve.knots) - 1, _PROBES)
+        probes[:, column] = np.interp(places, range(len(curve.knots)), curve.knots)
+    cases = list(
+        zip(random.integers(fitted.stages, size=_PROBES).tolist(), probes.tolist(), strict=True)
+    )
+
+    def choices(policy: Any) -> list[Any]:
+        return [(policy.decide(*case), policy.choose(*case)) for case in cases]
+
+    exported: dict[str, Any] = {"__name__": __name__}
+    try:
+        exec(source, exported)
+        found = choices(exported["_POLICY"])
+    except Exception as error:
+        raise errors.InputError(
+            f"{name}'s plain methods failed with {error!r}. They get lists, and may use only "
+            "`math`, each other and the fields that are plain data."
+        ) from error
+    if found != choices(fitted):
+        raise errors.InputError(f"{name}'s plain methods do not decide as it does. Mend them.")
 
 
 def _literal(value: Any, indent: int) -> str:

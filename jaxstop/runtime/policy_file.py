@@ -1,56 +1,84 @@
 """The policy file: versioned JSON, described in `docs/formats.md`. Loading it runs no code."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
-from jaxstop._documents import DocumentFormat, read_arrays
-from jaxstop._files import PathLike, write_atomically
+from jaxstop._node import init_arguments, stored_fields
 from jaxstop.errors import InputError, require_number
-from jaxstop.policies import MLP, Band, Logistic, Policy, RejectOnly, SigmoidGrid, Threshold
+from jaxstop.policies import Policy
+from jaxstop.policies.registry import check_name_is_its_own, families, family_named, name_of
 from jaxstop.runtime.executor import FittedPolicy
 from jaxstop.runtime.scaling import Curve
+from jaxstop.storage.documents import DocumentFormat, Unsuitable
+from jaxstop.storage.files import PathLike, write_atomically
+from jaxstop.storage.trees import as_lists, read_arrays
+from jaxstop.storage.values import pack, unpack
 
-_FORMAT = DocumentFormat("jaxstop-policy", 2, "a policy file", "`jaxstop fit`", 100_000_000)
-_FAMILIES: dict[str, type[Policy]] = {
-    "threshold": Threshold,
-    "logistic": Logistic,
-    "mlp": MLP,
-    "grid": SigmoidGrid,
-    "band": Band,
-    "reject_only": RejectOnly,
-}
+_FORMAT = DocumentFormat("jaxstop-policy", 3, "a policy file", "`jaxstop fit`", 100_000_000)
+_NOT_STORED = {"not_stored": True}
 
-
-def family_name(fitted: FittedPolicy) -> str:
-    names = {family: name for name, family in _FAMILIES.items()}
-    if type(fitted.policy) not in names:
-        known = ", ".join(family.__name__ for family in names)
-        raise InputError(f"A policy file holds one of {known}, not {type(fitted.policy).__name__}.")
-    return names[type(fitted.policy)]
+logger = logging.getLogger(__name__)
 
 
 def save_policy(fitted: FittedPolicy, path: PathLike) -> None:
-    """Write the policy atomically. What `load_policy` would refuse is not written."""
+    """Write a policy file atomically. What `load_policy` would refuse is not written.
+
+    Args:
+        fitted: Of any family. A setting that is not data, such as a function, is left out with a
+            warning, and must be given to `load_policy`.
+        path: Where to write it.
+    """
+    content, left_out = encode_policy(fitted)
+    write_atomically(path, content)
+    if left_out:
+        logger.warning(
+            "%s cannot hold the setting %s. Give it again, in load_policy's `settings`.",
+            path,
+            " or ".join(left_out),
+        )
+
+
+def load_policy(path: PathLike, *, settings: Mapping[str, Any] | None = None) -> FittedPolicy:
+    """Read a policy file of any version. It runs no code, so define your own family first.
+
+    Args:
+        path: The file.
+        settings: By name, any that the file could not hold.
+
+    Returns:
+        The policy, ready to run.
+    """
+    return _FORMAT.read(path, partial(_from_document, settings or {}))
+
+
+def encode_policy(fitted: FittedPolicy) -> tuple[bytes, dict[str, Any]]:
+    """The file's content, which is known to read back, and the settings that it leaves out."""
+    left_out: dict[str, Any] = {}
     document = {
         "features": fitted.features,
+        "stage_and_cost": fitted.stage_and_cost,
         "stages": fitted.stages,
-        "family": family_name(fitted),
-        "settings": vars(fitted.policy),
-        "params": fitted.params,
+        **_describe(fitted.policy, left_out),
+        "params": as_lists(fitted.params),
         "scaling": [vars(curve) for curve in fitted.scaling],
         "goal": dict(fitted.goal),
         "evidence": dict(fitted.evidence),
     }
     content = _FORMAT.encode(document, indent=2)
-    _from_document(json.loads(content))
-    write_atomically(path, content)
-
-
-def load_policy(path: PathLike) -> FittedPolicy:
-    """Read a policy file."""
-    return _FORMAT.read(path, _from_document)
+    try:
+        again = _from_document(left_out, json.loads(content)).policy
+        if _data_in(again) != _data_in(fitted.policy):
+            raise TypeError("its attributes come out differently")
+    except (KeyError, TypeError) as error:
+        raise InputError(
+            f"{type(fitted.policy).__name__} cannot be made again from its fields and parameters "
+            f"({error!r}). Make it a dataclass, whose prior has the parameters' shapes."
+        ) from error
+    return content, left_out
 
 
 @contextmanager
@@ -65,16 +93,68 @@ def reading_evidence() -> Iterator[None]:
         ) from error
 
 
-def _from_document(document: dict[str, Any]) -> FittedPolicy:
-    features, stages = document["features"], document["stages"]
+def _data_in(policy: Policy) -> dict[str, Any]:
+    data = {}
+    for name, value in vars(policy).items():
+        with suppress(TypeError):
+            data[name] = _packed(value)
+    return data
+
+
+def _packed(value: Any) -> Any:
+    return pack(value.item() if getattr(value, "shape", None) == () else value)
+
+
+def _describe(policy: Policy, left_out: dict[str, Any]) -> dict[str, Any]:
+    check_name_is_its_own(type(policy))
+    arguments, settings = init_arguments(type(policy)), {}
+    for name, value in stored_fields(policy).items():
+        if name not in arguments:
+            continue
+        if isinstance(value, Policy):
+            settings[name] = _describe(value, left_out)
+            continue
+        try:
+            settings[name] = _packed(value)
+        except TypeError:
+            if value is not arguments[name].default:
+                settings[name], left_out[name] = _NOT_STORED, value
+    return {"family": name_of(type(policy)), "settings": settings}
+
+
+def _build(described: dict[str, Any], given: Mapping[str, Any]) -> Policy:
+    if (family := family_named(described["family"])) is None:
+        raise Unsuitable(
+            f"holds the family {described['family']!r:.80}, but the family must be one that this "
+            f"program has defined: {', '.join(families())}. Import its module first. A command "
+            "takes that as --import."
+        )
+    settings = {}
+    for name, stored in dict(described["settings"]).items():
+        if stored != _NOT_STORED:
+            nested = isinstance(stored, dict) and "family" in stored
+            settings[name] = _build(stored, given) if nested else unpack(stored)
+        elif name in given:
+            settings[name] = given[name]
+        else:
+            raise Unsuitable(
+                f"could not hold the setting {name!r}. Open it in Python, and give that in "
+                "load_policy's `settings`."
+            )
+    return family(**settings)
+
+
+def _from_document(given: Mapping[str, Any], document: dict[str, Any]) -> FittedPolicy:
+    features, stages, version = (document[key] for key in ("features", "stages", "version"))
     if not (isinstance(features, list) and all(isinstance(name, str) for name in features)):
         raise InputError("features must be a list of names.")
-    if document["family"] not in _FAMILIES:
-        raise InputError(f"family must be one of {', '.join(_FAMILIES)}.")
-    policy = _FAMILIES[document["family"]](**document["settings"])
+    policy = _build(document, given)
     goal, evidence = dict(document["goal"]), dict(document["evidence"])
     json.dumps([goal, evidence], allow_nan=False)
     require_number("overhead", goal.get("overhead", 0))
     params = read_arrays("params", document["params"], policy.prior().mean)
-    scaling = [Curve(**curve) for curve in document["scaling"]] if document["version"] > 1 else []
-    return FittedPolicy(policy, params, tuple(features), stages, goal, evidence, tuple(scaling))
+    scaling = tuple(Curve(**curve) for curve in document["scaling"]) if version > 1 else ()
+    extra = bool(document["stage_and_cost"]) if version > 2 else True
+    return FittedPolicy(
+        policy, params, tuple(features), stages, goal, evidence, scaling, stage_and_cost=extra
+    )

@@ -28,7 +28,15 @@ class Evaluation(NamedTuple):
 
 
 def evaluate(fitted: FittedPolicy, traces: Traces) -> Evaluation:
-    """The exact means of the hard policy, with the arithmetic that a live run uses."""
+    """Replay a policy on logs, with the arithmetic that a live run uses.
+
+    Args:
+        fitted: The policy.
+        traces: With its features.
+
+    Returns:
+        The exact mean `reward`, `cost` and `stages`, and the `rate`.
+    """
     rows = stopping_rows(fitted, traces)
     result = summarise(traces, rows, fitted.goal.get("overhead", 0.0))
     if result.rate is None and fitted.goal.get("objective") == "rate":

@@ -54,7 +54,7 @@ class Run:
 
     @property
     def answer(self) -> Any:
-        """The likeliest class's index, the vote's leader or a band's choice. Otherwise None."""
+        """The likeliest class's index, the vote's leader or the policy's choice, if any."""
         if self._memory is not None:
             return self._memory.answer
         return self._policy.choose(self.stages - 1, self._inputs) if self.stages else None

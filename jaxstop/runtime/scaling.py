@@ -14,12 +14,17 @@ from jaxstop.errors import InputError, finite_number
 
 @dataclass(frozen=True)
 class Curve:
-    """Straight lines through the points (`knots`, `values`), and flat beyond them."""
+    """Straight lines through the points (`knots`, `values`), and flat beyond them.
+
+    Args:
+        knots: Raw values, in rising order.
+        values: What each becomes.
+        missing: What NaN becomes. With None it stays NaN, on which no policy stops.
+    """
 
     knots: Sequence[float]
     values: Sequence[float]
     missing: float | None = None
-    """What NaN becomes. With None it stays NaN, on which no policy stops."""
 
     def __post_init__(self) -> None:
         knots = tuple(finite_number("A knot", knot) for knot in self.knots)
@@ -32,6 +37,10 @@ class Curve:
     def __call__(self, raw: NDArray[np.float64]) -> NDArray[np.float64]:
         missing = np.nan if self.missing is None else self.missing
         return np.where(np.isnan(raw), missing, np.interp(raw, self.knots, self.values))
+
+    def unscaled(self, value: float) -> float:
+        """The raw value at which a rising curve reaches this one, or ±∞ if it never does."""
+        return float(np.interp(value, self.values, self.knots, -np.inf, np.inf))
 
 
 def along_curve(

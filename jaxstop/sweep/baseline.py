@@ -1,32 +1,41 @@
 """The paper's baseline: how well do random policies do?"""
 
-from collections import Counter
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import PRNGKeyArray
 
-from jaxstop.core.objectives import rate
+from jaxstop.core.objectives import Means, Objective, rate
 from jaxstop.core.params import random_params
 from jaxstop.core.population import MOST_INDICES, Simulation, simulate_in_chunks
 from jaxstop.core.problem import Problem
 from jaxstop.errors import InputError, require_count, require_number
 from jaxstop.policies import Params, Policy
+from jaxstop.sweep.histogram import Histogram
+
+MOST_SCORES_KEPT = 20_000_000
 
 
-class Baseline(NamedTuple):
-    """The simulated rates of random policies."""
-
+class _Summary(NamedTuple):
     max: float
     min: float
     mean: float
     best: Params
-    """The parameters that scored `max`. Luck helped, so their true rate is lower."""
+    """The parameters that scored `max`. Luck helped, so their true score is lower."""
     histogram: dict[float, int]
     """From the lower edge of each bin to its count."""
+
+
+class Baseline(_Summary):
+    """The simulated scores of random policies. It unpacks as the five fields of its summary."""
+
+    bin_width: float
+    engine: str
+    scores: np.ndarray | None
+    """By policy, if they were kept."""
 
 
 def random_baseline(
@@ -36,50 +45,70 @@ def random_baseline(
     *,
     policies: int = 1_000_000,
     episodes: int = 100,
-    bin_width: float = 0.05,
+    bin_width: float | None = 0.05,
     chunk_size: int | None = None,
     progress: Callable[[float], object] = lambda share: None,
     engine: str = "auto",
+    objective: Objective = rate,
+    keep_scores: bool = False,
 ) -> Baseline:
-    """Draw policies from the prior, and run each on `episodes` instances of its own.
+    """Draw policies from the prior, and score each on instances of its own.
 
-    Policies are drawn, run and summarised a chunk at a time, so memory does not grow with them.
-    `engine` is as for `map_runs`.
+    They are drawn, run and summarised a chunk at a time, so memory does not grow with them.
+
+    Args:
+        problem: Any.
+        policy: The family to draw from.
+        key: For the policies and the instances.
+        policies: How many to draw.
+        episodes: How many instances each gets.
+        bin_width: Of the histogram. With None, the bins fit the scores.
+        chunk_size: As for `simulate`.
+        progress: Gets the share done so far.
+        engine: As for `map_runs`.
+        objective: What a score is.
+        keep_scores: Whether to keep every policy's, for up to 20 million.
+
+    Returns:
+        The `max`, `min` and `mean` score, the `best` parameters, and the `histogram`; also the
+        `bin_width`, the `engine` that ran, and any `scores`.
+
+    Example:
+        >>> from jaxstop import MailSorter, SigmoidGrid
+        >>> found = random_baseline(MailSorter(), SigmoidGrid(), jax.random.key(0), policies=10**5)
+        >>> round(found.mean, 1)
+        1.6
     """
-    options = policies, episodes, bin_width, chunk_size, progress, engine
-    return baseline_and_engine(problem, policy, key, *options)[0]
-
-
-def baseline_and_engine(
-    problem: Problem,
-    policy: Policy,
-    key: PRNGKeyArray,
-    policies: int,
-    episodes: int,
-    bin_width: float,
-    chunk_size: int | None,
-    progress: Callable[[float], object],
-    engine: str,
-) -> tuple[Baseline, str]:
-    """`random_baseline`, and the name of the engine that ran it."""
-    require_count("policies", policies, most=MOST_INDICES)
-    require_number("bin_width", bin_width, strict=True)
+    require_count("policies", policies, most=MOST_SCORES_KEPT if keep_scores else MOST_INDICES)
+    if bin_width is not None:
+        require_number("bin_width", bin_width, strict=True)
     params_key, episodes_key = jax.random.split(key)
     params_of = Partial(random_params, policy, params_key)
     simulation = Simulation(problem, policy, params_of, episodes_key, first_member=0)
+    score = jax.jit(jax.vmap(lambda means: objective(means)))
 
-    highest, winner, lowest, total = -np.inf, 0, np.inf, 0.0
-    counts: Counter[float] = Counter()
+    histogram, winner, total, kept = Histogram(bin_width), 0, 0.0, []
     for chunk in simulate_in_chunks(simulation, policies, episodes, chunk_size, progress, engine):
-        if not np.isfinite(chunk.means).all():
-            raise InputError("A reward or a time is not finite. check_problem will say where.")
-        if not chunk.means.time.all():
-            raise InputError("A policy took no time, so it has no rate. Give an overhead.")
-        rates = np.asarray(rate(chunk.means), np.float64)
-        if rates.max() > highest:
-            highest, winner = rates.max(), chunk.start + int(rates.argmax())
-        lowest, total = min(lowest, rates.min()), total + rates.sum()
-        counts.update(dict(zip(*np.unique_counts(np.floor(rates / bin_width)), strict=True)))
-    histogram = {float(index * bin_width): int(counts[index]) for index in sorted(counts)}
-    mean = float(total / policies)
-    return Baseline(float(highest), float(lowest), mean, params_of(winner), histogram), chunk.engine
+        scores = _checked(score(chunk.means), chunk.means)
+        if scores.max() > histogram.high:
+            winner = chunk.start + int(scores.argmax())
+        histogram.add(scores)
+        total += scores.sum()
+        kept += [scores.astype(chunk.means.time.dtype)] * keep_scores
+    extremes, mean = (float(histogram.high), float(histogram.low)), float(total / policies)
+    result = Baseline(*extremes, mean, params_of(winner), histogram.by_lower_edge())
+    result.bin_width, result.engine = histogram.width, chunk.engine
+    result.scores = np.concatenate(kept) if keep_scores else None
+    return result
+
+
+def _checked(scores: Any, means: Means) -> np.ndarray:
+    if not np.isfinite(means).all():
+        raise InputError("A reward or a time is not finite. check_problem will say where.")
+    if not (finite := np.isfinite(scores := np.asarray(scores, np.float64))).all():
+        reward, time = (each[finite.argmin()] for each in means)
+        advice = " A policy that takes no time has no rate: give an overhead." * bool(time == 0)
+        raise InputError(
+            f"The objective has no value at a reward of {reward:g} and a time of {time:g}.{advice}"
+        )
+    return scores

@@ -1,6 +1,7 @@
 """A study's folder: whose it is, who may write there, and the batches that have finished."""
 
 import io
+import json
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,26 +11,39 @@ from zipfile import BadZipFile
 
 import numpy as np
 from filelock import FileLock, Timeout
+from msgspec import Struct
 
-from jaxstop._documents import DocumentFormat
-from jaxstop._files import PathLike, write_atomically
 from jaxstop.errors import InputError
+from jaxstop.storage.documents import DocumentFormat
+from jaxstop.storage.files import PathLike, write_atomically
+from jaxstop.storage.records import as_record
 
 _FORMAT = DocumentFormat("jaxstop-study", 1, "a study's description", "`jaxstop sweep` or `tune`")
+_PLOTS = ("curves", "heatmap", "history", "sensitivity")
 _OURS = (
-    "results.csv",
-    "summary.csv",
-    "summary.json",
-    "curves.csv",
-    "curves.png",
-    "heatmap.png",
-    "sensitivity.png",
-    "best",
-    "batches",
-    "study.db",
+    *("results.csv", "summary.csv", "summary.json", "curves.csv", "best", "batches", "study.db"),
+    *(f"{name}.{suffix}" for name in _PLOTS for suffix in ("png", "svg", "pdf")),
 )
 
 logger = logging.getLogger(__name__)
+
+
+class Identity(NamedTuple):
+    """All that a study's results depend on, as JSON gives it back."""
+
+    described: dict[str, Any]
+    defaults: set[str]
+    """A folder that lacks one of these is older than that setting, and was run at its default."""
+
+    def changes_from(self, stored: Mapping[str, Any]) -> list[str]:
+        keys = (
+            key for key in {**self.described, **stored} if key in stored or key not in self.defaults
+        )
+        return [key for key in keys if self.described.get(key) != stored.get(key)]
+
+
+class _StudyFile(Struct):
+    study: dict[str, Any]
 
 
 class Finished(NamedTuple):
@@ -42,7 +56,7 @@ class Finished(NamedTuple):
 
 
 @contextmanager
-def claim(out: PathLike, command: str, identity: Mapping[str, Any]) -> Iterator[Path]:
+def claim(out: PathLike, identity: Identity) -> Iterator[Path]:
     """Hold the folder for this study alone. The lock ends with the process, however that ends."""
     folder = Path(out)
     try:
@@ -53,22 +67,19 @@ def claim(out: PathLike, command: str, identity: Mapping[str, Any]) -> Iterator[
     except OSError as error:
         raise InputError(f"{out}: {error.strerror}. Give a folder that can be written.") from error
     with lock:
-        described = {"the command": command, **identity}
         if (path := folder / "study.json").exists():
-            stored = _FORMAT.read(path, lambda document: dict(document["study"]))
-            if changed := [
-                key for key in described | stored if described.get(key) != stored.get(key)
-            ]:
+            stored = _FORMAT.read(path, lambda document: as_record(document, _StudyFile).study)
+            if changed := [x.replace("--seed", "`seed`") for x in identity.changes_from(stored)]:
                 raise InputError(
                     f"{out} holds a different study: it differs in {', '.join(changed[:4])}. Give "
-                    "another --out, or remove that folder."
+                    "another `out`, or remove that folder."
                 )
         elif taken := [name for name in _OURS if (folder / name).exists()]:
             raise InputError(
-                f"{out} already holds {taken[0]}, which would be lost. Give another --out."
+                f"{out} already holds {taken[0]}, which would be lost. Give another `out`."
             )
         else:
-            write_atomically(path, _FORMAT.encode({"study": described}, indent=2))
+            write_atomically(path, _FORMAT.encode({"study": identity.described}, indent=2))
         yield folder
 
 
@@ -98,3 +109,8 @@ def finished_batches(folder: Path) -> Iterator[Finished]:
             raise InputError(f"{path}: {error.strerror}.") from error
         else:
             yield batch
+
+
+def write_summary(folder: Path, result: Mapping[str, Any]) -> None:
+    document = {"format": "jaxstop-summary", "version": 1, **result}
+    write_atomically(folder / "summary.json", json.dumps(document, indent=2).encode())

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.sweep.settings import KINDS
-from jaxstop.sweep.spec import MOST_RUNS, Spec
+from jaxstop.sweep.spec import Spec
+from jaxstop.sweep.values import MOST_RUNS
 
 MOST_GROUPS = 200
 
@@ -75,11 +75,12 @@ class Plan:
         section, _, name = key.partition(".")
         if name == "kind" or (kinds := self.columns.get(f"{section}.kind")) is None:
             return np.ones(self.configurations, bool)
-        return np.array([name in KINDS[section][kind] for kind in kinds.values])[kinds.codes]
+        has = [name in self.spec.kinds[section][kind].settings for kind in kinds.values]
+        return np.array(has)[kinds.codes]
 
     def varied(self, configuration: int) -> dict[str, Any]:
         settings = self.settings(configuration)
-        return {key: settings[key] for key in self.columns if self.applies(key)[configuration]}
+        return self.spec.applicable({key: settings[key] for key in self.columns})
 
     def settings(self, configuration: int) -> dict[str, Any]:
         chosen = {

@@ -1,6 +1,5 @@
 """A finished sweep as tables, plots and winners."""
 
-import json
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,13 +9,12 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import stdtrit
 
-from jaxstop._files import write_atomically
 from jaxstop.io.write import write_csv
-from jaxstop.sweep.folder import finished_batches
+from jaxstop.sweep.folder import finished_batches, write_summary
 from jaxstop.sweep.plan import Plan
 from jaxstop.sweep.runner import CURVE_POINTS, SCORES, curve_steps
 from jaxstop.sweep.study import Study
-from jaxstop.sweep.winner import crown
+from jaxstop.sweep.winner import save_winner
 
 MOST_WINNERS = 20
 
@@ -29,16 +27,23 @@ def write_results(folder: Path, study: Study, plan: Plan) -> dict[str, Any]:
 
     seeds = len(plan.spec.seeds)
     scores = np.empty((plan.runs, len(SCORES)), np.float32)
-    curves = np.zeros((plan.configurations, CURVE_POINTS))
+    curve_sums = np.zeros((2, plan.configurations, CURVE_POINTS))  # of values and of squares
     for batch in finished_batches(folder):
         scores[batch.runs] = batch.scores
         healthy = ~np.isnan(batch.scores[:, 0])
-        np.add.at(curves, batch.runs[healthy] // seeds, batch.curve[healthy])
+        for power, total in enumerate(curve_sums, start=1):
+            np.add.at(
+                total, batch.runs[healthy] // seeds, np.float64(batch.curve[healthy]) ** power
+            )
     objective = scores[:, 0].reshape(-1, seeds).astype(np.float64)
     summary = _over_seeds(objective)
-    curves = (curves / np.where(summary["runs"], summary["runs"], np.nan)[:, None]).astype(
-        np.float32
-    )
+    counts = np.where(summary["runs"], summary["runs"], np.nan)
+    curves = (curve_sums[0] / counts[:, None]).astype(np.float32)
+
+    def curve_of(configuration: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        mean, squares = curve_sums[:, configuration] / (count := counts[configuration])
+        steps = curve_steps(0, plan.settings(configuration)["optimizer.steps"])[1:]
+        return steps, mean, _reach(count * np.maximum(squares - mean**2, 0), count)
 
     run, configuration = np.arange(plan.runs), np.arange(plan.configurations)
     status = pa.array(["ok", "diverged"]).take(np.isnan(scores[:, 0]).astype(np.int8))
@@ -61,14 +66,8 @@ def write_results(folder: Path, study: Study, plan: Plan) -> dict[str, Any]:
         "diverged": int(summary["diverged"].sum()),
         "best": _winners(folder, study, plan, objective, summary),
     }
-    save_plots(
-        folder,
-        plan,
-        summary["mean"],
-        lambda c: (curve_steps(0, plan.settings(c)["optimizer.steps"])[1:], curves[c]),
-    )
-    document = {"format": "jaxstop-summary", "version": 1, "runs": plan.runs, **result}
-    write_atomically(folder / "summary.json", json.dumps(document, indent=2).encode())
+    save_plots(folder, study.outputs, plan, summary, curve_of)
+    write_summary(folder, {"runs": plan.runs, **result})
     return result
 
 
@@ -83,15 +82,19 @@ def _settings(plan: Plan, configurations: np.ndarray) -> dict[str, Any]:
 
 
 def _over_seeds(objective: np.ndarray) -> dict[str, np.ndarray]:
-    """By configuration, over the runs that did not diverge: Student's 95% interval of the mean."""
+    """By configuration, over the runs that did not diverge."""
     count = np.isfinite(objective).sum(axis=1)
     mean = np.nansum(objective, axis=1) / np.where(count, count, np.nan)
-    freedom = np.where(count > 1, count - 1, np.nan)
-    variance = np.nansum((objective - mean[:, None]) ** 2, axis=1) / freedom
-    reach = stdtrit(freedom, 0.975) * np.sqrt(variance / np.maximum(count, 1))
+    reach = _reach(np.nansum((objective - mean[:, None]) ** 2, axis=1), count)
     figures = {"mean": mean, "low": mean - reach, "high": mean + reach}
     counts = {"runs": count, "diverged": objective.shape[1] - count}
     return {name: values.astype(np.float32) for name, values in figures.items()} | counts
+
+
+def _reach(squared_deviations: np.ndarray, count: np.ndarray) -> np.ndarray:
+    """Half of Student's 95% interval of a mean. With one seed, it is NaN."""
+    freedom = np.where(count > 1, count - 1, np.nan)
+    return stdtrit(freedom, 0.975) * np.sqrt(squared_deviations / freedom / np.maximum(count, 1))
 
 
 def _winners(
@@ -123,7 +126,7 @@ def _winners(
             "settings": plan.varied(configuration),
             "objective": float(objective.flat[run]),
             "over_seeds": {key: x if np.isfinite(x) else None for key, x in figures.items()},
-            **crown(study, plan.settings(configuration), params[run], folder, f"run-{run}"),
+            **save_winner(study, plan.settings(configuration), params[run], folder, f"run-{run}"),
         }
         for configuration, run, figures in zip(leaders, runs, over_seeds, strict=True)
     ]

@@ -10,14 +10,14 @@ import numpy as np
 from jax.experimental.multihost_utils import broadcast_one_to_all
 from numpy.typing import NDArray
 
-from jaxstop._files import PathLike
 from jaxstop.core.population import even_part
 from jaxstop.errors import InputError
+from jaxstop.storage.files import PathLike
 from jaxstop.sweep.folder import Finished, claim, finished_batches, save_batch
+from jaxstop.sweep.outputs import Outputs
 from jaxstop.sweep.plan import Plan
 from jaxstop.sweep.results import write_results
 from jaxstop.sweep.runner import Runner, curve_steps
-from jaxstop.sweep.settings import PLAIN
 from jaxstop.sweep.spec import read_spec
 from jaxstop.sweep.study import Study
 
@@ -33,14 +33,34 @@ def run_sweep(
     dry_run: bool = False,
     progress: Callable[[float], object] = lambda share: None,
     engine: str = "auto",
+    plots: str = "png",
+    report: bool = False,
 ) -> dict[str, Any]:
-    """Train every run of a spec, a TOML file or a dict, and write the results to the folder `out`.
+    """Train every run of a spec, going on from any batches that have finished before.
 
-    It goes on from any batches that have finished there. `memory` limits a batch, in GB a device.
-    `engine` is as for `map_runs`.
-    Under `jax.distributed`, call it in every process; the first does the writing.
+    Under `jax.distributed`, call it in every process. The first does the writing.
+
+    Args:
+        spec: A TOML file or a dict, as `docs/sweeps.md` describes. A dict may hold your own
+            objects.
+        out: The folder for the results.
+        seed: For the splits, the draws from ranges and the training.
+        memory: The most that a batch may take, in GB a device.
+        dry_run: Only check the spec, and count its runs.
+        progress: Gets the share done so far.
+        engine: As for `map_runs`.
+        plots: "svg" or "pdf" writes the plots in that format too.
+        report: Whether to write each winner's HTML report.
+
+    Returns:
+        What `jaxstop sweep --json` prints.
+
+    Example:
+        >>> spec = {"seeds": 10, "optimizer": {"learning_rate": [0.01, 0.1], "batch": [8, 32]}}
+        >>> run_sweep(spec, dry_run=True)
+        {'runs': 40, 'compilations': 2, 'resumed': 0}
     """
-    study = Study(read_spec(spec), seed, memory, engine)
+    study = Study(read_spec(spec), seed, memory, engine, Outputs(plots, report))
     plan = Plan(study.spec, seed)
     firsts = np.unique(plan.group, return_index=True)[1]
     runners = [study.runner(plan.settings(first)) for first in firsts]
@@ -48,7 +68,7 @@ def run_sweep(
     if dry_run:
         return {**counts, "resumed": 0}
     if out is None:
-        raise InputError("Give a folder for the results with --out, or ask for a --dry-run.")
+        raise InputError("Give a folder for the results as `out`, or ask for a `dry_run`.")
 
     with ExitStack() as stack:
         folder, done = _open(stack, out, study, plan)
@@ -86,8 +106,8 @@ def _open(
     folder, done, refusal = None, np.zeros(plan.runs, bool), None
     if jax.process_index() == 0:
         try:
-            identity = study.identity(leaving_out=[f"tune.{key}" for key in PLAIN["tune"]])
-            folder = stack.enter_context(claim(out, "sweep", identity))
+            identity = study.identity("sweep", leaving_out=lambda key: key.startswith("tune."))
+            folder = stack.enter_context(claim(out, identity))
             for batch in finished_batches(folder):
                 done[batch.runs] = True
         except InputError as error:

@@ -11,13 +11,14 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from jaxstop.core.devices import across_devices, across_hosts, least_of_hosts
-from jaxstop.core.params import random_params
+from jaxstop.core.params import keys_as_numbers, numbers_as_keys, random_params
 from jaxstop.core.rollouts import expectation
 from jaxstop.core.runs import Fuser, runs_to_fill_the_cores
 from jaxstop.errors import InputError
 from jaxstop.fused.lanes import FEWEST_RUNS_THAT_AGREE
-from jaxstop.policies import Hard, Params, Policy
+from jaxstop.policies import Params, Policy
 from jaxstop.problems.mail_sorter import MailSorter
+from jaxstop.sweep.checks import first_state
 from jaxstop.sweep.recipe import Recipe
 
 SCORES = ("objective", "reward", "time")
@@ -48,23 +49,14 @@ class Trained(NamedTuple):
 
 
 class Runner:
-    def __init__(self, recipe: Recipe, traced: list[str], seed: int, engine: str) -> None:
+    def __init__(self, recipe: Recipe, seed: int, engine: str) -> None:
         """Raises `InputError` if the settings do not suit each other. It compiles no run."""
         self.recipe, self._seed, self._wanted = recipe, seed, engine
-        self._example = {key: np.asarray(recipe.settings[key], float) for key in traced}
+        self._example = {key: np.asarray(recipe.settings[key], float) for key in recipe.spec.traced}
+        self._state = jax.eval_shape(keys_as_numbers, first_state(recipe, self._example))
         self._compiled: Any = None
         self._resumable, self.width = False, 0
         self.engine: str | None = None
-
-        def first_step(parts: Any, numbers: Any) -> Any:
-            problem, policy, optimizer = self._assemble(parts, numbers, sharded=False)
-            state = optimizer.init(
-                jax.tree.map(lambda x: jnp.asarray(x, float), policy.prior().mean)
-            )
-            expectation(problem, policy, state.params, jax.random.key(0), 1)
-            return state
-
-        self._state = jax.eval_shape(first_step, recipe.source.parts[:2], self._example)
 
     def compile(
         self, width: int, memory: float, *, available: int = 0, resumable: bool = False
@@ -92,7 +84,7 @@ class Runner:
                 return False
             raise InputError(
                 f"The fused engine needs {needed / 1e9:.2g} GB, and the limit is "
-                f"{memory / 1e9:.2g}. Raise --memory, or use the engine auto."
+                f"{memory / 1e9:.2g}. Raise `memory`, or use the engine auto."
             )
         self._compiled = lambda shared, runs: across_hosts(partial(fused, shared), runs)
         self.engine = "fused"
@@ -101,7 +93,7 @@ class Runner:
     def _compile_xla(self, width: int, memory: float) -> None:
         devices = jax.device_count()
         # With too few runs to go round, the devices share each run's population instead.
-        by_population = width < devices and self.recipe.settings["optimizer.kind"] != "dga"
+        by_population = width < devices and self.recipe.part("optimizer").has_population
         unit = 1 if by_population else devices
 
         def batch(shared: Any, runs: Any) -> Trained:
@@ -121,7 +113,7 @@ class Runner:
             if self.width <= unit:
                 raise InputError(
                     f"One run needs {needed / 1e9:.2g} GB, and the limit is {memory / 1e9:.2g}. "
-                    "Raise --memory, or use a smaller batch or population."
+                    "Raise `memory`, or use a smaller batch or population."
                 )
             width = max(int(0.9 * self.width * memory / needed), unit)
 
@@ -142,7 +134,7 @@ class Runner:
 
     def one_run(
         self,
-        parts: Any,
+        splits: Any,
         study_seed: Array,
         steps: Array,
         numbers: Any,
@@ -151,15 +143,19 @@ class Runner:
         *,
         sharded: bool = False,
     ) -> Trained:
-        _, policy, optimizer = self._assemble(parts, numbers, sharded)
+        recipe = self.recipe.varied(numbers)
+        problem = recipe.problem(splits[0])
+        policy = recipe.policy(problem)
+        optimizer = recipe.optimizer(problem, policy, sharded=sharded)
         training_key, scoring_key, _ = keys(study_seed)
         start_key, steps_key = jax.random.split(jax.random.fold_in(training_key, seed))
         start = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), policy.prior().mean)
-        if self.recipe.settings["policy.start"] == "random":
+        if recipe.part("policy").start == "random":
             start = random_params(policy, start_key)
         state = optimizer.init(start)
         if earlier is not None:
-            state = jax.tree.map(partial(jnp.where, steps[0] == 0), state, earlier)
+            begun = jax.tree.map(partial(jnp.where, steps[0] == 0), keys_as_numbers(state), earlier)
+            state = numbers_as_keys(begun, like=state)
 
         def step(index: Array, carry: Any) -> Any:
             state, value = optimizer.step(carry[0], jax.random.fold_in(steps_key, index))
@@ -171,33 +167,10 @@ class Runner:
 
         state, curve = jax.lax.scan(span, state, (steps[:-1], steps[1:]))
         flat, _ = ravel_pytree(state.params)
-        scores = self._score(parts[1], numbers, policy, state.params, scoring_key)
+        scores = _score(recipe, splits[1], policy, state.params, scoring_key)
         healthy = jnp.isfinite(flat).all() & jnp.isfinite(scores).all()
-        return Trained(
-            jnp.where(healthy, scores, jnp.nan), curve, flat, None if earlier is None else state
-        )
-
-    def _score(
-        self, part: Any, numbers: Any, policy: Policy, params: Params, key: PRNGKeyArray
-    ) -> Array:
-        recipe = self._with(numbers)
-        problem, settings = recipe.problem(part), recipe.settings
-        judged = Hard(policy) if settings["score.hard"] else policy
-        if type(problem) is MailSorter:
-            means = problem.exact_means(judged, params)
-        else:
-            episodes = None if recipe.source.finite else settings["score.episodes"]
-            means = expectation(problem, judged, params, key, episodes).means()
-        return jnp.array([recipe.objective()(means), *means])
-
-    def _with(self, numbers: Any) -> Recipe:
-        return self.recipe._replace(settings={**self.recipe.settings, **numbers})
-
-    def _assemble(self, parts: Any, numbers: Any, sharded: bool) -> Any:
-        recipe = self._with(numbers)
-        problem = recipe.problem(parts[0])
-        policy = recipe.policy(problem)
-        return problem, policy, recipe.optimizer(problem, policy, sharded=sharded)
+        kept = None if earlier is None else keys_as_numbers(state)
+        return Trained(jnp.where(healthy, scores, jnp.nan), curve, flat, kept)
 
     def _blank_states(self, count: int) -> Any:
         state = self._state if self._resumable else None
@@ -210,4 +183,14 @@ class Runner:
     def _arguments(self, steps: np.ndarray, runs: Any, these: range) -> Any:
         """What the runs share, and a batch. Copies of the last run fill a short one."""
         chosen = jax.tree.map(lambda leaf: leaf.take(these, axis=0, mode="clip"), runs)
-        return (self.recipe.source.parts[:2], np.uint32(self._seed), steps), chosen
+        return (self.recipe.data.splits[:2], np.uint32(self._seed), steps), chosen
+
+
+def _score(recipe: Recipe, split: Any, policy: Policy, params: Params, key: PRNGKeyArray) -> Array:
+    problem, judged = recipe.problem(split), recipe.judged(policy)
+    if type(problem) is MailSorter:
+        means = problem.exact_means(judged, params)
+    else:
+        episodes = None if recipe.data.finite else recipe.part("score").episodes
+        means = expectation(problem, judged, params, key, episodes).means()
+    return jnp.array([recipe.objective()(means), *means])

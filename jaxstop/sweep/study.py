@@ -1,31 +1,41 @@
 """What a sweep and a search share: a spec's data, loaded once, and a runner for each shape."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 
 from jaxstop.core.runs import check_engine
 from jaxstop.errors import InputError, require_count, require_number
-from jaxstop.problems.check import check_problem
-from jaxstop.sweep.recipe import Recipe, section
+from jaxstop.sweep.checks import check_recipe
+from jaxstop.sweep.folder import Identity
+from jaxstop.sweep.outputs import Outputs
+from jaxstop.sweep.parts.problems import Data
+from jaxstop.sweep.recipe import Recipe
 from jaxstop.sweep.runner import Runner
-from jaxstop.sweep.sources import Source, load_source
 from jaxstop.sweep.spec import Spec
 
 _HOST_MEMORY = 2e9
+_USUAL = Outputs("png", report=False)
 
 
 class Study:
-    def __init__(self, spec: Spec, seed: int, memory: float | None, engine: str = "auto") -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        seed: int,
+        memory: float | None,
+        engine: str = "auto",
+        outputs: Outputs = _USUAL,
+    ) -> None:
         check_engine(engine)
         require_count("seed", seed, least=0, most=2**32 - 1)
         if memory is not None:
-            require_number("--memory", memory, strict=True)
+            require_number("`memory`", memory, strict=True)
         self.spec, self.seed, self._gigabytes = spec, int(seed), memory
-        self.wanted_engine = engine
-        self._sources: dict[str, Source] = {}
+        self.wanted_engine, self.outputs = engine, outputs.checked()
+        self._data: dict[str, Data] = {}
         self._runners: dict[str, Runner] = {}
 
     @property
@@ -43,36 +53,51 @@ class Study:
         return "mixed" if len(used) > 1 else next(iter(used), None)
 
     def recipe(self, settings: Mapping[str, Any]) -> Recipe:
-        problem = section(settings, "problem")
-        key = repr([problem.get(name) for name in ("path", "score", "images")])
-        if key not in self._sources:
-            self._sources[key] = load_source(problem, self.spec.folder, self.seed)
-        return Recipe(self._sources[key], settings)
+        problem = self.spec.part("problem", settings)
+        key = repr([getattr(problem, name) for name in problem.choose_data])
+        if key not in self._data:
+            self._data[key] = problem.load(self.spec.folder, self.seed)
+        return Recipe(self.spec, self._data[key], settings)
+
+    def only_task(self) -> Recipe:
+        """The spec's problem, policy and objective, none of which may vary."""
+        spec = self.spec
+        varied: dict[str, Any] = spec.grids | spec.ranges
+        for key in varied:
+            if not key.startswith("optimizer.") and key != "policy.start":
+                raise spec.error(f"a baseline is for one task, but {key} varies. Give one value.")
+        try:
+            check_recipe(recipe := self.recipe(spec.fixed | {k: x[0] for k, x in varied.items()}))
+        except InputError as error:
+            raise spec.error(error) from error
+        return recipe
 
     def runner(self, settings: Mapping[str, Any]) -> Runner:
-        key = repr([item for item in settings.items() if item[0] not in self.spec.traced])
+        traced = self.spec.traced
+        key = repr([item for item in settings.items() if item[0] not in traced])
         if key not in self._runners:
             try:
-                recipe = self.recipe(settings)
-                if settings["problem.kind"] == "import":
-                    check_problem(recipe.problem(None))
-                self._runners[key] = Runner(recipe, self.spec.traced, self.seed, self.wanted_engine)
+                check_recipe(recipe := self.recipe(settings))
+                self._runners[key] = Runner(recipe, self.seed, self.wanted_engine)
             except InputError as error:
                 raise self.spec.error(error) from error
         return self._runners[key]
 
-    def identity(self, leaving_out: Iterable[str] = ()) -> dict[str, Any]:
-        """All that the results depend on, as JSON gives it back. The data must be loaded."""
-        spec = self.spec
+    def identity(self, command: str, leaving_out: Callable[[str], bool]) -> Identity:
+        """All that the results depend on. The data must be loaded."""
+        spec, digests = self.spec, dict(self.spec.digests)
         ranges = {key: span._asdict() for key, span in spec.ranges.items()}
+        files = digests.pop("problem", None) or [data.digest for data in self._data.values()]
         described = {
-            **{key: value for key, value in spec.fixed.items() if key not in leaving_out},
+            "the command": command,
+            **{key: value for key, value in spec.fixed.items() if not leaving_out(key)},
             **spec.grids,
             **ranges,
             "the order of the grids and ranges": [*spec.grids, *ranges],
             "seeds": spec.seeds,
             "samples": spec.samples,
             "--seed": self.seed,
-            "the problem's file": sorted({source.digest for source in self._sources.values()}),
+            "the problem's file": sorted(set(files)),
+            **{f"the {section}'s code": each for section, each in digests.items()},
         }
-        return json.loads(json.dumps(described))
+        return Identity(json.loads(json.dumps(described)), spec.defaults)

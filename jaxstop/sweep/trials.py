@@ -5,12 +5,13 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from jaxstop.errors import InputError
 from jaxstop.io.write import write_csv
+from jaxstop.sweep.halving import Trial
 from jaxstop.sweep.spec import Spec
 
 try:
@@ -23,15 +24,12 @@ from optuna.trial import TrialState
 from sqlalchemy import URL
 from sqlalchemy.exc import SQLAlchemyError
 
-if TYPE_CHECKING:
-    from jaxstop.sweep.tuning import Candidate
-
 STUDY_NAME = "jaxstop"
 
 
-class Trials:
+class StoredTrials:
     def __init__(self, path: Path, spec: Spec, seed: int) -> None:
-        self._path, self._seed = path, seed
+        self._path, self._spec, self._seed = path, spec, seed
         self._space: dict[str, Any] = {k: CategoricalDistribution(v) for k, v in spec.grids.items()}
         for key, (low, high, log) in spec.ranges.items():
             kind = IntDistribution if isinstance(low, int) else FloatDistribution
@@ -61,20 +59,20 @@ class Trials:
             proposals = [asking.ask(self._space).params for _ in range(count)]
         return [{key: each[key] for key in self._space} for each in proposals]
 
-    def record(self, batch: Sequence["Candidate"]) -> None:
+    def record(self, batch: Sequence[Trial]) -> None:
         """The complete trials go first, so that a kill while storing loses only pruned ones."""
-        for candidate in sorted(batch, key=lambda each: not each.complete):
-            complete = candidate.complete
+        for trained in sorted(batch, key=lambda each: not each.complete):
+            complete = trained.complete
             state = TrialState.COMPLETE if complete else TrialState.PRUNED
-            if math.isnan(candidate.score):
+            if math.isnan(trained.score):
                 state = TrialState.FAIL
             trial = optuna.trial.create_trial(
                 state=state,
-                value=None if state == TrialState.FAIL else candidate.score,
-                params=candidate.settings,
+                value=None if state == TrialState.FAIL else trained.score,
+                params=trained.settings,
                 distributions=self._space,
-                intermediate_values=candidate.scores,
-                user_attrs={"params": candidate.best_params.tolist()} if complete else None,
+                intermediate_values=trained.scores,
+                user_attrs={"params": trained.best_params.tolist()} if complete else None,
             )
             with self._quietly():
                 self._stored.add_trial(trial)
@@ -93,11 +91,20 @@ class Trials:
             "params": np.array(trial.user_attrs["params"]),
         }
 
+    def scored(self) -> dict[int, Trial]:
+        """By number, those that have a score."""
+        return {
+            each.number: Trial(self._spec.applicable(each.params), each.intermediate_values)
+            for each in self._trials
+            if each.value is not None and each.intermediate_values
+        }
+
     def write_table(self, path: Path) -> None:
         names = {TrialState.COMPLETE: "ok", TrialState.FAIL: "diverged"}
+        settings = [self._spec.applicable(trial.params) for trial in self._trials]
         columns = {
             "trial": [trial.number for trial in self._trials],
-            **{key: [trial.params.get(key) for trial in self._trials] for key in self._space},
+            **{key: [each.get(key) for each in settings] for key in self._space},
             "steps": [trial.last_step for trial in self._trials],
             "objective": [trial.value for trial in self._trials],
             "status": [names.get(trial.state, "pruned") for trial in self._trials],

@@ -1,60 +1,97 @@
-"""The best run, scored again on instances that had no part in choosing it, and saved."""
+"""A study's best run, saved with the evidence that a fit would give it."""
 
-from collections.abc import Callable, Mapping
-from functools import lru_cache, partial
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxstop.core.objectives import Means, Objective
-from jaxstop.core.rollouts import expectation
-from jaxstop.core.runs import map_sharing
-from jaxstop.fitting.tally import mean_interval
+from jaxstop.cascade.detector_file import save_detector
+from jaxstop.errors import InputError
+from jaxstop.fitting import evidence, warnings
+from jaxstop.fitting.frontier import reference_curves
 from jaxstop.policies import Hard, Params
+from jaxstop.problems.as_log import log_every_stage
+from jaxstop.report.page import save_report
+from jaxstop.runtime import FittedPolicy, save_policy
+from jaxstop.runtime.replay import stopping_rows
 from jaxstop.sweep.folder import subfolder
-from jaxstop.sweep.recipe import section
+from jaxstop.sweep.fresh_test import Tested, on_fresh_instances
+from jaxstop.sweep.recipe import Recipe
 from jaxstop.sweep.runner import keys
 from jaxstop.sweep.study import Study
 
-_FEWEST_EPISODES = 100_000
+_INSTANCES_LOGGED = 500, 10_000  # at least and at most
+_NUMBERS_LOGGED = 1_000_000
+
+logger = logging.getLogger(__name__)
 
 
-def crown(
+def save_winner(
     study: Study, settings: Mapping[str, Any], flat: np.ndarray, folder: Path, name: str
 ) -> dict[str, Any]:
-    """Gives its figures on the `test` instances, with a 95% interval, and its `file`."""
+    """Gives its figures on the `test` instances, its `file`, and any `report`."""
     recipe = study.recipe(settings)
-    source = recipe.source
-    training = recipe.problem(source.parts[0])
-    policy, objective = recipe.policy(training), recipe.objective()
-    params = _unflatten(flat, policy.prior().mean)
-
-    episodes = None if source.finite else max(settings["score.episodes"], _FEWEST_EPISODES)
-    judged = Hard(policy) if settings["score.hard"] else policy
-    tested = recipe.problem(source.parts[2]), judged, params
-    outcome = _tester(episodes, study.wanted_engine)(tested, np.array([study.seed], np.uint32))
-    reward, time = (np.asarray(x, np.float64)[0] for x in outcome)
-    means = Means(float(reward.mean()), float(time.mean()))
-    value, slopes = jax.device_get(_value_and_slopes(objective, means))
-    groups = np.arange(len(reward)) if source.test_groups is None else source.test_groups
-    linear = value + slopes.reward * (reward - means.reward) + slopes.time * (time - means.time)
-    figures = [float(value), *means, *mean_interval(linear, groups)]
-    names = ["objective", "reward", "time", "low", "high"]
-    test = {key: x if np.isfinite(x) else None for key, x in zip(names, figures, strict=True)}
-
-    goal = section(settings, "objective")
-    goal = {"objective": goal.pop("kind"), "overhead": float(np.asarray(training.overhead)), **goal}
+    part, policy = recipe.part("problem"), recipe.policy(recipe.problem(recipe.data.splits[0]))
+    params, hard = _unflatten(flat, policy.prior().mean), recipe.part("score").hard
+    tested = on_fresh_instances(study, recipe, recipe.judged(policy), params)
     path = subfolder(folder, "best") / f"{name}.json"
-    source.save(
-        training,
-        policy,
-        params,
-        {"goal": goal, "evidence": {"test": test, "tested_hard": settings["score.hard"]}},
-        path,
-    )
-    return {"test": test, "file": f"best/{path.name}"}
+    result = {"test": tested.figures(), "file": f"best/{path.name}"}
+    if (detector := part.detector(recipe.data, policy, params)) is not None:
+        save_detector(detector, path)
+        return result
+
+    found = {"test": result["test"], "tested_hard": hard}
+    fitted = replace(part.fitted(recipe.data, policy, params), goal=_goal(recipe, tested))
+    try:
+        deployed = tested if hard else on_fresh_instances(study, recipe, Hard(policy), params)
+        found |= _evidence(study, recipe, fitted, params, deployed)
+    except InputError as error:
+        logger.warning("%s is saved with no evidence for a report or for drift. %s", path, error)
+    save_policy(fitted := replace(fitted, evidence=found), path)
+    if study.outputs.report and "frontier" in found:
+        save_report(fitted, path.with_suffix(".html"))
+        result["report"] = f"best/{name}.html"
+    return result
+
+
+def _goal(recipe: Recipe, tested: Tested) -> dict[str, Any]:
+    names = recipe.spec.kinds["objective"][recipe.settings["objective.kind"]].settings
+    given = {x: recipe.settings[key] for x in names if (key := f"objective.{x}") in recipe.settings}
+    return given | {"objective": recipe.objective_name, "overhead": tested.goal.overhead}
+
+
+def _evidence(
+    study: Study, recipe: Recipe, fitted: FittedPolicy, params: Params, tested: Tested
+) -> dict[str, Any]:
+    """All of it is from the test instances or, for a simulator's shapes, from the first of them."""
+    if not np.isfinite(tested.totals).all():
+        raise InputError("A reward or a cost of a test instance is not finite.")
+    if (traces := recipe.data.test_traces) is not None:
+        rows, notes = stopping_rows(fitted, traces), list(warnings.about_table(traces, fitted.goal))
+    elif recipe.data.finite:
+        raise InputError("Its feature is the score, standardised over the training images.")
+    else:
+        count = int(
+            np.clip(
+                _NUMBERS_LOGGED // (fitted.stages * len(fitted.features) or 1), *_INSTANCES_LOGGED
+            )
+        )
+        problem, key, notes = recipe.problem(None), keys(study.seed)[2], []
+        traces, rows = log_every_stage(
+            problem, fitted.policy, params, key, count, study.wanted_engine
+        )
+    overhead = tested.goal.overhead
+    return {
+        **evidence.held_out_figures(tested.sums, tested.totals, overhead),
+        **evidence.table_figures(fitted, traces, rows, overhead),
+        "tested": int(tested.sums.sizes.sum()),
+        "frontier": reference_curves(traces),
+        "warnings": notes,
+    }
 
 
 def _unflatten(flat: np.ndarray, like: Params) -> Params:
@@ -62,16 +99,3 @@ def _unflatten(flat: np.ndarray, like: Params) -> Params:
     parts = np.split(np.float32(flat), np.cumsum(list(map(np.size, leaves)))[:-1])
     shaped = (part.reshape(np.shape(leaf)) for part, leaf in zip(parts, leaves, strict=True))
     return jax.tree.unflatten(structure, shaped)
-
-
-@lru_cache(8)
-def _tester(episodes: int | None, engine: str) -> Callable[[Any, Any], Any]:
-    def test(tested: Any, seed: jax.Array) -> Any:
-        return expectation(*tested, keys(seed)[2], episodes)[:2]
-
-    return map_sharing(test, engine)
-
-
-@partial(jax.jit, static_argnums=0)
-def _value_and_slopes(objective: Objective, means: Means) -> Any:
-    return jax.value_and_grad(objective)(means)

@@ -69,7 +69,7 @@ def test_a_shift_frames_higher_and_spares_images_of_the_windows_size():
 def test_an_unreadable_image_is_named_or_skipped(tmp_path, caplog, suffix, kept):
     whole = cv2.imencode(suffix, np.tile(IMAGES[0], (20, 20)))[1].tobytes()
     (tmp_path / f"bad{suffix}").write_bytes(whole[: int(kept * len(whole))])
-    with pytest.raises(InputError, match=r"bad\..*--skip-unreadable"):
+    with pytest.raises(InputError, match=r"bad\..*`skip_unreadable`"):
         read_windows(tmp_path, WINDOW)
     with pytest.raises(InputError, match="holds no readable image"):
         read_windows(tmp_path, WINDOW, skip_unreadable=True)

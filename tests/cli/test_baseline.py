@@ -3,8 +3,12 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from matplotlib.image import imread
+
+import jaxstop as js
+from tests.oracles import cascade_traces
 
 
 @pytest.mark.optimised
@@ -31,6 +35,7 @@ def test_it_prints_the_papers_figures_and_draws_a_histogram(cli, tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory in Linux's units")
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_ten_million_policies_run_in_under_a_gigabyte(monkeypatch):
     monkeypatch.delenv("XLA_FLAGS", raising=False)  # compiled as it is for users
     # A small parent in between, because a child's peak starts from its parent's size.
@@ -66,3 +71,22 @@ def test_a_bad_flag_exits_with_2(cli, flag, value, message):
 def test_help_needs_no_jax():
     script = "import sys; sys.modules['jax'] = None; from jaxstop.cli import main; main(['--help'])"
     assert "baseline" in subprocess.check_output([sys.executable, "-c", script], text=True)
+
+
+def test_a_spec_gives_the_problem_and_the_objective(cli, tmp_path):
+    js.write_traces(cascade_traces(1000), tmp_path / "log.csv")
+    (spec := tmp_path / "spec.toml").write_text(
+        '[problem]\nkind = "table"\npath = "log.csv"\n[objective]\nkind = "price"\nprice = 0.1\n'
+        "[optimizer]\nlearning_rate = [0.1, 0.2]"
+    )
+    outputs = "--scores", tmp_path / "scores.csv", "--histogram", tmp_path / "scores.svg"
+    result = cli("baseline", "--spec", spec, "--policies", 2000, *outputs, "--json").json
+    scores = np.loadtxt(tmp_path / "scores.csv", skiprows=1)
+    assert (len(scores), scores.max(), scores.mean()) == pytest.approx(
+        (2000, result["max"], result["mean"])
+    )
+    assert result["mean"] < result["test"]["high"]
+    assert result["test"]["low"] < 0.58  # the best
+    assert "the objective 'price'" in (tmp_path / "scores.svg").read_text()
+    spec.write_text(spec.read_text().replace("price = 0.1", "price = [0.1, 0.2]"))
+    assert "objective.price varies" in cli("baseline", "--spec", spec).err

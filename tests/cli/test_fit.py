@@ -128,6 +128,7 @@ def test_a_copy_of_the_label_is_pointed_out_and_can_be_left_out(cli, table, out)
 
 
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_early_exit_is_certified_to_save_time(cli, data, out):
     table = data / "traces" / "exit_cifar10.csv"
     result = cli("fit", table, "--out", out, "--max-drop", 0.01, "--json").json
@@ -137,6 +138,7 @@ def test_early_exit_is_certified_to_save_time(cli, data, out):
 
 
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_self_consistency_keeps_its_accuracy_on_a_fraction_of_the_tokens(cli, data, out):
     table = data / "traces" / "sc_math500.csv"
     result = cli("fit", table, "--out", out, "--price", 1e-6, "--json").json

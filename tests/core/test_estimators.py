@@ -86,6 +86,7 @@ def test_the_score_function_is_the_papers_formula():
     np.testing.assert_allclose(jax.grad(value)(theta, KEY), estimate, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_each_estimator_has_less_variance_than_the_last():
     values = [js.value_function(SORTER, GRID, js.rate, each, 100) for each in ESTIMATORS]
     paper, baseline, exact = (gradients(value, THETA, 2000).var(0).sum() for value in values)

@@ -43,6 +43,7 @@ def test_too_few_episodes_give_no_bound():
 
 
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_both_rules_fire_uphill_and_bernstein_fires_sooner():
     samples = {}
     for inequality in ("hoeffding", "bernstein"):

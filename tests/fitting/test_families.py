@@ -7,15 +7,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxstop as js
-from jaxstop.fitting.decisions import Decisions
-from jaxstop.fitting.families import Trainer
-from jaxstop.fitting.goals import Budget, Priced, Rate
-from jaxstop.fitting.request import FAMILIES
+from jaxstop.fitting.choice_points import ChoicePoints
+from jaxstop.fitting.families import DEFAULT
+from jaxstop.fitting.families.threshold import THRESHOLD
+from jaxstop.fitting.goals import Budget, best_at_price, best_rate
+from jaxstop.fitting.group_sums import GroupSums
 from jaxstop.fitting.rules import InputScore, apply_rules
 from jaxstop.fitting.selection import Selection
 from jaxstop.fitting.splits import shuffled
-from jaxstop.fitting.tally import Tally
 from jaxstop.fitting.thresholds import by_stage
+from jaxstop.fitting.training import Training
 from jaxstop.runtime.replay import stopping_rows
 from tests.oracles import enumerate_outcomes, random_traces
 
@@ -29,11 +30,11 @@ def coarse_traces(lengths):
 
 @given(
     st.lists(st.integers(1, 4), min_size=1, max_size=10),
-    st.sampled_from([Rate(3.0), Priced(0.05), Budget(2.5)]),
+    st.sampled_from([best_rate(3.0), best_at_price(0.05), Budget(2.5)]),
 )
 def test_the_tuned_threshold_equals_brute_force(lengths, goal):
     traces = coarse_traces(lengths)
-    (menus,) = Trainer(goal.price_near, ("threshold",), 0)(traces, [np.ones(len(lengths), bool)])
+    (trained,) = Training(goal.price_near, (THRESHOLD,), 0)(traces, [np.ones(len(lengths), bool)])
 
     def means(column, sign, level, cap):
         def goes_on(stage, features):
@@ -43,7 +44,7 @@ def test_the_tuned_threshold_equals_brute_force(lengths, goal):
 
     options = [means(*each) for each in product([0, 1], [1, -1], range(-5, 5), range(1, 5))]
     best = max(goal.value(r, cost) for r, cost in options if cost <= getattr(goal, "budget", 99))
-    rule = menus["threshold"].rules[goal.choose(menus["threshold"])]
+    rule = trained[THRESHOLD].rules[goal.choose(trained[THRESHOLD])]
     assert goal.value(*js.evaluate(rule.deploy(traces.feature_names), traces)[:2]) == pytest.approx(
         best
     )
@@ -52,13 +53,13 @@ def test_the_tuned_threshold_equals_brute_force(lengths, goal):
 def test_backward_induction_solves_the_prophet_problem():
     # Four uniform offers, each of which may be taken as it comes. The values obey v ← (1 + v²)/2.
     offers = np.random.default_rng(0).uniform(size=(50_000, 4))
-    decisions = Decisions(js.Traces.from_arrays(offers, 1, offers))
-    menu = by_stage(decisions, InputScore(0, 1), np.zeros(1))
-    np.testing.assert_allclose(menu.rules[0].thresholds, [0.6953, 0.625, 0.5], atol=0.025)
-    assert menu.reward[0] == pytest.approx(0.7417, abs=0.003)
+    decisions = ChoicePoints(js.Traces.from_arrays(offers, 1, offers))
+    options = by_stage(decisions, InputScore(0, 1), np.zeros(1))
+    np.testing.assert_allclose(options.rules[0].thresholds, [0.6953, 0.625, 0.5], atol=0.025)
+    assert options.reward[0] == pytest.approx(0.7417, abs=0.003)
 
 
-def test_menus_tell_the_truth_and_owe_nothing_to_other_rows():
+def test_trade_offs_tell_the_truth_and_owe_nothing_to_other_rows():
     traces = coarse_traces(np.random.default_rng(0).integers(1, 5, 120))
     training = np.arange(120) < 90
     rows = np.repeat(~training, traces.lengths)
@@ -68,12 +69,14 @@ def test_menus_tell_the_truth_and_owe_nothing_to_other_rows():
         reward=np.where(rows, -7, traces.reward),
         cost=np.where(rows, 1e9, traces.cost),
     )
-    trainer, seen = Trainer(Priced(0.05).price_near, FAMILIES, 0), traces.take(np.arange(90))
-    menus, others = (next(trainer(each, [training, ~training])) for each in (traces, spoiled))
-    for family in FAMILIES:
-        menu = menus[family]
-        np.testing.assert_array_equal(menu[:2], others[family][:2])
-        for reward, cost, rule, stops in zip(*menu, apply_rules(menu.rules, traces), strict=True):
+    trainer, seen = Training(best_at_price(0.05).price_near, DEFAULT, 0), traces.take(np.arange(90))
+    trained, others = (next(trainer(each, [training, ~training])) for each in (traces, spoiled))
+    for family in DEFAULT:
+        options = trained[family]
+        np.testing.assert_array_equal(options[:2], others[family][:2])
+        for reward, cost, rule, stops in zip(
+            *options, apply_rules(options.rules, traces), strict=True
+        ):
             deployed = rule.deploy(traces.feature_names)
             assert js.evaluate(deployed, seen)[:2] == pytest.approx((reward, cost))
             np.testing.assert_array_equal(stopping_rows(deployed, traces), stops)
@@ -86,7 +89,7 @@ def test_a_folds_own_rewards_have_no_say_in_the_policy_that_it_judges(folds):
 
     def stages_run(rewards):
         selection = Selection(replace(traces, reward=rewards), folds, nested=True)
-        selection.train(Trainer(goals[0].price_near, FAMILIES[:3], 0))
+        selection.train(Training(goals[0].price_near, DEFAULT[:3], 0))
         return selection.held_out(goals).chosen[:, 2]
 
     before = stages_run(traces.reward)
@@ -95,13 +98,13 @@ def test_a_folds_own_rewards_have_no_say_in_the_policy_that_it_judges(folds):
     assert (before[:, ~in_first] != after[:, ~in_first]).any()
 
 
-@pytest.mark.parametrize("goal", [Rate(1.0), Priced(0.2)])
+@pytest.mark.parametrize("goal", [best_rate(1.0), best_at_price(0.2)])
 def test_a_leads_standard_error_matches_the_bootstrap(goal):
     rng = np.random.default_rng(0)
     traces = replace(random_traces([3] * 600), groups=np.sort(rng.integers(200, size=600)))
-    tally = Tally.of(traces.groups)
-    pair = tally.totals(traces, [traces.starts, traces.ends])
+    sums = GroupSums.of(traces.groups)
+    pair = sums.totals(traces, [traces.starts, traces.ends])
     draws = rng.integers(200, size=(4000, 200))
-    means = pair[..., draws].sum(axis=-1) / tally.sizes[draws].sum(axis=-1)
+    means = pair[..., draws].sum(axis=-1) / sums.sizes[draws].sum(axis=-1)
     leads = goal.value(*means[0, :2]) - goal.value(*means[1, :2])
-    assert tally.lead(goal, *pair) == pytest.approx((leads.mean(), leads.std()), rel=0.05)
+    assert sums.lead(goal, *pair) == pytest.approx((leads.mean(), leads.std()), rel=0.05)

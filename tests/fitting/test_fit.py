@@ -129,11 +129,12 @@ def test_with_no_features_it_finds_the_best_stage():
 def test_a_policy_that_never_stops_is_pointed_out():
     traces = js.Traces.from_arrays(np.zeros((40, 3)), 1, np.tile([0, 0, 1], (40, 1)))
     assert quick_fit(traces, price=0).evidence["warnings"] == [
-        "This policy never stops early. To think less, try a higher --price."
+        "This policy never stops early. To think less, try a higher `price`."
     ]
 
 
 @pytest.mark.parametrize("folds", [2, 5, 40])
+@pytest.mark.slow
 def test_repeats_of_a_question_cannot_flatter_the_held_out_figures(folds):
     # Among many features, one memorises much of forty questions whose rewards are coin flips.
     rng, groups = np.random.default_rng(0), np.arange(400) % 40

@@ -2,13 +2,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from simulated_logs import draw_groups, evidence_log
+from helpers.simulated_logs import draw_groups, evidence_log
 
 import jaxstop as js
 from jaxstop.fitting.betting import is_positive
 from jaxstop.fitting.certificate import Promise, certify
-from jaxstop.fitting.families import Trainer
-from jaxstop.fitting.goals import Priced
+from jaxstop.fitting.families import choose_families
+from jaxstop.fitting.goals import best_at_price
+from jaxstop.fitting.training import Training
 
 QUICK = ("fixed", "threshold")
 
@@ -27,11 +28,15 @@ def test_the_bet_is_won_no_more_often_than_allowed_and_has_power():
     assert wins(0.02) > 0.9
 
 
+@pytest.mark.slow
 def test_certificates_are_wrong_no_more_often_than_allowed(population):
-    promise, trainer = Promise(0.03, 0.9, (0, 1)), Trainer(Priced(0).price_near, QUICK, 0)
+    promise, trainer = (
+        Promise(0.03, 0.9, (0, 1)),
+        Training(best_at_price(0).price_near, choose_families(QUICK), 0),
+    )
     truths = []
     for seed in range(100):
-        rule = certify(draw_groups(population, 400, seed), promise, trainer).rung.rule
+        rule = certify(draw_groups(population, 400, seed), promise, trainer).candidate.rule
         truths.append(js.evaluate(rule.deploy(population.feature_names), population)[:2])
     reward, cost = np.transpose(truths)
     assert np.mean(population.reward[population.ends].mean() - reward > 0.03) <= 0.1
@@ -39,7 +44,10 @@ def test_certificates_are_wrong_no_more_often_than_allowed(population):
 
 
 def test_tables_of_identical_instances_are_no_exception():
-    promise, trainer = Promise(0.01, 0.9, (0, 1)), Trainer(Priced(0).price_near, ("fixed",), 0)
+    promise, trainer = (
+        Promise(0.01, 0.9, (0, 1)),
+        Training(best_at_price(0).price_near, choose_families(["fixed"]), 0),
+    )
     rewards = np.ones((100, 633, 2))
     rewards[..., 0] = np.random.default_rng(0).random((100, 633)) > 0.011
     tables = (js.Traces.from_arrays(np.zeros((633, 2, 0)), [1, 9], each) for each in rewards)
@@ -69,6 +77,7 @@ def test_more_groups_are_not_asked_for_when_stopping_truly_loses():
     assert evidence["certificate"]["more_groups"] is None
 
 
+@pytest.mark.slow
 def test_a_budget_holds_within_its_interval(population):
     inside = []
     for seed in range(60):
@@ -95,7 +104,7 @@ def test_repeats_of_a_few_groups_certify_nothing_and_the_estimate_is_enough(popu
 
 def test_a_declared_range_is_a_change_of_units(population):
     table = draw_groups(population, 600, 0)
-    trainer = Trainer(Priced(0).price_near, QUICK, 0)
+    trainer = Training(best_at_price(0).price_near, choose_families(QUICK), 0)
     plain = certify(table, Promise(0.03125, 0.9, (0, 1)), trainer)
     wide = certify(
         replace(table, reward=8 * table.reward - 4), Promise(0.25, 0.9, (-4, 4)), trainer

@@ -117,7 +117,7 @@ FAULTS = [
     (CLEAN.replace("reward", "score"), "row 1: no column is named reward"),
     (CLEAN.replace("qualité", "Cost"), "row 1: two columns are named 'cost'"),
     (CLEAN.replace("b,g,1,3,", "b,g,1,three,"), "row 4: cost is 'three'"),
-    (CLEAN.replace("0.125", "high"), "row 4: qualité is 'high'.*or --ignore the column"),
+    (CLEAN.replace("0.125", "high"), "row 4: qualité is 'high'.*or give the column to `ignore`"),
     (CLEAN.replace("0.125", "inf"), "row 4: qualité is 'inf'"),
     (CLEAN.replace("b,g,1,3,1", "b,g,1,3,"), "row 4: reward is empty"),
     (JSON_LINES + '{"instance": "d", "sta', "row 7: it is not one JSON object"),

@@ -6,9 +6,9 @@ from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import numpy as np
-import ojt_data
-import ojt_theorems
 import pytest
+from helpers.ojt import data as ojt_data
+from helpers.ojt import theorems as ojt_theorems
 from matplotlib.image import imread
 
 from experiments import ojt as experiment
@@ -68,6 +68,7 @@ def test_the_tables_download_and_are_checked(tmp_path, monkeypatch):
 
 
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_the_theorems_and_figures_on_generated_tables(tmp_path, monkeypatch, capsys):
     lookalikes(tmp_path / "uci")
     names = dict.fromkeys(PAPER, ojt_data.load_tables(tmp_path)["segmentation"])
@@ -80,6 +81,7 @@ def test_the_theorems_and_figures_on_generated_tables(tmp_path, monkeypatch, cap
 
 
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_table_1_is_reproduced_and_improved(data, monkeypatch, capsys):
     result, wins = result_of(monkeypatch, capsys, "--data", data), 0
     for name, rows in PAPER.items():

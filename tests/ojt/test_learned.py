@@ -10,6 +10,7 @@ from tests.ojt.oracle import random_task
 
 
 @pytest.mark.parametrize("lesson", [ojt.budget_lesson, ojt.utility_lesson])
+@pytest.mark.slow
 def test_the_shipped_agent_beats_its_start_and_always_asking_on_new_tasks(lesson):
     value = jax.jit(ojt.agent_value(lambda agent: agent, lesson, 60))
     agents = ojt.Learned(), ojt.Learned.untrained(), ojt.AlwaysAsk()

@@ -35,6 +35,7 @@ def saved(learner, tmp_path):
 # At overhead 5 about one run in nine falls short, and rounding decides which.
 @pytest.mark.parametrize(("overhead", "runs"), [(0.1, 1), (5.0, 3), (20.0, 1)])
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_a_plain_loop_gets_95_percent_of_the_gain(overhead, runs):
     shares = []
     for seed in range(runs):

@@ -11,6 +11,7 @@ import jaxstop as js
 KEY = jax.random.key(0)
 
 
+@pytest.mark.slow
 def test_batches_grow_as_it_climbs_and_the_cap_ends_it():
     problem, policy = js.MailSorter(), js.SigmoidGrid()
     rule = partial(js.sample_until_certain, problem, policy, cap=400_000)

@@ -31,6 +31,7 @@ def by_ce_dga(problem):
 
 @pytest.mark.parametrize("method", [by_dga, by_cross_entropy, by_ce_dga])
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_each_comes_within_half_a_percent_of_the_optimum(method):
     def run(key, overhead):
         problem = js.MailSorter(overhead)

@@ -90,8 +90,9 @@ FAULTS = {
 
 @pytest.mark.parametrize("message", FAULTS)
 def test_the_check_names_the_fault(message):
+    problem = js.Simulator(keep, FAULTS[message], stages=3, uniforms=2)
     with pytest.raises(js.InputError, match=message):
-        js.check_problem(js.Simulator(keep, FAULTS[message], stages=3, uniforms=2), POLICY)
+        js.check_problem(problem, POLICY, objective=js.rate)
 
 
 def test_the_check_accepts_a_while_loop():

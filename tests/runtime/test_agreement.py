@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxstop as js
-from jaxstop.fitting.decisions import Decisions
+from jaxstop.fitting.choice_points import ChoicePoints
 from jaxstop.fitting.normal_scores import normal_scores
 from jaxstop.runtime.replay import stopping_rows
 from jaxstop.runtime.scaling import rescale
@@ -23,6 +23,7 @@ FAMILIES = {
     "threshold": lambda inputs, stages: js.Threshold(2, 1, above=False),
     "logistic": lambda inputs, stages: js.Logistic(inputs, 2),
     "mlp": lambda inputs, stages: js.MLP(inputs, 2, width=3),
+    "deep mlp": lambda inputs, stages: js.MLP(inputs, 2, width=3, depth=3),
     "grid": lambda inputs, stages: js.SigmoidGrid(stages, 4, -2, 2),
     "band": lambda inputs, stages: js.Band(stages),
     "reject only": lambda inputs, stages: js.RejectOnly(stages),
@@ -75,7 +76,7 @@ def test_every_form_decides_alike(tmp_path_factory, family, seed, scaled):
     # Whole numbers fall exactly on thresholds and on the edges of bins.
     traces = replace(traces, features=traces.features.round(seed % 3))
     params = jax.tree.map(lambda x: x.round(seed % 3) if x.ndim == 1 else x, drawn(policy, seed))
-    scaling = normal_scores(Decisions(traces)) if scaled else ()
+    scaling = normal_scores(ChoicePoints(traces)) if scaled else ()
     fitted = js.FittedPolicy(policy, params, traces.feature_names, 4, scaling=scaling)
     folder = tmp_path_factory.mktemp("forms")
     np.testing.assert_array_equal(
@@ -89,9 +90,10 @@ def test_every_form_decides_alike(tmp_path_factory, family, seed, scaled):
 
 @pytest.mark.parametrize("name", ["sc_math500", "sc_gpqa", "think_aime", "exit_cifar10"])
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_every_form_decides_alike_on_real_tables(data, tmp_path, name):
     traces = js.read_traces(data / "traces" / f"{name}.csv")
-    stages, scaling = int(traces.lengths.max()), normal_scores(Decisions(traces))
+    stages, scaling = int(traces.lengths.max()), normal_scores(ChoicePoints(traces))
     for make in FAMILIES.values():
         policy = make(len(scaling), stages)
         options = (

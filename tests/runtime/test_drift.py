@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from simulated_logs import evidence_log
+from helpers.simulated_logs import evidence_log
 
 import jaxstop as js
 from jaxstop.runtime.replay import stopping_rows

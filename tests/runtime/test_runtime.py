@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from simulated_logs import evidence_log
+from helpers.simulated_logs import evidence_log
 
 import jaxstop as js
 from jaxstop.runtime import load_policy
@@ -52,6 +52,12 @@ def test_a_version_2_file_opens_whole(tmp_path):
         assert stops == stops_by_hand(stored, 1, [margin, 0.0, 1, 0.5]) == (margin > 1.2)
     js.save_report(fitted, tmp_path / "report.html")
     assert not any(check.moved for check in js.check_drift(fitted, evidence_log(1, 300, 3)))
+
+
+def test_a_version_3_file_opens_whole():
+    fitted = load_policy(VERSION_1.with_name("policy-v3.json"))  # tanh(tanh(offer - 0.5)) > 0
+    assert (fitted.policy, fitted.stage_and_cost) == (js.MLP(1, width=1, depth=2), False)
+    assert [fitted.start().should_stop({"offer": x}, 9) for x in (0.49, 0.51)] == [False, True]
 
 
 def test_a_gap_that_training_never_saw_goes_on_until_the_last_stage():

@@ -24,3 +24,18 @@ def test_the_streamed_summary_is_that_of_the_whole_population(chunk_size):
 def test_a_problem_that_takes_no_time_is_refused():
     with pytest.raises(js.InputError, match="overhead"):
         js.random_baseline(js.MailSorter(0), GRID, KEY, policies=100, episodes=1)
+
+
+@pytest.mark.parametrize("chunk_size", [70, 5000])
+def test_fitted_bins_and_kept_scores_are_those_of_any_objective(chunk_size):
+    params_key, episodes_key = jax.random.split(KEY)
+    population = js.random_params(GRID, params_key, np.arange(1001))
+    means = js.simulate(SORTER, GRID, population, episodes_key, 50)
+    options = {"objective": lambda m: -1e-6 * m.time, "bin_width": None, "keep_scores": True}
+    result = js.random_baseline(
+        SORTER, GRID, KEY, policies=1001, episodes=50, chunk_size=chunk_size, **options
+    )
+    np.testing.assert_allclose(result.scores, -1e-6 * means.time, rtol=1e-6)
+    assert 63 < np.ptp(result.scores) / result.bin_width < 128
+    edges, counts = np.unique_counts(result.scores // result.bin_width * result.bin_width)
+    assert result.histogram == dict(zip(edges.tolist(), counts, strict=True))

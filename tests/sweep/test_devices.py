@@ -13,8 +13,8 @@ from jax.tree_util import Partial
 
 import jaxstop as js
 from jaxstop.core.population import Simulation, _compilers
-from jaxstop.fitting import learned
-from jaxstop.fitting.decisions import Decisions
+from jaxstop.fitting.choice_points import ChoicePoints
+from jaxstop.fitting.families import LOGISTIC, SMALL_MLP, gradient
 from jaxstop.sweep.plan import Plan
 from jaxstop.sweep.runner import curve_steps
 from jaxstop.sweep.spec import read_spec
@@ -64,6 +64,7 @@ def finish(processes):
         ("one population", [(on_four_devices, "xla")]),
     ],
 )
+@pytest.mark.slow
 def test_a_sweep_does_not_depend_on_the_devices_or_the_engine(tmp_path, name, layouts):
     (spec := tmp_path / "spec.toml").write_text(SPECS[name] + "\n[score]\nhard = false")
     js.run_sweep(spec, tmp_path / "one")
@@ -145,15 +146,14 @@ def test_the_other_hot_functions_lower_for_cuda(monkeypatch):
 
     assert lowers_for_cuda(hot)
 
-    train_all, lowered = learned._train_on_xla, []
+    train_all, lowered = gradient._train_on_xla, []
 
-    def lower_only(policy, key, episodes, *lessons):
-        lowered.append(lowers_for_cuda(lambda: train_all(policy, key, episodes, *lessons)))
-        return {}
+    def lower_only(*arguments):
+        lowered.append(lowers_for_cuda(lambda: train_all(*arguments)))
+        return jax.tree.map(lambda x: np.zeros(x.shape), train_all.eval_shape(*arguments))
 
-    monkeypatch.setattr(learned, "_train_on_xla", lower_only)
+    monkeypatch.setattr(gradient, "_train_on_xla", lower_only)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    lesson = learned.prepare(Decisions(random_traces([3] * 5)), np.ones(2))
-    for family in ("logistic", "mlp"):
-        learned.learn([lesson], family, 0)
+    for family in (LOGISTIC, SMALL_MLP):
+        family.learn([family.prepare(ChoicePoints(random_traces([3] * 5)), 1.0)], 0)
     assert lowered == [True, True]

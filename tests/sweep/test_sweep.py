@@ -15,6 +15,7 @@ from scipy import stats
 
 import jaxstop as js
 from jaxstop.fitting.splits import shuffled
+from jaxstop.sweep.outputs import Outputs
 from jaxstop.sweep.plan import Plan
 from jaxstop.sweep.plots import save_plots
 from jaxstop.sweep.spec import read_spec
@@ -70,7 +71,8 @@ def test_a_sweep_finds_each_tasks_optimum_and_saves_it(swept):
 def test_two_grids_give_a_heat_map_whatever_their_text(tmp_path):
     grids = {"policy": {"feature": ["$x^{", 1]}, "optimizer": {"learning_rate": [0.1, 0.2, 0.3]}}
     mean = np.array([1, 2, np.nan, 4, 5, 6])
-    save_plots(tmp_path, Plan(read_spec(grids), 0), mean, lambda c: (np.arange(3), np.ones(3)))
+    summary, plan = {"mean": mean, "low": mean - 1, "high": mean + 1}, Plan(read_spec(grids), 0)
+    save_plots(tmp_path, Outputs("png", False), plan, summary, lambda c: np.ones((3, 3)))
     assert imread(tmp_path / "heatmap.png").std() > 0.05
 
 
@@ -205,9 +207,9 @@ def test_a_batch_keeps_within_the_memory_limit():
     runner.compile(1000, memory=50e6)
     assert 1 < runner.width < 1000
     assert runner._compiled.memory_analysis().temp_size_in_bytes < 50e6
-    with pytest.raises(js.InputError, match="Raise --memory"):
+    with pytest.raises(js.InputError, match="Raise `memory`"):
         runner.compile(1, memory=100)
-    with pytest.raises(js.InputError, match=r"fused engine needs .* Raise --memory"):
+    with pytest.raises(js.InputError, match=r"fused engine needs .* Raise `memory`"):
         Study(spec, 0, None, "fused").runner(Plan(spec, 0).settings(0)).compile(1, memory=100)
 
 

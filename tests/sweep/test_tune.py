@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 
 import jaxstop as js
+from jaxstop.sweep.halving import Trial, halve
 from jaxstop.sweep.spec import read_spec
 from jaxstop.sweep.study import Study
-from jaxstop.sweep.tuning import Candidate, halve
 from tests.oracles import OPTIMUM
 
 
@@ -48,7 +48,8 @@ def test_the_best_go_on_and_end_as_if_they_had_never_paused():
 
     def trained(rates, **changes):
         study.spec.fixed.update({f"tune.{key}": value for key, value in changes.items()})
-        batch = [Candidate({"optimizer.learning_rate": rate}) for rate in rates]
+        study.spec.defaults.clear()
+        batch = [Trial({"optimizer.learning_rate": rate}) for rate in rates]
         halve(study, batch)
         return batch
 

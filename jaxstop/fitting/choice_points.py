@@ -1,6 +1,8 @@
 """A training set as the places where a policy has a choice."""
 
+from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +11,7 @@ from jaxstop.fitting.rules import Scorer
 from jaxstop.traces import Traces
 
 
-class Decisions:
+class ChoicePoints:
     """The rows that have a stage after them, and the `gain` and `cost` of running that stage."""
 
     def __init__(self, traces: Traces) -> None:
@@ -22,6 +24,13 @@ class Decisions:
         self.gain = traces.reward[self.rows + 1] - traces.reward[self.rows]
         self.cost = traces.cost[self.rows + 1]
         self.longest = int(traces.lengths.max())
+        self._made: dict[Any, Any] = {}
+
+    def once(self, make: Callable[..., Any], *arguments: Any) -> Any:
+        """`make(self, *arguments)`, shared by all the families that ask for it."""
+        if (key := (make, *arguments)) not in self._made:
+            self._made[key] = make(self, *arguments)
+        return self._made[key]
 
     @cached_property
     def by_stage(self) -> list[NDArray[np.intp]]:
@@ -52,6 +61,10 @@ class Decisions:
         if gain <= 0 or (whole := self.cost.sum()) <= 0:
             return 1.0, 1.0  # every price has the same answer
         return 0.02 * gain / whole, gain / max(needed, 1e-6 * whole)
+
+    def few_prices(self, first: float) -> NDArray[np.float64]:
+        """That one, and four that span the frontier."""
+        return np.r_[first, np.geomspace(*self.price_range(), 6)[1:-1]]
 
 
 def spread_stages(lengths: NDArray[np.intp], most: int) -> NDArray[np.intp]:

@@ -1,8 +1,8 @@
 """Figures 1 and 2 of "On the Job Training", and a figure for its theorems."""
 
 import numpy as np
+from helpers.ojt.theorems import QUESTIONS
 from matplotlib.figure import Figure
-from ojt_theorems import QUESTIONS
 
 from jaxstop import ojt
 

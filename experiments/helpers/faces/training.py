@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from face_data import augmented, responses_of
+from helpers.faces.data import augmented, responses_of
 
 import jaxstop
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
-from jaxstop._documents import DocumentFormat
-from jaxstop._files import PathLike, check_writable
 from jaxstop.errors import InputError
+from jaxstop.storage.documents import DocumentFormat
+from jaxstop.storage.files import PathLike, check_writable
 
 Entry = dict[str, Any]
 

@@ -1,4 +1,4 @@
-"""The policies that one family has on offer, from which any goal can choose."""
+"""A trained family: its rules that no other beats, from which any goal can choose."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from jaxstop.fitting.rules import Rule
 
-_TIE = 1e-12  # of the menu's range: sums taken in different orders differ by less
+_TIE = 1e-12  # of the whole range: sums taken in different orders differ by less
 
 
-class Menu(NamedTuple):
+class TradeOffs(NamedTuple):
     """Rules in order of their mean cost on the training instances, each with more reward."""
 
     reward: NDArray[np.float64]
@@ -21,7 +21,7 @@ class Menu(NamedTuple):
 
 def undominated(
     reward: NDArray[np.float64], cost: NDArray[np.float64], rule: Callable[[int], Rule]
-) -> Menu:
+) -> TradeOffs:
     """The entries that earn more than every cheaper one. Of equal entries, the first stays."""
     rounded_reward, rounded_cost = (
         np.round((x - x.min()) / (np.ptp(x) * _TIE or 1)) for x in (reward, cost)
@@ -30,10 +30,10 @@ def undominated(
     record = np.maximum.accumulate(rounded_reward[order])
     kept = order[np.diff(record, prepend=-1) > 0]
     kept = kept[np.diff(rounded_cost[kept], append=np.inf) > 0]
-    return Menu(reward[kept], cost[kept], [rule(index) for index in kept])
+    return TradeOffs(reward[kept], cost[kept], [rule(index) for index in kept])
 
 
-def merge(menus: Sequence[Menu]) -> Menu:
-    rewards, costs, rules = zip(*menus, strict=True)
+def merge(parts: Sequence[TradeOffs]) -> TradeOffs:
+    rewards, costs, rules = zip(*parts, strict=True)
     flat = [rule for some in rules for rule in some]
     return undominated(np.concatenate(rewards), np.concatenate(costs), flat.__getitem__)

@@ -4,7 +4,7 @@ from functools import partial
 
 import jax
 import numpy as np
-from ojt_data import POOL, TEST, Table, stack, task_of
+from helpers.ojt.data import POOL, TEST, Table, stack, task_of
 
 from jaxstop import ojt
 

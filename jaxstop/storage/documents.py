@@ -1,18 +1,20 @@
-"""Versioned JSON files: what the policy file and the online learner's state share."""
+"""Versioned JSON files."""
 
 import json
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
-from jaxstop._files import PathLike, read_bytes
 from jaxstop.errors import InputError
+from jaxstop.storage.files import PathLike, read_bytes
 
 Content = TypeVar("Content")
 
 _LIST_OF_NUMBERS = re.compile(r"\[\n([-+.,\de\s]+)\]")  # no JSON string holds a raw line break
+
+
+class Unsuitable(InputError):
+    """The file is sound, but does not fit this program. The message follows the file's name."""
 
 
 class DocumentFormat(NamedTuple):
@@ -52,17 +54,9 @@ class DocumentFormat(NamedTuple):
             )
         try:
             return parse(document)
+        except Unsuitable as error:
+            raise InputError(f"{path} {error}") from None
         except KeyError as error:
             raise InputError(f"{path} is damaged: {error} is missing. {fix}") from None
         except (TypeError, ValueError, OverflowError, MemoryError) as error:
             raise InputError(f"{path} is damaged: {str(error).rstrip('.')}. {fix}") from None
-
-
-def read_arrays(name: str, stored: Any, like: Any) -> Any:
-    """`stored` as finite float64 arrays, shaped as `like`: an array, or a dict of them."""
-    if isinstance(like, dict):
-        return {key: read_arrays(key, stored[key], leaf) for key, leaf in like.items()}
-    values = np.array(stored, np.float64)
-    if values.shape != np.shape(like) or not np.isfinite(values).all():
-        raise InputError(f"{name} must be finite numbers of shape {np.shape(like)}.")
-    return values

@@ -1,0 +1,20 @@
+"""The flag that makes a user's own families known to a command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+ImportOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--import", metavar="MODULE", help="Run this first, to define a family of your own."
+    ),
+]
+
+
+def run_imports(modules: list[str] | None) -> None:
+    from jaxstop._importing import Importer
+
+    for module in modules or ():
+        Importer(Path()).module(module)

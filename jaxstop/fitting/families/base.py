@@ -1,0 +1,34 @@
+"""What every candidate of `fit` provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jaxstop.fitting.choice_points import ChoicePoints
+from jaxstop.fitting.trade_offs import TradeOffs
+
+
+class Family(ABC):
+    """A way to make rules from a training set. `fit` trains it on many sets, in three steps.
+
+    A family that needs only the first gives its `TradeOffs` there.
+    """
+
+    name: str
+    words: str
+    """What a report calls it."""
+    tie = 0.5
+    """To be chosen, it must lead the simpler ones by more than this many standard errors. Larger
+    margins lost reward on simulated logs."""
+
+    @abstractmethod
+    def prepare(self, choices: ChoicePoints, price: float) -> Any:
+        """For one set. Cover the whole frontier, and take most care near the goal's `price`."""
+
+    def learn(self, prepared: Sequence[Any], seed: int) -> Sequence[Any]:
+        """For many sets at once, with a result for each."""
+        return prepared
+
+    def finish(self, choices: Callable[[], ChoicePoints], learned: Any) -> TradeOffs:
+        """For one set again. Its `choices` are made again only if they are asked for."""
+        return learned

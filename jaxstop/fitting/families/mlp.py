@@ -1,0 +1,15 @@
+"""A small neural network on all the inputs."""
+
+from functools import partial
+
+from jaxstop.fitting.families.gradient import GradientFamily, adam_with_cosine_decay, weight_decay
+from jaxstop.policies import MLP
+
+SMALL_MLP = GradientFamily(
+    partial(MLP.for_problem, width=8),
+    name="mlp",
+    words="MLP",
+    optimizer=adam_with_cosine_decay(0.05),
+    penalty=weight_decay,
+    reads_stage_index=False,
+)

@@ -1,0 +1,79 @@
+"""Outcomes summed by group, and the uncertainty of their means."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from jaxstop.fitting.goals import Goal
+from jaxstop.groups import influence, standard_error
+from jaxstop.traces import Traces
+
+QUANTITIES = ("reward", "cost", "stages")
+_MOST_BLOCKS = 4096
+
+Totals = NDArray[np.float64]
+"""[..., quantities, blocks]. Those of different instances add up."""
+
+
+class GroupSums(NamedTuple):
+    """Sums outcomes within blocks, the independent units: groups or, of very many, sets of them."""
+
+    sizes: NDArray[np.intp]
+    """[blocks]: the number of instances in each."""
+
+    @classmethod
+    def of(cls, groups: NDArray[np.intp]) -> "GroupSums":
+        return cls(np.bincount(groups % _MOST_BLOCKS))
+
+    def within(self, groups: NDArray[np.intp]) -> "GroupSums":
+        """The same blocks, holding only the instances that have these groups."""
+        return GroupSums(np.bincount(groups % _MOST_BLOCKS, minlength=len(self.sizes)))
+
+    def totals(self, traces: Traces, stopping_rows: Iterable[NDArray[np.intp]]) -> Totals:
+        """[policies, quantities, blocks]"""
+        columns = traces.reward, traces.spent, traces.stage + 1
+        return np.array(
+            [self.add_up([x[rows] for x in columns], traces.groups) for rows in stopping_rows]
+        )
+
+    def add_up(self, outcomes: Iterable[np.ndarray], groups: NDArray[np.intp]) -> Totals:
+        """[quantities, blocks], from each quantity by instance."""
+        blocks = groups % _MOST_BLOCKS
+        return np.array([np.bincount(blocks, each, len(self.sizes)) for each in outcomes])
+
+    def means(self, totals: Totals) -> NDArray[np.float64]:
+        return totals.sum(axis=-1) / self.sizes.sum()
+
+    def standard_errors(self, totals: Totals) -> NDArray[np.float64]:
+        return standard_error(influence(totals, self.sizes), self.sizes)
+
+    def intervals(self, totals: Totals) -> NDArray[np.float64]:
+        """[..., quantities, 2]: Student's 95% intervals."""
+        return (
+            self.means(totals)[..., None] + self.standard_errors(totals)[..., None] * self._reach()
+        )
+
+    def value(self, goal: Goal, totals: Totals) -> float:
+        return float(goal.value(*self.means(totals)[:2]))
+
+    def lead(self, goal: Goal, first: Totals, second: Totals) -> tuple[float, float]:
+        """How much better the first policy is for the goal, and the paired standard error."""
+        lead = self.value(goal, first) - self.value(goal, second)
+        pulls = self._influence(goal, first) - self._influence(goal, second)
+        return lead, float(standard_error(pulls, self.sizes))
+
+    def value_interval(self, goal: Goal, totals: Totals) -> NDArray[np.float64]:
+        """The 95% interval of `value`. With one group, it is NaN."""
+        if np.count_nonzero(self.sizes) < 2:
+            return np.full(2, np.nan)
+        error = standard_error(self._influence(goal, totals), self.sizes)
+        return self.value(goal, totals) + error * self._reach()
+
+    def _influence(self, goal: Goal, totals: Totals) -> NDArray[np.float64]:
+        return goal.slopes(*self.means(totals)[:2]) @ influence(totals, self.sizes)[:2]
+
+    def _reach(self) -> NDArray[np.float64]:
+        return stdtrit(max(np.count_nonzero(self.sizes) - 1, 1), 0.975) * np.array([-1, 1])

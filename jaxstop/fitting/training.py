@@ -1,0 +1,61 @@
+"""Training every family on many subsets of one table."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxstop.fitting.choice_points import ChoicePoints
+from jaxstop.fitting.families import RIVALS
+from jaxstop.fitting.families.base import Family
+from jaxstop.fitting.families.threshold import THRESHOLD
+from jaxstop.fitting.trade_offs import TradeOffs
+from jaxstop.fitting.workers import in_parallel
+from jaxstop.traces import Traces
+
+_SETS_AT_ONCE = 16
+_SHARE_OF_PREPARING = 1 / 3
+
+ByFamily = dict[Family, TradeOffs]
+
+
+class Training(NamedTuple):
+    price_near: Callable[[TradeOffs], float]
+    """The goal's price, as judged from what one threshold can do."""
+    families: tuple[Family, ...]
+    seed: int
+    advance: Callable[[float], object] = lambda sets: None
+    """Called with the number of sets' worth of work just done."""
+
+    def __call__(self, traces: Traces, sets: Sequence[NDArray[np.bool_]]) -> Iterator[ByFamily]:
+        """For each set of instances, what is trained on it and on nothing else.
+
+        The `RIVALS` are always there.
+        """
+        for first in range(0, len(sets), _SETS_AT_ONCE):
+            yield from self._train(traces, sets[first : first + _SETS_AT_ONCE])
+
+    def _train(self, traces: Traces, sets: Sequence[NDArray[np.bool_]]) -> list[ByFamily]:
+        families = list(dict.fromkeys([*RIVALS, *self.families]))
+
+        def choices_in(chosen: NDArray[np.bool_]) -> ChoicePoints:
+            return ChoicePoints(traces.take(np.flatnonzero(chosen)))
+
+        def prepare(chosen: NDArray[np.bool_]) -> list[Any]:
+            choices = choices_in(chosen)
+            simple = THRESHOLD.prepare(choices, np.nan)
+            price = self.price_near(simple)
+            return [simple if x is THRESHOLD else x.prepare(choices, price) for x in families]
+
+        def finish(chosen: NDArray[np.bool_], *learned: Any) -> ByFamily:
+            choices = cache(partial(choices_in, chosen))
+            return {x: x.finish(choices, own) for x, own in zip(families, learned, strict=True)}
+
+        prepared = zip(*in_parallel(prepare, sets), strict=True)
+        self.advance(len(sets) * _SHARE_OF_PREPARING)
+        # Side by side, because compiling takes one core and is a third of the time.
+        learned = in_parallel(lambda family, own: family.learn(own, self.seed), families, prepared)
+        self.advance(len(sets) * (1 - _SHARE_OF_PREPARING))
+        return in_parallel(finish, sets, *learned)

@@ -1,0 +1,54 @@
+"""Policies that weigh all the features into one logit of stopping."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from jaxstop._node import STATIC
+from jaxstop.errors import InputError, require_count
+from jaxstop.policies.base import Array, Params, Policy, Prior, sigmoid
+
+
+def centred_prior(**std: np.ndarray) -> Prior:
+    return Prior({name: np.zeros_like(value) for name, value in std.items()}, std)
+
+
+@dataclass(frozen=True)
+class LogitPolicy(Policy, name="_logit"):
+    features: int = field(metadata=STATIC)
+    stages: int = field(default=1, metadata=STATIC)
+
+    def __post_init__(self) -> None:
+        require_count("features", self.features)
+        require_count("stages", self.stages)
+
+    @abstractmethod
+    def stop_logit(self, params: Params, stage: Array, features: Array) -> Array: ...
+
+    @abstractmethod
+    def _logit_slope(self, params: Params, feature_norm: Array) -> Array:
+        """A bound on the length of the logit's gradient."""
+
+    def continue_probability(self, params: Params, stage: Array, features: Array) -> Array:
+        return sigmoid(-self.stop_logit(params, stage, features))
+
+    def should_stop(self, params: Params, stage: Array, features: Array) -> Array:
+        return self.stop_logit(params, stage, features) > 0
+
+    def with_logit_raised(self, params: Params, amount: Array) -> Params:
+        return {**params, "bias": params["bias"] + amount}
+
+    def score_bound(self, params: Params, stages: int, feature_norm: Array | None) -> Array:
+        if feature_norm is None:
+            raise InputError(
+                f"The score of {type(self).__name__} grows with the features, so declare their "
+                "range too: Ranges(..., features=(low, high))."
+            )
+        # A decision adds q or 1 − q times the logit's gradient.
+        return (stages - 1) * self._logit_slope(params, feature_norm)
+
+    def check_sizes(self, stages: int, features: int) -> None:
+        if features != self.features:
+            name = type(self).__name__
+            raise InputError(f"The problem has {features} features: use {name}({features}).")

@@ -1,0 +1,42 @@
+"""The hard decision on one instance. `export` copies this, so it needs no NumPy."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from jaxstop.runtime.scaling import along_curve
+
+
+class Decider:
+    """All that lies around a family's own arithmetic: the cap, the scaling and missing values.
+
+    Its `inputs` are the features, the stage (from 1) and the cost so far. Its `stage` is from 0.
+    """
+
+    features: tuple[str, ...]
+    stages: int
+    scaling: Sequence[Any]
+    stage_and_cost: Any
+
+    def decide(self, stage: int, inputs: list[float]) -> bool:
+        """Whether to stop."""
+        if stage + 1 >= self.stages:
+            return True
+        seen = self._seen(inputs)
+        return not math.isnan(sum(seen)) and bool(self._family_stops(stage, seen))
+
+    def choose(self, stage: int, inputs: list[float]) -> int | None:
+        """The answer, if the family picks one."""
+        return self._family_answers(stage, self._seen(inputs))
+
+    def _seen(self, inputs: list[float]) -> list[float]:
+        if not self.scaling:
+            return inputs if self.stage_and_cost else inputs[:-2]
+        pairs = zip(inputs, self.scaling, strict=False)
+        return [along_curve(x, curve.knots, curve.values, curve.missing) for x, curve in pairs]
+
+    def _family_stops(self, stage: int, seen: list[float]) -> bool:
+        raise NotImplementedError
+
+    def _family_answers(self, stage: int, seen: list[float]) -> int | None:
+        raise NotImplementedError

@@ -1,0 +1,55 @@
+"""A chosen policy, scored again on instances that had no part in training or choosing it."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxstop.core.rollouts import expectation
+from jaxstop.core.runs import map_sharing
+from jaxstop.fitting.goals import Goal
+from jaxstop.fitting.group_sums import GroupSums, Totals
+from jaxstop.policies import Params, Policy
+from jaxstop.sweep.recipe import Recipe
+from jaxstop.sweep.runner import keys
+from jaxstop.sweep.study import Study
+
+_FEWEST_EPISODES = 100_000
+
+
+class Tested(NamedTuple):
+    goal: Goal
+    sums: GroupSums
+    totals: Totals
+
+    def figures(self) -> dict[str, float | None]:
+        """With the objective's 95% interval. The time includes the overhead."""
+        reward, cost, _ = self.sums.means(self.totals)
+        low, high = self.sums.value_interval(self.goal, self.totals)
+        found = {
+            "objective": self.sums.value(self.goal, self.totals),
+            **{"reward": reward, "time": self.goal.overhead + cost, "low": low, "high": high},
+        }
+        return {key: float(x) if np.isfinite(x) else None for key, x in found.items()}
+
+
+def on_fresh_instances(study: Study, recipe: Recipe, policy: Policy, params: Params) -> Tested:
+    data, problem = recipe.data, recipe.problem(recipe.data.splits[2])
+    episodes = None if data.finite else max(recipe.part("score").episodes, _FEWEST_EPISODES)
+    run = _expectation(episodes, study.wanted_engine)
+    outcome = run((problem, policy, params), np.array([study.seed], np.uint32))
+    reward, time, stages = (np.asarray(each, np.float64)[0] for each in outcome)
+    groups = np.arange(len(reward)) if data.test_traces is None else data.test_traces.groups
+    sums, goal = GroupSums.of(groups), Goal(recipe.objective(), float(np.asarray(problem.overhead)))
+    cost = time - np.asarray(goal.overhead, outcome.time.dtype)
+    return Tested(goal, sums, sums.add_up([reward, cost, stages], groups))
+
+
+@lru_cache(8)
+def _expectation(episodes: int | None, engine: str) -> Callable[[Any, Any], Any]:
+    def test(tested: Any, seed: jax.Array) -> Any:
+        return expectation(*tested, keys(seed)[2], episodes)
+
+    return map_sharing(test, engine)

@@ -1,0 +1,103 @@
+"""What the pictures of a sweep and of a search share."""
+
+import textwrap
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jaxstop.report.figures import save_figure
+from jaxstop.sweep.outputs import Outputs
+
+MOST_SETTINGS = 5
+_MOST_TICKS = 6
+_PANEL_INCHES = 3.4, 2.1
+_LINE_INCHES = 0.19
+_LEGEND_CHARACTERS = 48
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,
+    "axes.formatter.use_mathtext": False,
+    "axes.formatter.useoffset": False,
+    "axes.titley": 1.0,
+    "font.size": 9,
+    "pdf.fonttype": 42,  # journals refuse the default, Type 3
+}
+
+
+def in_style() -> Any:
+    return matplotlib.rc_context(_STYLE)
+
+
+def save(figure: Figure, folder: Path, outputs: Outputs, name: str) -> None:
+    for path in outputs.plot_paths(folder, name):
+        save_figure(figure, path)
+
+
+def settings_label(heading: str, settings: Mapping[str, Any]) -> str:
+    """For a legend. A setting keeps its section's name only where it needs it."""
+    names = [key.partition(".")[2] for key in settings]
+    shown = (
+        f"{name if names.count(name) == 1 and name != 'kind' else key}={short(value, 30)}"
+        for name, (key, value) in zip(names, settings.items(), strict=True)
+    )
+    text = f"{heading}: {', '.join(shown)}" if settings else heading
+    return textwrap.fill(text, _LEGEND_CHARACTERS, max_lines=4, break_on_hyphens=False)
+
+
+def room_for_legend(labels: Iterable[str]) -> float:
+    """The margin below a panel, in inches."""
+    return 0.7 + _LINE_INCHES * sum(len(label.splitlines()) for label in labels)
+
+
+def legend_below(axes: Axes) -> None:
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.23), frameon=False)
+
+
+def blank_panels(
+    rows: int,
+    columns: int,
+    titles: Iterable[str],
+    *,
+    left: float = 1.0,
+    right: float = 0.25,
+    below: float = 0.55,
+) -> tuple[Figure, np.ndarray]:
+    """With each panel's margins in inches. Fitting them to the text would triple the time."""
+    above = 0.15 + _LINE_INCHES * max(len(title.splitlines()) for title in titles)
+    wide, high = _PANEL_INCHES
+    width, height = columns * (left + wide + right), rows * (below + high + above)
+    figure = Figure(figsize=(width, height))
+    margins = {
+        "left": left / width,
+        "right": 1 - right / width,
+        "bottom": below / height,
+        "top": 1 - above / height,
+        "wspace": (left + right) / wide,
+        "hspace": (below + above) / high,
+    }
+    return figure, figure.subplots(rows, columns, squeeze=False, gridspec_kw=margins)
+
+
+def place_axis(axes: Axes, values: list[Any]) -> np.ndarray:
+    """Where each value lies along the x axis."""
+    if len(values) <= _MOST_TICKS or any(isinstance(value, str) for value in values):
+        label_ticks(axes.xaxis, values)
+        return np.arange(len(values))
+    if max(values) > 50 * min(values) > 0:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.minorticks_off()
+    return np.array(values)
+
+
+def label_ticks(axis: Any, values: list[Any]) -> None:
+    places = range(0, len(values), -(-len(values) // _MOST_TICKS))
+    axis.set_ticks(places, [short(values[place]) for place in places])
+
+
+def short(value: Any, most: int = 14) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)[-most:]

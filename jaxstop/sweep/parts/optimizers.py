@@ -1,0 +1,168 @@
+"""The section [optimizer]."""
+
+import inspect
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal
+
+import jax
+import optax
+from msgspec import Meta
+from msgspec.structs import replace
+
+from jaxstop.core import estimators
+from jaxstop.core.estimators import Estimator, ValueFunction
+from jaxstop.errors import InputError, unknown
+from jaxstop.optim.base import Optimizer
+from jaxstop.optim.cross_entropy import ce_dga, cross_entropy
+from jaxstop.optim.gradient_ascent import dga
+from jaxstop.optim.random_search import random_search
+from jaxstop.policies import Params, Policy
+from jaxstop.sweep.parts.own import call, failure, keywords_of, label, settings_of
+from jaxstop.sweep.records import Count, Kind, NonNegative, Part
+
+_ESTIMATORS = ("exact_sum", "score_function", "stage_baseline")
+
+
+class OptimizerPart(Part, frozen=True):
+    steps: Count = 200
+    estimator: Any = "exact_sum"
+    batch: Annotated[int, Meta(ge=0, le=10**9)] = 64
+
+    has_population: ClassVar = False
+
+    def estimate(self) -> Estimator:
+        if callable(self.estimator):
+            return self.estimator
+        if self.estimator not in _ESTIMATORS:
+            raise unknown("optimizer.estimator cannot be", self.estimator, _ESTIMATORS)
+        return getattr(estimators, self.estimator)
+
+    def optimizer(self, value: ValueFunction, policy: Policy, sharded: bool) -> Optimizer:
+        """`sharded` asks it to share its population among the devices."""
+        asked = [name for name, x in keywords_of(self.function).items() if x.default is x.empty]
+        shown = {name: getattr(self, name) for name in ("steps", "batch") if name in asked}
+        part = replace(self, arguments=self.arguments | shown)
+        return call(
+            part, "an Optimizer", lambda x: hasattr(x, "init") and hasattr(x, "step"), value
+        )
+
+
+class GradientAscent(OptimizerPart, frozen=True):
+    """Its further settings are the transform's."""
+
+    transform: Any = "adam"
+    learning_rate: NonNegative = 0.1
+    schedule: Literal["constant", "cosine", "inverse"] = "constant"
+
+    def optimizer(self, value: ValueFunction, policy: Policy, sharded: bool) -> Optimizer:
+        rate, cosine = self.learning_rate, optax.cosine_decay_schedule(1.0, self.steps)
+        schedules = {
+            "constant": rate,
+            "cosine": lambda count: rate * cosine(count),
+            "inverse": lambda count: rate * (1 / (count + 1)),
+        }
+        make = _transform(self.transform)
+        try:
+            return dga(value, make(schedules[self.schedule], **self.arguments))
+        except Exception as error:
+            raise failure(label(make), error) from error
+
+
+class RandomSearch(OptimizerPart, frozen=True):
+    std: NonNegative = 1.0
+    population: Annotated[int, Meta(ge=1, le=10**7)] = 100
+
+    has_population = True
+
+    def optimizer(self, value: ValueFunction, policy: Policy, sharded: bool) -> Optimizer:
+        return random_search(value, self._std(policy), population=self.population, sharded=sharded)
+
+    def _std(self, policy: Policy) -> Params:
+        return jax.tree.map(lambda leaf: self.std * leaf, policy.prior().std)
+
+
+class CrossEntropy(RandomSearch, frozen=True):
+    elites: Count = 10
+    smoothing: Annotated[float, Meta(ge=0, le=1)] = 0.9
+    min_std: NonNegative = 0.0
+
+    def optimizer(self, value: ValueFunction, policy: Policy, sharded: bool) -> Optimizer:
+        return cross_entropy(value, self._std(policy), sharded=sharded, **self._options())
+
+    def _options(self) -> dict[str, Any]:
+        if self.elites > self.population:
+            raise InputError(
+                f"optimizer.elites is {self.elites}, which is more than optimizer.population."
+            )
+        return {key: getattr(self, key) for key in ("population", "elites", "smoothing", "min_std")}
+
+
+class CeDga(CrossEntropy, frozen=True):
+    step_size: NonNegative = 0.3
+
+    def optimizer(self, value: ValueFunction, policy: Policy, sharded: bool) -> Optimizer:
+        return ce_dga(value, self._std(policy), self.step_size, sharded=sharded, **self._options())
+
+
+_BUILT_IN = {
+    "dga": GradientAscent,
+    "random_search": RandomSearch,
+    "cross_entropy": CrossEntropy,
+    "ce_dga": CeDga,
+}
+
+
+def names() -> list[str]:
+    return list(_BUILT_IN)
+
+
+def named(name: str, given: Mapping[str, Any]) -> Kind:
+    if (record := _BUILT_IN[name]) is not GradientAscent:
+        return Kind(record)
+    chosen = given.get("transform", "adam")
+    makers = map(_transform, chosen if type(chosen) in (list, tuple) and chosen else [chosen])
+    first, *others = (settings_of(make, given, after=1) for make in makers)
+    shared = (x for x in first if all(x.name in {y.name for y in other} for other in others))
+    return Kind(record, None, tuple(x for x in shared if x.name not in record.__struct_fields__))
+
+
+def own(target: Any, given: Mapping[str, Any]) -> Kind:
+    """From `function(value, **settings)`. The section's usual settings stay the sweep's."""
+    if not callable(target):
+        raise InputError(
+            f"an optimizer's target must be a function of the value, not {target!r:.60}. Give an "
+            "Optax optimiser as `transform`, by its name or its function."
+        )
+    further = settings_of(target, given, after=1)
+    theirs = (each for each in further if each.name not in Kind(OptimizerPart).settings)
+    return Kind(OptimizerPart, target, tuple(theirs))
+
+
+def is_transform(name: Any) -> bool:
+    return isinstance(name, str) and name in _optax_optimisers()
+
+
+def _transform(given: Any) -> Any:
+    """A function from a learning rate to an Optax transform."""
+    if callable(given):
+        return given
+    if isinstance(given, optax.GradientTransformation):
+        raise InputError(
+            "optimizer.transform must be a function of the learning rate: optax.adam, and not "
+            "optax.adam(0.1)."
+        )
+    if not isinstance(given, str) or given not in _optax_optimisers():
+        raise unknown("optimizer.transform cannot be", given, sorted(_optax_optimisers()))
+    return _optax_optimisers()[given]
+
+
+@cache
+def _optax_optimisers() -> dict[str, Any]:
+    functions = (vars(optax.contrib) | vars(optax)).items()
+    return {
+        name: found
+        for name, found in functions
+        if inspect.isfunction(found) and not name.startswith("scale")
+        if next(iter(keywords_of(found)), "").endswith("learning_rate")
+    }

@@ -1,0 +1,185 @@
+"""The section [problem]. Each kind has instances to train, score and test on."""
+
+import copy
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+from msgspec import Meta
+
+from jaxstop.cascade.detector import Detector
+from jaxstop.cascade.problem import CascadeProblem
+from jaxstop.cascade.responses import load_responses
+from jaxstop.core.problem import Problem
+from jaxstop.errors import InputError
+from jaxstop.fitting.choice_points import ChoicePoints
+from jaxstop.fitting.normal_scores import normal_scores
+from jaxstop.fitting.splits import shuffled, split_before
+from jaxstop.io.trace_table import read_traces
+from jaxstop.policies import Params, Policy
+from jaxstop.problems.mail_sorter import MailSorter
+from jaxstop.problems.table import Table
+from jaxstop.runtime import Curve, FittedPolicy
+from jaxstop.runtime.scaling import rescale
+from jaxstop.storage.files import read_bytes
+from jaxstop.sweep.parts.own import call, label, settings_of
+from jaxstop.sweep.records import Count, Kind, NonNegative, Part
+from jaxstop.traces import Traces
+
+_SHARES = (0.6, 0.8)  # where the training instances end, and the scoring ones
+
+
+class Data(NamedTuple):
+    """What is read from a problem's file, once for all the runs. A simulator has none."""
+
+    splits: tuple[Any, Any, Any] = (None, None, None)
+    """A finite problem each, for training, scoring and testing."""
+    digest: str = ""
+    scaling: tuple[Curve, ...] = ()
+    test_traces: Traces | None = None
+
+    @property
+    def finite(self) -> bool:
+        return self.splits[0] is not None
+
+
+class ProblemPart(Part, frozen=True):
+    """A simulator of the user's own, and the base of the rest."""
+
+    usual_policy: ClassVar = "logistic"
+    choose_data: ClassVar[tuple[str, ...]] = ()
+    """The settings that `load` reads, of those that can vary."""
+    keep_the_task: ClassVar[tuple[str, ...]] = ()
+    """The settings whose runs can be compared with each other."""
+
+    def load(self, folder: Path, seed: int) -> Data:
+        return Data()
+
+    def problem(self, split: Any) -> Problem:
+        problem = call(self, "a problem, such as a Simulator", lambda x: isinstance(x, Problem))
+        if isinstance(problem, Table | CascadeProblem):
+            raise InputError(
+                f"{label(self.function)} gives logged instances, so none would be fresh. Use kind "
+                '= "table" or "cascade", which hold some out.'
+            )
+        return problem
+
+    def fitted(self, data: Data, policy: Policy, params: Params) -> FittedPolicy:
+        return FittedPolicy.trained_on(self.problem(data.splits[0]), policy, params)
+
+    def detector(self, data: Data, policy: Policy, params: Params) -> Detector | None:
+        """If that is how a winner is saved."""
+        return None
+
+
+class Sorter(ProblemPart, frozen=True):
+    overhead: NonNegative = 0.1
+    gain: NonNegative = 0.1
+    base_time: NonNegative = 0.002
+    time_slope: NonNegative = 0.2495
+    stages: Annotated[int, Meta(ge=1, le=1000)] = 5
+
+    usual_policy = "grid"
+
+    def problem(self, split: Any) -> Problem:
+        return MailSorter(self.overhead, self.gain, self.base_time, self.time_slope, self.stages)
+
+
+class _Logged(ProblemPart, frozen=True, kw_only=True):
+    path: str
+    overhead: NonNegative = 0.0
+
+    def problem(self, split: Any) -> Problem:
+        problem = copy.copy(split)
+        vars(problem)["overhead"] = self.overhead
+        return problem
+
+    def _file(self, folder: Path) -> Path:
+        return folder / os.path.expanduser(self.path)
+
+
+class LoggedTable(_Logged, frozen=True):
+    features: tuple[str, ...] | None = None
+    ignore: tuple[str, ...] = ()
+    columns: dict[str, str] | None = None
+    cumulative_cost: bool = False
+
+    fixed = "features", "ignore", "columns", "cumulative_cost"
+    choose_data = ("path",)
+
+    def load(self, folder: Path, seed: int) -> Data:
+        path = self._file(folder)
+        traces = shuffled(
+            read_traces(path, **{key: getattr(self, key) for key in self.fixed}), seed
+        )
+        splits = split_before(traces, np.multiply(_SHARES, traces.groups.max() + 1))
+        if len(splits) < 3:
+            raise InputError(f"{path} needs at least 5 groups, to train, score and test on.")
+        # A gap that training never saw reads as a typical value, here and in the saved policy.
+        curves = normal_scores(ChoicePoints(splits[0]))
+        scaling = tuple(replace(curve, missing=curve.missing or 0.0) for curve in curves)
+        tables = [each.with_stage_and_cost() for each in splits]
+        train, score, test = (
+            Table(replace(t, features=rescale(scaling, t.features))) for t in tables
+        )
+        return Data((train, score, test), _digest(path), scaling, splits[2])
+
+    def fitted(self, data: Data, policy: Policy, params: Params) -> FittedPolicy:
+        names, stages = data.splits[0].feature_names[:-2], data.splits[0].stages
+        return FittedPolicy(
+            policy, params, names, stages, scaling=data.scaling, stage_and_cost=True
+        )
+
+
+class LoggedCascade(_Logged, frozen=True, kw_only=True):
+    overhead: NonNegative = 40_000.0
+    score: Literal["stage", "running_sum", "logistic"] = "stage"
+    images: Count = 1000
+
+    usual_policy = "band"
+    choose_data = "path", "score", "images"
+    keep_the_task = "score", "images"
+
+    def load(self, folder: Path, seed: int) -> Data:
+        """Each split has as many positives as negatives, in blocks: neighbours may be alike."""
+        responses = load_responses(path := self._file(folder))
+        classes = [np.flatnonzero(responses.label == label) for label in (1, 0)]
+        count = min(map(len, classes))
+        if count < 5:
+            raise InputError(
+                f"{path} needs at least 5 images of each class, to train, score and test on."
+            )
+        first = min(int(_SHARES[0] * count), self.images)
+        images = np.array([each[:count] for each in classes])
+        blocks = np.split(images, [first, (first + count) // 2], axis=1)
+        problem = CascadeProblem(responses[blocks[0].ravel()], score=self.score)
+        score, test = (problem.on(responses[block.ravel()]) for block in blocks[1:])
+        return Data((problem, score, test), _digest(path))
+
+    def detector(self, data: Data, policy: Policy, params: Params) -> Detector | None:
+        return None if policy.as_band(params) is None else data.splits[0].detector(policy, params)
+
+
+_BUILT_IN = {"mail_sorter": Sorter, "table": LoggedTable, "cascade": LoggedCascade}
+
+
+def names() -> list[str]:
+    return list(_BUILT_IN)
+
+
+def named(name: str, given: Mapping[str, Any]) -> Kind:
+    return Kind(_BUILT_IN[name])
+
+
+def own(target: Any, given: Mapping[str, Any]) -> Kind:
+    """From a problem, or `function(**settings)`."""
+    function = target if callable(target) else lambda: target
+    return Kind(ProblemPart, function, settings_of(function, given))
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(read_bytes(path, 2**32)).hexdigest()

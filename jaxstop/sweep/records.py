@@ -1,0 +1,109 @@
+"""A spec's sections as typed records, and what to tell a user whose value does not fit one."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+from msgspec import inspect as types
+from msgspec.structs import FieldInfo
+
+from jaxstop.errors import InputError, unknown
+
+Number = Annotated[float, Meta(ge=-1e30, le=1e30)]
+NonNegative = Annotated[float, Meta(ge=0, le=1e30)]
+Count = Annotated[int, Meta(ge=1, le=10**9)]
+
+_IN_WORDS: dict[type, str] = {
+    types.BoolType: "true or false",
+    types.DictType: "a table of names",
+    types.FloatType: "a number",
+    types.IntType: "a whole number",
+    types.VarTupleType: "a list of names",
+}
+
+
+class Part(Struct, frozen=True, kw_only=True):
+    """One kind of a section. Its other fields are its settings.
+
+    Those that are floats may be traced, and so vary within one compilation.
+    """
+
+    function: Any = None
+    """Someone else's, which takes the further settings as `arguments`."""
+    arguments: dict[str, Any] = {}
+
+    fixed: ClassVar[tuple[str, ...]] = ()
+    """The settings that cannot be a grid or a range."""
+
+
+class Score(Part, frozen=True):
+    episodes: Annotated[int, Meta(ge=2, le=10**7)] = 10_000
+    hard: bool = True
+
+    fixed = "episodes", "hard"
+
+
+class Tune(Part, frozen=True):
+    trials: Annotated[int, Meta(ge=1, le=100_000)] = 256
+    batch: Annotated[int, Meta(ge=1, le=100_000)] = 64
+    rungs: Annotated[int, Meta(ge=1, le=10)] = 3
+    factor: Annotated[int, Meta(ge=2, le=100)] = 4
+    target: Number | None = None
+
+    fixed = "trials", "batch", "rungs", "factor", "target"
+
+
+class Kind(NamedTuple):
+    """What a section's `kind` stands for."""
+
+    record: Any
+    function: Callable[..., Any] | None = None
+    further: tuple[FieldInfo, ...] = ()
+
+    @property
+    def settings(self) -> dict[str, FieldInfo]:
+        own = [
+            x for x in msgspec.structs.fields(self.record) if x.name not in Part.__struct_fields__
+        ]
+        return {field.name: field for field in (*own, *self.further)}
+
+    def part(self, values: Mapping[str, Any]) -> Any:
+        """From those of the section's values that are its own."""
+        own = [name for name in self.record.__struct_fields__ if name not in Part.__struct_fields__]
+        return self.record(
+            **{name: values[name] for name in own if name in values},
+            function=self.function,
+            arguments={x.name: values[x.name] for x in self.further if x.name in values},
+        )
+
+
+def setting(name: str, annotation: Any, default: Any = msgspec.NODEFAULT) -> FieldInfo:
+    return FieldInfo(name, name, annotation, default)
+
+
+def described(annotation: Any) -> Any:
+    """msgspec's view of a type or, for a union, of its first member."""
+    info = types.type_info(annotation)
+    return info.types[0] if isinstance(info, types.UnionType) else info
+
+
+def checked(key: str, annotation: Any, given: Any) -> Any:
+    given = given.item() if isinstance(given, np.generic) else given
+    given = os.fspath(given) if isinstance(given, os.PathLike) else given
+    try:
+        return msgspec.convert(given, annotation)
+    except msgspec.ValidationError:
+        raise _refusal(key, described(annotation), given) from None
+
+
+def _refusal(key: str, wanted: Any, given: Any) -> InputError:
+    if isinstance(wanted, types.LiteralType):
+        return unknown(f"{key} cannot be", given, map(str, wanted.values))
+    fitting = {types.IntType: (int,), types.FloatType: (int, float)}.get(type(wanted), ())
+    if type(given) in fitting:
+        ends = (f"{end:,}" if type(end) is int else f"{end:g}" for end in (wanted.ge, wanted.le))
+        return InputError(f"{key} must be from {' to '.join(ends)}, not {given!r}.")
+    return InputError(f"{key} must be {_IN_WORDS.get(type(wanted), 'text')}, not {given!r}.")
