@@ -1,10 +1,11 @@
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 INSTALLED := .venv/installed
 # The real data, if there is a copy. Otherwise the scripts download what they need.
 DATA ?= $(or $(JAXSTOP_DATA),$(wildcard ../shared/data))
 DATA_FLAG = $(if $(DATA),--data $(DATA))
 
-.PHONY: install demo test lint bench bench-more reproduce
+.PHONY: install demo test test-slow lint bench bench-more reproduce
 
 install: $(INSTALLED)
 
@@ -22,7 +23,10 @@ demo: install
 	@$(BIN)/python experiments/demo.py
 
 test: install
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m 'not slow'
+
+test-slow: install
+	$(PYTEST) -m slow
 
 lint: install
 	$(BIN)/ruff check .
