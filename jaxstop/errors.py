@@ -68,7 +68,7 @@ def as_list(name: str, given: Any) -> list[Any]:
 
 
 def unknown(what: str, given: Any, valid: Iterable[str]) -> InputError:
-    """For a name that is not among the `valid` ones. It suggests the nearest."""
+    """The error for a name that is not `valid`. It suggests the nearest."""
     valid = list(valid)
     near = get_close_matches(str(given).lower(), valid, n=1, cutoff=0.5)
     hint = f"Did you mean {near[0]!r}?" if near else f"Choose from: {', '.join(valid) or 'none'}."

@@ -63,7 +63,7 @@ class Traces:
         groups: ArrayLike | None = None,
         feature_names: Sequence[str] | None = None,
     ) -> Self:
-        """From arrays that start with the axes [instances, stages].
+        """Make traces from arrays that start with the axes [instances, stages].
 
         `features` and `reward` may have a third axis, and `cost` may be one row for all instances.
         Entries past an instance's `lengths` are ignored.
@@ -160,7 +160,7 @@ class Traces:
         )
 
     def with_stage_and_cost(self) -> Self:
-        """With a `FittedPolicy`'s two extra inputs: the stage from 1, and the cost so far."""
+        """A copy with a `FittedPolicy`'s extra inputs: the stage from 1, and the cost so far."""
         features = np.column_stack([self.features, self.stage + 1, self.spent])
         return replace(
             self, features=features, feature_names=(*self.feature_names, "stage", "cost")

@@ -34,7 +34,7 @@ class Journal:
         log.replay(self._remember)
 
     def add(self, entry: Entry) -> None:
-        """It replaces any entry for its stage and, if it is a new call, those of later stages."""
+        """Save an entry. It replaces its stage's and, if it is a new call, the later stages'."""
         self._log.append(entry)
         self._remember(entry)
 

@@ -187,7 +187,7 @@ def _name(stage: Any) -> str:
 
 
 def _digest(value: Any) -> str | None:
-    """Of its plain parts, to tell that a resumed recording is of the same things."""
+    """A hash of an example's plain parts, by which a resumed recording knows it again."""
 
     def plain(other: Any) -> Any:
         if isinstance(other, np.ndarray | np.generic) and not other.dtype.hasobject:

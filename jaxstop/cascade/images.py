@@ -74,7 +74,7 @@ def _from_folder(folder: Path, skip_unreadable: bool) -> Iterator[NDArray[np.uin
 
 
 def _visible_files(folder: Path, visited: set[Path]) -> Iterator[Path]:
-    """In order of path, through linked folders too, but through each only once."""
+    """The files under a folder, sorted by path. Linked folders are followed, once each."""
     visited.add(folder.resolve())
     try:
         paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
@@ -120,7 +120,7 @@ def _read_array(path: PathLike) -> np.ndarray:
 
 
 def _readings(path: PathLike) -> list[np.ndarray]:
-    """With the image index first, as is NumPy's custom, and last, as is MATLAB's. Custom leads."""
+    """The ways to read an array as images, likeliest first. NumPy counts first, MATLAB last."""
     array = _read_array(path)
     if array.ndim not in (3, 4) or array.size == 0:
         raise InputError(f"{path} has shape {array.shape}. Save [images, height, width].")

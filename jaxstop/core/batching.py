@@ -75,7 +75,7 @@ def summarise_episodes(
 
 
 def _derivative(forms: _Forms, count: int, varied: list[int], mode: Callable, types: Any) -> _Forms:
-    """Of the arrays at `varied`. Its arrays are the first `count`, and then a direction."""
+    """The derivative in the arrays at `varied`. It takes `count` arrays, and then a direction."""
 
     def differentiate(function: Callable[[Leaves], Leaves], leaves: Leaves) -> Leaves:
         def of_varied(values: Leaves) -> Leaves:

@@ -54,5 +54,5 @@ def across_hosts(function: Callable[[Any], Any], batch: Any) -> Any:
 
 
 def least_of_hosts(number: int) -> int:
-    """For what every process must agree on, though their machines may differ."""
+    """The least of every process's value, so that unlike machines make the same choice."""
     return int(process_allgather(number).min()) if jax.process_count() > 1 else number

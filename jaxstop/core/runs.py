@@ -109,7 +109,7 @@ class Fuser:
         self._decided: dict[Any, FusedRuns | None] = {}
 
     def __call__(self, shared: Any, batch: Any) -> FusedRuns | None:
-        """For calls like this one, or None where XLA should take them."""
+        """The compiled function for arguments like these, or None where XLA should take them."""
         config: Any = jax.config
         debugging = config.jax_disable_jit or config.jax_debug_nans
         suits = self._engine == "auto" and jax.default_backend() == "cpu" and not debugging

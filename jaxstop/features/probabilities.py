@@ -16,7 +16,7 @@ class Prediction(NamedTuple):
 def probability_features(
     before: Prediction, probabilities: Any
 ) -> tuple[Prediction, dict[str, Any]]:
-    """From one instance's probabilities, or from an array of [instances, classes]."""
+    """The features of one instance's probabilities, or of an array of [instances, classes]."""
     shape = getattr(probabilities, "shape", ())
     # An array's fixed costs pass those of a short list.
     whole = hasattr(probabilities, "__array_namespace__") and (

@@ -1,6 +1,6 @@
 """The cheapest policy whose drop in reward can be certified, by Learn-then-Test.
 
-After Angelopoulos et al., "Learn then Test". Training groups fix a ladder of candidates, from
+After Angelopoulos et al., "Learn then Test". Training groups fix a ladder of contenders, from
 cautious to bold. The other groups test each in turn, and the first failure ends the descent. So the
 chance that any passes wrongly is that of one test.
 """
@@ -18,7 +18,7 @@ from jaxstop.errors import LARGEST
 from jaxstop.fitting.betting import is_positive, outcomes_needed
 from jaxstop.fitting.families.fixed import FIXED
 from jaxstop.fitting.group_sums import GroupSums, Totals
-from jaxstop.fitting.ladder import Candidate, build_ladder
+from jaxstop.fitting.ladder import Contender, build_ladder
 from jaxstop.fitting.rules import apply_rules, fixed_stage
 from jaxstop.fitting.splits import outer_folds, shuffled, split_before
 from jaxstop.fitting.training import Training
@@ -56,10 +56,10 @@ class Promise:
 
 class Certification(NamedTuple):
     certified: bool
-    candidate: Candidate
+    contender: Contender
     sums: GroupSums
     held_out: Totals
-    """Of calibration groups, each under the candidate that the others certify."""
+    """Of calibration groups, each under the contender that the others certify."""
     facts: dict[str, Any]
 
 
@@ -71,42 +71,42 @@ def certify(traces: Traces, promise: Promise, learn: Training) -> Certification:
     first = max(round(_TRAINING_SHARE * len(sizes)), 1)
     training, calibration = split_before(traces, [first])
 
-    every_stage = Candidate(fixed_stage(int(traces.lengths.max())), FIXED)
+    every_stage = Contender(fixed_stage(int(traces.lengths.max())), FIXED)
     ladder = build_ladder(training, promise.max_drop, margins_of, learn)
-    stops = apply_rules([candidate.rule for candidate in ladder], calibration)
+    stops = apply_rules([contender.rule for contender in ladder], calibration)
     margins = [margins_of(calibration, rows) for rows in stops]
 
-    def descend(included: NDArray[np.bool_] | slice) -> Candidate:
+    def descend(included: NDArray[np.bool_] | slice) -> Contender:
         passed = sum(1 for _ in takewhile(lambda each: promise.holds(each[included]), margins))
         return ladder[passed - 1] if passed else every_stage
 
-    candidate, count = descend(slice(None)), len(sizes) - first
+    contender, count = descend(slice(None)), len(sizes) - first
     facts: dict[str, Any] = {
         "training_groups": first,
         "calibration_groups": count,
         "largest_group": int(sizes.max()),
     }
-    if candidate is every_stage:
+    if contender is every_stage:
         facts["more_groups"] = _more_groups(margins, margins_of(traces, traces.ends), promise)
         sums = GroupSums.of(traces.groups)
-        return Certification(False, candidate, sums, sums.totals(traces, [traces.ends])[0], facts)
+        return Certification(False, contender, sums, sums.totals(traces, [traces.ends])[0], facts)
 
     sums, held_out = GroupSums.of(calibration.groups), np.zeros(())
     for fold in outer_folds(np.arange(count), min(_HELD_OUT_FOLDS, count)):
         part = calibration.take(np.flatnonzero(fold[calibration.groups - first]))
         held_out = held_out + sums.totals(part, apply_rules([descend(~fold).rule], part))[0]
-    pair = [calibration.ends, *apply_rules([candidate.rule], calibration)]
+    pair = [calibration.ends, *apply_rules([contender.rule], calibration)]
     full, own = sums.means(sums.totals(calibration, pair)).tolist()
     facts |= {"drop": full[0] - own[0], "all_stages": {"reward": full[0], "cost": full[1]}}
-    return Certification(True, candidate, sums, held_out, facts)
+    return Certification(True, contender, sums, held_out, facts)
 
 
 def _more_groups(
     margins: list[NDArray[np.float64]], lossless: NDArray[np.float64], promise: Promise
 ) -> int | None:
-    """To pass the first candidate, and those after it that take at most twice as many.
+    """To pass the first contender, and those after it that take at most twice as many.
 
-    It is None if there are groups enough already, and even the first candidate loses too much.
+    It is None if there are groups enough already, and even the first contender loses too much.
     """
     delta, groups = 1 - promise.confidence, len(lossless)
     needs = [outcomes_needed(each, delta) for each in margins]

@@ -54,7 +54,7 @@ class ChoicePoints:
         return reward, cost
 
     def price_range(self) -> tuple[float, float]:
-        """From a price that barely counts to one at which even hindsight only breaks even."""
+        """A price so low that it barely counts, and one at which even hindsight breaks even."""
         traces, first = self.traces, self.traces.starts
         gain = (self.best_reward - traces.reward[first]).sum()
         needed = (traces.spent[traces.best_rows(traces.reward)] - traces.cost[first]).sum()
@@ -63,7 +63,7 @@ class ChoicePoints:
         return 0.02 * gain / whole, gain / max(needed, 1e-6 * whole)
 
     def few_prices(self, first: float) -> NDArray[np.float64]:
-        """That one, and four that span the frontier."""
+        """The `first` price, and four that span the frontier."""
         return np.r_[first, np.geomspace(*self.price_range(), 6)[1:-1]]
 
 

@@ -27,7 +27,7 @@ def held_out_figures(sums: GroupSums, totals: Totals, overhead: float) -> dict[s
 def table_figures(
     fitted: FittedPolicy, traces: Traces, rows: NDArray[np.intp], overhead: float
 ) -> dict[str, Any]:
-    """Of the table itself, and of where the policy stops in it, which is at `rows`."""
+    """Figures of the table itself, and of the `rows` at which the policy stops in it."""
     stopping = {"first_stage": traces.starts, "all_stages": traces.ends}
     return {
         **{name: summarise(traces, each, overhead)._asdict() for name, each in stopping.items()},
@@ -40,7 +40,7 @@ def table_figures(
 
 
 def rivals(sums: GroupSums, goal: Goal, held_out: HeldOut) -> dict[str, Any]:
-    """For the first goal: each family held out, and how far the chosen ones lead it."""
+    """Each family's held-out figures for the first goal, and how far `fit` leads it."""
 
     def figures(totals: Totals) -> dict[str, Any]:
         lead, error = sums.lead(goal, held_out.chosen[0], totals)

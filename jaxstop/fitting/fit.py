@@ -97,7 +97,7 @@ def fit(
     if max_drop is not None:
         promise = Promise(asked["max_drop"], asked["confidence"], asked["reward_range"])
         certification = certify(given, promise, training)
-        rule, family = certification.candidate
+        rule, family = certification.contender
         goal = Budget(float(table.spent[next(apply_rules([rule], table))].mean()))  # for the rivals
 
     trained = selection.train(training._replace(price_near=goal.price_near))

@@ -22,8 +22,8 @@ from jaxstop.fitting.training import Training
 from jaxstop.traces import Traces
 
 _FOLDS = 3
-_CAUTIOUS_CANDIDATES = 12
-_BOLD_CANDIDATES = 60
+_CAUTIOUS_CONTENDERS = 12
+_BOLD_CONTENDERS = 60
 _LUCK = 2.0  # standard errors
 
 LADDER_SETS = 2 * (_FOLDS + 1)
@@ -31,7 +31,7 @@ LADDER_SETS = 2 * (_FOLDS + 1)
 Margins = Callable[[Traces, NDArray[np.intp]], NDArray[np.float64]]
 
 
-class Candidate(NamedTuple):
+class Contender(NamedTuple):
     rule: Rule
     family: Family
 
@@ -52,8 +52,8 @@ class _Losing:
 
 def build_ladder(
     training: Traces, max_drop: float, margins: Margins, learn: Training
-) -> list[Candidate]:
-    """From the surest to pass, each cheaper than the last.
+) -> list[Contender]:
+    """The policies to test: the surest to pass first, and each cheaper than the last.
 
     The safe ones are trained with no credit for beating the last stage, so they rarely differ from
     it and pass on few groups. Those trained on the true reward save more where answers flip both
@@ -62,10 +62,10 @@ def build_ladder(
     change = training.reward - np.repeat(training.reward[training.ends], training.lengths)
     aim = _Losing(max_drop / 2)
     safe = _descent(replace(training, reward=np.minimum(change, 0)), aim, learn)
-    candidates = safe + _descent(replace(training, reward=change), aim, learn)
+    contenders = safe + _descent(replace(training, reward=change), aim, learn)
 
     lossless, measured = margins(training, training.ends), []
-    for rows in apply_rules([candidate.rule for candidate in candidates], training):
+    for rows in apply_rules([contender.rule for contender in contenders], training):
         left = margins(training, rows)
         clarity = min(left.mean(), lossless.mean()) / (np.sqrt(np.mean(left**2)) or 1)
         measured.append((clarity, training.spent[rows].mean()))
@@ -75,23 +75,23 @@ def build_ladder(
 
     order = np.argsort(-sureness, kind="stable")
     cheapest = np.minimum.accumulate(np.r_[training.spent[training.ends].mean(), cost[order]])
-    return [candidates[index] for index in order[np.diff(cheapest) < 0]]
+    return [contenders[index] for index in order[np.diff(cheapest) < 0]]
 
 
-def _descent(training: Traces, aim: _Losing, learn: Training) -> list[Candidate]:
-    """From nearly every stage to the best family's policy for the aim, then down its frontier."""
+def _descent(training: Traces, aim: _Losing, learn: Training) -> list[Contender]:
+    """Policies from nearly every stage to the best one for the aim, and on to cheaper ones."""
     selection = Selection(training, _FOLDS, nested=False)
     trained = selection.train(learn._replace(price_near=aim.price_near))
     budget = aim.budget(trained[THRESHOLD])
     family = selection.best_family(budget)
     options = trained[family]
     anchor = budget.choose(options)
-    bolder = np.unique(np.linspace(anchor, 0, _BOLD_CANDIDATES).round().astype(int))[::-1]
+    bolder = np.unique(np.linspace(anchor, 0, _BOLD_CONTENDERS).round().astype(int))[::-1]
     rules = [
         *_approach(options.rules[anchor], ChoicePoints(training)),
         *(options.rules[i] for i in bolder),
     ]
-    return [Candidate(rule, family) for rule in rules]
+    return [Contender(rule, family) for rule in rules]
 
 
 def _approach(rule: Rule, choices: ChoicePoints) -> list[Rule]:
@@ -99,7 +99,7 @@ def _approach(rule: Rule, choices: ChoicePoints) -> list[Rule]:
     scores = choices.scores(rule.score)
     levels = np.unique(scores[scores > rule.thresholds.min()])
     between = (levels[:-1] + levels[1:]) / 2
-    shares = np.arange(_CAUTIOUS_CANDIDATES, 0, -1) / (_CAUTIOUS_CANDIDATES + 1)
+    shares = np.arange(_CAUTIOUS_CONTENDERS, 0, -1) / (_CAUTIOUS_CONTENDERS + 1)
     floors = between[(shares * len(between)).astype(int)] if len(between) else shares - np.inf
     caps = np.ceil(rule.cap + shares * (choices.longest - rule.cap))
     return [

@@ -11,7 +11,7 @@ _UNEXPLAINED = 0.25
 
 
 def giveaways(traces: Traces) -> list[str]:
-    """Those that all but settle a row's reward, or the reward of its instance's last stage.
+    """The features that all but settle a row's reward, or that of its instance's last stage.
 
     Within a stage, rows that are neighbours in such a feature have nearly the same reward, while
     two rows taken at random do not. That holds for any function of the label, and with some noise.

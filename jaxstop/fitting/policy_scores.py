@@ -17,7 +17,7 @@ _ROWS_AT_ONCE = 4096
 
 @dataclass(frozen=True, eq=False)
 class _PolicyScore(Score):
-    """Its logit of stopping if it is `graded`, and otherwise its hard decision as 0 or 1."""
+    """A policy's logit of stopping if it is `graded`, and otherwise its hard decision as 0 or 1."""
 
     policy: Any
     params: Params

@@ -28,7 +28,7 @@ class Score(ABC):
     def __call__(
         self, raw: NDArray[np.float64], scaled: NDArray[np.float64]
     ) -> NDArray[np.float64]:
-        """From a `FittedPolicy`'s inputs on each row, before and after its `scaling`."""
+        """Score rows of a `FittedPolicy`'s inputs, given both before and after `scaling`."""
 
     @abstractmethod
     def deploy(

@@ -19,7 +19,7 @@ _HUGE = 1e12  # float32 can still square it
 
 
 class ScaledSet(NamedTuple):
-    """Its arrays begin [instances, stages], with an instance's last row repeated to the end."""
+    """One set, as arrays of [instances, stages]. A short instance repeats its last row."""
 
     names: tuple[str, ...]
     scaling: tuple[Curve, ...]

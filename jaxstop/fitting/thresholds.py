@@ -115,7 +115,7 @@ def by_stage(choices: ChoicePoints, score: InputScore, prices: NDArray[np.float6
 
 
 def _middle_of_best(values: NDArray[np.float64]) -> NDArray[np.intp]:
-    """By row. A stage sees only some levels, so its best is a run, whose ends hug the data."""
+    """Each row's best place. Of a run of ties it takes the middle, furthest from the data."""
     best = values == values.max(axis=1, keepdims=True)
     rank = best.cumsum(axis=1)
     middle = (2 * rank >= rank[:, -1:]).argmax(axis=1)

@@ -29,7 +29,7 @@ def stored_type(dtype: np.dtype) -> np.dtype:
 
 
 def to_entries(array: Any, dtype: Any) -> np.ndarray:
-    """As a NumPy array of `entry_type(dtype)`."""
+    """The array in NumPy, with entries of `entry_type(dtype)`."""
     if not is_key(dtype):
         return np.asarray(array, entry_type(dtype))
     words = np.asarray(jax.random.key_data(array), entry_type(dtype))

@@ -178,7 +178,7 @@ class Emitter:
             return Place(self.assign(pointer), dtype, varying)
 
     def _address(self, place: Place, offset: Value) -> str:
-        """Of an entry or, for a varying offset, of each lane's."""
+        """The address of an entry or, for a varying offset, of each lane's."""
         stored = stored_type(place.dtype)
         if offset.varying and place.varying:
             offset = self.apply("mul", offset, index(self.lanes))

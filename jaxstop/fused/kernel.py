@@ -52,7 +52,7 @@ class Kernel:
         self._function = machine.load(self.source.text, self._processor)
 
     def bytes_needed(self, runs: int) -> int:
-        """For the threads' scratch memory and the results."""
+        """What the threads' scratch memory and the results take."""
         threads = min(cores(), -(-runs // self.lanes.runs))
         results = sum(x.size * x.dtype.itemsize for x in self._traced.out_avals)
         return threads * self.source.scratch_bytes + runs * results

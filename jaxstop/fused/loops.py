@@ -99,7 +99,7 @@ def while_loop(
     first: Tensors,
     likely_turns: int = 30,
 ) -> Tensors:
-    """It goes on until every lane has finished. Those that finish sooner keep their values."""
+    """Loop until every lane has finished. Those that finish sooner keep their values."""
     carries = _Carries(first, condition(first), likely_turns)
     held = carries.enter()
     pairs = zip(body(held), held, strict=True)

@@ -26,7 +26,7 @@ Index: TypeAlias = tuple[Any, ...]
 
 
 class Tensor:
-    """Its entries are made when they are asked for, so a slice of it computes nothing else."""
+    """An array whose entries are made on demand, so a slice of it computes nothing else."""
 
     def __init__(self, shape: Iterable[int], dtype: np.dtype, at: Callable[[Index], Node]) -> None:
         self.shape, self.dtype = tuple(map(int, shape)), dtype
@@ -90,7 +90,7 @@ def axes_of(index: Iterable[Any]) -> list[Axis]:
 
 
 def offset(index: Index, shape: Sequence[int]) -> Any:
-    """In row-major order. The numbers are added last, so that neighbours share the rest."""
+    """An index's row-major place. Plain numbers are added last, so neighbours share the rest."""
     terms = [position * math.prod(shape[d + 1 :]) for d, position in enumerate(index)]
     return sum(sorted(terms, key=lambda term: type(term) is not Node))
 

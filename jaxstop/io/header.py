@@ -23,7 +23,7 @@ Header = tuple[int, str, list[str]]
 
 
 def as_spreadsheet_text(cell: str) -> str:
-    """With an apostrophe before what a spreadsheet would run. A header loses it again when read."""
+    """Put an apostrophe before what a spreadsheet would run. Reading a header takes it off."""
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 

@@ -73,7 +73,7 @@ class Wanted(NamedTuple):
         return [name for name in self.required if canonical(name) not in present]
 
     def positions(self, place: str, header: Sequence[str]) -> dict[str, int]:
-        """By canonical name."""
+        """Each column's position, by its canonical name."""
         names = list(map(canonical, header))
         if absent := self.missing(header):
             near = get_close_matches(canonical(absent[0]), names[:MOST_COLUMNS], n=1, cutoff=0.7)

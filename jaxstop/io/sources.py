@@ -16,7 +16,7 @@ from jaxstop.storage.files import read_bytes
 
 
 def read_sheet(source: Any, wanted: Wanted) -> Sheet:
-    """From the path of a CSV, TSV, Parquet or JSON Lines file, or from a table in memory."""
+    """Read a CSV, TSV, Parquet or JSON Lines file, or a table in memory."""
     if not isinstance(source, str | os.PathLike):
         return read_in_memory(source, wanted)
     path, content = str(source), read_bytes(source, MOST_BYTES)

@@ -113,7 +113,7 @@ def _roles(columns: Mapping[str, str], features: Sequence[str]) -> dict[str, str
 
 
 def _under_roles(sheet: Sheet, roles: Mapping[str, str], ignore: Sequence[str]) -> Sheet:
-    """With each role's column filed under that role, in place of any that has the role's name."""
+    """Rename each role's column to that role, in place of any that has the role's name."""
     sources = {role: canonical(name) for role, name in roles.items()}
     left_out = {*sources, *sources.values(), *map(canonical, ignore)}
     sources |= {name: name for name in sheet.columns if name not in left_out}

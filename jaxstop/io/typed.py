@@ -95,7 +95,7 @@ def _as_arrow(column: Any) -> pa.Array:
 
 
 def _plain(cells: pa.Array) -> pa.Array:
-    """As whole numbers, float64 or trimmed text, with null for NaN."""
+    """A column as whole numbers, float64 or trimmed text, with null for NaN."""
     if pa.types.is_dictionary(cells.type):
         return _plain(cells.dictionary).take(cells.indices)
     if pa.types.is_duration(cells.type):

@@ -34,7 +34,7 @@ class _Line(Struct):
 
 
 class Answers:
-    """In memory alone, as for a trial."""
+    """The labels given so far, kept only in memory, as in a trial."""
 
     def __init__(self) -> None:
         self.history: list[tuple[int, str | None]] = []
@@ -103,7 +103,7 @@ class _SavedAnswers(Answers):
             Answers.record(self, found, label, undo=line.undo)
 
     def _find(self, row: int, digest: str) -> int | None:
-        """Its old place or, failing that, a copy that no other answer has taken."""
+        """An answer's row: its old one or, failing that, a copy that no other answer has taken."""
         taken, unmoved = set(self._found.values()), self._digests(row, 1) == [digest]
         if unmoved and row not in taken:
             return row

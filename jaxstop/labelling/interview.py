@@ -54,7 +54,7 @@ def interview(session: Session, sheet: Sheet) -> bool:
 
 
 def parse_fix(sheet: Sheet, text: str) -> tuple[int, str]:
-    """From "ROW LABEL" or "ROW=LABEL", where ROW is the number that the questions show."""
+    """Read "ROW LABEL" or "ROW=LABEL", where ROW is the number that the questions show."""
     found = re.fullmatch(r"\s*([0-9]{1,12})(?:\s*=\s*|\s+)(\S.*)", text)
     if not found or _GARBLED.search(text):
         raise InputError(f"{text!r} is no correction. Give a row's number and its label: 12=spam.")

@@ -121,7 +121,7 @@ class Apprentice:
         return self.answer_all([point.point if isinstance(point, Question) else point])[0]
 
     def answer_all(self, points: Any) -> list[Answer]:
-        """For [points, features], by all the facts so far."""
+        """Answer each row of [points, features], by all the facts so far."""
         if isinstance(points, list) and not points:
             return []
         points, memory = self._checked(points), self._memory

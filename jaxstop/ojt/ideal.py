@@ -28,7 +28,7 @@ class Ideal(Agent):
 
     @classmethod
     def solve(cls, task: Task, metric: Metric, *, intervention: bool = True) -> Self:
-        """It sees the points and the set of queries, but neither their order nor any label.
+        """Plan from the points and the set of queries, with neither their order nor any label.
 
         The paper lets it ask about queries that have yet to come. For that, put them in the pool.
         """

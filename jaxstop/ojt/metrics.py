@@ -23,7 +23,7 @@ class Metric(Node):
     wrong_cost: Array
 
     def costs(self, round: Array, like: Array) -> tuple[Array, Array]:
-        """By point: of asking about it in this round, and of answering it wrongly."""
+        """By point, the costs of asking about it in this round, and of answering it wrongly."""
         xp = like.__array_namespace__()
         asking, erring = (
             xp.broadcast_to(xp.asarray(cost)[xp.minimum(round, len(cost) - 1)], like.shape)

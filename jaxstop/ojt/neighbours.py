@@ -59,7 +59,7 @@ class Model(Node):
         return Belief(none, Neighbour(none, none, far), Neighbour(none, none, far), far, far)
 
     def belief(self, labels: Array) -> Belief:
-        """From each point's label, or `NONE`."""
+        """The belief that follows from each point's label, or `NONE`."""
         distances = self.distances()
         return Belief(labels, *nearest_labelled(distances, labels, lambda i, j: distances[i, j]))
 
@@ -141,7 +141,7 @@ class NearestNeighbours(Model):
 
     @classmethod
     def of(cls, points: Array, classes: int = 2, in_pool: Array | None = None) -> Self:
-        """From [points, features]. σ is a quarter of the mean distance among those `in_pool`."""
+        """The model of [points, features]. σ is a quarter of the mean distance in the pool."""
         xp = points.__array_namespace__()
         # Differences, because the usual product would not put duplicates at exactly 0.
         table = xp.sqrt(sum((column[:, None] - column) ** 2 for column in points.T))

@@ -75,7 +75,7 @@ class MLP(LogitPolicy, name="mlp"):
         return hidden @ params["weights"] + params["bias"][row]
 
     def params_for_export(self, params: Params) -> Params:
-        """With a row of weights for each unit."""
+        """The layers in one list, with a row of weights for each unit."""
         by_unit = [params["hidden_weights"].T, *(x.T for x in params.get("deep_weights", ()))]
         rest = {name: params[name] for name in ("hidden_bias", "weights", "bias")}
         return {"layers": by_unit, "deep_bias": params.get("deep_bias", []), **rest}

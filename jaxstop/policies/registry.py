@@ -23,7 +23,7 @@ def families() -> dict[str, Any]:
 
 
 def family_named(name: str) -> Any:
-    """None if there is none."""
+    """The class of that name, or None."""
     return _by_name.get(name)
 
 

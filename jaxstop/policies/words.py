@@ -32,7 +32,7 @@ def passes(given: Input, threshold: float, *, above: bool) -> str:
 
 
 def by_span(conditions: Iterable[str]) -> Conditions:
-    """From a condition for each stage, with equal neighbours merged."""
+    """Merge the conditions of neighbouring stages where they are equal."""
     spans, first = [], 1
     for condition, run in groupby(conditions):
         last = first + len(list(run)) - 1

@@ -21,7 +21,7 @@ from jaxstop.traces import Traces
 def log_every_stage(
     problem: Problem, policy: Policy, params: Params, key: PRNGKeyArray, count: int, engine: str
 ) -> tuple[Traces, NDArray[np.intp]]:
-    """With the rewards of the hard policy's answers, and the row at which it stops in each."""
+    """New instances, rewarded for the hard policy's answers, and the rows at which it stops."""
     logged = _logger(engine)((problem, policy, params, key), np.arange(count, dtype=np.int32))
     (features, cost, reward, last), stops = jax.device_get(logged)
     lengths, names = last.argmax(axis=1) + 1, problem.feature_names

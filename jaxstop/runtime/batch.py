@@ -44,7 +44,7 @@ class Batch:
 
     @property
     def answers(self) -> Any:
-        """By instance, as `Run.answer`."""
+        """Each instance's answer so far, as `Run.answer` gives it."""
         return self._picked if self._answers is None else self._answers
 
     def should_stop(

@@ -162,7 +162,7 @@ def _literal(value: Any, indent: int) -> str:
 
 
 def _definitions(module: ModuleType) -> str:
-    """Its source from after the last import."""
+    """A module's source, from after its last import."""
     source = inspect.getsource(module)
     imports = [n for n in ast.parse(source).body if isinstance(n, ast.Import | ast.ImportFrom)]
     return "\n".join(source.splitlines()[imports[-1].end_lineno :])

@@ -78,7 +78,7 @@ class AppendLog:
 
 @contextmanager
 def open_log(path: PathLike, form: DocumentFormat, fields: Entry) -> Iterator[AppendLog]:
-    """For one process at a time. `fields` go in the header of a new file."""
+    """Open a log for this process alone. `fields` go in the header of a new file."""
     check_writable(path)
     try:
         file = open(path, "a+b")  # noqa: SIM115

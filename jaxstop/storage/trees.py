@@ -19,7 +19,7 @@ def _is_array(tree: Any) -> bool:
 
 
 def _branches(tree: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
-    """Of anything but a dict or an array, with the way to put them together again."""
+    """The parts of a container other than a dict, and the function that joins them again."""
     if type(tree) in (list, tuple):
         return list(tree), type(tree)
     if isinstance(tree, tuple) and hasattr(tree, "_make"):

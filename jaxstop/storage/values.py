@@ -6,7 +6,7 @@ import numpy as np
 
 
 def pack(value: Any) -> Any:
-    """As JSON that `unpack` turns back into an equal value of the same types, or `TypeError`."""
+    """JSON that `unpack` turns back into an equal value. It raises `TypeError` if there is none."""
     if value is None or type(value) in (bool, int, float, str):
         return value
     if hasattr(value, "block_until_ready"):  # a JAX array comes back as a NumPy one

@@ -19,7 +19,7 @@ from jaxstop.sweep.recipe import Recipe
 
 
 def check_recipe(recipe: Recipe) -> None:
-    """Only a user's own parts are run, which takes a second or so."""
+    """Raise if the parts do not fit. Only a user's own are run, which takes a second or so."""
     problem = recipe.problem(recipe.data.splits[0])
     if _is_own(recipe.part("problem").function):
         check_problem(problem, objective=recipe.objective())

@@ -26,7 +26,7 @@ def file_digest(module: ModuleType) -> str:
 
 
 def fingerprint(thing: Any) -> str:
-    """Of an object's code and data, and of the functions and numbers that its code refers to."""
+    """A hash of an object's code and data, and of the functions and data that its code uses."""
     digest = hashlib.sha256()
     for piece in _pieces(thing, {}):
         digest.update(piece if isinstance(piece, bytes) else piece.encode(errors="replace"))
@@ -72,7 +72,7 @@ def _contents(thing: Any) -> list[Any]:
 
 
 def _is_code(name: str, member: Any) -> bool:
-    """Of a private member. What `dataclass` writes differs between versions of Python."""
+    """Whether a private member is the user's. What `dataclass` writes varies with Python."""
     is_function = inspect.isfunction(getattr(member, "__func__", member))
     return is_function and (not name.startswith("__") or name in ("__call__", "__post_init__"))
 
@@ -104,4 +104,4 @@ def _with_inner(code: CodeType) -> Iterator[CodeType]:
 
 
 def _in_a_library(thing: Any) -> bool:
-    return (thing.__module__ or "").partition(".")[0] in _LIBRARIES - {"__main__"}
+    return (thing.__module__ or "").partition(".")[0] in _LIBRARIES

@@ -25,7 +25,7 @@ class Tested(NamedTuple):
     totals: Totals
 
     def figures(self) -> dict[str, float | None]:
-        """With the objective's 95% interval. The time includes the overhead."""
+        """The means, and the objective with its 95% interval. The time includes the overhead."""
         reward, cost, _ = self.sums.means(self.totals)
         low, high = self.sums.value_interval(self.goal, self.totals)
         found = {

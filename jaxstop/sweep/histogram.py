@@ -11,7 +11,7 @@ _FINEST = 2.0**-22  # of the largest value, which is about what float32 resolves
 
 
 class Histogram:
-    """With no `width`, that is the least power of two which fits the values into 128 bins.
+    """Counts in bins of `width`, or of the least power of two that needs at most 128 bins.
 
     Such bins nest, so the result does not depend on the chunks.
     """

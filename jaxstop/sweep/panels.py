@@ -38,7 +38,7 @@ def save(figure: Figure, folder: Path, outputs: Outputs, name: str) -> None:
 
 
 def settings_label(heading: str, settings: Mapping[str, Any]) -> str:
-    """For a legend. A setting keeps its section's name only where it needs it."""
+    """A legend's entry. A setting keeps its section's name only where it needs it."""
     names = [key.partition(".")[2] for key in settings]
     shown = (
         f"{name if names.count(name) == 1 and name != 'kind' else key}={short(value, 30)}"
@@ -66,7 +66,7 @@ def blank_panels(
     right: float = 0.25,
     below: float = 0.55,
 ) -> tuple[Figure, np.ndarray]:
-    """With each panel's margins in inches. Fitting them to the text would triple the time."""
+    """A grid of axes with margins in inches. Fitting them to the text would triple the time."""
     above = 0.15 + _LINE_INCHES * max(len(title.splitlines()) for title in titles)
     wide, high = _PANEL_INCHES
     width, height = columns * (left + wide + right), rows * (below + high + above)
@@ -86,6 +86,7 @@ def place_axis(axes: Axes, values: list[Any]) -> np.ndarray:
     """Where each value lies along the x axis."""
     if len(values) <= _MOST_TICKS or any(isinstance(value, str) for value in values):
         label_ticks(axes.xaxis, values)
+        axes.set_xlim(-0.5, len(values) - 0.5)
         return np.arange(len(values))
     if max(values) > 50 * min(values) > 0:
         axes.set_xscale("log")

@@ -71,7 +71,7 @@ class Kind(NamedTuple):
         return {field.name: field for field in (*own, *self.further)}
 
     def part(self, values: Mapping[str, Any]) -> Any:
-        """From those of the section's values that are its own."""
+        """The record, filled with those of the section's values that are this kind's."""
         own = [name for name in self.record.__struct_fields__ if name not in Part.__struct_fields__]
         return self.record(
             **{name: values[name] for name in own if name in values},

@@ -82,7 +82,7 @@ def _settings(plan: Plan, configurations: np.ndarray) -> dict[str, Any]:
 
 
 def _over_seeds(objective: np.ndarray) -> dict[str, np.ndarray]:
-    """By configuration, over the runs that did not diverge."""
+    """Each configuration's mean and interval, over the runs that did not diverge."""
     count = np.isfinite(objective).sum(axis=1)
     mean = np.nansum(objective, axis=1) / np.where(count, count, np.nan)
     reach = _reach(np.nansum((objective - mean[:, None]) ** 2, axis=1), count)

@@ -89,7 +89,7 @@ def run_sweep(
 
 
 def _train(runner: Runner, plan: Plan, runs: NDArray[np.intp], size: int) -> Iterator[Finished]:
-    """In batches of at most `size`, of which the runner may take several at once."""
+    """Train in batches of at most `size`, of which the runner may take several at once."""
     steps = curve_steps(0, runner.recipe.settings["optimizer.steps"])
     for first in range(0, len(runs), runner.width):
         these = runs[first : first + runner.width]

@@ -26,7 +26,7 @@ CURVE_POINTS = 20
 
 
 def keys(seed: ArrayLike) -> PRNGKeyArray:
-    """For training, for scoring every run on the same fresh instances, and for the last test."""
+    """Three keys: to train, to score every run on the same instances, and to test a winner."""
     return jax.random.split(jax.random.key(seed), 3)
 
 
@@ -36,7 +36,7 @@ def curve_steps(first: int, last: int) -> np.ndarray:
 
 
 class Trained(NamedTuple):
-    """By run."""
+    """What training gives, with a row for each run."""
 
     scores: Any
     """[SCORES], all NaN if it diverged."""
@@ -61,7 +61,7 @@ class Runner:
     def compile(
         self, width: int, memory: float, *, available: int = 0, resumable: bool = False
     ) -> None:
-        """For `width` runs at once, or fewer if they would take over `memory` bytes a device.
+        """Compile for `width` runs at once, or fewer if they need over `memory` bytes a device.
 
         Where more are `available`, the fused engine takes enough to fill its lanes. Only
         `resumable` runs take and give their optimiser's state.

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +69,7 @@ class Spec:
         return kind.part(values)
 
     def applicable(self, chosen: Mapping[str, Any]) -> dict[str, Any]:
-        """Of these varied settings, those that the kinds among them have."""
+        """These varied settings, less those that the chosen kinds do not have."""
 
         def applies(section: str, name: str) -> bool:
             kind = chosen.get(f"{section}.kind")
@@ -95,7 +94,7 @@ class Spec:
 
 
 def read_spec(source: Any) -> Spec:
-    """From the path of a TOML file, or from a dict of the same shape. It imports own parts."""
+    """Read and check a TOML file, or a dict of the same shape. It imports a user's own parts."""
     name, folder, document = read_document(source)
     try:
         for key in document:
@@ -143,7 +142,7 @@ class _Section:
             self._spec.defaults.add(f"{name}.{key}")
 
     def _kinds(self, given: dict[str, Any]) -> list[Kind]:
-        """It leaves the kinds' names in `given`, and takes their target out."""
+        """Look up the section's kinds. It leaves their names in `given`, and takes `target` out."""
         module, key = _PARTS[self._name], f"{self._name}.kind"
         usual = self._spec.problem_record.usual_policy if module is policies else module.names()[0]
         self._kind_given = "kind" in given or "target" in given
@@ -210,9 +209,12 @@ class _Section:
 
     def _place(self, setting: FieldInfo, given: Any, fixed: bool) -> None:
         key = f"{self._name}.{setting.name}"
-        read: Any = partial(checked, key, setting.type)
-        if setting.type is Any:
-            read = lambda x: x if isinstance(x, str) else self._stand_in(setting.name, x)  # noqa: E731
+
+        def read(value: Any) -> Any:
+            if setting.type is not Any:
+                return checked(key, setting.type, value)
+            return value if isinstance(value, str) else self._stand_in(setting.name, value)
+
         if fixed or not varies(given):
             self._spec.fixed[key] = read(given)
         else:

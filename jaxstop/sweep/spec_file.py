@@ -14,7 +14,7 @@ _MOST_BYTES = 10_000_000
 
 
 def read_document(source: Any) -> tuple[str, Path, Mapping[str, Any]]:
-    """Its name for messages, the folder that its paths start from, and its content."""
+    """A spec's name for messages, the folder that its paths start from, and its content."""
     if isinstance(source, Mapping):
         return "The spec", Path(), source
     if not isinstance(source, str | os.PathLike):

@@ -40,7 +40,7 @@ class Study:
 
     @property
     def memory(self) -> float:
-        """In bytes a device."""
+        """The most that a batch may take, in bytes a device."""
         if self._gigabytes is not None:
             return 1e9 * self._gigabytes
         limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")

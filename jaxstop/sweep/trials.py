@@ -49,7 +49,7 @@ class StoredTrials:
         return max((trial.value for trial in self._complete()), default=-math.inf)
 
     def propose(self, count: int) -> list[dict[str, Any]]:
-        """They depend only on the seed and the stored trials, so a resumed search is the same."""
+        """New settings, from the seed and the stored trials alone, so that resuming is exact."""
         seed = int(np.random.SeedSequence([self._seed, len(self)]).generate_state(1)[0])
         with self._quietly():
             # The constant liar keeps a batch's proposals apart.
@@ -92,7 +92,7 @@ class StoredTrials:
         }
 
     def scored(self) -> dict[int, Trial]:
-        """By number, those that have a score."""
+        """The trials that have a score, by number."""
         return {
             each.number: Trial(self._spec.applicable(each.params), each.intermediate_values)
             for each in self._trials
@@ -112,7 +112,7 @@ class StoredTrials:
         write_csv(columns, path)
 
     def _complete(self) -> list[Any]:
-        """Those that others have added to the study hold no policy, and cannot win."""
+        """The trials that can win. Any that others added to the study hold no policy."""
         return [
             t for t in self._trials if t.state == TrialState.COMPLETE and "params" in t.user_attrs
         ]

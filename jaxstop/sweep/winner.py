@@ -67,7 +67,7 @@ def _goal(recipe: Recipe, tested: Tested) -> dict[str, Any]:
 def _evidence(
     study: Study, recipe: Recipe, fitted: FittedPolicy, params: Params, tested: Tested
 ) -> dict[str, Any]:
-    """All of it is from the test instances or, for a simulator's shapes, from the first of them."""
+    """What a report and drift checks need. A simulator logs only its first test instances."""
     if not np.isfinite(tested.totals).all():
         raise InputError("A reward or a cost of a test instance is not finite.")
     if (traces := recipe.data.test_traces) is not None:

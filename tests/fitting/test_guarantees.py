@@ -36,7 +36,7 @@ def test_certificates_are_wrong_no_more_often_than_allowed(population):
     )
     truths = []
     for seed in range(100):
-        rule = certify(draw_groups(population, 400, seed), promise, trainer).candidate.rule
+        rule = certify(draw_groups(population, 400, seed), promise, trainer).contender.rule
         truths.append(js.evaluate(rule.deploy(population.feature_names), population)[:2])
     reward, cost = np.transpose(truths)
     assert np.mean(population.reward[population.ends].mean() - reward > 0.03) <= 0.1

@@ -23,12 +23,12 @@ class Family(ABC):
 
     @abstractmethod
     def prepare(self, choices: ChoicePoints, price: float) -> Any:
-        """For one set. Cover the whole frontier, and take most care near the goal's `price`."""
+        """Work on one set. Cover the whole frontier, with most care near the goal's `price`."""
 
     def learn(self, prepared: Sequence[Any], seed: int) -> Sequence[Any]:
-        """For many sets at once, with a result for each."""
+        """Work on many prepared sets at once, and give a result for each."""
         return prepared
 
     def finish(self, choices: Callable[[], ChoicePoints], learned: Any) -> TradeOffs:
-        """For one set again. Its `choices` are made again only if they are asked for."""
+        """Turn one set's result into rules. Its `choices` are rebuilt only if it asks for them."""
         return learned

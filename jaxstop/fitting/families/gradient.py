@@ -147,7 +147,7 @@ class GradientFamily(Family):
 def _train_all(
     family: GradientFamily, episodes: int, policy: Policy, key: PRNGKeyArray, sets: Any
 ) -> Params:
-    """In NumPy, as [sets, prices, ...]."""
+    """Every run's trained parameters, as NumPy arrays of [sets, prices, ...]."""
     shape, shared = sets[1].shape, (policy, key, sets)
     places = tuple(np.indices(shape, np.int32).reshape(2, -1))
     if (fused := _fuser(family, episodes)(shared, places)) is None:

@@ -25,7 +25,7 @@ from jaxstop.fused.tensor import Tensor, tabulate
 
 
 def broadcast(x: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """From a scalar, or from an array of the same rank."""
+    """Stretch a scalar, or an array of the same rank, to `shape`."""
     if x.shape == shape:
         return x
     return x.view(shape, lambda i: (i[d] if size > 1 else 0 for d, size in enumerate(x.shape)))

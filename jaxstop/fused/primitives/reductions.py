@@ -107,7 +107,7 @@ def _cumulative(op: str, x: Tensor, *, axis: int, **direction: bool) -> Tensor:
 
 
 def _cholesky(x: Tensor) -> Tensor:
-    """Of small matrices, as in a correlated draw. It is all NaN if one is not positive definite."""
+    """The factors of small matrices. That of one which is not positive definite is all NaN."""
     *batch, size, _ = x.shape
     if x.is_long:
         raise Unsupported("the primitive `cholesky` on large matrices")

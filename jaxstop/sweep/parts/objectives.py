@@ -53,7 +53,7 @@ def named(name: str, given: Mapping[str, Any]) -> Kind:
 
 
 def own(target: Any, given: Mapping[str, Any]) -> Kind:
-    """From `function(**settings)` that gives an objective, or `function(means, **settings)`."""
+    """The kind for `function(**settings)` → objective, or for `function(means, **settings)`."""
     if not callable(target):
         raise InputError(f"an objective's target must be a function, not {target!r:.80}.")
     needed = [name for name, each in keywords_of(target).items() if each.default is each.empty]

@@ -49,7 +49,7 @@ class OptimizerPart(Part, frozen=True):
 
 
 class GradientAscent(OptimizerPart, frozen=True):
-    """Its further settings are the transform's."""
+    """`dga`, whose further settings go to its transform."""
 
     transform: Any = "adam"
     learning_rate: NonNegative = 0.1
@@ -128,7 +128,7 @@ def named(name: str, given: Mapping[str, Any]) -> Kind:
 
 
 def own(target: Any, given: Mapping[str, Any]) -> Kind:
-    """From `function(value, **settings)`. The section's usual settings stay the sweep's."""
+    """The kind for `function(value, **settings)`. The section's usual settings stay the sweep's."""
     if not callable(target):
         raise InputError(
             f"an optimizer's target must be a function of the value, not {target!r:.60}. Give an "

@@ -28,7 +28,7 @@ def keywords_of(function: Any, *, after: int = 0) -> dict[str, inspect.Parameter
 def settings_of(
     function: Any, given: Mapping[str, Any], *, after: int = 0
 ) -> tuple[FieldInfo, ...]:
-    """Its arguments `after` the first few, with the types of the values that are given."""
+    """A function's arguments `after` the first few, typed like the values that are given."""
     parameters = inspect.signature(function).parameters.values()
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
     named = keywords_of(function, after=after)

@@ -6,7 +6,7 @@ from typing import Any, Literal, get_type_hints
 
 from jaxstop.core.problem import Problem
 from jaxstop.errors import InputError
-from jaxstop.policies import Policy, registry
+from jaxstop.policies import Hard, Policy, registry
 from jaxstop.sweep.parts.own import call, keywords_of, settings_of
 from jaxstop.sweep.records import Kind, Number, Part, setting
 
@@ -21,7 +21,7 @@ class PolicyPart(Part, frozen=True):
 
 
 def names() -> list[str]:
-    return list(registry.families())
+    return [name for name, family in registry.families().items() if family is not Hard]
 
 
 def named(name: str, given: Mapping[str, Any]) -> Kind:
@@ -37,7 +37,7 @@ def named(name: str, given: Mapping[str, Any]) -> Kind:
 
 
 def own(target: Any, given: Mapping[str, Any]) -> Kind:
-    """From a policy, a subclass of `Policy`, or `function(problem, **settings)`."""
+    """The kind for a policy, a subclass of `Policy`, or `function(problem, **settings)`."""
     if isinstance(target, Policy):
         return Kind(PolicyPart, lambda _: target)
     if not callable(target):

@@ -176,7 +176,7 @@ def named(name: str, given: Mapping[str, Any]) -> Kind:
 
 
 def own(target: Any, given: Mapping[str, Any]) -> Kind:
-    """From a problem, or `function(**settings)`."""
+    """The kind for a problem, or for `function(**settings)`."""
     function = target if callable(target) else lambda: target
     return Kind(ProblemPart, function, settings_of(function, given))
 
