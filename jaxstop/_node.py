@@ -5,6 +5,8 @@ import inspect
 import sys
 from typing import Any, Self
 
+from jaxstop.floats import held_as_float
+
 STATIC = {"static": True}
 """Field metadata for a size that fixes shapes. Every other field is traced."""
 
@@ -30,6 +32,13 @@ class Node:
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         register_nodes()  # JAX may have been loaded since the class was
         return object.__new__(cls)
+
+    def __post_init__(self) -> None:
+        """Hold the overhead, and every traced field that is declared a `float`, as floats."""
+        for field in dataclasses.fields(self):
+            is_float = field.type in (float, "float") or field.name == "overhead"
+            if is_float and not field.metadata.get("static") and field.name in vars(self):
+                vars(self)[field.name] = held_as_float(vars(self)[field.name])
 
     def tree_flatten(self) -> tuple[list[Any], Any]:
         static = {field.name for field in dataclasses.fields(self) if field.metadata.get("static")}

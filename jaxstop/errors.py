@@ -45,18 +45,6 @@ def require_number(
     raise InputError(f"{name} must be a finite number {span}, not {value!r}.")
 
 
-def finite_number(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> float:
-    """One value from a live system as a float. It is cheap enough to call on every decision."""
-    try:
-        if math.isfinite(value) and least <= value <= most:
-            return float(value)
-    except (TypeError, OverflowError):
-        pass
-    floor = f" of at least {least:g}" if least > -math.inf else ""
-    ceiling = f" and at most {most:g}" if most < math.inf else ""
-    raise InputError(f"{name} is {value!r}. Give a finite number{floor}{ceiling}.")
-
-
 def as_list(name: str, given: Any) -> list[Any]:
     """Refuse what a loop would read wrongly: a dict by its keys, or a DataFrame by its columns."""
     if isinstance(given, Mapping) or hasattr(given, "columns") or not isinstance(given, Iterable):

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jaxstop.errors import InputError
+from jaxstop.floats import as_array, as_floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,9 @@ class Traces:
     """[rows]: the place of each in that file."""
 
     def __post_init__(self) -> None:
+        for name in ("features", "cost", "reward"):
+            vars(self)[name] = as_floats(name, getattr(self, name))
+        vars(self).update(lengths=as_array(self.lengths), groups=as_array(self.groups))
         if self.lengths.size == 0 or self.lengths.min() < 1:
             raise InputError("Traces need at least one instance, each with at least one stage.")
         rows = int(self.lengths.sum())
@@ -62,13 +66,16 @@ class Traces:
         lengths: ArrayLike | None = None,
         groups: ArrayLike | None = None,
         feature_names: Sequence[str] | None = None,
+        cumulative_cost: bool = False,
     ) -> Self:
         """Make traces from arrays that start with the axes [instances, stages].
 
         `features` and `reward` may have a third axis, and `cost` may be one row for all instances.
-        Entries past an instance's `lengths` are ignored.
+        Entries past an instance's `lengths` are ignored. With `cumulative_cost`, each cost is the
+        total so far.
         """
-        features, cost, reward = (np.asarray(x, np.float64) for x in (features, cost, reward))
+        given = {"features": features, "cost": cost, "reward": reward}
+        features, cost, reward = (as_floats(*each, lenient=True) for each in given.items())
         shape = features.shape[:2]
         if not (features.ndim in (2, 3) and reward.shape[:2] == shape):
             raise InputError(
@@ -77,7 +84,7 @@ class Traces:
             )
         if cost.shape not in ((), shape[1:], shape):
             raise InputError(f"cost must have shape {shape} or {shape[1:]}, not {cost.shape}.")
-        counts = np.full(shape[0], shape[1]) if lengths is None else np.asarray(lengths)
+        counts = np.full(shape[0], shape[1]) if lengths is None else as_array(lengths)
         if counts.shape != shape[:1] or counts.dtype.kind not in "iu" or (counts > shape[1]).any():
             raise InputError(f"lengths must be {shape[0]} whole numbers, at most {shape[1]}.")
         features = np.atleast_3d(features)
@@ -85,16 +92,24 @@ class Traces:
             feature_names = [f"feature_{index}" for index in range(features.shape[2])]
         if len(set(feature_names)) < len(feature_names):
             raise InputError(f"feature_names must all differ, not {feature_names}.")
-        labels = np.arange(shape[0]) if groups is None else np.asarray(groups)
         logged = np.arange(shape[1]) < counts[:, None]
-        return cls(
+        traces = cls(
             features[logged],
             np.broadcast_to(cost, shape)[logged],
             reward[logged],
             counts.astype(np.intp),
-            np.unique(labels, return_inverse=True)[1],
+            np.arange(shape[0]) if groups is None else number_groups(groups),
             tuple(feature_names),
         )
+        if not cumulative_cost:
+            return traces
+        own = own_costs(traces.cost, traces.stage > 0)
+        traces.refuse(
+            own < 0,
+            "the cost falls, so it is not a running total. If it is each stage's own, leave out "
+            "`cumulative_cost`",
+        )
+        return replace(traces, cost=own)
 
     @cached_property
     def starts(self) -> NDArray[np.intp]:
@@ -109,7 +124,7 @@ class Traces:
     @cached_property
     def spent(self) -> NDArray[np.float64]:
         """[rows]: the cost so far, added in the order that a live run adds it."""
-        spent = self.cost.astype(np.float64)
+        spent = self.cost.copy()
         for length in np.unique(self.lengths):
             rows = self.starts[self.lengths == length, None] + np.arange(length)
             spent[rows] = spent[rows].cumsum(axis=1)
@@ -177,3 +192,20 @@ class Traces:
         """Raise for the first wrong row, if there is one."""
         if wrong.any():
             raise InputError(f"{self.locate(np.argwhere(wrong)[0, 0])}: {rule}.")
+
+
+def number_groups(groups: ArrayLike) -> NDArray[np.intp]:
+    """The rank of each one's name."""
+    try:
+        return np.unique(as_array(groups), return_inverse=True)[1]
+    except TypeError:
+        raise InputError("groups must be all numbers or all text, with none missing.") from None
+
+
+def own_costs(totals: NDArray[np.float64], continues: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Each row's own cost from running totals, which begin anew where a row does not continue."""
+    own = totals - np.where(continues, np.roll(totals, 1), 0)
+    # Kept to 13 digits of the total, so that 0.3 − 0.1 is the 0.2 that was logged.
+    places = 13 - np.ceil(np.log10(np.maximum(totals, 1e-100)))
+    scale = 10 ** places.clip(0, 22)
+    return np.where((places >= 0) & (places <= 22), np.round(own * scale) / scale, own)

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib.util import find_spec
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from jaxstop.adapters.probabilities import traces_from_probabilities
 from jaxstop.errors import InputError, require_count
+from jaxstop.features.probabilities import is_numpy
+from jaxstop.floats import as_floats
 from jaxstop.runtime import FittedPolicy
 from jaxstop.traces import Traces
 
@@ -30,6 +33,8 @@ class _Ensemble(NamedTuple):
     classes: np.ndarray
     block: Callable[[int, int], Callable[[Any], np.ndarray]]
     """From a span of rounds to the function that gives their raw scores."""
+    whole: Callable[[Any], np.ndarray]
+    """The model's own raw scores."""
 
 
 class BoostedBlocks:
@@ -51,9 +56,6 @@ class BoostedBlocks:
             raise InputError(f"block must list rounds that rise, not {block!r}.")
         bounds = [0, *(int(end) for end in ends if end < ensemble.rounds), ensemble.rounds]
         self._blocks = [ensemble.block(*span) for span in pairwise(bounds)]
-        self._whole = getattr(model, "decision_function", None) or partial(
-            model.predict, raw_score=True
-        )
         self.cost = np.diff(bounds) * ensemble.trees_a_round
 
     def traces(
@@ -63,9 +65,10 @@ class BoostedBlocks:
 
         Without `y`, the reward is agreement with the whole ensemble, which needs no labels.
         """
+        X = _rows_for_model(X)
         scores = np.cumsum([block(X) for block in self._blocks], axis=0)
         sample = np.arange(min(scores.shape[1], _ROWS_CHECKED))
-        if not np.allclose(scores[-1, sample], self._whole(_take(X, sample)), atol=1e-6):
+        if not np.allclose(scores[-1, sample], self._model.whole(_take(X, sample)), atol=1e-6):
             raise InputError(
                 "This model's score is not the sum of its trees', so it has no blocks."
             )
@@ -81,6 +84,7 @@ class BoostedBlocks:
             logged = [fitted.evidence[key][name] for key in keys for name in ("stages", "cost")]
             if not np.allclose(logged, [1, self.cost[0], len(self.cost), self.cost.sum()]):
                 raise InputError("The policy was fitted on other blocks. Give the same `block`.")
+        X = _rows_for_model(X)
         batch, scores = fitted.start_batch(np.shape(X)[0]), np.zeros(())
         for block, cost in zip(self._blocks, self.cost, strict=True):
             if len(batch.running) == 0:
@@ -91,12 +95,20 @@ class BoostedBlocks:
         return EarlyExit(self._model.classes[answers], batch.cost.astype(np.intp))
 
 
-def _take(X: Any, rows: NDArray[np.intp]) -> Any:
+def _rows_for_model(X: Any) -> Any:
+    """A DataFrame keeps its names and categories, and a sparse matrix stays sparse."""
     if hasattr(X, "iloc"):
-        return X.iloc[rows]
+        return X
     if hasattr(X, "tocsr"):
-        return X.tocsr()[rows]
-    return (X if hasattr(X, "shape") else np.asarray(X))[rows]
+        return X.tocsr()
+    if hasattr(X, "to_pandas") and find_spec("pandas"):
+        return X.to_pandas()
+    is_plain = is_numpy(X) and X.dtype.char in "fdOU"
+    return X if is_plain else as_floats("X", X, lenient=True)
+
+
+def _take(X: Any, rows: NDArray[np.intp]) -> Any:
+    return getattr(X, "iloc", X)[rows]
 
 
 def _probabilities(scores: np.ndarray) -> np.ndarray:
@@ -111,11 +123,14 @@ def _lightgbm(model: Any) -> _Ensemble | None:
     if not hasattr(booster, "num_model_per_iteration"):
         return None
     about = booster.dump_model(num_iteration=1)
-    if (
-        not about.get("objective", "").startswith(("binary", "multiclass"))
-        or about["average_output"]
-    ):
-        raise InputError("Give a boosted classifier, with the objective binary or multiclass.")
+    objective = about.get("objective", "custom")
+    # Only the classifier's wrapper can say that a loss of the user's own was for classes.
+    own_loss = objective == "custom" and hasattr(model, "classes_")
+    if not (own_loss or objective.startswith(("binary", "multiclass"))) or about["average_output"]:
+        raise InputError(
+            "Give a boosted classifier: a Booster with the objective binary or multiclass, or an "
+            "LGBMClassifier with any loss."
+        )
     trees = booster.num_model_per_iteration()
 
     def block(first: int, end: int) -> Callable[[Any], np.ndarray]:
@@ -124,7 +139,8 @@ def _lightgbm(model: Any) -> _Ensemble | None:
         return partial(type(booster)(model_str=text).predict, raw_score=True)
 
     rounds = booster.best_iteration if booster.best_iteration > 0 else booster.current_iteration()
-    return _Ensemble(rounds, trees, getattr(model, "classes_", np.arange(max(trees, 2))), block)
+    classes = getattr(model, "classes_", np.arange(max(trees, 2)))
+    return _Ensemble(rounds, trees, classes, block, partial(booster.predict, raw_score=True))
 
 
 def _scikit_learn(model: Any) -> _Ensemble:
@@ -146,5 +162,9 @@ def _scikit_learn(model: Any) -> _Ensemble:
         return part.decision_function
 
     return _Ensemble(
-        len(getattr(model, trees)), model.n_trees_per_iteration_, model.classes_, block
+        len(getattr(model, trees)),
+        model.n_trees_per_iteration_,
+        model.classes_,
+        block,
+        model.decision_function,
     )

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from jaxstop.errors import InputError
 from jaxstop.features.probabilities import Prediction, probability_features
+from jaxstop.floats import as_array, as_floats
 from jaxstop.traces import Traces
 
 logger = logging.getLogger(__name__)
@@ -21,6 +22,7 @@ def traces_from_probabilities(
     *,
     classes: ArrayLike | None = None,
     groups: ArrayLike | None = None,
+    cumulative_cost: bool = False,
 ) -> Traces:
     """Traces of a cascade or an early-exit model, from its class probabilities.
 
@@ -32,15 +34,17 @@ def traces_from_probabilities(
         cost: Each stage's own: one number, [stages] or [instances, stages].
         classes: The names of the columns.
         groups: One for each instance. Those that share one stay on one side of any split.
+        cumulative_cost: Whether each cost is the total so far, as early-exit code reports FLOPs.
 
     Returns:
         Traces whose reward is 1 where the likeliest class is the label.
     """
+    labels = None if labels is None else as_array(labels)
     stages = _by_stage(probabilities, labels)
     prediction, answers, columns = Prediction(), [], []
     for number, stage in enumerate(stages, start=1):
         try:
-            prediction, features = probability_features(prediction, stage.astype(np.float64))
+            prediction, features = probability_features(prediction, stage)
         except InputError as error:
             raise InputError(f"Stage {number}: {error}") from None
         answers.append(prediction.answer)
@@ -52,6 +56,7 @@ def traces_from_probabilities(
         np.transpose(answers) == right[:, None],
         groups=groups,
         feature_names=list(features),
+        cumulative_cost=cumulative_cost,
     )
 
 
@@ -59,12 +64,12 @@ def _by_stage(probabilities: Any, labels: ArrayLike | None) -> np.ndarray:
     """[stages, instances, classes]"""
     layout = "an array of [instances, stages, classes], or a list with [instances, classes] a stage"
     try:
-        stages = np.asarray(probabilities)
-    except ValueError:
-        raise InputError(f"probabilities must be {layout}, all of one shape.") from None
-    if stages.ndim != 3 or 0 in stages.shape or stages.dtype.kind not in "biuf":
-        raise InputError(f"probabilities must be {layout}, not {stages.dtype} {stages.shape}.")
-    if hasattr(probabilities, "shape"):
+        stages = as_floats("probabilities", probabilities)
+    except InputError:
+        raise InputError(f"probabilities must be numbers, all of one shape: {layout}.") from None
+    if stages.ndim != 3 or 0 in stages.shape:
+        raise InputError(f"probabilities must be {layout}, not of shape {stages.shape}.")
+    if not isinstance(probabilities, Sequence):
         stages = stages.swapaxes(0, 1)
     if labels is None and len(stages) > stages.shape[1]:
         logger.warning("Read as %d stages of %d instances. It takes %s.", *stages.shape[:2], layout)
@@ -77,7 +82,7 @@ def _by_stage(probabilities: Any, labels: ArrayLike | None) -> np.ndarray:
 
 
 def _class_numbers(labels: ArrayLike, classes: ArrayLike | None, count: int) -> np.ndarray:
-    names = list(range(count)) if classes is None else np.asarray(classes).tolist()
+    names = list(range(count)) if classes is None else as_array(classes).tolist()
     numbers = {name: number for number, name in enumerate(names)}
     if not len(names) == len(numbers) == count:
         raise InputError(f"classes must be {count} different names, one for each probability.")

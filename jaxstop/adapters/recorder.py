@@ -17,10 +17,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxstop.adapters.journal import Entry, Journal, open_journal
-from jaxstop.errors import InputError, as_list, finite_number
+from jaxstop.errors import InputError, as_list
+from jaxstop.floats import as_float, as_python, finite_number
 from jaxstop.storage.files import PathLike
 from jaxstop.storage.values import pack, unpack
-from jaxstop.traces import Traces
+from jaxstop.traces import Traces, number_groups
 
 logger = logging.getLogger(__name__)
 
@@ -70,7 +71,7 @@ def record(
         as_list("examples", examples),
         _Chain(stages, reward, features or _numbers_in, cost),
     )
-    labels = np.arange(len(examples)) if groups is None else np.asarray(groups)
+    labels = np.arange(len(examples)) if groups is None else number_groups(groups)
     if labels.shape != (len(examples),):
         raise InputError(f"groups must have an entry for each of the {len(examples)} examples.")
     names = list(map(_name, stages))
@@ -162,7 +163,7 @@ def _grade(journal: Journal, chain: _Chain, example: Any, output: Any, entry: En
             "features": {
                 str(name): finite_number(f"{place}: {name}", value)
                 for name, value in features.items()
-                if not (_is_number(value) and math.isnan(value))
+                if not (_is_number(value) and math.isnan(as_float(value)))
             },
             "reward": finite_number(f"{place}: the reward", chain.reward(example, output)),
         }
@@ -176,8 +177,8 @@ def _numbers_in(output: Any) -> dict[str, Any]:
 
 
 def _is_number(value: Any) -> bool:
-    scalar_array = getattr(value, "shape", None) == () and np.asarray(value).dtype.kind in "biuf"
-    return isinstance(value, Real) or scalar_array
+    is_scalar = getattr(value, "shape", ()) == ()
+    return is_scalar and isinstance(as_python(value), Real)
 
 
 def _name(stage: Any) -> str:

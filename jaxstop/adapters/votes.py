@@ -1,15 +1,17 @@
 """Self-consistency: a majority vote over sampled answers."""
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxstop.errors import InputError, as_list, finite_number, require_count
+from jaxstop.errors import InputError, as_list, require_count
 from jaxstop.features.votes import Vote, answer_key, vote_features
+from jaxstop.floats import as_python, finite_number
 from jaxstop.io.json_lines import read_objects
-from jaxstop.io.sheet import canonical, check_size
+from jaxstop.io.sheet import canonical, check_size, plain_id
 from jaxstop.storage.files import PathLike
 from jaxstop.traces import Traces
 
@@ -85,18 +87,27 @@ def traces_from_votes(
 
 
 def _checked(answers: Any, tokens: Any, truth: Any) -> tuple[list[tuple[str | None, float]], str]:
-    answers = (
-        as_list("answers", answers) if np.iterable(answers) and not isinstance(answers, str) else []
-    )
+    answers, tokens = as_python(answers), as_python(tokens)
+    answers = as_list("answers", answers) if _is_list(answers) else []
     if not answers:
         raise InputError("answers must be a list of at least one sample.")
-    counts = as_list("tokens", tokens) if np.iterable(tokens) else [tokens] * len(answers)
+    counts = as_list("tokens", tokens) if _is_list(tokens) else [tokens] * len(answers)
     if len(counts) != len(answers):
         raise InputError(f"it has {len(answers)} answers but {len(counts)} token counts.")
     if (right := answer_key(truth)) is None:
         raise InputError("its right answer is empty. Give it, or leave the question out.")
-    costs = [finite_number("a token count", count, 0) for count in counts]
+    costs = [finite_number("a token count", _unquoted(count), 0) for count in counts]
     return list(zip(map(answer_key, answers), costs, strict=True)), right
+
+
+def _is_list(value: Any) -> bool:
+    return np.iterable(value) and not isinstance(value, str)
+
+
+def _unquoted(count: Any) -> Any:
+    """Logs often hold their counts as text."""
+    is_digits = isinstance(count, str) and re.fullmatch(r"\s*\d+(\.\d+)?\s*", count)
+    return float(count) if is_digits else count
 
 
 def read_votes(path: PathLike, keys: Mapping[str, str] | None = None) -> Samples:
@@ -135,7 +146,9 @@ def read_votes(path: PathLike, keys: Mapping[str, str] | None = None) -> Samples
             question = answer_key(line.get(names["question"]))
             if single and question is None:
                 raise InputError("its question is empty. Fill it in.")
-            earlier, right = questions.setdefault(question or row, ([], truth))
+            earlier, right = questions.setdefault(
+                plain_id(question) if question else row, ([], truth)
+            )
             if right != truth:
                 raise InputError(
                     f"the right answer is {truth!r}, but {right!r} on an earlier line."

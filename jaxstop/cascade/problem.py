@@ -16,6 +16,7 @@ from jaxstop.core.bits import Address, random_index
 from jaxstop.core.params import check_params
 from jaxstop.core.problem import Bucket, Problem, Ranges, Stage
 from jaxstop.errors import InputError, require_number
+from jaxstop.floats import held_as_float
 from jaxstop.policies import Params, Policy
 
 
@@ -58,11 +59,11 @@ class CascadeProblem(Problem):
         score: str = "stage",
     ) -> None:
         stages = len(responses.cost)
-        rewards = jnp.asarray(rewards, float)
-        cost = jnp.asarray(responses.cost if cost is None else cost, float)
+        rewards = jnp.asarray(held_as_float(rewards), float)
+        cost = jnp.asarray(responses.cost if cost is None else held_as_float(cost), float)
         if rewards.shape != (2, 2) or cost.shape != (stages,):
             raise InputError(f"rewards must be 2 × 2, and cost must have {stages} entries.")
-        require_number("overhead", overhead)
+        require_number("overhead", overhead := held_as_float(overhead))
         require_number("cost", cost)
         require_number("The size of a reward", abs(rewards))
         if score not in SCORES:

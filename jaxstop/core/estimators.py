@@ -17,7 +17,7 @@ from jaxstop.core.batching import MOST_IN_SHORT_BATCH, summarise_episodes
 from jaxstop.core.bits import Address, seed_from
 from jaxstop.core.episode import Outcome, Path, expect_drawn_episode, sample_episode
 from jaxstop.core.objectives import Means, Objective, rate
-from jaxstop.core.params import check_params, nan_if_diverged
+from jaxstop.core.params import check_params, nan_if_diverged, with_float_params
 from jaxstop.core.problem import Problem
 from jaxstop.core.rollouts import expectation
 from jaxstop.errors import require_count
@@ -27,6 +27,7 @@ Estimator: TypeAlias = Callable[..., Means]
 ValueFunction: TypeAlias = Callable[[Params, PRNGKeyArray], Array]
 
 
+@with_float_params
 @partial(jax.jit, static_argnames="episodes")
 def score_function(
     problem: Problem, policy: Policy, params: Params, key: PRNGKeyArray, episodes: int
@@ -55,6 +56,7 @@ def score_function(
     return _estimate(sample_episode, summary, problem, policy, params, key, episodes)
 
 
+@with_float_params
 @partial(jax.jit, static_argnames="episodes")
 def stage_baseline(
     problem: Problem, policy: Policy, params: Params, key: PRNGKeyArray, episodes: int
@@ -89,6 +91,7 @@ def stage_baseline(
     return _estimate(sample_episode, summary, problem, policy, params, key, episodes)
 
 
+@with_float_params
 @partial(jax.jit, static_argnames="episodes")
 def exact_sum(
     problem: Problem,

@@ -1,6 +1,8 @@
 """Drawing and checking a policy's parameters."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +10,10 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from jaxstop.core.bits import Address, seed_from, uniforms
 from jaxstop.errors import InputError
+from jaxstop.floats import held_as_float
 from jaxstop.policies import Params, Policy
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def random_params(policy: Policy, key: PRNGKeyArray, members: ArrayLike = 0) -> Params:
@@ -47,6 +52,24 @@ def _draw_flat(policy: Policy, key: PRNGKeyArray, members: Array) -> Params:
         return jnp.ravel(mean) + jnp.ravel(std) * 2**0.5 * jax.lax.erf_inv(2 * uniform - 1)
 
     return jax.tree.map(draw, *policy.prior())
+
+
+def float_params(params: Params) -> Params:
+    return jax.tree.map(lambda leaf: jnp.asarray(held_as_float(leaf), float), params)
+
+
+def with_float_params(jitted: Function) -> Function:
+    """Make floats of its third argument, `params`, before `jit` can narrow an integer."""
+
+    @wraps(jitted)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if "params" in kwargs:
+            return jitted(
+                *args, **kwargs | {"params": jax.tree.map(held_as_float, kwargs["params"])}
+            )
+        return jitted(*args[:2], *jax.tree.map(held_as_float, args[2:3]), *args[3:], **kwargs)
+
+    return cast(Function, call)
 
 
 def check_params(policy: Policy, params: Params) -> None:

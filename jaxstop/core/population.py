@@ -14,7 +14,7 @@ from jaxstop.core.bits import Address, seed_from
 from jaxstop.core.devices import across_devices, across_hosts
 from jaxstop.core.episode import MOST_STAGES_TO_UNROLL, sample_episode
 from jaxstop.core.objectives import Means
-from jaxstop.core.params import check_params, nan_if_diverged
+from jaxstop.core.params import check_params, float_params, nan_if_diverged
 from jaxstop.core.problem import Problem
 from jaxstop.core.runs import Fuser, runs_to_fill_the_cores, tracing_for_xla
 from jaxstop.errors import InputError, require_count
@@ -84,7 +84,7 @@ def simulate(
         raise InputError("Every array of a population needs the policies on its first axis.")
     (size,) = sizes.pop()
     require_count("first_member", first_member, least=0, most=MOST_INDICES - size)
-    params_of = Partial(_row, jax.tree.map(jnp.asarray, population))
+    params_of = Partial(_row, float_params(population))
     simulation = Simulation(problem, policy, params_of, key, first_member)
     chunks = simulate_in_chunks(simulation, size, episodes, chunk_size, progress, engine)
     return Means(*map(np.concatenate, zip(*(chunk.means for chunk in chunks), strict=True)))

@@ -10,7 +10,7 @@ from jaxtyping import PRNGKeyArray
 
 from jaxstop.core.bits import Address, seed_from
 from jaxstop.core.episode import Outcome, expect_drawn_episode, expect_episode, sample_episode
-from jaxstop.core.params import check_params, nan_if_diverged
+from jaxstop.core.params import check_params, nan_if_diverged, with_float_params
 from jaxstop.core.problem import Problem
 from jaxstop.errors import InputError, require_count
 from jaxstop.policies import Params, Policy
@@ -28,6 +28,7 @@ def _spoiled_if_diverged(outcome: Outcome, params: Params) -> Outcome:
     return Outcome(*(field + nan_if_diverged(params) for field in outcome))
 
 
+@with_float_params
 @partial(jax.jit, static_argnames="episodes")
 def rollout(
     problem: Problem, policy: Policy, params: Params, key: PRNGKeyArray, episodes: int
@@ -55,6 +56,7 @@ def rollout(
     return _drawn(lambda at: sample_episode(problem, policy, params, at)[0], params, key, episodes)
 
 
+@with_float_params
 @partial(jax.jit, static_argnames="episodes")
 def expectation(
     problem: Problem,

@@ -13,7 +13,7 @@ from jaxstop._node import STATIC, Node
 from jaxstop.core.bits import Address, seed_from
 from jaxstop.core.episode import Outcome, Path, draw, sample_episode
 from jaxstop.core.objectives import Objective, Price, rate
-from jaxstop.core.params import check_params
+from jaxstop.core.params import check_params, float_params
 from jaxstop.core.problem import Problem
 from jaxstop.core.radius import INEQUALITIES, Frame, Moments, gradient_and_radius, moment_sums
 from jaxstop.core.rollouts import rollout
@@ -79,7 +79,7 @@ def bounded_gradient(
         _PAPERS_TOLERANCE,
         _price_of(objective),
     )
-    return _checked(_sample(rule, problem, policy, params, key))
+    return _checked(_sample(rule, problem, policy, float_params(params), key))
 
 
 def sample_until_certain(
@@ -118,7 +118,7 @@ def sample_until_certain(
     sizes = np.ceil(_GROWTH ** np.arange(np.log(cap) / np.log(_GROWTH))).astype(int) * batch
     looks = np.append(np.unique(sizes[sizes < cap]), cap)
     rule = _Rule(looks, min(batch, cap), inequality, delta, tolerance, _price_of(objective))
-    return _checked(_sample(rule, problem, policy, params, key))
+    return _checked(_sample(rule, problem, policy, float_params(params), key))
 
 
 @dataclass(frozen=True)
@@ -143,6 +143,8 @@ class _Rule(Node):
 
 class _SoFar(NamedTuple):
     moments: Moments
+    lost: Moments
+    """What rounding has taken from the moments, to be given back with the next batch."""
     episodes: Array
     fault: Array
     """The highest out-of-range `Status` met so far, or 0."""
@@ -166,7 +168,7 @@ def _sample(
     rule: _Rule, problem: Problem, policy: Policy, params: Params, key: PRNGKeyArray
 ) -> BoundedGradient:
     check_params(policy, params)
-    point, unravel = ravel_pytree(jax.tree.map(lambda leaf: jnp.asarray(leaf, float), params))
+    point, unravel = ravel_pytree(params)
     seed, ranges, cap = seed_from(key), problem.ranges, rule.looks[-1]
     score_bound = policy.score_bound(unravel(point), problem.stages, _feature_norm(problem, seed))
     of_rate = rule.price is None
@@ -189,9 +191,17 @@ def _sample(
         sums = moment_sums(*(jnp.where(counted[:, None], x, 0) for x in (outcome, score)))
         added = counted.sum()
         episodes = so_far.episodes + added
-        # A running mean keeps its precision in float32 where a running sum would not.
-        moments = jax.tree.map(lambda m, s: m + (s - added * m) / episodes, so_far.moments, sums)
-        return _SoFar(moments, episodes, fault.max(where=counted, initial=so_far.fault))
+        # Kahan's summation: late in a long run, a batch moves a mean by less than its last digit.
+        moves = jax.tree.map(
+            lambda mean, lost, total: lost + (total - added * mean - added * lost) / episodes,
+            *so_far[:2],
+            sums,
+        )
+        moments = jax.tree.map(jnp.add, so_far.moments, moves)
+        lost = jax.tree.map(
+            lambda old, new, move: move - (new - old), so_far.moments, moments, moves
+        )
+        return _SoFar(moments, lost, episodes, fault.max(where=counted, initial=so_far.fault))
 
     def judge(so_far: _SoFar) -> BoundedGradient:
         delta, (surplus, time) = rule.delta / len(rule.looks), so_far.moments.outcome
@@ -227,7 +237,7 @@ def _sample(
     nothing = moment_sums(jnp.zeros((1, 2)), jnp.zeros((1, len(point))))
     shares = jnp.array([rule.delta, rule.tolerance])  # a traced one could not be refused earlier
     fault = jnp.where(jnp.all((shares > 0) & (shares < 1)), 0, Status.SETTING_OUT_OF_RANGE)
-    start = _SoFar(nothing, jnp.zeros((), int), fault.astype(int))
+    start = _SoFar(nothing, nothing, jnp.zeros((), int), fault.astype(int))
     return judge(jax.lax.while_loop(undecided, sample_to_next_look, start))
 
 

@@ -1,9 +1,11 @@
 """Features of a classifier's probabilities, stage after stage."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from jaxstop.errors import InputError
+from jaxstop.floats import as_float, as_python
 
 
 class Prediction(NamedTuple):
@@ -17,11 +19,8 @@ def probability_features(
     before: Prediction, probabilities: Any
 ) -> tuple[Prediction, dict[str, Any]]:
     """The features of one instance's probabilities, or of an array of [instances, classes]."""
-    shape = getattr(probabilities, "shape", ())
     # An array's fixed costs pass those of a short list.
-    whole = hasattr(probabilities, "__array_namespace__") and (
-        len(shape) > 1 or math.prod(shape) > 64
-    )
+    whole = is_numpy(probabilities) and (probabilities.ndim > 1 or probabilities.size > 64)
     answer, first, second, entropy, log = (_of_array if whole else _of_list)(probabilities)
     agrees = (answer == before.answer) * 1
     now = Prediction(answer, agrees * before.run_length + 1)
@@ -35,14 +34,19 @@ def probability_features(
     }
 
 
+def is_numpy(array: Any) -> bool:
+    """Only NumPy's plain arrays are sure to compute in float64, and to hide no entry."""
+    return type(array).__name__ == "ndarray"
+
+
 def _of_list(probabilities: Any) -> tuple[Any, ...]:
     try:
-        values = probabilities.tolist() if hasattr(probabilities, "tolist") else [*probabilities]
+        values = [x if type(x) is float else as_float(x) for x in as_python(probabilities)]
         ordered = sorted(values)
         valid = len(values) > 1 and ordered[0] >= 0 and abs(sum(values) - 1) < 0.02
     except (TypeError, ValueError):
         valid = False
-    if not valid or (hasattr(probabilities, "items") and not hasattr(probabilities, "tolist")):
+    if not valid or isinstance(probabilities, Mapping):
         raise _not_probabilities(probabilities)
     entropy = -sum([value * math.log(value) for value in values if value])
     return values.index(ordered[-1]), ordered[-1], ordered[-2], entropy, math.log

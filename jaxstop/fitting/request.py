@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxstop.errors import LARGEST, InputError, require_number
+from jaxstop.floats import held_as_float
 from jaxstop.traces import Traces
 
 MOST_STAGES = 10_000
@@ -26,7 +27,7 @@ def describe_goal(
     flags = {name: f"`{name}`" for name in ("overhead", *given)}
     if len(given) > 1:
         raise InputError(f"Give one goal, not {' and '.join(flags[name] for name in given)}.")
-    numbers: dict[str, Any] = {"overhead": overhead, **given}
+    numbers = {name: held_as_float(x) for name, x in {"overhead": overhead, **given}.items()}
     for name, value in numbers.items():
         require_number(flags[name], value, most=LARGEST)
     goal = {"objective": next(iter(given), "rate"), **{n: float(v) for n, v in numbers.items()}}

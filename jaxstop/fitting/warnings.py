@@ -28,8 +28,8 @@ def about_table(traces: Traces, goal: Mapping[str, Any]) -> Iterator[str]:
     later = traces.stage[1:] > 0
     if np.median(traces.lengths) >= 5 and (np.diff(traces.cost)[later] > 0).all():
         yield (
-            "Every stage costs more than the one before. If the costs are running totals, give "
-            "`cumulative_cost`."
+            "Every stage costs more than the one before. If the costs are running totals, read "
+            "them with `cumulative_cost`."
         )
     if (groups := len(np.unique(traces.groups))) < _FEW_GROUPS:
         yield f"With only {groups} groups, the held-out figures and their intervals are rough."

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,11 @@ _INDEX_COLUMN = re.compile(r"(unnamed: \d+(\.\d+)?|__index_level_\d+__)?")
 def canonical(name: str) -> str:
     """The form in which column names are compared."""
     return " ".join(name.split()).casefold()
+
+
+def plain_id(text: str) -> str:
+    """One spelling for ids that look alike, or a group could fall on both sides of a split."""
+    return re.sub(r"^(\d+)\.0$", r"\1", " ".join(normalize("NFC", text).split()))
 
 
 def is_index(name: str) -> bool:

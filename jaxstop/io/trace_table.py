@@ -1,11 +1,9 @@
 """The trace table: a row for each instance and stage."""
 
 import logging
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 import pyarrow.compute as pc
@@ -13,9 +11,9 @@ from numpy.typing import NDArray
 
 from jaxstop.errors import InputError
 from jaxstop.io.numbers import holds_numbers, look_missing, read_numbers
-from jaxstop.io.sheet import Sheet, Wanted, canonical
+from jaxstop.io.sheet import Sheet, Wanted, canonical, plain_id
 from jaxstop.io.sources import read_sheet
-from jaxstop.traces import Traces
+from jaxstop.traces import Traces, own_costs
 
 _REQUIRED = ("instance", "stage", "cost", "reward")
 _ROLES = (*_REQUIRED, "group")
@@ -140,7 +138,7 @@ def _is_index(sheet: Sheet, name: str) -> bool:
 def _own_costs(
     sheet: Sheet, order: NDArray[np.intp], continues: NDArray[np.bool_], totals: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    own = totals - np.where(continues, np.roll(totals, 1), 0)
+    own = own_costs(totals, continues)
     if (own < 0).any():
         before, index = order[np.argmax(own < 0) - 1], order[np.argmax(own < 0)]
         raise sheet.error(
@@ -149,10 +147,7 @@ def _own_costs(
             f"{sheet.quote('cost', before)} on row {sheet.rows[before]}, so it is not a running "
             "total. If it is each stage's own cost, leave out `cumulative_cost`.",
         )
-    # Kept to 13 digits of the total, so that 0.3 − 0.1 is the 0.2 that was logged.
-    places = 13 - np.ceil(np.log10(np.maximum(totals, 1e-100)))
-    scale = 10 ** places.clip(0, 22)
-    return np.where((places >= 0) & (places <= 22), np.round(own * scale) / scale, own)
+    return own
 
 
 def _number_ids(sheet: Sheet, column: str) -> NDArray[np.intp]:
@@ -160,14 +155,9 @@ def _number_ids(sheet: Sheet, column: str) -> NDArray[np.intp]:
     cells = sheet.text(column)
     sheet.refuse(column, pc.utf8_length(cells).to_numpy() == 0, ". Fill it in on every row.")
     encoded = cells.dictionary_encode()
-    ids = list(map(_plain_id, encoded.dictionary.to_pylist()))
+    ids = list(map(plain_id, encoded.dictionary.to_pylist()))
     ranks = {text: rank for rank, text in enumerate(sorted(set(ids), key=lambda t: (len(t), t)))}
     return np.array([ranks[text] for text in ids])[encoded.indices.to_numpy()]
-
-
-def _plain_id(text: str) -> str:
-    """One spelling for ids that look alike, or a group could fall on both sides of a split."""
-    return re.sub(r"^(\d+)\.0$", r"\1", " ".join(normalize("NFC", text).split()))
 
 
 def _check_groups(

@@ -8,24 +8,25 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from numpy.typing import ArrayLike
 
 from jaxstop._node import Node, stored_fields
 from jaxstop.core.objectives import Means, Objective, Price, rate
-from jaxstop.core.params import check_params, keys_as_numbers
-from jaxstop.errors import InputError, finite_number, require_count, require_number
+from jaxstop.core.params import check_params, float_params, keys_as_numbers
+from jaxstop.errors import InputError, require_count, require_number
+from jaxstop.floats import as_floats, finite_number, held_as_float
 from jaxstop.online.records import Record, StackedRecords, batch_value, stack
 from jaxstop.online.state_file import LearnerState, load_state, save_state
 from jaxstop.optim.gradient_ascent import AscentState, dga
 from jaxstop.policies import Hard, Params, Policy
 from jaxstop.storage.files import PathLike
 
-# Adam's usual eps would swamp the gradient of a rate whose times are in nanoseconds.
-_DEFAULT_TRANSFORM = optax.adam(0.06, eps=1e-18)
-_LARGEST = 1e18  # float32 can still square it
+# Adam's usual eps would swamp the gradient of a rate whose times are in nanoseconds. Updates are
+# in float64, which can square such a gradient.
+_DEFAULT_TRANSFORM = optax.adam(0.06, eps=1e-100)
+_LARGEST = 1e30
 
 logger = logging.getLogger(__name__)
 
@@ -62,15 +63,16 @@ class OnlineLearner:
     ) -> None:
         check_params(policy, params)
         require_count("stages", stages)
-        require_number("overhead", overhead)
+        require_number("overhead", overhead := held_as_float(overhead))
         if np.ndim(overhead):
             raise InputError(f"overhead must be a single number, not {overhead!r}.")
         require_count("batch", batch, least=2)
         require_count("seed", seed, least=0)
         transform = _DEFAULT_TRANSFORM if transform is None else transform
         _check_parts(policy, objective, transform)
-        params = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), params)
-        ascent = jax.device_get(AscentState(params, transform.init(params)))
+        with jax.enable_x64():
+            params = float_params(params)
+            ascent = jax.device_get(AscentState(params, transform.init(params)))
         if not _finite(ascent.params):
             raise InputError("The parameters must be finite.")
 
@@ -191,8 +193,8 @@ class OnlineLearner:
 
     def _read_features(self, features: ArrayLike) -> np.ndarray:
         try:
-            shown = np.atleast_1d(features).astype(np.float64, casting="same_kind")
-        except (TypeError, ValueError):
+            shown = np.atleast_1d(as_floats("features", features))
+        except InputError:
             shown = np.array([np.nan])
         if shown.ndim != 1 or not (np.abs(shown) <= _LARGEST).all():
             raise InputError(
@@ -205,7 +207,8 @@ class OnlineLearner:
         return shown
 
     def _update(self, batch: StackedRecords) -> None:
-        ascent = jax.device_get(self._step(self._state.ascent, batch))
+        with jax.enable_x64():
+            ascent = jax.device_get(self._step(self._state.ascent, batch))
         if _finite(ascent):
             self._state.ascent = ascent
             self._state.updates += 1

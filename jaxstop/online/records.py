@@ -74,5 +74,5 @@ def _log_probability(policy: Policy, params: Params, record: StackedRecords) -> 
         answer = policy.answer_probabilities(params, last, features[last])[record.answer]
     chose_to_stop = (stage == last) & jnp.logical_not(record.forced)
     chances = jnp.append(jnp.select([stage < last, chose_to_stop], [go, 1 - go], 1), answer)
-    # A choice made in float64, or by older parameters, may have no probability left in float32.
+    # A choice made by older parameters may have no probability left.
     return jnp.log(jnp.maximum(chances, 1e-12)).sum()

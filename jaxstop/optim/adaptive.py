@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxstop.core.params import float_params
 from jaxstop.core.sampling_rule import BoundedGradient
 from jaxstop.core.status import Status, check_status
 from jaxstop.errors import require_count
@@ -49,7 +50,7 @@ def adaptive_dga(
         The last `params`, the `steps` taken and the `status`, with `episodes` and `values` by step.
     """
     require_count("steps", steps)
-    params = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), params)
+    params = float_params(params)
 
     def unfinished(loop: tuple[AdaptiveRun, optax.OptState]) -> Array:
         return (loop[0].steps < steps) & (loop[0].status == Status.CERTAIN)

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxstop.core.params import float_params
 from jaxstop.errors import require_count
 from jaxstop.policies import Params
 
@@ -48,6 +48,6 @@ def train(
         3.0
     """
     require_count("steps", steps)
-    state = optimizer.init(jax.tree.map(lambda leaf: jnp.asarray(leaf, float), params))
+    state = optimizer.init(float_params(params))
     state, values = jax.lax.scan(optimizer.step, state, jax.random.split(key, steps))
     return state.params, values

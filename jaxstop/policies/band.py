@@ -33,6 +33,7 @@ class Band(Policy, name="band"):
     feature: int = field(default=0, metadata=STATIC)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_count("stages", self.stages)
         require_number("sharpness", self.sharpness, strict=True)
         require_count("feature", self.feature, least=0)

@@ -31,8 +31,8 @@ class Prior(NamedTuple):
 
 def sigmoid(x: Array) -> Array:
     xp = x.__array_namespace__()
-    # The cap keeps exp finite in float32, and with it the gradient.
-    return 1 / (1 + xp.exp(xp.minimum(-x, 80)))
+    # The cap keeps exp finite in float32, and with it the gradient. An unsigned x has no −x.
+    return 1 / (1 + xp.exp(xp.minimum(-1.0 * x, 80)))
 
 
 def shared_row(stage: Array, rows: int) -> Array:

@@ -39,6 +39,7 @@ class SigmoidGrid(Policy, name="grid"):
     feature: int = field(default=0, metadata=STATIC)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_count("stages", self.stages)
         require_count("bins", self.bins)
         require_count("feature", self.feature, least=0)

@@ -20,6 +20,7 @@ class LogitPolicy(Policy, name="_logit"):
     stages: int = field(default=1, metadata=STATIC)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_count("features", self.features)
         require_count("stages", self.stages)
 

@@ -31,6 +31,7 @@ class Threshold(Policy, name="threshold"):
     sharpness: float = 10.0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_count("stages", self.stages)
         require_count("feature", self.feature, least=0)
         require_number("sharpness", self.sharpness, strict=True)

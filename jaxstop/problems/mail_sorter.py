@@ -10,9 +10,10 @@ from jaxtyping import Array, ArrayLike
 from jaxstop._node import STATIC
 from jaxstop.core.episode import over_stages
 from jaxstop.core.objectives import Means, rate
-from jaxstop.core.params import check_params
+from jaxstop.core.params import check_params, with_float_params
 from jaxstop.core.problem import Problem, Ranges, Stage
 from jaxstop.errors import require_count, require_number
+from jaxstop.floats import held_as_float
 from jaxstop.policies import Params, Policy
 
 _CELLS_FOR_SMOOTH_POLICIES = 2048
@@ -41,6 +42,7 @@ class MailSorter(Problem):
     def __post_init__(self) -> None:
         require_count("stages", self.stages)
         for name in ("overhead", "gain", "base_time", "time_slope"):
+            vars(self)[name] = held_as_float(getattr(self, name))
             require_number(name, getattr(self, name))
 
     @property
@@ -61,6 +63,7 @@ class MailSorter(Problem):
         shown = jnp.minimum(legibility + self.gain * stage, 1)
         return state, Stage(shown, self._cost(stage), reward=luck * luck < shown)
 
+    @with_float_params
     @jax.jit
     def exact_means(self, policy: Policy, params: Params) -> Means:
         """E[r] and E[T] by integration over h, without the rollout engine.

@@ -11,6 +11,7 @@ from jaxstop._node import STATIC
 from jaxstop.core.bits import Address, episode_key
 from jaxstop.core.problem import Problem, Ranges, Stage
 from jaxstop.errors import InputError, require_count, require_number
+from jaxstop.floats import held_as_float
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -60,7 +61,7 @@ class Simulator(Problem):
         require_count("stages", stages)
         if uniforms is not None:
             require_count("uniforms", uniforms, least=0)
-        require_number("overhead", overhead)
+        require_number("overhead", overhead := held_as_float(overhead))
         if not isinstance(ranges, Ranges | None):
             raise InputError("ranges must be Ranges(reward=(low, high), time=(low, high)).")
         names = None if feature_names is None else tuple(feature_names)

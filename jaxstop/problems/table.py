@@ -12,6 +12,7 @@ from jaxstop.core.bits import Address, random_index
 from jaxstop.core.episode import MOST_STAGES_TO_UNROLL
 from jaxstop.core.problem import Bucket, Problem, Ranges, Stage
 from jaxstop.errors import InputError, require_number
+from jaxstop.floats import held_as_float
 from jaxstop.traces import Traces
 
 
@@ -36,7 +37,7 @@ class Table(Problem):
     _buckets: tuple[Bucket, ...] = field(repr=False)
 
     def __init__(self, traces: Traces, overhead: ArrayLike = 0.0) -> None:
-        require_number("overhead", overhead)
+        require_number("overhead", overhead := held_as_float(overhead))
         traces.refuse(np.isnan(traces.features), "a Table needs every feature. Fill in the gaps")
         columns = (traces.features, traces.cost, traces.reward)
         dtype = jnp.result_type(float)

@@ -1,6 +1,6 @@
 """Many instances going through the stages together."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set, Sized
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from jaxstop.errors import InputError, require_count
 from jaxstop.features.probabilities import Prediction, probability_features
 from jaxstop.features.votes import Vote, vote_features
+from jaxstop.floats import as_floats, as_python
 
 Features = Mapping[str, ArrayLike]
 
@@ -79,10 +80,7 @@ class Batch:
     ) -> NDArray[np.bool_]:
         """`probabilities` is [running, classes]."""
         running, before = self._still_running(), self._recall(Prediction) or Prediction()
-        try:
-            values = np.asarray(probabilities, np.float64)
-        except (TypeError, ValueError):
-            raise InputError("probabilities must be numbers, in rows of one length.") from None
+        values = as_floats("probabilities", probabilities)
         if values.ndim != 2 or len(values) != len(running):
             raise self._wrong_size("probabilities", values.shape)
         now, computed = probability_features(before, values)
@@ -101,8 +99,12 @@ class Batch:
     ) -> NDArray[np.bool_]:
         running = self._still_running()
         before = self._recall(list) or [Vote()] * len(running)
-        if isinstance(answers, str) or len(answers) != len(running):
-            raise self._wrong_size("answers", np.shape(answers))
+        if isinstance(answers, Mapping | Set | str) or not isinstance(answers, Sized):
+            raise InputError(
+                f"answers must be a list in the order of `running`, not a {type(answers).__name__}."
+            )
+        if len(answers := as_python(answers)) != len(running):
+            raise self._wrong_size("answers", (len(answers),))
         costs = np.broadcast_to(self._costs(cost), len(running)).tolist()
         votes, rows = zip(*map(vote_features, before, answers, costs), strict=True)
         computed = {name: [row[name] for row in rows] for name in rows[0]}
@@ -127,10 +129,10 @@ class Batch:
         self._answers[running], self._remembered = answers, self._stage
 
     def _numbers(self, name: str, given: ArrayLike) -> np.ndarray:
-        values = np.asarray(given)
+        values = as_floats(name, given)
         if values.shape not in ((), self.running.shape):
             raise self._wrong_size(name, values.shape)
-        if values.dtype.kind not in "biuf" or np.isinf(values).any():
+        if np.isinf(values).any():
             raise InputError(f"{name} must be finite numbers, not {str(given)[:80]}.")
         return values
 
@@ -147,6 +149,6 @@ class Batch:
 
 
 def _joined(computed: Features, own: Any) -> Features:
-    """`own` may be a DataFrame."""
-    names = () if own is None else getattr(own, "columns", own)
+    """`own` may be a DataFrame or an Arrow table."""
+    names = () if own is None else getattr(own, "column_names", getattr(own, "columns", own))
     return {**computed, **{name: own[name] for name in names}}

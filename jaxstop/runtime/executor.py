@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.errors import InputError, require_count
+from jaxstop.floats import as_floats
 from jaxstop.policies import Params, Policy
 from jaxstop.policies.words import Input
 from jaxstop.runtime.batch import Batch
@@ -148,6 +149,6 @@ class FittedPolicy(Decider):
 
 
 def _read_only(array: Any) -> NDArray[np.float64]:
-    values = np.array(array, np.float64)
+    values = as_floats("The parameters", array).copy()
     values.flags.writeable = False
     return values

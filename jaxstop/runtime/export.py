@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxstop import errors
+from jaxstop import errors, floats
 from jaxstop.features import probabilities, votes
 from jaxstop.policies import Policy
 from jaxstop.policies.registry import name_of
@@ -24,7 +24,13 @@ from jaxstop.storage.files import PathLike, write_atomically
 from jaxstop.storage.trees import as_lists
 
 _PROBES = 300
-_COPIED: list[Any] = [errors.InputError, errors.finite_number, scaling.along_curve]
+_COPIED: list[Any] = [
+    errors.InputError,
+    floats.as_python,
+    floats.as_float,
+    floats.finite_number,
+    scaling.along_curve,
+]
 _HEAD = '''\
 """A stopping policy, written by `jaxstop export`. It needs only Python's standard library.
 
@@ -40,7 +46,6 @@ from __future__ import annotations
 import math
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from numbers import Real
 from operator import mul
 from types import SimpleNamespace

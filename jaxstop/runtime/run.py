@@ -4,9 +4,10 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from jaxstop.errors import InputError, finite_number
-from jaxstop.features.probabilities import Prediction, probability_features
+from jaxstop.errors import InputError
+from jaxstop.features.probabilities import Prediction, is_numpy, probability_features
 from jaxstop.features.votes import Vote, vote_features
+from jaxstop.floats import as_float, as_python, finite_number
 
 
 class Run:
@@ -41,7 +42,9 @@ class Run:
         if hasattr(probabilities, "shape") and len(probabilities.shape) > 1:
             if probabilities.shape[0] != 1 or len(probabilities.shape) > 2:
                 raise InputError("Give one instance's probabilities, not several rows of them.")
-            probabilities = getattr(probabilities, "to_numpy", lambda: probabilities)()[0]
+            probabilities = (
+                probabilities[0] if is_numpy(probabilities) else as_python(probabilities)[0]
+            )
         step = probability_features(self._recall(Prediction), probabilities)
         return self._advance(*step, cost, features)
 
@@ -80,8 +83,9 @@ def _read_feature(features: Mapping[str, float], name: str) -> float:
     except (TypeError, IndexError):
         raise InputError(f"Give the features by name, as in {{{name!r}: 0.9}}.") from None
     try:
-        if not math.isinf(value):
-            return float(value)
+        number = value if type(value) is float else as_float(value)
+        if not math.isinf(number):
+            return number
     except (TypeError, ValueError, OverflowError):
         pass
     raise InputError(f"{name} is {value!r}. Give a finite number, or NaN if it is missing.")

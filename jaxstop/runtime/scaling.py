@@ -9,7 +9,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.errors import InputError, finite_number
+from jaxstop.errors import InputError
+from jaxstop.floats import finite_number
 
 
 @dataclass(frozen=True)

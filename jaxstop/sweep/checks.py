@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.core import Tracer
 
+from jaxstop.core.params import float_params
 from jaxstop.core.rollouts import expectation
 from jaxstop.errors import InputError
 from jaxstop.policies import Policy
@@ -54,7 +55,7 @@ def first_state(recipe: Recipe, numbers: dict[str, Any]) -> Any:
         policy = varied.policy(problem)
         _check_static_fields(policy)
         optimizer = varied.optimizer(problem, policy)
-        start = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), policy.prior().mean)
+        start = float_params(policy.prior().mean)
         try:
             state = optimizer.init(start)
             if part.arguments or not usual:  # tracing a step takes as long again

@@ -11,6 +11,7 @@ from jaxstop.optim.base import Optimizer
 from jaxstop.policies import Hard, Policy
 from jaxstop.sweep.parts.problems import Data
 from jaxstop.sweep.spec import Spec
+from jaxstop.sweep.units import in_natural_units, typical_sizes
 
 
 class Recipe(NamedTuple):
@@ -56,7 +57,15 @@ class Recipe(NamedTuple):
                 "optimizer.batch = 0 means every training instance, which takes a table or a "
                 'cascade, and the estimator "exact_sum". Give a number of instances.'
             )
-        value = value_function(
-            problem, policy, self.objective(), part.estimate(), part.batch or None
-        )
-        return part.optimizer(value, policy, sharded)
+        objective: Objective = self.objective()
+        unit: Any = 1.0
+        if part.takes_natural_units:
+            objective, unit = in_natural_units(objective, typical_sizes(problem, policy))
+        value = value_function(problem, policy, objective, part.estimate(), part.batch or None)
+        optimizer = part.optimizer(value, policy, sharded)
+
+        def step(state: Any, key: Any) -> tuple[Any, Any]:
+            state, value = optimizer.step(state, key)
+            return state, value * unit
+
+        return Optimizer(optimizer.init, step)

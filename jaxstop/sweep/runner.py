@@ -11,7 +11,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from jaxstop.core.devices import across_devices, across_hosts, least_of_hosts
-from jaxstop.core.params import keys_as_numbers, numbers_as_keys, random_params
+from jaxstop.core.params import float_params, keys_as_numbers, numbers_as_keys, random_params
 from jaxstop.core.rollouts import expectation
 from jaxstop.core.runs import Fuser, runs_to_fill_the_cores
 from jaxstop.errors import InputError
@@ -149,7 +149,7 @@ class Runner:
         optimizer = recipe.optimizer(problem, policy, sharded=sharded)
         training_key, scoring_key, _ = keys(study_seed)
         start_key, steps_key = jax.random.split(jax.random.fold_in(training_key, seed))
-        start = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), policy.prior().mean)
+        start = float_params(policy.prior().mean)
         if recipe.part("policy").start == "random":
             start = random_params(policy, start_key)
         state = optimizer.init(start)

@@ -31,6 +31,11 @@ class OptimizerPart(Part, frozen=True):
 
     has_population: ClassVar = False
 
+    @property
+    def takes_natural_units(self) -> bool:
+        """Otherwise it gets the objective as it is, and its settings may be in those units."""
+        return self.function is None
+
     def estimate(self) -> Estimator:
         if callable(self.estimator):
             return self.estimator
@@ -54,6 +59,10 @@ class GradientAscent(OptimizerPart, frozen=True):
     transform: Any = "adam"
     learning_rate: NonNegative = 0.1
     schedule: Literal["constant", "cosine", "inverse"] = "constant"
+
+    @property
+    def takes_natural_units(self) -> bool:
+        return _transform(self.transform) is not optax.sgd  # the paper's rule, to the letter
 
     def optimizer(self, value: ValueFunction, policy: Policy, sharded: bool) -> Optimizer:
         rate, cosine = self.learning_rate, optax.cosine_decay_schedule(1.0, self.steps)
