@@ -1,6 +1,7 @@
 """The error for bad input, and the checks on arguments that raise it."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from numbers import Integral, Real
@@ -9,9 +10,31 @@ from typing import Any
 LARGEST = 1e100
 """The limit on a logged number, a price or an overhead: their products stay finite."""
 
+_OUT_OF_MEMORY = re.compile(
+    "bad_alloc|Out of memory|Cannot allocate memory|Insufficient memory|not enough memory|"
+    "failed to map segment|Failed to launch worker thread|can't start new thread"
+)
+
 
 class InputError(ValueError):
     """Something the user gave is wrong. The message names the cause and the fix."""
+
+
+class TooLittleMemory(InputError, MemoryError):
+    """A file may be sound, but does not fit."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Libraries in C++ often say so only in words."""
+    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
+
+
+def check_memory(source: object, error: BaseException) -> None:
+    """Call this before `error` is blamed on a damaged file."""
+    if is_out_of_memory(error):
+        raise TooLittleMemory(
+            f"{source}: there is too little memory to read it. Free some, or give a sample of it."
+        ) from error
 
 
 def require_count(name: str, value: object, least: int = 1, most: float = math.inf) -> None:

@@ -110,7 +110,9 @@ def _unquoted(count: Any) -> Any:
     return float(count) if is_digits else count
 
 
-def read_votes(path: PathLike, keys: Mapping[str, str] | None = None) -> Samples:
+def read_votes(
+    path: PathLike, keys: Mapping[str, str] | None = None, *, encoding: str | None = None
+) -> Samples:
     """Read JSON Lines with a line for each question, or for each sample.
 
         {"answers": ["12", "15"], "tokens": [310, 280], "truth": "12"}
@@ -119,8 +121,9 @@ def read_votes(path: PathLike, keys: Mapping[str, str] | None = None) -> Samples
     Lines with one `question` are joined.
 
     Args:
-        path: The file.
+        path: The file, which may be compressed.
         keys: Its own names, as in {"truth": "gold"}.
+        encoding: As for `read_traces`.
 
     Returns:
         The first three arguments of `traces_from_votes`.
@@ -129,7 +132,7 @@ def read_votes(path: PathLike, keys: Mapping[str, str] | None = None) -> Samples
         raise InputError(f"keys may rename {', '.join(_KEYS)}, not {unknown[0]!r}.")
     names = {key: canonical((keys or {}).get(key, key)) for key in _KEYS}
     questions: dict[Any, tuple[list[tuple[str | None, float]], str]] = {}
-    for row, found in read_objects(path):
+    for row, found in read_objects(path, encoding):
         line = {canonical(key): value for key, value in found.items()}
         if names["answers"] == "answers" and "answers" not in line and "answer" in line:
             line["answers"] = line["answer"]

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from jaxstop.cascade.old_format import converted, is_old
 from jaxstop.cascade.opencv import bundled_cascades
 from jaxstop.errors import InputError
-from jaxstop.storage.files import PathLike, read_bytes
+from jaxstop.storage.files import PathLike, decode, read_bytes
 
 DEFAULT_CASCADE = "haarcascade_frontalface_alt.xml"
 _MOST_BYTES = 100_000_000
@@ -95,11 +95,12 @@ def least_passing(threshold: NDArray[np.floating]) -> NDArray[np.float64]:
     return (threshold.astype(np.float32) - _EPSILON).astype(np.float64)
 
 
-def load_cascade(xml: PathLike = DEFAULT_CASCADE) -> Cascade:
+def load_cascade(xml: PathLike = DEFAULT_CASCADE, *, encoding: str | None = None) -> Cascade:
     """Read and check a Haar cascade.
 
     Args:
         xml: A path, or the file name of one that OpenCV bundles.
+        encoding: If it is not the one that the XML declares.
 
     Returns:
         The cascade.
@@ -110,6 +111,10 @@ def load_cascade(xml: PathLike = DEFAULT_CASCADE) -> Cascade:
         others = f", or one of OpenCV's own: {', '.join(bundled)}" if bundled else ""
         raise InputError(f"{xml}: no such file. Give the path of a Haar cascade's XML{others}.")
     content = read_bytes(path, _MOST_BYTES)
+    if encoding is not None:
+        content = re.sub(
+            r"""\s+encoding=["'].*?["']""", "", decode(path, content, encoding), count=1
+        ).encode()
     fix = "Give a whole Haar cascade, as opencv_traincascade writes it."
     try:
         root = ElementTree.fromstring(content)
@@ -121,7 +126,7 @@ def load_cascade(xml: PathLike = DEFAULT_CASCADE) -> Cascade:
         raise InputError(f"{xml} is not a Haar cascade{its}. {fix}")
     try:
         if is_old(root):
-            content = converted(path, root, content)
+            content = converted(root, content)
             root = ElementTree.fromstring(content)
         return _parse(root[0], content)
     except (ValueError, ElementTree.ParseError) as error:

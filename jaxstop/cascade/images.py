@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import TypeAlias
 
@@ -10,8 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jaxstop.cascade.opencv import opencv
-from jaxstop.cascade.pixels import CHANNELS, to_grey
-from jaxstop.errors import InputError, require_count
+from jaxstop.cascade.pixels import CHANNELS, as_grey, peaks_by_dtype, to_grey
+from jaxstop.errors import InputError, check_memory, require_count
+from jaxstop.floats import as_array
 from jaxstop.storage.files import PathLike, read_bytes
 
 Images: TypeAlias = PathLike | Iterable[ArrayLike]
@@ -34,7 +36,7 @@ def read_windows(
     if isinstance(images, np.ndarray) and images.ndim > 2 and images.size:
         greys = to_grey("The images", _best_reading("The array", [images], window))
     elif not isinstance(images, str | os.PathLike):
-        greys = to_grey("The images", [np.asarray(image) for image in images])
+        greys = to_grey("The images", [as_array(image) for image in images])
     elif os.path.isdir(images):
         greys = _from_folder(Path(images), skip_unreadable)
     else:
@@ -58,11 +60,16 @@ def _from_folder(folder: Path, skip_unreadable: bool) -> Iterator[NDArray[np.uin
     visible = list(_visible_files(folder, set()))
     if others := [path for path in visible if path.suffix.lower() not in _IMAGE_SUFFIXES]:
         logger.warning("Left out %d file(s) not named as images, like %s.", len(others), others[0])
+    paths = [path for path in visible if path.suffix.lower() in _IMAGE_SUFFIXES]
+    # Only images of more than 8 bits need a second pass, for the scale that they share.
+    peaks = cache(lambda: peaks_by_dtype(x for x in map(_decode, paths) if x is not None))
     found = False
-    for path in (path for path in visible if path.suffix.lower() in _IMAGE_SUFFIXES):
-        if (grey := _decode(path)) is not None:
+    for path in paths:
+        if (image := _decode(path)) is not None:
             found = True
-            yield grey
+            yield as_grey(
+                str(path), image, 255 if image.dtype == np.uint8 else peaks()[image.dtype]
+            )
         elif skip_unreadable:
             logger.warning("Skipped %s, which is not a readable image.", path)
         else:
@@ -87,13 +94,16 @@ def _visible_files(folder: Path, visited: set[Path]) -> Iterator[Path]:
             yield from _visible_files(path, visited)
 
 
-def _decode(path: Path) -> NDArray[np.uint8] | None:
+def _decode(path: Path) -> np.ndarray | None:
+    """In RGB order, with all its bits."""
     cv2 = opencv()
     try:
         content = np.frombuffer(read_bytes(path, _MOST_BYTES), np.uint8)
-        return cv2.cvtColor(cv2.imdecode(content, cv2.IMREAD_COLOR), cv2.COLOR_BGR2GRAY)
-    except (InputError, cv2.error):
+        image = cv2.imdecode(content, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH)
+    except (InputError, cv2.error) as error:
+        check_memory(path, error)
         return None
+    return image if image is None or image.ndim == 2 else image[..., 2::-1]
 
 
 def _read_array(path: PathLike) -> np.ndarray:
@@ -108,6 +118,7 @@ def _read_array(path: PathLike) -> np.ndarray:
 
         variables = loadmat(path)
     except Exception as error:  # the readers raise many kinds on a damaged file
+        check_memory(path, error)
         how = "numpy.save" if suffix == ".npy" else "MATLAB's save -v7"
         raise InputError(f"{path} cannot be read ({error}). Save the images with {how}.") from None
     stacks = {name: array for name, array in variables.items() if np.ndim(array) > 2}

@@ -1,6 +1,5 @@
 """Cascades in the format of OpenCV 1, which OpenCV still converts."""
 
-import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -8,14 +7,13 @@ from tempfile import TemporaryDirectory
 from xml.etree.ElementTree import Element
 
 from jaxstop.cascade.opencv import opencv
-from jaxstop.storage.files import PathLike
 
 
 def is_old(root: Element) -> bool:
     return root.find("*[@type_id='opencv-haar-classifier']") is not None
 
 
-def converted(path: PathLike, root: Element, content: bytes) -> bytes:
+def converted(root: Element, content: bytes) -> bytes:
     """The file in the current format, with the comments that open it, which hold its licence."""
     # The converter crashes on some of these faults, and reads others as zeros.
     for stage in root.iterfind("*/stages/_"):
@@ -27,7 +25,9 @@ def converted(path: PathLike, root: Element, content: bytes) -> bytes:
                 raise ValueError("a feature must have one to three rectangles")
     cv2 = opencv()
     with TemporaryDirectory() as folder, suppress(cv2.error):
-        if cv2.CascadeClassifier.convert(os.fspath(path), str(new := Path(folder, "new.xml"))):
+        old, new = Path(folder, "old.xml"), Path(folder, "new.xml")
+        old.write_bytes(content)
+        if cv2.CascadeClassifier.convert(str(old), str(new)):
             opening = content.partition(b"opencv-haar-classifier")[0]
             declaration, _, body = new.read_bytes().partition(b"\n")
             return b"\n".join([declaration, *re.findall(rb"(?s)<!--.*?-->", opening), body])

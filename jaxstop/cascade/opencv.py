@@ -5,7 +5,11 @@ from typing import Any
 
 from jaxstop.errors import InputError
 
-_FIX = "Uninstall other OpenCV packages, then run: pip install 'opencv-python-headless>=4.9,<5'"
+# The variants share one folder, so removing any of them empties it for the rest.
+_FIX = (
+    "Uninstall other OpenCV packages, then run: "
+    "pip install --force-reinstall --no-deps 'opencv-python-headless>=4.10.0.84,<5'"
+)
 
 
 def opencv() -> Any:

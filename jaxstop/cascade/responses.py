@@ -18,7 +18,7 @@ from jaxstop.cascade.haar import Cascade
 from jaxstop.cascade.images import Images, read_windows
 from jaxstop.cascade.opencv import opencv
 from jaxstop.cascade.stages import stage_runner
-from jaxstop.errors import InputError
+from jaxstop.errors import InputError, check_memory
 from jaxstop.storage.files import PathLike, check_writable, read_bytes, write_atomically
 
 _VERSION = 1
@@ -130,7 +130,8 @@ def load_responses(path: PathLike) -> Responses:
         with np.load(io.BytesIO(content), allow_pickle=False) as file:
             stored = dict(file)
         version = int(stored["version"])
-    except Exception:  # zipfile, zlib and NumPy raise many kinds
+    except Exception as error:  # zipfile, zlib and NumPy raise many kinds
+        check_memory(path, error)
         raise damaged from None
     if version > _VERSION:
         raise InputError(f"{path} has format version {version}. Upgrade jaxstop.")

@@ -7,18 +7,18 @@ import sys
 
 import typer
 
-from jaxstop.cli.backend import cache_compilations
 from jaxstop.cli.baseline import baseline
+from jaxstop.cli.cache import cache_compilations
 from jaxstop.cli.cascade import cascade
 from jaxstop.cli.devices import devices
 from jaxstop.cli.evaluate import evaluate
 from jaxstop.cli.export import export
+from jaxstop.cli.failures import failures_in_words
 from jaxstop.cli.fit import fit
-from jaxstop.cli.flag_names import NoteFormatter, with_flags
+from jaxstop.cli.flag_names import note_handler
 from jaxstop.cli.label import label
 from jaxstop.cli.sweep import sweep
 from jaxstop.cli.tune import tune
-from jaxstop.errors import InputError
 
 app = typer.Typer(
     help="Learn when a staged computation should stop thinking and answer.",
@@ -32,17 +32,12 @@ for command in (baseline, fit, evaluate, export, cascade, sweep, tune, label, de
 
 
 def main(arguments: list[str] | None = None) -> None:
-    notes = logging.StreamHandler()
-    notes.setFormatter(NoteFormatter())
-    logging.getLogger("jaxstop").handlers = [notes]
+    logging.getLogger("jaxstop").handlers = [note_handler()]
     cache_compilations()
     if arguments is None:
         arguments = sys.argv[1:]
         # JAX makes many lasting objects. Searching them for garbage would cost most of a second.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
-    try:
+    with failures_in_words():
         app(arguments, prog_name="jaxstop", obj=arguments)  # a report quotes them
-    except InputError as error:
-        print(f"Error: {with_flags(str(error))}", file=sys.stderr)
-        sys.exit(2)

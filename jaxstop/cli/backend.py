@@ -1,16 +1,13 @@
-"""Setting JAX up for a command: the compilation cache, and other hosts."""
+"""Where a command runs: its engine, its memory and other hosts."""
 
 import os
 import sys
-from contextlib import suppress
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from jaxstop.errors import InputError
-from jaxstop.storage.files import is_private
 
 HostsOption = Annotated[
     str | None,
@@ -37,22 +34,6 @@ MemoryOption = Annotated[
         metavar="GB", help="The most for a batch on a device.  [default: 2, or half a GPU]"
     ),
 ]
-
-
-def cache_compilations() -> None:
-    """Keep compiled code between runs, unless the user has said where. Call before JAX loads."""
-    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
-        return
-    from platformdirs import user_cache_path
-
-    with suppress(OSError, RuntimeError):  # a read-only home only costs time
-        folder: Path = user_cache_path("jaxstop") / "compiled"
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # Whoever can write there can run code here.
-        if os.access(folder, os.W_OK) and is_private(folder):
-            os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
-            os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
-            os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(10**9))
 
 
 def join_hosts(hosts: str | None) -> bool:

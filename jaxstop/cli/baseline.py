@@ -8,6 +8,7 @@ import typer
 from jaxstop.cli.backend import Engine, EngineOption, HostsOption, join_hosts
 from jaxstop.cli.console import JsonFlag, SeedOption, print_json, print_table, progress_bar
 from jaxstop.cli.stopwatch import stopwatch
+from jaxstop.cli.table_flags import EncodingOption
 
 _PAPER = {"max": 6.85, "min": 0.34, "mean": 1.60}
 _PAPERS_BIN_WIDTH = 0.05
@@ -40,10 +41,11 @@ def baseline(
     hosts: HostsOption = None,
     engine: EngineOption = Engine.auto,
     seed: SeedOption = 0,
+    encoding: EncodingOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Run a million random policies, on the paper's mail sorter or on a spec's problem."""
-    _check_paths(spec, histogram, scores)
+    _check_paths(spec, encoding, histogram, scores)
     speaks = join_hosts(hosts)
 
     import jax
@@ -52,7 +54,7 @@ def baseline(
 
     # Its shapes seldom change, so even its smallest functions are worth keeping.
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    task = _papers_task() if spec is None else _task_of(spec, seed, engine.value)
+    task = _papers_task() if spec is None else _task_of(spec, encoding, seed, engine.value)
     with progress_bar("Simulating", quiet=not speaks) as progress, stopwatch() as seconds:
         result = random_baseline(
             task.problem,
@@ -91,11 +93,13 @@ def baseline(
     )
 
 
-def _check_paths(spec: Path | None, histogram: Path | None, scores: Path | None) -> None:
+def _check_paths(
+    spec: Path | None, encoding: str | None, histogram: Path | None, scores: Path | None
+) -> None:
     if spec is not None:
         from jaxstop.sweep.spec_file import read_document
 
-        read_document(spec)  # its faults should not wait for other hosts
+        read_document(spec, encoding)  # its faults should not wait for other hosts
     if histogram is not None:
         from jaxstop.report.figures import check_figure_path
 
@@ -119,13 +123,13 @@ def _papers_task() -> _Task:
     return _Task(problem, policy, rate, "reward per unit time", judge)
 
 
-def _task_of(spec: Path, seed: int, engine: str) -> _Task:
+def _task_of(spec: Path, encoding: str | None, seed: int, engine: str) -> _Task:
     from jaxstop.problems.mail_sorter import MailSorter
     from jaxstop.sweep.fresh_test import on_fresh_instances
     from jaxstop.sweep.spec import read_spec
     from jaxstop.sweep.study import Study
 
-    study = Study(read_spec(spec), seed, None, engine)
+    study = Study(read_spec(spec, encoding), seed, None, engine)
     recipe = study.only_task()
     problem, objective = recipe.problem(recipe.data.splits[0]), recipe.objective()
     policy = recipe.policy(problem)

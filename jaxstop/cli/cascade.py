@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from jaxstop.cli.console import JsonFlag, print_json, print_table, progress_bar
+from jaxstop.cli.table_flags import EncodingOption
 
 
 def cascade(
@@ -24,6 +25,7 @@ def cascade(
     skip_unreadable: Annotated[
         bool, typer.Option("--skip-unreadable", help="Leave out files that are not images.")
     ] = False,
+    encoding: EncodingOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Cache every stage's response of an OpenCV cascade on labelled images."""
@@ -34,7 +36,7 @@ def cascade(
 
     with progress_bar("Running the stages") as progress:
         result = cascade_responses(
-            load_cascade(xml),
+            load_cascade(xml, encoding=encoding),
             positives,
             negatives,
             cache=out,

@@ -7,7 +7,15 @@ import typer
 
 from jaxstop.cli.console import JsonFlag, print_json, print_table
 from jaxstop.cli.own_code import ImportOption, run_imports
-from jaxstop.cli.table_flags import ColumnOption, CumulativeFlag, column_names
+from jaxstop.cli.table_flags import (
+    ColumnOption,
+    CostOption,
+    CumulativeFlag,
+    EncodingOption,
+    StageOption,
+    WideFlag,
+    column_names,
+)
 
 
 def evaluate(
@@ -15,6 +23,10 @@ def evaluate(
     traces: Annotated[Path, typer.Argument(help="A trace table with the policy's features.")],
     columns: ColumnOption = None,
     cumulative_cost: CumulativeFlag = False,
+    wide: WideFlag = False,
+    stages: StageOption = None,
+    costs: CostOption = None,
+    encoding: EncodingOption = None,
     modules: ImportOption = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -26,7 +38,14 @@ def evaluate(
     run_imports(modules)
     fitted = runtime.load_policy(policy)
     table = read_traces(
-        traces, fitted.features, columns=column_names(columns), cumulative_cost=cumulative_cost
+        traces,
+        fitted.features,
+        columns=column_names(columns),
+        cumulative_cost=cumulative_cost,
+        wide=wide,
+        stages=stages or None,
+        costs=costs or None,
+        encoding=encoding,
     )
     result = runtime.evaluate(fitted, table)
     checks = runtime.check_drift(fitted, table)

@@ -7,6 +7,7 @@ import typer
 
 from jaxstop.cli.console import JsonFlag, print_json
 from jaxstop.cli.own_code import ImportOption, run_imports
+from jaxstop.cli.table_flags import EncodingOption
 from jaxstop.storage.files import check_writable
 
 
@@ -14,6 +15,7 @@ def export(
     policy: Annotated[Path, typer.Argument(help="A policy file from `jaxstop fit`.")],
     out: Annotated[Path, typer.Option(metavar="FILE.py", help="Where to write the module.")],
     modules: ImportOption = None,
+    encoding: EncodingOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Write a policy as one Python file with no dependencies."""
@@ -21,7 +23,7 @@ def export(
 
     check_writable(out, policy)
     run_imports(modules)
-    fitted = load_policy(policy)
+    fitted = load_policy(policy, encoding=encoding)
     export_policy(fitted, out)
     if as_json:
         print_json({"features": fitted.features, "out": str(out)})

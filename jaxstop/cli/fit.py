@@ -14,9 +14,13 @@ from jaxstop.cli.flag_names import with_flags
 from jaxstop.cli.own_code import ImportOption, run_imports
 from jaxstop.cli.table_flags import (
     ColumnOption,
+    CostOption,
     CumulativeFlag,
+    EncodingOption,
     FeatureOption,
     IgnoreOption,
+    StageOption,
+    WideFlag,
     column_names,
 )
 from jaxstop.errors import InputError
@@ -31,7 +35,7 @@ def fit(
     traces: Annotated[
         Path,
         typer.Argument(
-            help="CSV, TSV, Parquet or JSON Lines: instance, stage, cost, reward and features."
+            help="CSV, xlsx, Parquet or JSON Lines: instance, stage, cost, reward and features."
         ),
     ],
     out: Annotated[Path, typer.Option(metavar="POLICY.json", help="Where to write the policy.")],
@@ -64,6 +68,10 @@ def fit(
     features: FeatureOption = None,
     ignore: IgnoreOption = None,
     cumulative_cost: CumulativeFlag = False,
+    wide: WideFlag = False,
+    stages: StageOption = None,
+    costs: CostOption = None,
+    encoding: EncodingOption = None,
     families: Annotated[
         list[str] | None,
         typer.Option(
@@ -103,6 +111,10 @@ def fit(
         columns=column_names(columns),
         ignore=ignore or (),
         cumulative_cost=cumulative_cost,
+        wide=wide,
+        stages=stages or None,
+        costs=costs or None,
+        encoding=encoding,
     )
 
     from jaxstop.fitting.fit import fit as fit_policy

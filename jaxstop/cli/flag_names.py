@@ -1,21 +1,51 @@
 """The library's messages name its arguments, in backticks. A command's name its flags."""
 
 import logging
-import re
+import shlex
+from typing import Any
 
-_WITH_FLAGS = (
-    "budget confidence cumulative_cost dry_run ignore max_drop memory out overhead plots price "
-    "reward_range seed skip_unreadable"
+from jaxstop.advice import reworded
+
+_NAMED_ALIKE = (
+    "budget confidence cumulative_cost dry_run encoding ignore max_drop memory out overhead plots "
+    "price reward_range seed skip_unreadable wide"
 )
-_ARGUMENT = re.compile(f"`({'|'.join(_WITH_FLAGS.split())})`")
-_COLUMN = re.compile(r'`columns=\{"(\w+)": "(.*?)"\}`')
+_FLAGS = {name: f"--{name.replace('_', '-')}" for name in _NAMED_ALIKE.split()} | {
+    "columns": "--column",
+    "costs": "--cost",
+    "stages": "--stage",
+}
 
 
 def with_flags(message: str) -> str:
-    message = _ARGUMENT.sub(lambda found: f"--{found[1].replace('_', '-')}", message)
-    return _COLUMN.sub(r"--column \1=\2", message)
+    return reworded(message, _FLAGS, _FLAGS.__getitem__, _command_line)
 
 
-class NoteFormatter(logging.Formatter):
+def _command_line(given: dict[str, Any]) -> str:
+    words = []
+    for name, value in given.items():
+        if isinstance(value, dict):
+            value = [f"{key}={each}" for key, each in value.items()]
+        for each in value if isinstance(value, list) else [value]:
+            words += [_FLAGS[name]] if each is True else [_FLAGS[name], str(each)]
+    return shlex.join(words)
+
+
+def note_handler() -> logging.Handler:
+    """It prints each note once, though a file may be read twice."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        count = len(said)
+        said.add(record.getMessage())
+        return len(said) > count
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(_NoteFormatter())
+    handler.addFilter(is_new)
+    return handler
+
+
+class _NoteFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         return f"Note: {with_flags(record.getMessage())}"

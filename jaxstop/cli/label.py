@@ -6,14 +6,14 @@ from typing import Annotated
 import typer
 
 from jaxstop.cli.console import JsonFlag, SeedOption, print_json
-from jaxstop.cli.table_flags import FeatureOption, IgnoreOption
+from jaxstop.cli.table_flags import EncodingOption, FeatureOption, IgnoreOption
 from jaxstop.errors import InputError
 
 MOST_QUESTIONS = 2000
 
 
 def label(
-    data: Annotated[Path, typer.Argument(help="CSV, TSV, Parquet or JSON Lines, with a header.")],
+    data: Annotated[Path, typer.Argument(help="CSV, xlsx, Parquet or JSON Lines, with a header.")],
     budget: Annotated[
         int, typer.Option(min=1, max=MOST_QUESTIONS, metavar="N", help="The most questions.")
     ],
@@ -31,6 +31,7 @@ def label(
     features: FeatureOption = None,
     ignore: IgnoreOption = None,
     seed: SeedOption = 0,
+    encoding: EncodingOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Label a table: answer a few questions, and an agent does the other rows.
@@ -43,11 +44,11 @@ def label(
     if answers is not None and fix:
         raise InputError("--fix corrects typed answers, and a trial has none. Leave one flag out.")
     unused = [*(ignore or ()), *([] if answers is None else [answers])]
-    sheet, encoding = table.read_rows(data, out, features or (), unused)
+    sheet, embedding = table.read_rows(data, out, features or (), unused, encoding)
     if answers is None:
-        summary = table.label_with_person(sheet, encoding, budget, out, fix or (), seed)
+        summary = table.label_with_person(sheet, embedding, budget, out, fix or (), seed)
     else:
-        summary = table.label_with_column(sheet, encoding, budget, out, answers, seed)
+        summary = table.label_with_column(sheet, embedding, budget, out, answers, seed)
     if as_json:
         print_json(summary._asdict())
         return

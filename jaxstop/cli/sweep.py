@@ -8,6 +8,7 @@ import typer
 
 from jaxstop.cli.backend import Engine, EngineOption, HostsOption, MemoryOption, join_hosts
 from jaxstop.cli.console import JsonFlag, SeedOption, print_json, progress_bar
+from jaxstop.cli.table_flags import EncodingOption
 
 ALL_DIVERGED = "Every run diverged. Try a lower learning rate, or an overhead above 0."
 
@@ -38,12 +39,13 @@ def sweep(
     hosts: HostsOption = None,
     engine: EngineOption = Engine.auto,
     seed: SeedOption = 0,
+    encoding: EncodingOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Train every combination of a spec's settings. Run it again to resume."""
     from jaxstop.sweep.spec_file import read_document
 
-    read_document(spec)  # its faults should not wait for JAX or for other hosts
+    read_document(spec, encoding)  # its faults should not wait for JAX or for other hosts
     speaks = join_hosts(hosts)
 
     from jaxstop.sweep.run import run_sweep
@@ -59,6 +61,7 @@ def sweep(
             engine=engine.value,
             plots=plots.value,
             report=report,
+            encoding=encoding,
         )
     if not speaks:
         return

@@ -17,6 +17,22 @@ ColumnOption = Annotated[
 CumulativeFlag = Annotated[
     bool, typer.Option("--cumulative-cost", help="Each cost is the instance's total so far.")
 ]
+WideFlag = Annotated[
+    bool,
+    typer.Option("--wide", help="A row is an instance, with columns such as cost_1 or small.cost."),
+]
+StageOption = Annotated[
+    list[str] | None,
+    typer.Option("--stage", metavar="NAME", help="A stage's name. Repeat it, in running order."),
+]
+CostOption = Annotated[
+    list[float] | None,
+    typer.Option("--cost", metavar="C", help="A stage's fixed cost. Repeat it for each."),
+]
+EncodingOption = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="That of the text, as in cp1251.  [default: detected]"),
+]
 FeatureOption = Annotated[
     list[str] | None,
     typer.Option("--feature", metavar="NAME", help="Use only this feature. Repeat it for more."),

@@ -15,6 +15,7 @@ from jaxstop.cli.sweep import (
     SpecArgument,
     print_winner,
 )
+from jaxstop.cli.table_flags import EncodingOption
 
 
 def tune(
@@ -25,12 +26,13 @@ def tune(
     memory: MemoryOption = None,
     engine: EngineOption = Engine.auto,
     seed: SeedOption = 0,
+    encoding: EncodingOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Search a spec's settings with Optuna, a batch at a time. Run it again to resume."""
     from jaxstop.sweep.spec_file import read_document
 
-    read_document(spec)  # its faults should not wait for JAX
+    read_document(spec, encoding)  # its faults should not wait for JAX
 
     from jaxstop.sweep.tuning import tune as search
 
@@ -44,6 +46,7 @@ def tune(
             engine=engine.value,
             plots=plots.value,
             report=report,
+            encoding=encoding,
         )
     if as_json:
         print_json(result)

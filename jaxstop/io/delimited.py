@@ -1,6 +1,5 @@
 """CSV and TSV, however they were saved."""
 
-import csv
 from collections.abc import Iterator
 from itertools import islice
 from typing import TextIO
@@ -10,40 +9,35 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxstop.errors import InputError
-from jaxstop.io.header import filled_width, find_header
-from jaxstop.io.sheet import MOST_BYTES, Sheet, Wanted, check_size
+from jaxstop.io.cells import QuotingError, split_cells
+from jaxstop.io.header import DELIMITERS, filled_width, find_header
+from jaxstop.io.sheet import Sheet, Wanted, check_size
 
 _ROWS_IN_BATCH = 1024
 
 
-def read_delimited(path: str, lines: TextIO, wanted: Wanted) -> Sheet:
+def read_delimited(path: str, lines: TextIO, wanted: Wanted, delimiters: str = DELIMITERS) -> Sheet:
     """Titles and empty rows are skipped."""
-    field_limit = csv.field_size_limit(MOST_BYTES)  # logs may hold long model outputs
-    try:
-        header_row, delimiter, header = find_header(path, lines, wanted)
-        named = wanted.positions(f"{path}, row {header_row}", header)
-        lines.seek(0)
-        reader = csv.reader(
-            islice(lines, header_row, None), delimiter=delimiter, skipinitialspace=True, strict=True
-        )
-        records = _records(path, reader, header_row, filled_width(header))
-        rows: list[int] = []
-        batches: dict[str, list[pa.Array]] = {name: [] for name in named}
-        while batch := list(islice(records, _ROWS_IN_BATCH)):
-            rows.extend(row for row, _ in batch)
-            check_size(path, len(rows), len(named))
-            for name, position in named.items():
-                batches[name].append(pa.array([cells[position] for _, cells in batch], pa.string()))
-    finally:
-        csv.field_size_limit(field_limit)
+    header = find_header(path, lines, wanted, delimiters)
+    named = wanted.positions(f"{path}, row {header.row}", header.cells)
+    lines.seek(0)
+    reader = split_cells(islice(lines, header.last_line, None), header.delimiter, strict=True)
+    records = _records(path, reader, header.row, filled_width(header.cells))
+    rows: list[int] = []
+    batches: dict[str, list[pa.Array]] = {name: [] for name in named}
+    while batch := list(islice(records, _ROWS_IN_BATCH)):
+        rows.extend(row for row, _ in batch)
+        check_size(path, len(rows), len(named))
+        for name, position in named.items():
+            batches[name].append(pa.array([cells[position] for _, cells in batch], pa.string()))
     if not rows:
-        raise InputError(f"{path}, row {header_row}: nothing follows the header. Add the rows.")
+        raise InputError(f"{path}, row {header.row}: nothing follows the header. Add the rows.")
     return Sheet(
         path,
-        {name: header[position].strip() for name, position in named.items()},
+        {name: header.cells[position].strip() for name, position in named.items()},
         {name: pc.utf8_trim_whitespace(pa.concat_arrays(parts)) for name, parts in batches.items()},
         np.array(rows),
-        delimiter,
+        header.delimiter,
     )
 
 
@@ -67,7 +61,7 @@ def _records(
                     "Name every column, and put quotes around a cell that holds the delimiter."
                 )
             yield row, cells
-    except csv.Error as error:
+    except QuotingError as error:
         raise InputError(
             f"{path}, row {row + 1}: a quoted cell is not closed properly ({error}). "
             'Close it, and write a quote inside a cell as "".'

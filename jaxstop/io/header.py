@@ -1,76 +1,102 @@
 """Finding the row of names in delimited text, and its delimiter."""
 
-import csv
 import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import islice, pairwise
+from typing import NamedTuple
 
 from jaxstop.errors import InputError
+from jaxstop.io.cells import QuotingError, split_cells
 from jaxstop.io.sheet import Wanted
 
 logger = logging.getLogger(__name__)
 
+DELIMITERS = ",;\t|"
+LINES_SEARCHED = 50
 _NO_NAME = {"", "-", "?", "na", "n/a", "nan", "null", "none"}
-_DELIMITERS = ",;\t|"
-_LINES_SEARCHED = 50
-_FORMULA = re.compile(r"'*\s*[=+\-@]")
 _NUMBER = re.compile(r"(-|\+(?=\d*[.,]))?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_FORMULA = re.compile(r"'*\s*[=+\-@]")
+_WITH_PLUS = re.compile(r"\+\d{1,6}")  # a longer one is a telephone's, and must keep its +
 
-Header = tuple[int, str, list[str]]
-"""Its line's number, the delimiter and the names."""
+
+class Header(NamedTuple):
+    row: int
+    last_line: int
+    """A quoted name may hold line breaks."""
+    delimiter: str
+    cells: list[str]
 
 
 def as_spreadsheet_text(cell: str) -> str:
-    """Put an apostrophe before what a spreadsheet would run. Reading a header takes it off."""
-    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+    """Put an apostrophe before what a spreadsheet would run."""
+    is_number = _NUMBER.fullmatch(cell) or _WITH_PLUS.fullmatch(cell)
+    return f"'{cell}" if _FORMULA.match(cell) and not is_number else cell
+
+
+def from_spreadsheet_text(cell: str) -> str:
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
 def filled_width(cells: Sequence[str]) -> int:
     return max((place for place, cell in enumerate(cells, start=1) if cell.strip()), default=0)
 
 
-def find_header(path: str, lines: Iterable[str], wanted: Wanted) -> Header:
-    """The first line that gives the most required names or, with none, that spans the table."""
-    start = list(islice(lines, _LINES_SEARCHED))
-    if not any(line.strip(_DELIMITERS + ' "\r\n\xa0') for line in start):
+def find_header(path: str, lines: Iterable[str], wanted: Wanted, delimiters: str) -> Header:
+    """The first row that gives the most required names or, with none, that spans the table."""
+    start = list(islice(lines, LINES_SEARCHED))
+    if not any(line.strip(DELIMITERS + ' "\r\n\xa0') for line in start):
         needs = f"the columns {', '.join(wanted.required)}" if wanted.required else "some rows"
         raise InputError(f"{path} is empty. It needs {needs}.")
-    row, delimiter, cells = _by_names(start, wanted) if wanted.required else _by_shape(path, start)
-    names = _names(cells)
+    found = (
+        _by_names(start, wanted, delimiters)
+        if wanted.required
+        else _by_shape(path, start, delimiters)
+    )
+    names = list(map(from_spreadsheet_text, found.cells))
     if wanted.whole:
         names = [name if name.strip() else f"Unnamed: {place}" for place, name in enumerate(names)]
-    return row, delimiter, names
+    else:
+        names = [" ".join(name.split()) if {"\n", "\r"} & set(name) else name for name in names]
+    return found._replace(cells=names)
 
 
-def _by_names(lines: list[str], wanted: Wanted) -> Header:
-    guesses = [
-        (row, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
-        for row, line in enumerate(lines, start=1)
-        if line.strip()
-        for delimiter in _DELIMITERS
-    ]
-    return min(guesses, key=lambda guess: len(wanted.missing(_names(guess[2]))))
+def _by_names(lines: list[str], wanted: Wanted, delimiters: str) -> Header:
+    def guess(row: int, delimiter: str) -> Header:
+        reader = split_cells(lines[row - 1 :], delimiter, strict=True)
+        try:
+            cells = next(reader)
+        except QuotingError:  # a stray quote must not swallow the rows below
+            return Header(row, row, delimiter, next(split_cells([lines[row - 1]], delimiter)))
+        return Header(row, row - 1 + reader.line_num, delimiter, cells)
+
+    def faults(header: Header) -> tuple[int, bool]:
+        missing = wanted.missing(list(map(from_spreadsheet_text, header.cells)))
+        return len(missing), bool(missing) and filled_width(header.cells) < 2
+
+    filled = [row for row, line in enumerate(lines, start=1) if line.strip()]
+    return min((guess(row, delimiter) for row in filled for delimiter in delimiters), key=faults)
 
 
-def _by_shape(path: str, lines: list[str]) -> Header:
+def _by_shape(path: str, lines: list[str], delimiters: str) -> Header:
     def split(delimiter: str) -> list[Header]:
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        return [(reader.line_num, delimiter, cells) for cells in reader if filled_width(cells)]
+        reader = split_cells(lines, delimiter)
+        rows = [Header(n, reader.line_num, delimiter, cells) for n, cells in enumerate(reader, 1)]
+        return [row for row in rows if filled_width(row.cells)]
 
     def regularity(rows: list[Header]) -> tuple[bool, int, int]:
         ((width, count),) = Counter(len(cells) for *_, cells in rows).most_common(1) or [(0, 0)]
         return width > 1, count, width
 
-    rows = max(map(split, _DELIMITERS), key=regularity)
+    rows = max(map(split, delimiters), key=regularity)
     widths = sorted(filled_width(cells) for *_, cells in rows)
     # A row with a stray cell or two must not pass for the header.
     usual = min(widths[len(widths) // 2], regularity(rows)[2] if len(rows) > 2 else widths[0])
     table = [cells for *_, cells in rows]
     numeric = _numeric_columns(table)
     place = _header_place(table, usual, numeric)
-    row, delimiter, cells = rows[place]
+    row, *_, cells = rows[place]
     if _reads_as_data(cells, numeric):
         raise InputError(
             f"{path}, row {row}: it holds numbers, where the columns' names should be. Add a row "
@@ -78,7 +104,7 @@ def _by_shape(path: str, lines: list[str]) -> Header:
         )
     if place:
         logger.warning("Row %d is taken as the header, and what is above it as a title.", row)
-    return row, delimiter, cells[: max(filled_width(cells), usual)]
+    return rows[place]._replace(cells=cells[: max(filled_width(cells), usual)])
 
 
 def _header_place(rows: list[list[str]], width: int, numeric: list[int]) -> int:
@@ -115,7 +141,3 @@ def _reads_as_data(cells: list[str], numeric: list[int]) -> bool:
     rising = all(a < b for a, b in pairwise(values))
     names = rising and (len(values) > 2 or numbers[:1] == ["0"] or 1900 < sum(values[:1]) < 2100)
     return 2 * len(numbers) > len(numeric) and not names
-
-
-def _names(cells: list[str]) -> list[str]:
-    return [cell.removeprefix("'") if _FORMULA.match(cell) else cell for cell in cells]

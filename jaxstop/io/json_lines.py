@@ -1,6 +1,7 @@
 """JSON Lines. Arrow's own reader refuses a key whose type changes, as ids and rewards do."""
 
 import json
+import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
@@ -11,9 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxstop.errors import InputError
-from jaxstop.io.sheet import MOST_BYTES, Sheet, Wanted, canonical, check_size
-from jaxstop.io.text import decoded
-from jaxstop.storage.files import PathLike, read_bytes
+from jaxstop.io.compression import read_unpacked
+from jaxstop.io.sheet import Sheet, Wanted, canonical, check_size
+from jaxstop.io.text import as_lines, as_text
+from jaxstop.storage.files import PathLike
 
 _ROWS_IN_BATCH = 4096
 # Numbers stay as they are written. Objects stay as pairs, so that a repeated key shows.
@@ -70,10 +72,10 @@ def _records(
         yield row, record
 
 
-def read_objects(path: PathLike) -> Iterator[tuple[int, dict[str, Any]]]:
+def read_objects(path: PathLike, encoding: str | None) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each line's number and object, as Python's own values."""
-    with decoded(str(path), read_bytes(path, MOST_BYTES)) as lines:
-        yield from _parsed(str(path), lines, json.loads)
+    name = os.fspath(path)
+    return _parsed(name, as_lines(as_text(name, read_unpacked(name), encoding)), json.loads)
 
 
 def _parsed(

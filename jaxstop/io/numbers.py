@@ -32,13 +32,13 @@ def look_missing(cells: pa.Array) -> NDArray[np.bool_]:
     return _matches(cells, _MISSING)
 
 
-def _is_typed(cells: pa.Array) -> bool:
+def is_typed(cells: pa.Array) -> bool:
     return pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
 
 
 def holds_numbers(sheet: Sheet, column: str, share: float = 0.5) -> bool:
     """Whether this share of the filled cells are meant as numbers, with or without a unit."""
-    if _is_typed(cells := sheet.columns[column]):
+    if is_typed(cells := sheet.columns[column]):
         return cells.null_count < len(cells)
     cells = sheet.text(column)
     meant = rf"[$€£]? ?({_number('.')}|{_number(',')})[{_SPACES}]?([%$€£]|m?s)?|{_TRUE}|{_FALSE}"
@@ -58,7 +58,7 @@ def read_numbers(
     valid: dict[str, dict[str, NDArray[np.bool_]]] = {".": {}, ",": {}}
     for name in [*complete, *with_gaps]:
         gaps_allowed = name not in complete
-        if _is_typed(sheet.columns[name]):
+        if is_typed(sheet.columns[name]):
             numbers[name] = pc.cast(sheet.columns[name], pa.float64(), safe=False).to_numpy(
                 zero_copy_only=False
             )

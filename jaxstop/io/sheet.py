@@ -1,8 +1,8 @@
 """Named columns that know their rows' numbers: what every kind of table is read into."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import NamedTuple
 from unicodedata import normalize
@@ -45,12 +45,23 @@ class Sheet:
     rows: NDArray[np.intp]
     """Each row's number: in a text file, as a spreadsheet shows it."""
     delimiter: str | None = None
+    stages: NDArray[np.object_] | None = None
+    """If the source is wide, so that a row there is several here: the name of each one's stage."""
 
     def text(self, column: str) -> pa.Array:
         return pc.cast(self.columns[column], pa.large_string()).fill_null("")
 
+    def under(self, sources: Mapping[str, str]) -> "Sheet":
+        """Only these columns, each under the key that it has here."""
+        return replace(
+            self,
+            names={key: self.names[name] for key, name in sources.items()},
+            columns={key: self.columns[name] for key, name in sources.items()},
+        )
+
     def error(self, index: int, message: str) -> InputError:
-        return InputError(f"{self.source}, row {self.rows[index]}: {message}")
+        stage = "" if self.stages is None else f", stage {self.stages[index]!r}"
+        return InputError(f"{self.source}, row {self.rows[index]}{stage}: {message}")
 
     def refuse(self, column: str, wrong: NDArray[np.bool_], fault: str) -> None:
         """Raise for the first wrong cell, if there is one."""
@@ -69,7 +80,7 @@ class Wanted(NamedTuple):
     required: Sequence[str]
     optional: Sequence[str] | None = None
     """None stands for all the others."""
-    advice: str = ""
+    advice: Callable[[Sequence[str]], str] = lambda header: ""
     """For a header that lacks a required one."""
     whole: bool = False
     """Whether to keep what holds no features: lists, and nameless columns such as an index."""
@@ -86,7 +97,7 @@ class Wanted(NamedTuple):
             hint = f" (there is {near[0]!r})" if near else ""
             raise InputError(
                 f"{place}: no column is named {' or '.join(absent)}{hint}. The table needs the "
-                f"columns {', '.join(self.required)}.{self.advice}"
+                f"columns {', '.join(self.required)}.{self.advice(header)}"
             )
         kept = {canonical(name) for name in (*self.required, *(self.optional or ()))}
         named: dict[str, int] = {}

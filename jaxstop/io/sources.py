@@ -6,31 +6,46 @@ from typing import Any
 
 import numpy as np
 
-from jaxstop.errors import InputError
+from jaxstop.errors import InputError, check_memory
+from jaxstop.io.columnar import read_feather, read_parquet, read_parquet_folder
+from jaxstop.io.compression import read_unpacked
 from jaxstop.io.delimited import read_delimited
 from jaxstop.io.json_lines import read_json_lines
-from jaxstop.io.sheet import MOST_BYTES, MOST_ROWS, Sheet, Wanted, check_size
-from jaxstop.io.text import decoded
-from jaxstop.io.typed import read_in_memory, read_parquet
-from jaxstop.storage.files import read_bytes
+from jaxstop.io.sheet import MOST_ROWS, Sheet, Wanted, check_size
+from jaxstop.io.text import as_lines, as_text
+from jaxstop.io.typed import read_in_memory
+from jaxstop.io.workbook import OFFICE_FORMATS, workbook_as_csv
 
 
-def read_sheet(source: Any, wanted: Wanted) -> Sheet:
-    """Read a CSV, TSV, Parquet or JSON Lines file, or a table in memory."""
+def read_sheet(source: Any, wanted: Wanted, encoding: str | None = None) -> Sheet:
+    """Read a file, a folder of Parquet files or a table in memory."""
     if not isinstance(source, str | os.PathLike):
         return read_in_memory(source, wanted)
-    path, content = str(source), read_bytes(source, MOST_BYTES)
+    try:
+        if os.path.isdir(path := os.fspath(source)):
+            return read_parquet_folder(path, wanted)
+        return _read_file(path, read_unpacked(path), wanted, encoding)
+    except MemoryError as error:
+        check_memory(source, error)
+        raise
+
+
+def _read_file(path: str, content: bytes, wanted: Wanted, encoding: str | None) -> Sheet:
     if content.startswith(b"PAR1"):
         return read_parquet(path, content, wanted)
+    if content.startswith(b"ARROW1"):
+        return read_feather(path, content, wanted)
+    if content.startswith(OFFICE_FORMATS):
+        return read_delimited(path, as_lines(workbook_as_csv(path, content, wanted)), wanted, ",")
     if content.count(b"\n") > MOST_ROWS:
         check_size(path, _unquoted_line_breaks(content) - 1, 0)
-    with decoded(path, content) as lines:
-        start = lines.read(1000)
-        lines.seek(0)
-        if re.match(r"\s*\[\s*\{", start):
-            raise InputError(f"{path} is one JSON array. Write an object on each line instead.")
-        read = read_json_lines if re.match(r'\s*\{\s*"', start) else read_delimited
-        return read(path, lines, wanted)
+    lines = as_lines(as_text(path, content, encoding))
+    start = lines.read(1000)
+    lines.seek(0)
+    if re.match(r"\s*\[\s*\{", start):
+        raise InputError(f"{path} is one JSON array. Write an object on each line instead.")
+    read = read_json_lines if re.match(r'\s*\{\s*"', start) else read_delimited
+    return read(path, lines, wanted)
 
 
 def _unquoted_line_breaks(content: bytes) -> int:

@@ -1,39 +1,31 @@
 """The text of a file, in whichever encoding it was saved."""
 
-import codecs
 import io
-from collections.abc import Iterator
-from contextlib import contextmanager
+import logging
 from typing import TextIO
 
-from jaxstop.errors import InputError
+import chardet
 
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "a spreadsheet or a zip archive",
-    b"\xd0\xcf\x11\xe0": "a spreadsheet",
-    b"\x1f\x8b": "a gzip archive",
-    b"ARROW1": "an Arrow file",
-}
+from jaxstop.storage.files import decode
 
+# Other code pages cannot be told apart from the few words of text in a table of numbers.
+_DETECTED = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 
-@contextmanager
-def decoded(path: str, content: bytes) -> Iterator[TextIO]:
-    try:
-        yield io.TextIOWrapper(io.BytesIO(content), _encoding(path, content), newline="")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.") from error
+logger = logging.getLogger(__name__)
 
 
-def _encoding(path: str, content: bytes) -> str:
-    for magic, kind in _OTHER_FORMATS.items():
-        if content.startswith(magic):
-            raise InputError(f"{path} is {kind}. Save the table as CSV, Parquet or JSON Lines.")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if 0 in content[:2]:
-        return "utf-16-be" if content[0] == 0 else "utf-16-le"
-    try:
-        content.decode("utf-8")
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8-sig"
+def as_text(path: str, content: bytes, encoding: str | None) -> str:
+    if encoding is not None:
+        return decode(path, content, encoding)
+    found = chardet.detect(content, include_encodings=_DETECTED, max_bytes=len(content) or 1)
+    text = decode(path, content, encoding := found["encoding"] or "utf-8")
+    if encoding.lower() not in _DETECTED[:3]:
+        logger.warning(
+            "%s is not UTF-8, and is read as %s. If that is wrong, give `encoding`.", path, encoding
+        )
+    return text
+
+
+def as_lines(text: str) -> TextIO:
+    """A `StringIO` would take four bytes a character."""
+    return io.TextIOWrapper(io.BytesIO(text.encode(errors="replace")), "utf-8", newline="")

@@ -2,17 +2,26 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from jaxstop.advice import keywords
 from jaxstop.errors import InputError
 from jaxstop.io.numbers import holds_numbers, look_missing, read_numbers
 from jaxstop.io.sheet import Sheet, Wanted, canonical, plain_id
 from jaxstop.io.sources import read_sheet
+from jaxstop.io.stages import (
+    check_stages,
+    stage_names,
+    wide_advice,
+    with_fixed_costs,
+    with_stages_numbered,
+)
+from jaxstop.io.wide import lengthen
 from jaxstop.traces import Traces, own_costs
 
 _REQUIRED = ("instance", "stage", "cost", "reward")
@@ -28,16 +37,25 @@ def read_traces(
     columns: Mapping[str, str] | None = None,
     ignore: Sequence[str] = (),
     cumulative_cost: bool = False,
+    wide: bool = False,
+    stages: Sequence[str | int] | None = None,
+    costs: Sequence[float] | None = None,
+    encoding: str | None = None,
 ) -> Traces:
-    """Read a table that has a row for each instance and stage.
+    """Read a table that has a row for each instance and stage or, if `wide`, for each instance.
 
     Args:
-        table: A CSV, TSV, Parquet or JSON Lines file, or a DataFrame, an Arrow table or a dict of
-            columns.
+        table: A CSV, TSV, JSON Lines, Parquet, Arrow or xlsx file, perhaps compressed; a folder of
+            Parquet files; or a DataFrame, an Arrow table or a dict of columns.
         features: The feature columns. By default they are all the other numeric ones.
         columns: The table's own names, as in {"reward": "correct"}.
         ignore: Columns that are not features.
         cumulative_cost: Whether each cost is the total so far.
+        wide: Whether each stage has its own columns, such as `cost_1` or `small.cost`. The other
+            arguments then name them without the stage.
+        stages: The stages' names, in the order that they run, unless they are numbered.
+        costs: A cost for each stage, in place of the table's.
+        encoding: That of a text file. By default UTF-8, UTF-16 and Windows-1252 are told apart.
 
     Returns:
         The traces, sorted by their ids whatever the order of the rows.
@@ -46,26 +64,34 @@ def read_traces(
         >>> rows = {"instance": [7, 7], "stage": [1, 2], "cost": [1, 9], "reward": [0, 1]}
         >>> read_traces(rows).spent.tolist()
         [1.0, 10.0]
+        >>> right = {"small": [True, False], "large": [True, True]}
+        >>> read_traces(right, wide=True, stages=["small", "large"], costs=[1, 9]).reward.tolist()
+        [1.0, 1.0, 0.0, 1.0]
     """
     if isinstance(features, str) or isinstance(ignore, str):
         raise InputError("Give `features` and `ignore` as lists of names, even for one.")
     roles = _roles(columns or {}, features or ())
+    replaced = [] if costs is None else [roles.pop("cost")]
     if features is not None:
         features = [name for name in features if canonical(name) not in map(canonical, ignore)]
-    required = [*roles.values(), *(features or ()), *ignore]
-    advice = ' If one has another name, say so, as in `columns={"reward": "correct"}`.'
-    sheet = read_sheet(table, Wanted(required, None if features is None else ["group"], advice))
-    sheet = _under_roles(sheet, roles, ignore)
+    labels: Sequence[str] | None = None if stages is None else stage_names(stages)
+    if wide:
+        sheet, labels = _read_wide(table, roles, labels, features or (), ignore, encoding)
+    else:
+        required = [*roles.values(), *(features or ()), *ignore]
+        wanted = Wanted(required, None if features is None else ["group"], partial(_advice, roles))
+        sheet = read_sheet(table, wanted, encoding)
+    sheet = _under_roles(sheet, roles, [*ignore, *replaced])
+    sheet = sheet if wide else with_stages_numbered(sheet, labels)
     names = _feature_columns(sheet) if features is None else list(map(canonical, features))
     numbers = read_numbers(
         sheet,
-        ["stage", "cost", "reward"],
+        [role for role in ("stage", "cost", "reward") if role in roles],
         names,
         ", or give the column to `ignore`" * (features is None),
     )
-    stage, cost = numbers["stage"], numbers["cost"]
+    stage = numbers["stage"]
     sheet.refuse("stage", (stage < 0) | (stage % 1 != 0), ". Number the stages 1, 2, 3 and so on.")
-    sheet.refuse("cost", cost < 0, ". A cost cannot be negative.")
 
     instance = _number_ids(sheet, "instance")
     group = _number_ids(sheet, "group") if "group" in sheet.columns else instance
@@ -77,7 +103,11 @@ def read_traces(
     order = np.lexsort((stage, instance))
     continues = np.diff(instance[order], prepend=-1) == 0
     _check_groups(sheet, order, continues, group[order])
-    _check_stages(sheet, order, continues, stage[order])
+    check_stages(sheet, order, continues, stage[order], labels)
+    if costs is not None:
+        sheet, numbers["cost"] = with_fixed_costs(sheet, costs, stage, labels)
+    cost = numbers["cost"]
+    sheet.refuse("cost", cost < 0, ". A cost cannot be negative.")
     return Traces(
         features=np.array([numbers[name][order] for name in names]).reshape(-1, len(order)).T,
         cost=_own_costs(sheet, order, continues, cost[order]) if cumulative_cost else cost[order],
@@ -110,16 +140,39 @@ def _roles(columns: Mapping[str, str], features: Sequence[str]) -> dict[str, str
     return roles
 
 
+def _advice(roles: Mapping[str, str], header: Sequence[str]) -> str:
+    renaming = f" If one has another name, say so, as in {keywords(columns={'reward': 'correct'})}."
+    return wide_advice(header, roles) or renaming
+
+
+def _read_wide(
+    table: Any,
+    roles: Mapping[str, str],
+    stages: Sequence[str] | None,
+    features: Sequence[str],
+    ignore: Sequence[str],
+    encoding: str | None,
+) -> tuple[Sheet, Sequence[str]]:
+    """`ignore` may name one stage's column, or a measure at every stage."""
+    ids = [
+        roles[role] for role in ("instance", "group") if roles.get(role, "instance") != "instance"
+    ]
+    sheet = read_sheet(table, Wanted(ids), encoding)
+    measures = [name for name in ignore if canonical(name) not in sheet.columns]
+    kept = [name for name in sheet.columns if name not in map(canonical, ignore)]
+    sheet, stages = lengthen(
+        sheet.under({name: name for name in kept}), roles, stages, [*features, "group"]
+    )
+    Wanted([*features, *measures]).positions(sheet.source, list(sheet.names.values()))
+    return sheet, stages
+
+
 def _under_roles(sheet: Sheet, roles: Mapping[str, str], ignore: Sequence[str]) -> Sheet:
     """Rename each role's column to that role, in place of any that has the role's name."""
     sources = {role: canonical(name) for role, name in roles.items()}
     left_out = {*sources, *sources.values(), *map(canonical, ignore)}
     sources |= {name: name for name in sheet.columns if name not in left_out}
-    return replace(
-        sheet,
-        names={key: sheet.names[name] for key, name in sources.items()},
-        columns={key: sheet.columns[name] for key, name in sources.items()},
-    )
+    return sheet.under(sources)
 
 
 def _feature_columns(sheet: Sheet) -> list[str]:
@@ -172,21 +225,3 @@ def _check_groups(
             f"but in {sheet.quote('group', before)} on row {sheet.rows[before]}. "
             "Give each instance one group, and an id that no other group uses.",
         )
-
-
-def _check_stages(
-    sheet: Sheet, order: NDArray[np.intp], continues: NDArray[np.bool_], stage: NDArray[np.float64]
-) -> None:
-    first = 0 if np.mean(stage[~continues] == 0) >= 0.5 else 1
-    expected = np.where(continues, np.roll(stage, 1) + 1, first)
-    if (stage == expected).all():
-        return
-    place = int((stage != expected).argmax())
-    index, found, wanted = order[place], stage[place], expected[place]
-    if found > wanted:
-        fault = f"has stage {found:.0f} but no stage {wanted:.0f}. Log every stage up to its last."
-    elif continues[place]:
-        fault = f"repeats stage {found:.0f} of row {sheet.rows[order[place - 1]]}. Remove one row."
-    else:
-        fault = "starts at stage 0, and most start at 1. Number them all alike."
-    raise sheet.error(index, f"instance {sheet.quote('instance', index)} {fault}")

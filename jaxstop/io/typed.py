@@ -1,4 +1,4 @@
-"""Tables whose columns have types: Parquet files, DataFrames, Arrow tables and dicts of arrays."""
+"""Tables whose columns have types: DataFrames, Arrow tables and dicts of arrays."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -8,39 +8,32 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxstop.errors import InputError
+from jaxstop.errors import InputError, check_memory
+from jaxstop.floats import as_array, as_python
 from jaxstop.io.sheet import Sheet, Wanted, check_size
 
 logger = logging.getLogger(__name__)
 
 
-def read_parquet(path: str, content: bytes, wanted: Wanted) -> Sheet:
-    from pyarrow import parquet
-
-    try:
-        file = parquet.ParquetFile(pa.BufferReader(content))
-        header = _flattened(file.schema_arrow.empty_table()).column_names
-        named = wanted.positions(path, header)
-        check_size(path, file.metadata.num_rows, len(named))
-        table = _flattened(file.read([header[position] for position in named.values()]))
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} is a damaged Parquet file ({error}). Write it again.") from None
-    return _sheet(path, table.column_names, table.columns, wanted, first_row=1)
+def read_arrow(source: str, table: pa.Table, wanted: Wanted) -> Sheet:
+    """Messages count its rows from 1."""
+    flat = flattened(table)
+    return _sheet(source, flat.column_names, flat.columns, wanted, first_row=1)
 
 
 def read_in_memory(table: Any, wanted: Wanted) -> Sheet:
     """Messages count its rows from 0."""
-    if hasattr(table, "reset_index") and hasattr(
-        table, "columns"
-    ):  # pandas, which Arrow refuses whole for one mixed column
+    # Arrow refuses a whole pandas table for one mixed column.
+    if hasattr(table, "reset_index") and hasattr(table, "columns"):
         named_levels = [name for name in table.index.names if name not in (None, *table.columns)]
         items = list((table.reset_index(named_levels) if named_levels else table).items())
     elif isinstance(table, Mapping):
         items = list(table.items())
     elif hasattr(table, "__arrow_c_stream__"):
         try:
-            flat = _flattened(pa.table(table))
+            flat = flattened(pa.table(table))
         except pa.ArrowException as error:
+            check_memory("The table", error)
             raise InputError(f"Arrow cannot read this as a table: {error}") from None
         items = list(zip(flat.column_names, flat.columns, strict=True))
     else:
@@ -52,7 +45,7 @@ def read_in_memory(table: Any, wanted: Wanted) -> Sheet:
     return _sheet("The table", header, columns, wanted, first_row=0)
 
 
-def _flattened(table: pa.Table) -> pa.Table:
+def flattened(table: pa.Table) -> pa.Table:
     while any(map(pa.types.is_struct, table.schema.types)):
         table = table.flatten()
     return table
@@ -84,14 +77,16 @@ def _sheet(
 
 
 def _as_arrow(column: Any) -> pa.Array:
-    if not isinstance(column, pa.Array | pa.ChunkedArray):
-        if hasattr(column, "__array_namespace__"):
-            column = np.asarray(column)
-        try:
-            column = pa.array(column, from_pandas=True)
-        except (pa.ArrowException, OverflowError):
-            column = pa.array([None if cell is None else str(cell) for cell in column])
-    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    if hasattr(column, "__dlpack__") and not hasattr(column, "filled"):  # Arrow keeps a mask itself
+        column = as_array(column)
+    try:
+        return _as_arrow(pa.array(column, from_pandas=True))
+    except (pa.ArrowException, OverflowError) as error:
+        check_memory("The table", error)
+        cells = map(as_python, as_python(column))
+        return pa.array([None if cell is None else str(cell) for cell in cells])
 
 
 def _plain(cells: pa.Array) -> pa.Array:

@@ -4,9 +4,10 @@ import io
 import re
 import sys
 from contextlib import suppress
+from difflib import SequenceMatcher, get_close_matches
 
 from jaxstop.errors import InputError
-from jaxstop.io.sheet import Sheet
+from jaxstop.io.sheet import Sheet, canonical
 from jaxstop.labelling.session import Session
 
 HELP = """Type the row's label and press Enter. Every answer is saved at once.
@@ -73,6 +74,7 @@ def printable(text: str) -> str:
 
 def _read_command(session: Session, sheet: Sheet) -> str:
     """A label, or a command that ends or changes the question. It carries out the others."""
+    doubted = None
     while True:
         print("label> ", end="", file=sys.stderr, flush=True)
         line = sys.stdin.readline() if sys.stdin else ""
@@ -101,9 +103,31 @@ def _read_command(session: Session, sheet: Sheet) -> str:
             for row in session.answers.given:
                 _say_label(session, sheet, row)
         elif line and (not line.startswith("/") or line.startswith("//")):
-            return line
+            if line == doubted or not (near := _misspelt(line, session.classes)):
+                return line
+            if not sys.stdin.isatty():  # a script cannot reply, and its next line is a new answer
+                _say(f"{printable(line)} is a new label. Did you mean {near}? /fix corrects it.")
+                return line
+            _say(f"Did you mean {near}? Type that, or the same again for a new label.")
+            doubted = line
         else:
             _say(HELP)
+
+
+def _misspelt(label: str, classes: list[str]) -> str | None:
+    """The class that a new label is a slip away from. Those that differ in digits are meant."""
+    known = {canonical(name): name for name in classes}
+    if (typed := canonical(label)) in known or len(typed) < 4:
+        return None
+    alike = [name for name in known if re.findall(r"\d+", name) == re.findall(r"\d+", typed)]
+    near = get_close_matches(typed, alike, n=1, cutoff=0.75)
+    return printable(known[near[0]]) if near and _slips(typed, near[0]) <= 1 else None
+
+
+def _slips(typed: str, name: str) -> int:
+    """Letters added, dropped or changed. Two that are swapped count as one."""
+    shared = sum(block.size for block in SequenceMatcher(a=typed, b=name).get_matching_blocks())
+    return max(len(typed), len(name)) - shared
 
 
 def _show(session: Session, sheet: Sheet, row: int) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxstop.io.sheet import Sheet, canonical
 from jaxstop.labelling.answers import Answers
-from jaxstop.labelling.encoding import Encoding
+from jaxstop.labelling.embedding import Embedding
 from jaxstop.ojt.apprentice import Answer, Apprentice
 from jaxstop.ojt.memory import MOST_POOL
 from jaxstop.ojt.metrics import budget
@@ -19,17 +19,17 @@ class Session:
     """The `askable` rows come as queries in a seeded order, because files are often sorted."""
 
     def __init__(
-        self, encoding: Encoding, askable: np.ndarray, questions: int, answers: Answers, seed: int
+        self, embedding: Embedding, askable: np.ndarray, questions: int, answers: Answers, seed: int
     ) -> None:
-        self.answers, self.questions, self._encoding = answers, questions, encoding
+        self.answers, self.questions, self._embedding = answers, questions, embedding
         random = np.random.default_rng(seed)
         self._order = random.permutation(askable)
         self._met = random.permutation(askable)[:MOST_POOL].tolist()
         to_come = max(len(askable) - answers.position, 0)
-        self._apprentice = Apprentice(encoding.points(self._met), budget(0, queries=to_come))
+        self._apprentice = Apprentice(embedding.points(self._met), budget(0, queries=to_come))
         # A person should not wait for the agent to pass over thousands of rows.
-        self._patience = min(max(20_000 // encoding.features, 5), 100)
-        self._keys = {row: bytes(encoding.points([row])[0]) for row in answers.given}
+        self._patience = min(max(20_000 // embedding.features, 5), 100)
+        self._keys = {row: bytes(embedding.points([row])[0]) for row in answers.given}
         for row in answers.given:
             self.teach(row)
 
@@ -44,7 +44,7 @@ class Session:
         question = None
         while question is None and apprentice.questions_left > 0:
             rows = self._order[answers.position :][: self._patience].tolist()
-            for row, point in zip(rows, self._encoding.points(rows), strict=True):
+            for row, point in zip(rows, self._embedding.points(rows), strict=True):
                 self._met.append(row)
                 answers.position += 1
                 if question := apprentice.ask(point):
@@ -75,7 +75,7 @@ class Session:
 
     def teach(self, row: int) -> None:
         """Tell the agent the newest answer about this row, or any that it cannot tell apart."""
-        point = self._encoding.points([row])[0]
+        point = self._embedding.points([row])[0]
         self._keys[row] = bytes(point)
         said = [label for at, label in self.answers.history if self._keys.get(at) == bytes(point)]
         if labels := [label for label in said if label is not None]:
@@ -86,8 +86,10 @@ class Session:
     def labelled(self, sheet: Sheet) -> dict[str, Any]:
         """The table's columns, then each row's label by all the answers, its source and its Unc."""
         rows, guesses = np.arange(len(sheet.rows)), []
-        for some in np.array_split(rows, len(rows) * self._encoding.features // _CELLS_AT_ONCE + 1):
-            guesses += self._apprentice.answer_all(self._encoding.points(some))
+        for some in np.array_split(
+            rows, len(rows) * self._embedding.features // _CELLS_AT_ONCE + 1
+        ):
+            guesses += self._apprentice.answer_all(self._embedding.points(some))
         sources = ["predicted" if self.answers.labels else ""] * len(rows)
         for row, label in self.answers.labels.items():
             guesses[row], sources[row] = Answer(label, 0.0), "asked"
@@ -103,9 +105,9 @@ class Session:
     def _pass_settled_rows(self) -> None:
         """Go straight to the next row that is unlike all those answered or skipped."""
         settled, answers = {self._keys[row] for row in self.answers.given}, self.answers
-        step = _CELLS_AT_ONCE // self._encoding.features + 1
+        step = _CELLS_AT_ONCE // self._embedding.features + 1
         while len(rows := self._order[answers.position :][:step]):
-            for point in self._encoding.points(rows):
+            for point in self._embedding.points(rows):
                 if bytes(point) not in settled:
                     return
                 answers.position += 1

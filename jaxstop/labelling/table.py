@@ -8,11 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxstop.errors import InputError
+from jaxstop.io.header import from_spreadsheet_text
+from jaxstop.io.numbers import look_missing
 from jaxstop.io.sheet import Sheet, Wanted, canonical
 from jaxstop.io.sources import read_sheet
 from jaxstop.io.write import write_csv
 from jaxstop.labelling.answers import Answers, saved_answers
-from jaxstop.labelling.encoding import Encoding, encode
+from jaxstop.labelling.embedding import Embedding, embed
 from jaxstop.labelling.interview import interview, parse_fix
 from jaxstop.labelling.session import Session
 from jaxstop.storage.files import check_writable
@@ -38,35 +40,35 @@ def answers_path(out: Path) -> Path:
 
 
 def read_rows(
-    path: Path, out: Path, features: Sequence[str], ignore: Sequence[str]
-) -> tuple[Sheet, Encoding]:
+    path: Path, out: Path, features: Sequence[str], ignore: Sequence[str], encoding: str | None
+) -> tuple[Sheet, Embedding]:
     check_writable(out, path)
     if out.name.endswith(_ANSWERS_SUFFIX):
         raise InputError(f"{out} is named as typed answers are. Give another --out.")
     check_writable(answers_path(out), path)
-    sheet = read_sheet(path, Wanted((), whole=True))
+    sheet = read_sheet(path, Wanted((), whole=True), encoding)
     Wanted([*features, *ignore], whole=True).positions(str(path), list(sheet.names.values()))
     columns = dict.fromkeys(map(canonical, features or sheet.columns))
     used = [name for name in columns if name not in set(map(canonical, ignore))]
-    return sheet, encode(sheet, used, chosen=bool(features))
+    return sheet, embed(sheet, used, chosen=bool(features))
 
 
 def label_with_person(
-    sheet: Sheet, encoding: Encoding, budget: int, out: Path, fixes: Sequence[str], seed: int
+    sheet: Sheet, embedding: Embedding, budget: int, out: Path, fixes: Sequence[str], seed: int
 ) -> Summary:
     """Ctrl-C is one more way to quit."""
     corrections = [parse_fix(sheet, fix) for fix in fixes]
     with saved_answers(answers_path(out), sheet) as answers:
         if answers.given:
             logger.warning("Resuming with %d answer(s).", len(answers.labels))
-        session = Session(encoding, np.arange(len(sheet.rows)), budget, answers, seed)
+        session = Session(embedding, np.arange(len(sheet.rows)), budget, answers, seed)
         for correction in corrections:
             session.record(*correction)
         try:
             finished = interview(session, sheet)
         except KeyboardInterrupt:
             # It may have come half way through an update.
-            session = Session(encoding, np.arange(len(sheet.rows)), budget, answers, seed)
+            session = Session(embedding, np.arange(len(sheet.rows)), budget, answers, seed)
             finished = False
         if answers.labels or (answers.undone and out.exists()):
             write_csv(session.labelled(sheet), out)
@@ -74,15 +76,15 @@ def label_with_person(
 
 
 def label_with_column(
-    sheet: Sheet, encoding: Encoding, budget: int, out: Path, column: str, seed: int
+    sheet: Sheet, embedding: Embedding, budget: int, out: Path, column: str, seed: int
 ) -> Summary:
     if answers_path(out).exists():
         raise InputError(f"{out} belongs to typed answers. Give the trial another --out.")
-    truth = sheet.text(canonical(column)).to_pylist()
+    truth = _given_answers(sheet, canonical(column))
     askable = np.flatnonzero(list(map(bool, truth)))
     if not askable.size:
         raise InputError(f"{sheet.source}: the column {column!r} is empty. Fill in some answers.")
-    session = Session(encoding, askable, budget, Answers(), seed)
+    session = Session(embedding, askable, budget, Answers(), seed)
     while (row := session.next_row()) is not None:
         session.record(row, truth[row])
     columns = session.labelled(sheet)
@@ -92,6 +94,17 @@ def label_with_column(
     return _summary(sheet, session, True)._replace(
         accuracy=float(np.mean(right)) if right else None
     )
+
+
+def _given_answers(sheet: Sheet, column: str) -> list[str]:
+    """A mark for a missing value becomes empty."""
+    cells = sheet.text(column)
+    given = list(map(from_spreadsheet_text, cells.to_pylist()))
+    classes = {"none", *("-" if "+" in given else "")}  # there, these are meant as answers
+    marks = {given[row] for row in np.flatnonzero(look_missing(cells))} - classes
+    if shown := sorted(marks - {""}):
+        logger.warning("In %s, %s is taken as no answer.", sheet.names[column], " or ".join(shown))
+    return ["" if answer in marks else answer for answer in given]
 
 
 def _summary(sheet: Sheet, session: Session, finished: bool) -> Summary:

@@ -42,17 +42,20 @@ def save_policy(fitted: FittedPolicy, path: PathLike) -> None:
         )
 
 
-def load_policy(path: PathLike, *, settings: Mapping[str, Any] | None = None) -> FittedPolicy:
+def load_policy(
+    path: PathLike, *, settings: Mapping[str, Any] | None = None, encoding: str | None = None
+) -> FittedPolicy:
     """Read a policy file of any version. It runs no code, so define your own family first.
 
     Args:
         path: The file.
         settings: By name, any that the file could not hold.
+        encoding: For a file that an editor has saved in neither UTF-8 nor UTF-16.
 
     Returns:
         The policy, ready to run.
     """
-    return _FORMAT.read(path, partial(_from_document, settings or {}))
+    return _FORMAT.read(path, partial(_from_document, settings or {}), encoding)
 
 
 def encode_policy(fitted: FittedPolicy) -> tuple[bytes, dict[str, Any]]:

@@ -2,10 +2,12 @@
 
 import json
 import os
-import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import IO, Any
+
+from filelock import FileLock, Timeout
 
 from jaxstop.errors import InputError
 from jaxstop.storage.documents import DocumentFormat
@@ -65,33 +67,38 @@ class AppendLog:
                 return
             end += len(line)
         if not line.endswith(b"\n"):
-            self._file.write(b"\n")
+            self._write(b"\n")
 
     def append(self, entry: Entry) -> None:
+        self._write(_line(entry))
+
+    def _write(self, content: bytes) -> None:
+        """Past the file's buffer, which would fail again on closing."""
+        descriptor = self._file.fileno()
         try:
-            self._file.write(_line(entry))
-            self._file.flush()
-            os.fsync(self._file.fileno())
+            while content:
+                content = content[os.write(descriptor, content) :]
+            os.fsync(descriptor)
         except OSError as error:
-            raise InputError(f"{self.path}: {error.strerror}. Start again to resume.") from error
+            raise InputError(
+                f"{self.path}: {error.strerror}. What it holds is safe. Start again to resume."
+            ) from error
 
 
 @contextmanager
 def open_log(path: PathLike, form: DocumentFormat, fields: Entry) -> Iterator[AppendLog]:
     """Open a log for this process alone. `fields` go in the header of a new file."""
     check_writable(path)
-    try:
-        file = open(path, "a+b")  # noqa: SIM115
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. It must be readable and writable.") from error
-    with file:
-        if sys.platform != "win32":
-            import fcntl
-
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"{path} is being recorded by another process.") from None
+    target = Path(os.path.realpath(path))
+    with ExitStack() as stack:
+        try:
+            lock = FileLock(target.with_name(f".{target.name}.lock"), blocking=False)
+            stack.enter_context(lock)
+            file = stack.enter_context(open(path, "a+b"))
+        except Timeout:
+            raise InputError(f"{path} is being recorded by another process.") from None
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}. It must be writable.") from error
         yield AppendLog(path, file, form, fields)
 
 

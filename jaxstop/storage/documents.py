@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from jaxstop.errors import InputError
-from jaxstop.storage.files import PathLike, read_bytes
+from jaxstop.storage.files import PathLike, decode, read_bytes
 
 Content = TypeVar("Content")
 
@@ -32,12 +32,18 @@ class DocumentFormat(NamedTuple):
         text = _LIST_OF_NUMBERS.sub(lambda found: f"[{' '.join(found[1].split())}]", text)
         return f"{text}\n".encode()
 
-    def read(self, path: PathLike, parse: Callable[[dict[str, Any]], Content]) -> Content:
+    def read(
+        self,
+        path: PathLike,
+        parse: Callable[[dict[str, Any]], Content],
+        encoding: str | None = None,
+    ) -> Content:
         """Give the document to `parse`, and turn whatever it trips over into one clear error."""
         content = read_bytes(path, self.most_bytes)
+        text = content if encoding is None else decode(path, content, encoding)
         fix = f"Give a whole file that {self.writer} wrote."
         try:
-            document = json.loads(content)
+            document = json.loads(text)
         except (ValueError, RecursionError) as error:
             raise InputError(
                 f"{path} is not {self.description}, or is cut short ({error}). {fix}"
@@ -58,5 +64,5 @@ class DocumentFormat(NamedTuple):
             raise InputError(f"{path} {error}") from None
         except KeyError as error:
             raise InputError(f"{path} is damaged: {error} is missing. {fix}") from None
-        except (TypeError, ValueError, OverflowError, MemoryError) as error:
+        except (TypeError, ValueError, OverflowError) as error:
             raise InputError(f"{path} is damaged: {str(error).rstrip('.')}. {fix}") from None

@@ -20,6 +20,23 @@ def read_bytes(path: PathLike, most: int) -> bytes:
         raise InputError(f"{path}: {error.strerror}. Give the path of a readable file.") from error
 
 
+def decode(path: PathLike, content: bytes, encoding: str) -> str:
+    """Without any byte-order mark."""
+    try:
+        return content.decode(encoding).removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{path}, line {line}: it is not {encoding} text. Name its encoding with `encoding`, "
+            "or save it as UTF-8."
+        ) from None
+    except (LookupError, ValueError):
+        raise InputError(
+            f"{path}: no encoding is named {encoding!r}. Give `encoding` a name such as utf-8, "
+            "cp1251 or shift_jis."
+        ) from None
+
+
 def check_writable(path: PathLike, *inputs: PathLike) -> None:
     """Refuse a hopeless output path, or one of `inputs`, before any work is spent on it."""
     target = Path(os.path.realpath(path))

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
-from zipfile import BadZipFile
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -15,7 +14,7 @@ from msgspec import Struct
 
 from jaxstop.errors import InputError
 from jaxstop.storage.documents import DocumentFormat
-from jaxstop.storage.files import PathLike, write_atomically
+from jaxstop.storage.files import PathLike, read_bytes, write_atomically
 from jaxstop.storage.records import as_record
 
 _FORMAT = DocumentFormat("jaxstop-study", 1, "a study's description", "`jaxstop sweep` or `tune`")
@@ -98,17 +97,29 @@ def save_batch(folder: Path, batch: Finished) -> None:
 
 
 def finished_batches(folder: Path) -> Iterator[Finished]:
-    for path in sorted(folder.glob("batches/[0-9]*.npz")):
-        try:
-            with open(path, "rb") as file, np.load(file) as arrays:
-                batch = Finished(*(arrays[name] for name in Finished._fields))
-        except (BadZipFile, EOFError, KeyError, ValueError):
-            logger.warning("%s is damaged, so its runs are done again.", path)
-            path.replace(path.with_suffix(".damaged"))
-        except OSError as error:
-            raise InputError(f"{path}: {error.strerror}.") from error
-        else:
-            yield batch
+    """Each run once, whatever copies of its file have been made."""
+    seen: set[int] = set()
+    for path in sorted(folder.glob("batches/*.npz")):
+        if path.stem.isdecimal() and (batch := _read_batch(path)):
+            new = np.array([run not in seen for run in batch.runs.tolist()], bool)
+            seen.update(batch.runs.tolist())
+            if new.any():
+                yield Finished(*(column[new] for column in batch))
+
+
+def _read_batch(path: Path) -> Finished | None:
+    content = read_bytes(path, 2**40)
+    try:
+        with np.load(io.BytesIO(content)) as arrays:
+            if arrays.zip.testzip() is None:  # NumPy may stop short of a checksum
+                return Finished(*(arrays[name] for name in Finished._fields))
+    except MemoryError:
+        raise
+    except Exception:  # zipfile, zlib and NumPy raise many kinds
+        pass
+    logger.warning("%s is damaged, so its runs are done again.", path)
+    path.replace(path.with_suffix(".damaged"))
+    return None
 
 
 def write_summary(folder: Path, result: Mapping[str, Any]) -> None:

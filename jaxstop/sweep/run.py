@@ -35,6 +35,7 @@ def run_sweep(
     engine: str = "auto",
     plots: str = "png",
     report: bool = False,
+    encoding: str | None = None,
 ) -> dict[str, Any]:
     """Train every run of a spec, going on from any batches that have finished before.
 
@@ -51,6 +52,7 @@ def run_sweep(
         engine: As for `map_runs`.
         plots: "svg" or "pdf" writes the plots in that format too.
         report: Whether to write each winner's HTML report.
+        encoding: That of the spec and its table, as for `read_traces`.
 
     Returns:
         What `jaxstop sweep --json` prints.
@@ -60,7 +62,7 @@ def run_sweep(
         >>> run_sweep(spec, dry_run=True)
         {'runs': 40, 'compilations': 2, 'resumed': 0}
     """
-    study = Study(read_spec(spec), seed, memory, engine, Outputs(plots, report))
+    study = Study(read_spec(spec, encoding), seed, memory, engine, Outputs(plots, report))
     plan = Plan(study.spec, seed)
     firsts = np.unique(plan.group, return_index=True)[1]
     runners = [study.runner(plan.settings(first)) for first in firsts]

@@ -34,6 +34,8 @@ class Spec:
     source: str
     folder: Path
     """What its paths are relative to."""
+    encoding: str | None
+    """Its own, and that of its table unless it names another."""
     seeds: list[int]
     samples: int | None
     fixed: dict[str, Any] = field(default_factory=dict)
@@ -93,15 +95,15 @@ class Spec:
         return InputError(f"{self.source}: {message}")
 
 
-def read_spec(source: Any) -> Spec:
+def read_spec(source: Any, encoding: str | None = None) -> Spec:
     """Read and check a TOML file, or a dict of the same shape. It imports a user's own parts."""
-    name, folder, document = read_document(source)
+    name, folder, document = read_document(source, encoding)
     try:
         for key in document:
             if key not in (valid := [*_PARTS, *_PLAIN, *_AT_THE_TOP]):
                 raise unknown("there is no section or top-level key", key, valid)
         samples = checked("samples", RunCount | None, document.get("samples"))
-        spec = Spec(name, folder, read_seeds(document.get("seeds", 1)), samples)
+        spec = Spec(name, folder, encoding, read_seeds(document.get("seeds", 1)), samples)
         importer = Importer(folder)
         for section in [*_PARTS, *_PLAIN]:
             _Section(spec, section, importer).read(document.get(section, {}))

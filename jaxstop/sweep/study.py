@@ -56,7 +56,7 @@ class Study:
         problem = self.spec.part("problem", settings)
         key = repr([getattr(problem, name) for name in problem.choose_data])
         if key not in self._data:
-            self._data[key] = problem.load(self.spec.folder, self.seed)
+            self._data[key] = problem.load(self.spec.folder, self.spec.encoding, self.seed)
         return Recipe(self.spec, self._data[key], settings)
 
     def only_task(self) -> Recipe:

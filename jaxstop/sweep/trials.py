@@ -55,7 +55,7 @@ class StoredTrials:
             # The constant liar keeps a batch's proposals apart.
             sampler = optuna.samplers.TPESampler(seed=seed, constant_liar=True)
             asking = optuna.create_study(sampler=sampler, direction="maximize")
-            asking.add_trials(self._trials)
+            asking.add_trials(map(_with_failure_as_worst, self._trials))
             proposals = [asking.ask(self._space).params for _ in range(count)]
         return [{key: each[key] for key in self._space} for each in proposals]
 
@@ -132,3 +132,12 @@ class StoredTrials:
             raise InputError(f"{self._path}: {cause}. Mend that, and run this again.") from error
         finally:
             optuna.logging.set_verbosity(verbosity)
+
+
+def _with_failure_as_worst(trial: Any) -> Any:
+    """TPE ignores a failed trial, and would go on proposing settings that diverge."""
+    if trial.state != TrialState.FAIL:
+        return trial
+    return optuna.trial.create_trial(
+        state=TrialState.PRUNED, params=trial.params, distributions=trial.distributions
+    )

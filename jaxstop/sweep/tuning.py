@@ -27,6 +27,7 @@ def tune(
     engine: str = "auto",
     plots: str = "png",
     report: bool = False,
+    encoding: str | None = None,
 ) -> dict[str, Any]:
     """Search a spec's ranges and lists, going on from any trials that are stored.
 
@@ -39,11 +40,12 @@ def tune(
         engine: As for `map_runs`.
         plots: "svg" or "pdf" writes the plots in that format too.
         report: Whether to write the winner's HTML report.
+        encoding: That of the spec and its table, as for `read_traces`.
 
     Returns:
         What `jaxstop tune --json` prints.
     """
-    study = Study(read_spec(spec), seed, memory, engine, Outputs(plots, report))
+    study = Study(read_spec(spec, encoding), seed, memory, engine, Outputs(plots, report))
     _check(study)
     from jaxstop.sweep.trials import StoredTrials
     from jaxstop.sweep.tuning_plots import save_tuning_plots

@@ -1,7 +1,14 @@
+import bz2
+import gzip
 import io
 import json
+import lzma
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
+import jax.numpy as jnp
 import numpy as np
+import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -22,11 +29,35 @@ c,h,3,6,1,8
 """
 HEADER, *ROWS = CLEAN.splitlines()
 TABLE = csv.read_csv(io.BytesIO(CLEAN.encode()))
+CELLS = [TABLE.column_names, *(list(row.values()) for row in TABLE.to_pylist())]
 JSON_LINES = "".join(json.dumps(row) + "\n" for row in TABLE.to_pylist())
 
 
 def parquet_bytes(table):
     parquet.write_table(table, content := io.BytesIO())
+    return content.getvalue()
+
+
+def zipped(members):
+    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in members.items():
+            archive.writestr(name, text)
+    return content.getvalue()
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook(write_only=True)
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(content := io.BytesIO())
+    return content.getvalue()
+
+
+def arrow_bytes(table):
+    with pa.ipc.new_file(content := io.BytesIO(), table.schema) as writer:
+        writer.write(table)
     return content.getvalue()
 
 
@@ -95,6 +126,22 @@ SAVED_FORMS = {
         "group",
         pa.DictionaryArray.from_arrays([0, 0, 0, 1, 1, 1], pa.array(["g", "h"], pa.string_view())),
     ),
+    "gzip": gzip.compress(CLEAN.encode("cp1252")),
+    "gzip, appended to": b"".join(gzip.compress(f"{x}\n".encode()) for x in [HEADER, *ROWS]),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(JSON_LINES.encode()),
+    "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "compressed parquet": gzip.compress(parquet_bytes(TABLE)),
+    "zip from a mac": zipped({"logs/": "", "logs/a.csv": CLEAN, "__MACOSX/logs/._a.csv": "x"}),
+    "arrow file": arrow_bytes(TABLE),
+    "xlsx": workbook(log=CELLS),
+    "xlsx after notes": workbook(notes=[["About", "us"]], log=[["Costs; June"], [], *CELLS]),
+    "xlsx with a margin": workbook(log=[[None, *row, None] for row in CELLS]),
+    "wrapped name": lines(f'{HEADER},"a\r\nnote"', *(f"{row},x" for row in ROWS)),
+    "wrapped first name": lines("Title", f'"a\nnote",{HEADER}', *(f"x,{row}" for row in ROWS)),
+    "title with a stray quote": lines('"Cost, by stage', HEADER, *ROWS),
+    "masked": TABLE.to_pydict() | {"unlogged": np.ma.masked_all(6)},
+    "bfloat16": TABLE.to_pydict() | {"reward": jnp.array([0, 1, 1, 0, 0, 1], jnp.bfloat16)},
     "dict": TABLE.to_pydict(),
     "stages from 0": lines(HEADER, *(f"{r[:4]}{int(r[4]) - 1}{r[5:]}" for r in ROWS)),
 }
@@ -102,7 +149,64 @@ SAVED_FORMS = {
 
 @pytest.mark.parametrize("form", SAVED_FORMS)
 def test_every_saved_form_reads_like_the_clean_file(read, form):
-    traces = read(SAVED_FORMS[form])
+    assert_clean(read(SAVED_FORMS[form]))
+
+
+@pytest.mark.parametrize("partitions", [None, ["stage"], ["group", "stage"]])
+def test_a_folder_of_parquet_parts_reads_like_the_clean_file(tmp_path, partitions):
+    narrow = TABLE[2:].set_column(4, "reward", TABLE["reward"][2:].cast(pa.int8()))
+    for part in (narrow, TABLE[:2]):
+        parquet.write_to_dataset(part, tmp_path, partitions)
+    for name in ("_SUCCESS", ".part-0.parquet.crc", "README.md"):
+        (tmp_path / name).write_text("x")
+    assert_clean(js.read_traces(tmp_path))
+
+
+def test_a_folder_names_its_fault(tmp_path):
+    with pytest.raises(js.InputError, match="no Parquet file"):
+        js.read_traces(tmp_path)
+    parquet.write_table(TABLE, tmp_path / "a.parquet")
+    parquet.write_table(TABLE.set_column(3, "cost", [["x"] * 6]), tmp_path / "b.parquet")
+    with pytest.raises(js.InputError, match=r"its parts disagree.*cost"):
+        js.read_traces(tmp_path)
+    (tmp_path / "b.parquet").write_bytes(b"PAR1")
+    with pytest.raises(js.InputError, match=r"b\.parquet is a damaged Parquet file"):
+        js.read_traces(tmp_path)
+
+
+def test_an_encoding_is_named_unless_it_is_utf8_or_was_given(read, caplog):
+    russian = CLEAN.replace("qualité", "уверенность").encode("cp1251")
+    assert read(russian, encoding="cp1251").feature_names == ("уверенность",)
+    assert_clean(read(SAVED_FORMS["byte-order mark"], encoding="utf-8"))
+    assert_clean(read(CLEAN))
+    assert not caplog.text
+    read(russian)
+    assert "is read as Windows-1252. If that is wrong, give `encoding`" in caplog.text
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+def test_one_late_accent_in_a_large_file_reads_rightly(read, encoding):
+    rows = [f"{n},1,1,0,plain" for n in range(60_000)]
+    text = lines("instance,stage,cost,reward,group", *rows, "z,1,1,0,Zürich", "z,2,1,0,Zurich")
+    with pytest.raises(js.InputError, match="in 'Zürich' on row 60002"):
+        read(text.encode(encoding))
+
+
+def test_long_cells_read_from_several_threads(tmp_path):
+    (path := tmp_path / "log.csv").write_text(SAVED_FORMS["long text"], encoding="utf-8")
+    with ThreadPoolExecutor(8) as pool:
+        for traces in pool.map(js.read_traces, [path] * 32):
+            assert_clean(traces)
+
+
+def test_a_file_that_unpacks_past_the_limit_is_refused(read, monkeypatch):
+    monkeypatch.setattr("jaxstop.io.compression.MOST_BYTES", 10**6)
+    for content in (gzip.compress(bytes(2 * 10**6)), zipped({"a.csv": bytes(2 * 10**6)})):
+        with pytest.raises(js.InputError, match="limit of 1 MB, once unpacked"):
+            read(content)
+
+
+def assert_clean(traces):
     assert traces.feature_names == ("qualité",)
     assert traces.features[:, 0].tolist() == [0.25, -0.5, 0.125, 0.001, 7, 8]
     assert traces.cost.tolist() == [1250.5, 2, 3, 4, 5, 6]
@@ -148,8 +252,16 @@ FAULTS = [
     (CLEAN.replace("b,g,1", ",g,1"), "row 4: instance is empty"),
     (CLEAN.replace("c,h,3", "c,g,3"), "row 7: instance 'c' is in group 'g', but in 'h' on row 6"),
     (lines("Title", HEADER, "", "a,g,1,x,0,0"), "row 4: cost is 'x'"),
-    (b"PK\x03\x04\x00", "spreadsheet"),
-    (b"\x81\x8d\x90", "known encoding"),
+    (b"PK\x03\x04\x00", "damaged compressed file"),
+    (CLEAN.encode("cp1252") + b"\x81", "line 8: it is not Windows-1252 text.*`encoding`"),
+    (gzip.compress(CLEAN.encode())[:-9], "damaged compressed file"),
+    (zipped({"a.csv": CLEAN, "b.csv": CLEAN}), "a zip of 2 files"),
+    (zipped({"mimetype": "", "content.xml": ""}), "no .xlsx workbook"),
+    (b"\xd0\xcf\x11\xe0" + bytes(99), "Save the table as .xlsx or CSV"),
+    (workbook(log=[["Title"], [], *CELLS, ["d", "i", 1, "x", 0]]), "row 10: cost is 'x'"),
+    (workbook(log=[]), "is empty"),
+    (CLEAN.replace("reward", '"re\nward"'), "row 1: no column is named reward"),
+    (CLEAN.replace("qualité", '"a\nb"').replace("0.125", "high"), "row 4: a b is 'high'"),
 ]
 
 
@@ -210,6 +322,8 @@ def test_running_totals_become_the_costs_that_were_logged(read):
         ({"features": ["reward"]}, "named twice"),
         ({"features": ["qualite"]}, "there is 'qualité'"),
         ({"features": "qualité"}, "lists of names"),
+        ({"encoding": "ascii"}, "line 1: it is not ascii text"),
+        ({"encoding": "klingon"}, "no encoding is named 'klingon'"),
         ({"ignore": ["label"]}, "no column is named label"),
     ],
 )

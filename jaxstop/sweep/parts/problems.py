@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import json
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,6 +12,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 import numpy as np
 from msgspec import Meta
 
+from jaxstop.advice import reworded
 from jaxstop.cascade.detector import Detector
 from jaxstop.cascade.problem import CascadeProblem
 from jaxstop.cascade.responses import load_responses
@@ -19,6 +21,7 @@ from jaxstop.errors import InputError
 from jaxstop.fitting.choice_points import ChoicePoints
 from jaxstop.fitting.normal_scores import normal_scores
 from jaxstop.fitting.splits import shuffled, split_before
+from jaxstop.io.columnar import parquet_parts
 from jaxstop.io.trace_table import read_traces
 from jaxstop.policies import Params, Policy
 from jaxstop.problems.mail_sorter import MailSorter
@@ -56,7 +59,7 @@ class ProblemPart(Part, frozen=True):
     keep_the_task: ClassVar[tuple[str, ...]] = ()
     """The settings whose runs can be compared with each other."""
 
-    def load(self, folder: Path, seed: int) -> Data:
+    def load(self, folder: Path, encoding: str | None, seed: int) -> Data:
         return Data()
 
     def problem(self, split: Any) -> Problem:
@@ -107,15 +110,32 @@ class LoggedTable(_Logged, frozen=True):
     ignore: tuple[str, ...] = ()
     columns: dict[str, str] | None = None
     cumulative_cost: bool = False
+    wide: bool = False
+    stages: tuple[str | int, ...] | None = None
+    costs: tuple[NonNegative, ...] | None = None
+    encoding: str | None = None
 
-    fixed = "features", "ignore", "columns", "cumulative_cost"
+    fixed = (
+        "features",
+        "ignore",
+        "columns",
+        "cumulative_cost",
+        "wide",
+        "stages",
+        "costs",
+        "encoding",
+    )
     choose_data = ("path",)
 
-    def load(self, folder: Path, seed: int) -> Data:
-        path = self._file(folder)
-        traces = shuffled(
-            read_traces(path, **{key: getattr(self, key) for key in self.fixed}), seed
-        )
+    def load(self, folder: Path, encoding: str | None, seed: int) -> Data:
+        path, reading = self._file(folder), {key: getattr(self, key) for key in self.fixed}
+        reading["encoding"] = self.encoding or encoding
+        try:
+            traces = read_traces(path, **reading)
+        except InputError as error:
+            advice = reworded(str(error), self.fixed, "[problem]'s {}".format, _as_section)
+            raise type(error)(advice) from error.__cause__
+        traces = shuffled(traces, seed)
         splits = split_before(traces, np.multiply(_SHARES, traces.groups.max() + 1))
         if len(splits) < 3:
             raise InputError(f"{path} needs at least 5 groups, to train, score and test on.")
@@ -144,7 +164,7 @@ class LoggedCascade(_Logged, frozen=True, kw_only=True):
     choose_data = "path", "score", "images"
     keep_the_task = "score", "images"
 
-    def load(self, folder: Path, seed: int) -> Data:
+    def load(self, folder: Path, encoding: str | None, seed: int) -> Data:
         """Each split has as many positives as negatives, in blocks: neighbours may be alike."""
         responses = load_responses(path := self._file(folder))
         classes = [np.flatnonzero(responses.label == label) for label in (1, 0)]
@@ -181,5 +201,18 @@ def own(target: Any, given: Mapping[str, Any]) -> Kind:
     return Kind(ProblemPart, function, settings_of(function, given))
 
 
+def _as_section(settings: Mapping[str, Any]) -> str:
+    def toml(value: Any) -> str:
+        if isinstance(value, dict):
+            return "{ " + ", ".join(f"{key} = {toml(each)}" for key, each in value.items()) + " }"
+        return json.dumps(value, ensure_ascii=False)
+
+    return "[problem] with " + " and ".join(f"{key} = {toml(x)}" for key, x in settings.items())
+
+
 def _digest(path: Path) -> str:
-    return hashlib.sha256(read_bytes(path, 2**32)).hexdigest()
+    digest = hashlib.sha256()
+    for part in parquet_parts(path) if path.is_dir() else [path]:
+        digest.update(os.fsencode(part.relative_to(path)) if path.is_dir() else b"")
+        digest.update(read_bytes(part, 2**32))
+    return digest.hexdigest()

@@ -19,7 +19,7 @@ _FEW_VALUES = 12
 _ID_NAME = re.compile(r"(?i:(.*[_ .-])?(id|uuid|guid|index|row))|.*[a-z]I[dD]")
 
 
-class Encoding(NamedTuple):
+class Embedding(NamedTuple):
     """Rows become points a few at a time, because categories make them much wider."""
 
     numbers: list[np.ndarray]
@@ -41,7 +41,7 @@ class Encoding(NamedTuple):
         return np.column_stack([*(values[rows] for values in self.numbers), *one_hot]).astype(float)
 
 
-def encode(sheet: Sheet, columns: Sequence[str], *, chosen: bool) -> Encoding:
+def embed(sheet: Sheet, columns: Sequence[str], *, chosen: bool) -> Embedding:
     """Unless the columns were `chosen`, leave out those that only tell rows apart."""
     numeric, categories, unused = [], [], []
     for name in columns:
@@ -82,7 +82,7 @@ def encode(sheet: Sheet, columns: Sequence[str], *, chosen: bool) -> Encoding:
         logger.warning(
             "Shown but not compared, as ids or free text: %s.", ", ".join(map(repr, unused))
         )
-    return Encoding(numbers, categories, [int(codes.max()) + 1 for codes in categories])
+    return Embedding(numbers, categories, [int(codes.max()) + 1 for codes in categories])
 
 
 def _codes(sheet: Sheet, name: str) -> np.ndarray:

@@ -1,0 +1,103 @@
+"""The stages of a trace table: their names, their order, and their costs if the user gives them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from jaxstop.advice import keywords
+from jaxstop.errors import LARGEST, InputError, as_list, require_number
+from jaxstop.floats import as_floats, as_python
+from jaxstop.io.numbers import holds_numbers
+from jaxstop.io.sheet import Sheet, canonical, plain_id
+from jaxstop.io.stage_columns import wide_reading
+
+_MOST_SUGGESTED = 50
+
+
+def stage_names(given: Any) -> list[str]:
+    names = [plain_id(str(name)) for name in as_list("`stages`", as_python(given))]
+    if (
+        isinstance(given, str)
+        or not all(names)
+        or not 0 < len(names) == len(set(map(canonical, names)))
+    ):
+        raise InputError(f"`stages` must name each stage once, in order, not {given!r}.")
+    return names
+
+
+def with_stages_numbered(sheet: Sheet, stages: Sequence[str] | None) -> Sheet:
+    """Names become their places in `stages`, from 1."""
+    if stages is None and holds_numbers(sheet, "stage"):
+        return sheet
+    coded = sheet.text("stage").dictionary_encode()
+    found = list(map(plain_id, coded.dictionary.to_pylist()))
+    places = {canonical(name): place for place, name in enumerate(stages or (), start=1)}
+    numbers = np.array([places.get(canonical(name), 0) for name in found])[coded.indices]
+    fault = ", which is a name" if stages is None else ", which `stages` does not name"
+    sheet.refuse("stage", numbers == 0, f"{fault}.{_order_advice(found)}")
+    return replace(sheet, columns=sheet.columns | {"stage": pa.array(numbers)})
+
+
+def with_fixed_costs(
+    sheet: Sheet, costs: Any, stage: NDArray[np.float64], names: Sequence[str] | None
+) -> tuple[Sheet, NDArray[np.float64]]:
+    """The sheet with a column of each stage's cost, and that column."""
+    values, places = as_floats("`costs`", costs), (stage - stage.min()).astype(int)
+    count = len(names) if names else places.max() + 1
+    if values.shape != (count,):
+        raise InputError(
+            f"{sheet.source} has {count} stages. Give `costs` for each, not for {values.size}."
+        )
+    require_number("`costs`", values, most=LARGEST)
+    columns = sheet.columns | {"cost": pa.array(values[places])}
+    return replace(sheet, names=sheet.names | {"cost": "cost"}, columns=columns), values[places]
+
+
+def check_stages(
+    sheet: Sheet,
+    order: NDArray[np.intp],
+    continues: NDArray[np.bool_],
+    stage: NDArray[np.float64],
+    names: Sequence[str] | None,
+) -> None:
+    """Each instance's rows, in this order, must count up from the first stage."""
+    first = 0 if np.mean(stage[~continues] == 0) >= 0.5 else 1
+    expected = np.where(continues, np.roll(stage, 1) + 1, first)
+    if (stage == expected).all():
+        return
+    place = int((stage != expected).argmax())
+
+    def called(number: float) -> str:
+        return f"stage {names[int(number) - 1]!r}" if names else f"stage {number:.0f}"
+
+    index, found, wanted = order[place], stage[place], expected[place]
+    if found > wanted:
+        fault = f"has {called(found)} but no {called(wanted)}. Log every stage up to its last."
+        if wanted not in stage and not names:  # perhaps they are layers 3, 6 and 9
+            fault += _order_advice([f"{number:.0f}" for number in np.unique(stage)])
+    elif continues[place]:
+        fault = f"repeats {called(found)} of row {sheet.rows[order[place - 1]]}. Remove one row."
+    else:
+        fault = "starts at stage 0, and most start at 1. Number them all alike."
+    raise sheet.error(index, f"instance {sheet.quote('instance', index)} {fault}")
+
+
+def wide_advice(header: Sequence[str], roles: Mapping[str, str]) -> str:
+    """A sentence that shows how to read the table, if it looks wide."""
+    reading = wide_reading(header, {"cost": "cost", **roles})
+    if reading is None or len(reading.get("stages", ())) > _MOST_SUGGESTED:
+        return ""
+    checks = ["the stages in the order that they run"] * ("stages" in reading)
+    checks += ["your own costs"] * ("costs" in reading)
+    own = f", with {' and '.join(checks)}," if checks else ""
+    return f" If it has a row for each instance, read it{own} as in: {keywords(**reading)}"
+
+
+def _order_advice(found: Sequence[str]) -> str:
+    if not all(found) or len(found) > _MOST_SUGGESTED:
+        return " Number the stages 1, 2, 3 and so on, or name them in order with `stages`."
+    return f" Name the stages in the order that they run, as in: {keywords(stages=list(found))}"

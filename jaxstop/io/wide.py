@@ -1,0 +1,140 @@
+"""A table with a row for each instance, as one with a row for each instance and stage."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from jaxstop.errors import InputError
+from jaxstop.io.numbers import is_typed, look_missing
+from jaxstop.io.sheet import Sheet, canonical
+from jaxstop.io.stage_columns import ID_COLUMN, measure_of, stages_by_measure
+from jaxstop.io.stages import wide_advice
+
+logger = logging.getLogger(__name__)
+
+
+def lengthen(
+    sheet: Sheet, roles: Mapping[str, str], stages: Sequence[str] | None, named: Sequence[str]
+) -> tuple[Sheet, Sequence[str]]:
+    """The long table, with a column for each measure, and its stages' names.
+
+    Args:
+        roles: The name of each role's column or measure. It has no cost if the user gives those.
+        named: The other columns that the user has named.
+    """
+    header, reward = list(sheet.names.values()), canonical(roles["reward"])
+    rewarded = stages_by_measure(header).get(reward, [])
+    if stages is None:
+        stages = sorted(filter(str.isdecimal, rewarded), key=int)
+    kept = set(map(canonical, [*named, *roles.values()]))
+    names, sources = _sources(sheet, stages, rewarded, reward, kept)
+    for role in ("reward", "cost"):
+        if role in roles:
+            _require_all(sheet, role, roles, stages, sources.get(canonical(roles[role]), {}))
+
+    shared = [name for name in sheet.columns if name not in sources and name in names]
+    ids = [name for name in shared if name not in kept and _tells_rows_apart(sheet, name)]
+    shared = [name for name in shared if name not in ids]
+    # Where a model's name alone heads its rewards, any other column may be another model's.
+    if sources[reward][0] == canonical(stages[0]):
+        if unused := [repr(names[name]) for name in shared if name not in kept]:
+            logger.warning("%s: of no stage, so not used: %s.", sheet.source, ", ".join(unused))
+        shared = [name for name in shared if name in kept]
+
+    count = len(sheet.rows)
+    stage, row = np.divmod(np.arange(len(stages) * count), count)
+    columns = {canonical(roles["instance"]): pa.array(row)}
+    columns |= {name: sheet.columns[name].take(row) for name in shared}
+    columns |= {name: _stacked(sheet, each, len(stages)) for name, each in sources.items()}
+    columns[canonical(roles["stage"])] = pa.array(stage + 1)
+    whole = replace(sheet, columns=columns)
+    ran = _ran(
+        whole, [canonical(roles[role]) for role in ("reward", "cost") if role in roles], count
+    )
+    long = replace(
+        sheet,
+        names={name: names.get(name, name) for name in columns},
+        columns={name: cells.filter(ran) for name, cells in columns.items()},
+        rows=sheet.rows[row[ran]],
+        stages=np.array(stages, object)[stage[ran]],
+    )
+    return long, stages
+
+
+def _sources(
+    sheet: Sheet, stages: Sequence[str], rewarded: Sequence[str], reward: str, kept: set[str]
+) -> tuple[dict[str, str], dict[str, dict[int, str]]]:
+    """The spellings of the measures and of the columns of no stage, and each measure's columns.
+
+    The columns of a stage that is `rewarded`, but is not one of `stages`, are in neither.
+    """
+    places = {canonical(stage): place for place, stage in enumerate(stages)}
+    # The longest first, as gpt-4-mini_cost is not gpt-4's.
+    known = sorted(dict.fromkeys([*places, *map(canonical, rewarded)]), key=len, reverse=True)
+    names: dict[str, str] = {}
+    sources: dict[str, dict[int, str]] = {}
+    for column, spelling in sheet.names.items():
+        readings = ((s, measure_of(spelling, s)) for s in known if s in column)
+        stage, measure = next(((s, m) for s, m in readings if m is not None), (None, None))
+        # Beside a column gpt-4, one named gpt-4-mini is likelier another model than a measure.
+        is_model = stage in sheet.columns and column.startswith(f"{stage}-")
+        if stage is None or (is_model and canonical(measure or "") not in kept):
+            names.setdefault(column, spelling)
+        elif stage in places:
+            name = canonical(measure or reward)
+            names[name] = names[name] if name in sources else measure or reward
+            first = sources.setdefault(name, {}).setdefault(places[stage], column)
+            if first != column:
+                raise InputError(
+                    f"{sheet.source}: {sheet.names[first]!r} and {spelling!r} are both the {name} "
+                    f"of stage {stage!r}. Give one to `ignore`."
+                )
+    return names, sources
+
+
+def _require_all(
+    sheet: Sheet,
+    role: str,
+    roles: Mapping[str, str],
+    stages: Sequence[str],
+    found: Mapping[int, str],
+) -> None:
+    if stages and len(found) == len(stages):
+        return
+    lacking = next((repr(s) for place, s in enumerate(stages) if place not in found), "1")
+    fix = "Name the stages with `stages`" if role == "reward" else "Give fixed costs with `costs`"
+    advice = wide_advice(list(sheet.names.values()), roles)
+    raise InputError(
+        f"{sheet.source}: no column holds the {roles[role]} of stage {lacking}. {fix}, or the "
+        f"measure's own name with `columns`.{advice}"
+    )
+
+
+def _tells_rows_apart(sheet: Sheet, name: str) -> bool:
+    return bool(ID_COLUMN.fullmatch(name)) and len(sheet.columns[name].unique()) == len(sheet.rows)
+
+
+def _stacked(sheet: Sheet, sources: Mapping[int, str], stages: int) -> pa.Array:
+    """One measure, stage after stage. It is missing for a stage with no column."""
+    kind = (
+        pa.float64()
+        if all(is_typed(sheet.columns[c]) for c in sources.values())
+        else pa.large_string()
+    )
+    absent = pa.nulls(len(sheet.rows), kind)
+    return pa.concat_arrays(
+        [
+            sheet.columns[sources[stage]].cast(kind, safe=False) if stage in sources else absent
+            for stage in range(stages)
+        ]
+    )
+
+
+def _ran(sheet: Sheet, outcomes: Sequence[str], instances: int) -> np.ndarray:
+    """An instance ends at its last stage with a reward or a cost."""
+    logged = ~np.all([look_missing(sheet.text(name)) for name in outcomes], axis=0)
+    logged[:instances] = True
+    return np.logical_or.accumulate(logged.reshape(-1, instances)[::-1])[::-1].ravel()
