@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 DATA ?= $(or $(JAXSTOP_DATA),$(wildcard ../shared/data))
 DATA_FLAG = $(if $(DATA),--data $(DATA))
 
-.PHONY: install demo test test-slow lint bench bench-more reproduce
+.PHONY: install demo test test-slow floors lint bench bench-more reproduce
 
 install: $(INSTALLED)
 
@@ -27,6 +27,13 @@ test: install
 
 test-slow: install
 	$(PYTEST) -m slow
+
+# The lowest version of each dependency that pyproject.toml admits, in an environment of its own.
+floors: install
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/floors
+	$(BIN)/uv pip install --quiet --python build/floors --resolution lowest-direct --editable '.[tune,examples,test]'
+	$(PYTEST:$(BIN)/%=build/floors/bin/%) -m 'not slow'
 
 lint: install
 	$(BIN)/ruff check .

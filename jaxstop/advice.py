@@ -32,6 +32,6 @@ def reworded(
             given = {each.arg: ast.literal_eval(each.value) for each in call.keywords}
         except (SyntaxError, ValueError, AttributeError):  # a user's own text, quoted
             return found[0]
-        return word_values(given) if set(given) <= set(names) else found[0]
+        return word_values(given) if given and set(given) <= set(names) else found[0]
 
     return re.sub(r"`(\w+(=[^`]+)?)`", reword, message)

@@ -106,7 +106,7 @@ def _is_list(value: Any) -> bool:
 
 def _unquoted(count: Any) -> Any:
     """Logs often hold their counts as text."""
-    is_digits = isinstance(count, str) and re.fullmatch(r"\s*\d+(\.\d+)?\s*", count)
+    is_digits = isinstance(count, str) and re.fullmatch(r"\s*\d+(\.\d+)?([eE][+-]?\d+)?\s*", count)
     return float(count) if is_digits else count
 
 

@@ -5,6 +5,7 @@ import json
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from jaxstop.storage.documents import DocumentFormat
 from jaxstop.storage.files import PathLike, read_bytes, write_atomically
 from jaxstop.storage.records import as_record
 
-_FORMAT = DocumentFormat("jaxstop-study", 1, "a study's description", "`jaxstop sweep` or `tune`")
+_FORMAT = DocumentFormat("jaxstop-study", 2, "a study's description", "`jaxstop sweep` or `tune`")
 _PLOTS = ("curves", "heatmap", "history", "sensitivity")
 _OURS = (
     *("results.csv", "summary.csv", "summary.json", "curves.csv", "best", "batches", "study.db"),
@@ -52,6 +53,14 @@ class Finished(NamedTuple):
     scores: np.ndarray
     curve: np.ndarray
     params: np.ndarray
+
+
+def stored_version(out: PathLike) -> int:
+    """The format of the study in a folder, or the one that a new study gets."""
+    try:
+        return _FORMAT.read(Path(out) / "study.json", itemgetter("version"))
+    except InputError:  # there is none, or `claim` will say what is wrong with it
+        return _FORMAT.version
 
 
 @contextmanager

@@ -62,7 +62,7 @@ def run_sweep(
         >>> run_sweep(spec, dry_run=True)
         {'runs': 40, 'compilations': 2, 'resumed': 0}
     """
-    study = Study(read_spec(spec, encoding), seed, memory, engine, Outputs(plots, report))
+    study = Study(read_spec(spec, encoding), seed, memory, engine, Outputs(plots, report), out)
     plan = Plan(study.spec, seed)
     firsts = np.unique(plan.group, return_index=True)[1]
     runners = [study.runner(plan.settings(first)) for first in firsts]

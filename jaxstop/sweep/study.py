@@ -5,13 +5,15 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
+from jax.experimental.multihost_utils import broadcast_one_to_all
 
 from jaxstop.core.runs import check_engine
 from jaxstop.errors import InputError, require_count, require_number
+from jaxstop.storage.files import PathLike
 from jaxstop.sweep.checks import check_recipe
-from jaxstop.sweep.folder import Identity
+from jaxstop.sweep.folder import Identity, stored_version
 from jaxstop.sweep.outputs import Outputs
-from jaxstop.sweep.parts.problems import Data
+from jaxstop.sweep.parts.problems import Data, Source
 from jaxstop.sweep.recipe import Recipe
 from jaxstop.sweep.runner import Runner
 from jaxstop.sweep.spec import Spec
@@ -28,6 +30,7 @@ class Study:
         memory: float | None,
         engine: str = "auto",
         outputs: Outputs = _USUAL,
+        out: PathLike | None = None,
     ) -> None:
         check_engine(engine)
         require_count("seed", seed, least=0, most=2**32 - 1)
@@ -35,6 +38,11 @@ class Study:
             require_number("`memory`", memory, strict=True)
         self.spec, self.seed, self._gigabytes = spec, int(seed), memory
         self.wanted_engine, self.outputs = engine, outputs.checked()
+        # Runs that have finished trained on the split of their time, so the rest must too.
+        first_format = out is not None and stored_version(out) == 1
+        if jax.process_count() > 1:  # only the first need see the folder
+            first_format = bool(broadcast_one_to_all(first_format))
+        self._source = Source(spec.folder, spec.encoding, self.seed, first_format)
         self._data: dict[str, Data] = {}
         self._runners: dict[str, Runner] = {}
 
@@ -56,7 +64,7 @@ class Study:
         problem = self.spec.part("problem", settings)
         key = repr([getattr(problem, name) for name in problem.choose_data])
         if key not in self._data:
-            self._data[key] = problem.load(self.spec.folder, self.spec.encoding, self.seed)
+            self._data[key] = problem.load(self._source)
         return Recipe(self.spec, self._data[key], settings)
 
     def only_task(self) -> Recipe:

@@ -45,7 +45,7 @@ def tune(
     Returns:
         What `jaxstop tune --json` prints.
     """
-    study = Study(read_spec(spec, encoding), seed, memory, engine, Outputs(plots, report))
+    study = Study(read_spec(spec, encoding), seed, memory, engine, Outputs(plots, report), out)
     _check(study)
     from jaxstop.sweep.trials import StoredTrials
     from jaxstop.sweep.tuning_plots import save_tuning_plots

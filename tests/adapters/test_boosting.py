@@ -1,5 +1,6 @@
 import lightgbm
 import numpy as np
+import pyarrow as pa
 import pytest
 from sklearn import ensemble
 from sklearn.datasets import load_wine
@@ -55,3 +56,16 @@ def test_blocks_give_the_librarys_own_staged_predictions(kind, classes):
 def test_what_is_not_a_boosted_classifier_is_refused(model):
     with pytest.raises(js.InputError, match=r"[cC]lassifier"):
         js.BoostedBlocks(model.fit(*load_wine(return_X_y=True)))
+
+
+def test_a_lightgbm_classifier_with_a_loss_of_ones_own_on_an_arrow_table():
+    def logistic_loss(labels, scores):
+        chance = 1 / (1 + np.exp(-scores))
+        return chance - labels, chance * (1 - chance)
+
+    X, y = load_wine(return_X_y=True, as_frame=True)
+    model = lightgbm.LGBMClassifier(objective=logistic_loss, n_estimators=8, verbose=-1)
+    model.fit(X, y > 0)
+    traces = js.BoostedBlocks(model, 4).traces(pa.Table.from_pandas(X), y > 0)
+    right = (model.predict(X, raw_score=True) > 0) == (y > 0)
+    np.testing.assert_array_equal(traces.reward[1::2], right)

@@ -160,3 +160,18 @@ def test_both_layouts_of_json_lines_read_alike(read):
 def test_a_bad_line_of_votes_is_named(read, line, message):
     with pytest.raises(js.InputError, match=rf"votes\.jsonl, row 3: .*{message}"):
         read([{"question": 0, "answers": ["a"], "tokens": [1], "truth": "a"}, line])
+
+
+def test_a_long_vote_keeps_its_exact_confidence():
+    answers = np.random.default_rng(0).choice(3, 10_000, p=[0.4, 0.39, 0.21])
+    found = columns(js.traces_from_votes([answers], 1, [0]))["beta_conf"]
+    _, second, first = np.sort(np.cumsum(np.eye(3)[answers], axis=0), axis=1).T
+    np.testing.assert_allclose(found, stats.beta(first + 1, second + 1).sf(0.5), atol=1e-9)
+
+
+def test_votes_take_ids_and_numbers_as_tables_do(tmp_path):
+    samples = [("q 1", "12"), ("q\u00a01", 7), (" q 1\u200b", " 1.2e3 "), ("q 2", "3.5")]
+    lines = [{"question": name, "answer": "a", "tokens": n, "truth": "a"} for name, n in samples]
+    (tmp_path / "votes.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    traces = js.traces_from_votes(*js.read_votes(tmp_path / "votes.jsonl"))
+    assert (traces.lengths.tolist(), traces.cost.tolist()) == ([3, 1], [12, 7, 1200, 3.5])

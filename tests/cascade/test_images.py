@@ -131,3 +131,10 @@ def test_each_dtype_in_a_list_has_its_own_scale():
 def test_one_colour_image_is_not_taken_for_a_stack_of_rows():
     with pytest.raises(InputError, match="no images shaped like"):
         read_windows(np.zeros((24, 32, 3), np.uint8), WINDOW)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tiff"])
+def test_files_that_use_twelve_of_sixteen_bits_read_as_the_array_does(tmp_path, suffix):
+    for index, image in enumerate(ARRAYS["twelve bits.npy"]):
+        cv2.imwrite(str(tmp_path / f"{index:02}.{suffix}"), image.astype(np.uint16))
+    np.testing.assert_array_equal(read_windows(tmp_path, WINDOW), IMAGES)

@@ -190,3 +190,10 @@ def test_bad_arguments_are_refused(change, message):
     arguments = {"problem": two_stages(), "policy": LINE, "params": FAIR_COIN, "key": KEY}
     with pytest.raises(js.InputError, match=message):
         js.sample_until_certain(**arguments | change)
+
+
+@pytest.mark.optimised
+@pytest.mark.slow
+def test_small_batches_do_not_stall_the_running_mean():
+    estimate = js.bounded_gradient(SORTER, GRID, THETA, KEY, 10**8, batch=16)
+    assert estimate.value == pytest.approx(float(SORTER.exact_rate(GRID, THETA)), rel=3e-4)

@@ -228,3 +228,27 @@ def test_no_answer_typed_in_a_terminal_is_lost(flowers, label, ending):
     everything = first | sit("second")
     assert len(everything) == 10
     assert asked() == everything
+
+
+def write_rows(labels, encoding="utf-8"):
+    rows = [f"{index % len(labels)}.{index},{labels[index % len(labels)]}" for index in range(40)]
+    Path("t.csv").write_text("\n".join(["x,y", *rows]), encoding)
+
+
+def test_an_encoding_is_named_and_can_be_overruled(label):
+    write_rows(["Москва", "Казань"], "cp1251")
+    assert "--encoding" in label("--answers", "y", table="t.csv").err
+    os.remove("out.csv")
+    label("--answers", "y", "--encoding", "cp1251", table="t.csv")
+    assert {row["label"] for row in output()} == {"Москва", "Казань"}
+
+
+def test_signs_are_classes_and_na_is_not(label):
+    write_rows(["+1", "-1", "NA"])
+    assert "NA is taken as no answer" in label("--answers", "y", table="t.csv").err
+    assert {row["label"] for row in output()} == {"+1", "-1"}
+
+
+def test_a_slip_of_the_finger_is_questioned(flowers, label):
+    result = label(typed="versicolor\nsetosa\nversicolr\nclass 1\nclass 2\n", budget=5)
+    assert re.findall(r"Did you mean (\w+)", result.err) == ["versicolor"]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from jax.tree_util import Partial
 
@@ -142,3 +143,20 @@ def test_the_check_says_how_to_declare_a_size():
     js.check_problem(js.MailSorter(), policy(metadata=js.STATIC))
     with pytest.raises(js.InputError, match="STATIC"):
         js.check_problem(js.MailSorter(), policy())
+
+
+@pytest.mark.optimised
+@pytest.mark.parametrize("engine", ["xla", "fused"])
+def test_a_long_problem_that_reuses_one_uniform_compiles_and_trains(engine):
+    def step(seen, k):
+        return seen, js.Stage(seen[k], 0.01, k / 60)
+
+    problem = js.Simulator(
+        lambda u: u[1:] + (u[0] < 0.5), step, stages=60, uniforms=61, overhead=1.0
+    )
+    value = js.value_function(problem, POLICY, js.rate, js.exact_sum, 16)
+
+    def train(key):
+        return js.train(js.dga(value, optax.adam(0.1)), FAIR_COIN, key, 100)[0]["bias"]
+
+    assert (js.map_runs(train, engine=engine)(jax.random.split(KEY, 2)) < -1).all()

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import signal
@@ -129,6 +130,13 @@ def test_a_version_1_folder_resumes(tmp_path):
     assert (result["resumed"], result["best"][0]["objective"]) == (2, pytest.approx(OPTIMUM[0.1]))
 
 
+def test_a_version_1_folder_keeps_its_split_of_a_table(tmp_path):
+    shutil.copytree(Path(__file__).with_name("table-study-v1"), tmp_path, dirs_exist_ok=True)
+    (then,) = json.loads((tmp_path / "out" / "summary.json").read_text())["best"]
+    (now,) = js.run_sweep(tmp_path / "spec.toml", tmp_path / "out")["best"]
+    assert now["test"]["objective"] == pytest.approx(then["test"]["objective"])
+
+
 OWN = """
 import jax.numpy as jnp
 import jaxstop
@@ -232,3 +240,24 @@ def test_a_problem_that_the_fused_engine_cannot_run_goes_to_xla(tmp_path, cli):
     assert (refused.code, "bessel_i0e" in refused.err) == (2, True)
     assert cli("sweep", spec, "--out", tmp_path / "out", "--json").json["engine"] == "xla"
     assert cli("sweep", spec, "--out", tmp_path / "out", "--json").json["engine"] is None
+
+
+def test_copied_and_damaged_batches_change_no_result(copied, caplog):
+    spec, out = copied
+    tables = {name: (out / name).read_text() for name in ("results.csv", "curves.csv")}
+    first, second, *_ = sorted(out.glob("batches/*.npz"))
+    for name in (f"{first.stem} (copy).npz", "9999999.npz"):
+        shutil.copy(first, first.with_name(name))
+    content = bytearray(second.read_bytes())
+    content[content.index(b"PK\x01\x02") + 10] ^= 8  # the method of compression
+    second.write_bytes(content)
+    assert js.run_sweep(spec, out)["resumed"] == 92
+    assert "is damaged, so its runs are done again" in caplog.text
+    assert {name: (out / name).read_text() for name in tables} == tables
+
+
+def test_a_problem_may_cost_nothing_at_no_price(tmp_path):
+    js.write_traces(replace(cascade_traces(200), cost=np.zeros(400)), tmp_path / "free.csv")
+    problem = {"kind": "table", "path": str(tmp_path / "free.csv")}
+    spec = {"problem": problem, "objective": {"kind": "price", "price": 0}}
+    assert js.run_sweep(spec, tmp_path / "out")["best"][0]["objective"] > 0.98

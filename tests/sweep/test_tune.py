@@ -1,4 +1,6 @@
+import jax.numpy as jnp
 import numpy as np
+import optax
 import optuna
 import pandas as pd
 import pytest
@@ -75,3 +77,19 @@ def test_what_cannot_be_tuned_is_refused(cli, tmp_path, text, message):
     (tmp_path / "spec.toml").write_text(text)
     result = cli("tune", tmp_path / "spec.toml", "--out", tmp_path / "out")
     assert (result.code, message in result.err, (tmp_path / "out").exists()) == (2, True, False)
+
+
+def test_a_search_learns_to_avoid_settings_that_diverge(tmp_path):
+    def unstable(learning_rate):
+        return optax.adam(jnp.where(learning_rate > 1, jnp.nan, learning_rate))
+
+    rates = {"low": 1e-3, "high": 1e3, "log": True}
+    search = {
+        "optimizer": {"steps": 16, "transform": unstable, "learning_rate": rates},
+        "tune": {"batch": 64, "trials": 256},
+    }
+    js.tune(search, tmp_path)
+    tried = pd.read_csv(tmp_path / "results.csv")["optimizer.learning_rate"].to_numpy()
+    first, *later = (tried > 1).reshape(4, 64).sum(axis=1)
+    assert first > 24
+    assert sum(later) < 40

@@ -36,6 +36,15 @@ from jaxstop.traces import Traces
 _SHARES = (0.6, 0.8)  # where the training instances end, and the scoring ones
 
 
+class Source(NamedTuple):
+    """Where a problem's file is, and how to read and split it."""
+
+    folder: Path
+    encoding: str | None
+    seed: int
+    split_in_units: bool
+
+
 class Data(NamedTuple):
     """What is read from a problem's file, once for all the runs. A simulator has none."""
 
@@ -59,7 +68,7 @@ class ProblemPart(Part, frozen=True):
     keep_the_task: ClassVar[tuple[str, ...]] = ()
     """The settings whose runs can be compared with each other."""
 
-    def load(self, folder: Path, encoding: str | None, seed: int) -> Data:
+    def load(self, source: Source) -> Data:
         return Data()
 
     def problem(self, split: Any) -> Problem:
@@ -127,15 +136,15 @@ class LoggedTable(_Logged, frozen=True):
     )
     choose_data = ("path",)
 
-    def load(self, folder: Path, encoding: str | None, seed: int) -> Data:
-        path, reading = self._file(folder), {key: getattr(self, key) for key in self.fixed}
-        reading["encoding"] = self.encoding or encoding
+    def load(self, source: Source) -> Data:
+        path, reading = self._file(source.folder), {key: getattr(self, key) for key in self.fixed}
+        reading["encoding"] = self.encoding or source.encoding
         try:
             traces = read_traces(path, **reading)
         except InputError as error:
             advice = reworded(str(error), self.fixed, "[problem]'s {}".format, _as_section)
             raise type(error)(advice) from error.__cause__
-        traces = shuffled(traces, seed)
+        traces = shuffled(traces, source.seed, in_units=source.split_in_units)
         splits = split_before(traces, np.multiply(_SHARES, traces.groups.max() + 1))
         if len(splits) < 3:
             raise InputError(f"{path} needs at least 5 groups, to train, score and test on.")
@@ -164,9 +173,9 @@ class LoggedCascade(_Logged, frozen=True, kw_only=True):
     choose_data = "path", "score", "images"
     keep_the_task = "score", "images"
 
-    def load(self, folder: Path, encoding: str | None, seed: int) -> Data:
+    def load(self, source: Source) -> Data:
         """Each split has as many positives as negatives, in blocks: neighbours may be alike."""
-        responses = load_responses(path := self._file(folder))
+        responses = load_responses(path := self._file(source.folder))
         classes = [np.flatnonzero(responses.label == label) for label in (1, 0)]
         count = min(map(len, classes))
         if count < 5:
