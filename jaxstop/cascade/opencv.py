@@ -8,7 +8,7 @@ from jaxstop.errors import InputError
 # The variants share one folder, so removing any of them empties it for the rest.
 _FIX = (
     "Uninstall other OpenCV packages, then run: "
-    "pip install --force-reinstall --no-deps 'opencv-python-headless>=4.10.0.84,<5'"
+    "pip install --force-reinstall --no-deps 'opencv-python-headless>=4.11,<5'"
 )
 
 

@@ -28,7 +28,8 @@ def canonical(name: str) -> str:
 
 def plain_id(text: str) -> str:
     """One spelling for ids that look alike, or a group could fall on both sides of a split."""
-    return re.sub(r"^(\d+)\.0$", r"\1", " ".join(normalize("NFC", text).split()))
+    visible = text.replace("\u200b", "").replace("\ufeff", "")
+    return re.sub(r"^(\d+)\.0$", r"\1", " ".join(normalize("NFC", visible).split()))
 
 
 def is_index(name: str) -> bool:

@@ -1,6 +1,7 @@
 """A table with a row for each instance, as one with a row for each instance and stage."""
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -12,6 +13,8 @@ from jaxstop.io.numbers import is_typed, look_missing
 from jaxstop.io.sheet import Sheet, canonical
 from jaxstop.io.stage_columns import ID_COLUMN, measure_of, stages_by_measure
 from jaxstop.io.stages import wide_advice
+
+_SUMMARY = re.compile(r"(grand )?(total|sum|mean|average|avg)s?:?", re.IGNORECASE)
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +28,7 @@ def lengthen(
         roles: The name of each role's column or measure. It has no cost if the user gives those.
         named: The other columns that the user has named.
     """
+    sheet = _without_summaries(sheet)
     header, reward = list(sheet.names.values()), canonical(roles["reward"])
     rewarded = stages_by_measure(header).get(reward, [])
     if stages is None:
@@ -62,6 +66,18 @@ def lengthen(
         stages=np.array(stages, object)[stage[ran]],
     )
     return long, stages
+
+
+def _without_summaries(sheet: Sheet) -> Sheet:
+    """A spreadsheet's last rows, such as "Total", would pass for instances."""
+    labels, end = sheet.text(next(iter(sheet.columns))), len(sheet.rows)
+    while end > 1 and _SUMMARY.fullmatch(label := labels[end - 1].as_py()):
+        end -= 1
+        logger.warning(
+            "%s, row %d: %r is taken as no instance.", sheet.source, sheet.rows[end], label
+        )
+    columns = {name: cells[:end] for name, cells in sheet.columns.items()}
+    return replace(sheet, columns=columns, rows=sheet.rows[:end])
 
 
 def _sources(

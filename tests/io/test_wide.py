@@ -156,3 +156,11 @@ def test_an_instance_ends_where_its_cells_do():
 def test_a_fault_is_named(table, options, message):
     with pytest.raises(js.InputError, match=message):
         js.read_traces(table, **options)
+
+
+def test_a_spreadsheets_totals_are_no_instances(caplog):
+    table = wide()
+    table = pd.concat([table, table.agg(["sum", "mean"])], ignore_index=True)
+    table.insert(0, "id", [*(f"q{row}" for row in range(40)), "Total", "Average"])
+    assert_is_the_log(js.read_traces(table, wide=True))
+    assert "'Total' is taken as no instance" in caplog.text
