@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 DATA ?= $(or $(JAXSTOP_DATA),$(wildcard ../shared/data))
 DATA_FLAG = $(if $(DATA),--data $(DATA))
 
-.PHONY: install demo test test-slow floors lint bench bench-more reproduce
+.PHONY: install demo test test-slow floors lint bench bench-more gpu-compile gpu-check reproduce
 
 install: $(INSTALLED)
 
@@ -51,6 +51,22 @@ bench-more: $(INSTALLED)-bench
 	$(BIN)/python experiments/bench/decisions.py
 	$(BIN)/python experiments/bench/early_exit.py
 	$(BIN)/python experiments/bench/sweeps.py
+
+# CUDA's compiler takes 1.6 GB, so it has an environment of its own. It needs Linux, and no card.
+build/cuda/installed: pyproject.toml
+	python3 -m venv build/cuda
+	build/cuda/bin/python -m pip install --quiet --editable .
+	build/cuda/bin/python -m pip install --quiet nvidia-cuda-nvcc nvidia-nvvm \
+		jax-cuda13-plugin==$$(build/cuda/bin/python -c 'import jaxlib; print(jaxlib.__version__)')
+	touch $@
+
+gpu-compile: build/cuda/installed
+	build/cuda/bin/python experiments/gpu/compile.py
+
+# It installs nothing, as a machine with a card often has no network. Give PYTHON to choose one.
+PYTHON ?= $(or $(wildcard $(BIN)/python),python3)
+gpu-check:
+	$(PYTHON) experiments/gpu/check.py $(if $(OUT),--out $(OUT)/gpu-check.md)
 
 reproduce: install
 	mkdir -p build

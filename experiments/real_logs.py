@@ -24,8 +24,8 @@ def compare(path: Path, price: float, feature: str, level: float, seeds: int) ->
     usual = jaxstop.FittedPolicy(jaxstop.Threshold(), params, (feature,), int(traces.lengths.max()))
     fits = [jaxstop.fit(traces, price=price, seed=seed).evidence for seed in range(seeds)]
     means = {
-        "fit": fits[0]["held_out"],
-        "tuned threshold": fits[0]["rivals"]["threshold"],
+        "fit": _over_seeds([evidence["held_out"] for evidence in fits]),
+        "tuned threshold": _over_seeds([evidence["rivals"]["threshold"] for evidence in fits]),
         f"`{feature}` ≥ {level}": jaxstop.evaluate(usual, traces)._asdict(),
         "all stages": fits[0]["all_stages"],
     }
@@ -39,6 +39,10 @@ def compare(path: Path, price: float, feature: str, level: float, seeds: int) ->
         ],
         "families": [evidence["family"] for evidence in fits],
     }
+
+
+def _over_seeds(figures: list[dict[str, float]]) -> dict[str, float]:
+    return {key: float(np.mean([each[key] for each in figures])) for key in ("reward", "cost")}
 
 
 def main() -> None:
@@ -60,15 +64,15 @@ def main() -> None:
         for policy, (accuracy, cost, utility) in result["means"].items():
             spent = f"{cost:,.0f}" if cost > 1000 else f"{cost:.2f}"
             print(f"| `{name}` | {policy} | {accuracy:.2f} | {spent} | {utility:.2f} |")
-    print("\n| table | lead, seed 0 | mean lead | seeds behind by 1 error | ahead by 2 | saved |")
-    print("|---|--:|--:|--:|--:|---|")
+    print("\n| table | lead | seeds behind by 1 error | ahead by 2 | saved |")
+    print("|---|--:|--:|--:|---|")
     for name, result in results.items():
         lead, error = np.transpose(result["leads"])
         saved = ", ".join(
             f"{f} {n}" for f, n in zip(*np.unique_counts(result["families"]), strict=True)
         )
         print(
-            f"| `{name}` | {lead[0]:+.2f} ± {error[0]:.2f} | {lead.mean():+.2f} ± "
+            f"| `{name}` | {lead.mean():+.2f} ± "
             f"{error.mean():.2f} | {sum(lead < -error)} | {sum(lead > 2 * error)} | {saved} |"
         )
 

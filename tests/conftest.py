@@ -1,8 +1,10 @@
 import gc
 import json
 import os
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import jax
 import pytest
@@ -42,6 +44,19 @@ def data():
 def float64():
     with jax.enable_x64():
         yield
+
+
+@pytest.fixture(scope="session")
+def as_on_a_gpu():
+    """A context in which the library takes a GPU's branches, on the CPU."""
+    apart = jax.make_user_context(False)  # keeps what is traced out of the other tests' caches
+
+    @contextmanager
+    def context():
+        with apart(True), patch("jax.default_backend", lambda: "gpu"):
+            yield
+
+    return context
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from matplotlib.image import imread
 
 import jaxstop
 from experiments import gradient_quality
+from experiments.gpu.hlo import Program
 
 EXPERIMENTS = Path(__file__).parent.parent / "experiments"
 
@@ -69,3 +70,35 @@ def test_a_worked_example_keeps_its_accuracy_on_under_half_the_work(example, mon
     (accuracy, work), (kept, spent) = ([float(cell) for cell in row] for row in rows)
     assert kept > accuracy - 1.5 > 90
     assert spent < work / 2
+
+
+@pytest.mark.optimised
+@pytest.mark.slow
+def test_the_gpu_check_runs_on_a_cpu_without_llvmlite(tmp_path, monkeypatch):
+    (tmp_path / "llvmlite.py").write_text("raise ImportError")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    output = run("gpu/check.py")
+    assert (output.count("| passed |"), output.count("× |")) == (7, 4)
+    assert "only a rehearsal" in output
+
+
+COMPILED = """
+%body (p: f32[4]) -> f32[4] {
+  %p = f32[4]{0} parameter(0)
+  %sum = f32[4]{0} scatter(%p, %i, %p), to_apply=%add
+  %safe = f32[4]{0} scatter(%p, %i, %p), unique_indices=true, to_apply=%add
+  %exact = f32[4]{0} dot(%p, %p), operand_precision={highest,highest}
+  ROOT %rough = (f32[4]{0}, s8[9]{0}) custom-call(%p, %p), custom_call_target="__cublas$gemm"
+}
+
+ENTRY %main (p: f32[4]) -> f32[4] {
+  %one = f32[4]{0} while(%p), body=%body, backend_config={"known_trip_count":{"n":"50"}}
+  ROOT %other = (f32[4]{0}, /*index=1*/s32[]) while(%one), condition=%test, body=%body
+}
+"""
+
+
+def test_faults_are_found_in_a_compiled_program():
+    program = Program(COMPILED)
+    assert (program.kernels_a_step(50), program.kernels(), program.faults()) == (4, 204, (1, 1, 1))

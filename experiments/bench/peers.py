@@ -1,52 +1,8 @@
-"""The million-policy rollouts as a careful user would write them without jaxstop.
+"""The million-policy rollouts as a careful user would write them in Numba."""
 
-Each takes θ as [policies, 5, 5] and returns every policy's simulated rate.
-"""
-
-from functools import partial
-from typing import Any
-
-import jax
-import jax.numpy as jnp
 import numba
 import numpy as np
-
-STAGES = BINS = 5
-OVERHEAD = 0.1
-TEXTBOOK_CHUNK = 1000  # the fastest of six sizes from 30 to 100,000, by a third or more
-
-
-def _textbook_episode(theta: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-    key, envelope_key, reward_key = jax.random.split(key, 3)
-    legibility = jax.random.uniform(envelope_key)
-
-    def stage(carry: Any, k: jax.Array) -> tuple[Any, None]:
-        key, running, seen, time = carry
-        key, decision_key = jax.random.split(key)
-        shown = jnp.minimum(legibility + 0.1 * k, 1)
-        time += jnp.where(running & (k > 0), 0.002 + 0.2495 * k, 0)
-        seen = jnp.where(running, shown, seen)
-        cell = jnp.minimum((shown * BINS).astype(int), BINS - 1)
-        running &= jax.random.bernoulli(decision_key, jax.nn.sigmoid(theta[k, cell]))
-        return (key, running, seen, time), None
-
-    start = (key, True, legibility, jnp.array(OVERHEAD))
-    (_, _, seen, time), _ = jax.lax.scan(stage, start, jnp.arange(STAGES))
-    return jax.random.bernoulli(reward_key, jnp.sqrt(seen)), time
-
-
-@partial(jax.jit, static_argnames="episodes")
-def textbook_jax(thetas: jax.Array, key: jax.Array, episodes: int) -> jax.Array:
-    """vmap over vmap over scan, with a key split per stage, in chunks that fit the cache."""
-
-    def rate(theta_and_key: tuple[jax.Array, jax.Array]) -> jax.Array:
-        theta, key = theta_and_key
-        keys = jax.random.split(key, episodes)
-        reward, time = jax.vmap(_textbook_episode, in_axes=(None, 0))(theta, keys)
-        return reward.sum() / time.sum()
-
-    keys = jax.random.split(key, len(thetas))
-    return jax.lax.map(rate, (thetas, keys), batch_size=TEXTBOOK_CHUNK)
+from textbook import BINS, OVERHEAD, STAGES
 
 
 @numba.njit(parallel=True, fastmath=True)

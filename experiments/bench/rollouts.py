@@ -7,7 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from peers import parallel_numba, textbook_jax
+from peers import parallel_numba
+from textbook import simulated_rates
 from timing import Comparison, beside_c, measure, measure_in_turn, require_agreement
 
 import jaxstop
@@ -44,7 +45,7 @@ def compare() -> list[Comparison]:
     rows, on_host = [short, long], np.array(thetas)
     for peer, run, goal in [
         ("parallel Numba", lambda: parallel_numba(on_host, EPISODES), 10),
-        ("textbook JAX", lambda: textbook_jax(thetas, key, EPISODES), 100),
+        ("textbook JAX", lambda: simulated_rates(thetas, key, EPISODES), 100),
     ]:
         theirs, their_rates = measure(run, repeats=1)
         require_agreement(peer, rates, their_rates)

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import logging
+import os
 import sys
 
 import typer
@@ -34,6 +35,7 @@ for command in (baseline, fit, evaluate, export, cascade, sweep, tune, label, de
 def main(arguments: list[str] | None = None) -> None:
     logging.getLogger("jaxstop").handlers = [note_handler()]
     cache_compilations()
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes 75% of a GPU
     if arguments is None:
         arguments = sys.argv[1:]
         # JAX makes many lasting objects. Searching them for garbage would cost most of a second.

@@ -1,13 +1,18 @@
 """Where a command runs: its engine, its memory and other hosts."""
 
+import logging
 import os
+import platform
 import sys
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
+from jaxstop.cli.gpus import Place, place_on_host, share_of_gpus, visible_gpus
 from jaxstop.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 HostsOption = Annotated[
     str | None,
@@ -39,6 +44,8 @@ MemoryOption = Annotated[
 def join_hosts(hosts: str | None) -> bool:
     """Whether this is the first process, which speaks for them all."""
     if hosts is None:
+        if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+            logger.warning("Each of Slurm's tasks does all the work alone. Give --hosts auto.")
         return True
     address, _, place = hosts.partition(",")
     number, _, count = place.partition("/")
@@ -57,15 +64,21 @@ def join_hosts(hosts: str | None) -> bool:
     # JAX's network library greets on the standard output, which must hold only the result.
     sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding)
     os.dup2(2, 1)
+    local = address.startswith(("127.", "localhost:"))  # then no other host may connect
+    gpus = _own_gpus(Place(int(number), int(count)) if local else place_on_host(os.environ))
+    if visible_gpus():
+        # Only the first process writes that cache. If it alone finds an entry there, the others
+        # wait for ever for its share of the autotuning.
+        jax.config.update("jax_enable_compilation_cache", False)
     try:
         if hosts == "auto":
-            jax.distributed.initialize()
+            jax.distributed.initialize(local_device_ids=gpus)
         else:
-            local = address.startswith(("127.", "localhost:"))  # then no other host may connect
             jax.distributed.initialize(
                 address,
                 int(count),
                 int(number),
+                local_device_ids=gpus,
                 cluster_detection_method="deactivate",
                 coordinator_bind_address=address if local else None,
             )
@@ -74,3 +87,13 @@ def join_hosts(hosts: str | None) -> bool:
             f"--hosts {hosts}: {error} Start it under Slurm or MPI, or give HOST:PORT,I/N."
         ) from None
     return jax.process_index() == 0
+
+
+def _own_gpus(place: Place | None) -> list[int] | None:
+    """JAX would take one under Slurm, however many there are, and all of them otherwise."""
+    if "JAX_LOCAL_DEVICE_IDS" in os.environ or not (visible := visible_gpus()):
+        return None
+    share = share_of_gpus(visible, place := place or Place(0, 1), os.environ)
+    if share.warning and place.number == 0:
+        logger.warning("%s: %s", platform.node(), share.warning)
+    return share.gpus

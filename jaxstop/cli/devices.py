@@ -1,12 +1,11 @@
 """`jaxstop devices`"""
 
 import os
-import shutil
-import subprocess
 from collections import Counter
 
 from jaxstop.cli.backend import HostsOption, join_hosts
 from jaxstop.cli.console import JsonFlag, print_json
+from jaxstop.cli.gpus import installed_gpus
 
 
 def devices(hosts: HostsOption = None, as_json: JsonFlag = False) -> None:
@@ -19,7 +18,7 @@ def devices(hosts: HostsOption = None, as_json: JsonFlag = False) -> None:
         found, failure = jax.devices(), ""
     except (RuntimeError, AssertionError) as error:
         found, failure = [], f"JAX could not start: {str(error) or 'see JAX_PLATFORMS.'} "
-    unused = [] if any(each.platform == "gpu" for each in found) else _nvidia_gpus()
+    unused = [] if any(each.platform == "gpu" for each in found) else installed_gpus()
     warning = (failure + (_advice(unused) if unused else "")).strip() or None
     if not speaks:
         return
@@ -39,19 +38,8 @@ def devices(hosts: HostsOption = None, as_json: JsonFlag = False) -> None:
         print(f"\n{warning}")
 
 
-def _nvidia_gpus() -> list[str]:
-    if not (program := shutil.which("nvidia-smi")):
-        return []
-    try:
-        command = [program, "--query-gpu=name", "--format=csv,noheader"]
-        listing = subprocess.run(command, capture_output=True, text=True, timeout=10, check=True)
-    except (OSError, subprocess.SubprocessError):
-        return []
-    return listing.stdout.strip().splitlines()
-
-
 def _advice(gpus: list[str]) -> str:
-    remedy = "Install its CUDA build, with `pip install 'jax[cuda12]'`, and check the driver."
+    remedy = "Run `pip install 'jax[cuda13]'`, or cuda12 for a driver before version 580."
     if platforms := os.environ.get("JAX_PLATFORMS"):
         remedy = f"JAX_PLATFORMS is {platforms!r}. If that is not the cause: {remedy}"
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):

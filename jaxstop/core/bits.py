@@ -13,8 +13,9 @@ import numpy as np
 from jax.extend.random import threefry2x32_p
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, UInt32
 
+from jaxstop._backend import on_a_gpu
 from jaxstop._threefry import threefry as written_out
-from jaxstop.core.runs import tracing_for_xla
+from jaxstop.core.runs import tracing_for_a_gpu, tracing_for_xla
 
 _BITS = 21  # three uniforms from each 64-bit block
 _MOST_BLOCKS_TO_UNROLL = 3
@@ -62,16 +63,17 @@ def _three_uniforms(address: Address, index: ArrayLike) -> list[Array]:
 def uniforms(address: Address, count: int) -> Float[Array, " count"]:
     """The episode's first `count` uniforms, strictly between 0 and 1.
 
-    XLA must be kept from copying the generator into each kernel that reads them. That is slow, and
-    where a copy is constant over a kernel's loop, LLVM's vectoriser walks every path through it,
-    which takes hours. XLA copies neither a loop nor a division.
+    On a CPU, XLA must be kept from copying the generator into each kernel that reads them. That is
+    slow, and where a copy is constant over a kernel's loop, LLVM's vectoriser walks every path
+    through it, which takes hours. XLA copies neither a loop nor a division.
     """
-    blocks = range(1, 1 + -(-count // 3))
+    blocks, three = range(1, 1 + -(-count // 3)), partial(_three_uniforms, address)
     if len(blocks) > _MOST_BLOCKS_TO_UNROLL:
-        by_block = jax.lax.map(partial(_three_uniforms, address), np.array(blocks))
-        return jnp.stack(by_block, axis=-1).ravel()[:count]
-    drawn = [u for index in blocks for u in _three_uniforms(address, index)][:count]
-    return jnp.stack([u / jnp.ceil(u) for u in drawn] if tracing_for_xla() else drawn)
+        each = jax.vmap(three) if tracing_for_a_gpu() else partial(jax.lax.map, three)
+        return jnp.stack(each(np.array(blocks)), axis=-1).ravel()[:count]
+    drawn = [u for index in blocks for u in three(index)][:count]
+    steers = tracing_for_xla() and not on_a_gpu()
+    return jnp.stack([u / jnp.ceil(u) for u in drawn] if steers else drawn)
 
 
 def episode_key(address: Address) -> PRNGKeyArray:

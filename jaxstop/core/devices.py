@@ -1,13 +1,16 @@
 """Spreading a batch over every device, on every host."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxstop._backend import on_a_gpu
 
 _AXIS = "devices"
 
@@ -40,6 +43,33 @@ def across_devices(function: Callable[[Any], Any], batch: Any) -> Any:
         check_vma=False,
     )(padded)
     return jax.tree.map(lambda leaf: leaf[:count], whole)
+
+
+def compile_for_devices(function: Callable[..., Any], *examples: Any) -> Any:
+    """Every device has the whole of each argument and result, so a result can go straight back in.
+
+    A GPU would otherwise choose its kernels by timing them, and two processes could round unalike.
+    """
+    options: dict[str, Any] = {}
+    if on_a_gpu():
+        options["compiler_options"] = {"xla_gpu_deterministic_ops": True}
+    if jax.device_count() > 1:
+        everywhere = NamedSharding(_mesh(), PartitionSpec())
+        options |= {"in_shardings": everywhere, "out_shardings": everywhere}
+    return jax.jit(function, **options).lower(*examples).compile()
+
+
+def in_float64(function: Callable[..., Any], *arrays: Any, **static: Any) -> Any:
+    """Apply a function that suits both NumPy and JAX where the arrays are, with no copy."""
+    if not on_a_gpu():
+        return function(*jax.device_get(arrays), **static)
+    with jax.enable_x64():
+        return _jitted(function, *static)(*arrays, **static)
+
+
+@cache
+def _jitted(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
+    return jax.jit(function, static_argnames=static)
 
 
 def across_hosts(function: Callable[[Any], Any], batch: Any) -> Any:

@@ -1,6 +1,6 @@
 """One policy on one instance. Everything else in the engine is a vmap of this."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -8,13 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from jaxstop._backend import full_precision
 from jaxstop.core.bits import Address, uniforms
 from jaxstop.core.objectives import Means
 from jaxstop.core.problem import Problem, Stage
+from jaxstop.core.runs import tracing_for_a_gpu
+from jaxstop.core.stages import MOST_STAGES_TO_UNROLL, all_stages, scan_stages
 from jaxstop.errors import InputError
 from jaxstop.policies import Params, Policy
 
-MOST_STAGES_TO_UNROLL = 8
+_MOST_COPIED = 2**22  # parameters, in a copy for each stage
 
 
 class Outcome(NamedTuple):
@@ -51,44 +54,6 @@ def draw(problem: Problem, address: Address) -> tuple[Any, Coins]:
     return problem.draw(pool[1:-1], address), Coins(pool[0], pool[-1])
 
 
-def scan_stages(
-    problem: Problem,
-    instance: Any,
-    visit: Callable[[Any, Any, Stage], tuple[Any, Any]],
-    carry: Any,
-    stages: int | None = None,
-) -> tuple[Any, Any]:
-    """Scan `visit(carry, index, stage)` over an instance's stages. Those past its end are zeros."""
-    count = problem.stages if stages is None else stages
-
-    def advance(loop: Any, index: Any) -> tuple[Any, Any]:
-        state, ended, carry = loop
-        state, stage = problem.step(state, index)
-        numbers = (jnp.atleast_1d(jnp.asarray(stage.features, float)), stage.cost, stage.reward)
-        features, cost, reward = (jnp.where(ended, 0.0, jnp.asarray(x, float)) for x in numbers)
-        final = index == count - 1
-        last = final if final is np.True_ else ended | stage.last | final
-        carry, output = visit(carry, index, Stage(features, cost, jnp.atleast_1d(reward), last))
-        return (state, last, carry), output
-
-    loop, outputs = over_stages(advance, (problem.start(instance), np.False_, carry), count)
-    return loop[-1], outputs
-
-
-def over_stages(
-    step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, count: int
-) -> tuple[Any, Any]:
-    """`jax.lax.scan` over the stages' numbers, which are constants if there are few."""
-    if count > MOST_STAGES_TO_UNROLL:
-        return jax.lax.scan(step, carry, jnp.arange(count))
-    # With constant indices the whole episode fuses into one kernel; scan(unroll=True) does not.
-    outputs = []
-    for index in range(count):
-        carry, output = step(carry, np.int32(index))
-        outputs.append(output)
-    return carry, jax.tree.map(lambda *leaves: jnp.stack(leaves), *outputs)
-
-
 def sample_episode(
     problem: Problem, policy: Policy, params: Params, address: Address
 ) -> tuple[Outcome, Path]:
@@ -98,6 +63,8 @@ def sample_episode(
     product of the continue probabilities.
     """
     instance, coins = draw(problem, address)
+    if _suits_all_at_once(params, problem.stages):
+        return _sample_at_once(problem, policy, params, instance, coins)
 
     def visit(carry: Any, index: Any, stage: Stage) -> tuple[Any, Path]:
         reached, survival, so_far = carry
@@ -124,6 +91,8 @@ def expect_episode(
     problem: Problem, policy: Policy, params: Params, instance: Any, stages: int | None = None
 ) -> Outcome:
     """Sum over the stopping stage and the answer, each weighted by its probability."""
+    if _suits_all_at_once(params, count := stages or problem.stages):
+        return _expect_at_once(problem, policy, params, instance, count)
 
     def visit(carry: Any, index: Any, stage: Stage) -> tuple[Any, None]:
         reach, so_far = carry
@@ -147,6 +116,54 @@ def expect_drawn_episode(
     return expect_episode(problem, policy, params, draw(problem, address)[0])
 
 
+def _suits_all_at_once(params: Params, stages: int) -> bool:
+    size = sum(map(jnp.size, jax.tree.leaves(params)))
+    is_long = stages > MOST_STAGES_TO_UNROLL
+    return is_long and stages * size <= _MOST_COPIED and tracing_for_a_gpu()
+
+
+def _sample_at_once(
+    problem: Problem, policy: Policy, params: Params, instance: Any, coins: Coins
+) -> tuple[Outcome, Path]:
+    stages, index = all_stages(problem, instance, problem.stages), jnp.arange(problem.stages)
+    go, answers = _all_choices(problem, policy, params, stages)
+    end = jnp.where(coins.stop < jnp.exp(_log(go).cumsum()), problem.stages, index).min()
+    reward, answer_chance = jax.vmap(partial(_pick_answer, coins.answer))(answers, stages.reward)
+    reached = index <= end
+    cost = jnp.where(reached, stages.cost, 0)
+    chance = jnp.where(index < end, go, (1 - go) * answer_chance)
+    earned = jnp.where(index == end, reward, 0).sum()
+    outcome = Outcome(earned, cost.sum() + problem.overhead, end + 1.0)
+    return outcome, Path(reached, cost, jnp.log(jnp.where(reached, chance, 1)))
+
+
+def _expect_at_once(
+    problem: Problem, policy: Policy, params: Params, instance: Any, count: int
+) -> Outcome:
+    stages = all_stages(problem, instance, count)
+    go, answers = _all_choices(problem, policy, params, stages)
+    # A running sum's gradient is another, where a running product's is a ladder of kernels.
+    reach = jnp.exp(jnp.pad(_log(go[:-1]), (1, 0)).cumsum())
+    reward = sum(answers[:, i] * stages.reward[:, i] for i in range(answers.shape[1]))
+    time = (reach * stages.cost).sum() + problem.overhead
+    return Outcome((reach * (1 - go) * reward).sum(), time, reach.sum())
+
+
+def _all_choices(
+    problem: Problem, policy: Policy, params: Params, stages: Stage
+) -> tuple[Array, Array]:
+    """Each stage reads a copy of the parameters, so that their gradient is a sum, not a scatter."""
+    count = len(stages.cost)
+    copies = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (count, *jnp.shape(leaf))), params)
+    return jax.vmap(partial(_choices, problem, policy))(copies, jnp.arange(count), stages)
+
+
+def _log(chance: Array) -> Array:
+    """With a gradient of 0, not NaN, where the chance is 0."""
+    never = chance < jnp.finfo(chance.dtype).tiny
+    return jnp.where(never, -jnp.inf, jnp.log(jnp.where(never, 1, chance)))
+
+
 def _before_any_stage(problem: Problem) -> Outcome:
     return Outcome(jnp.zeros(()), jnp.asarray(problem.overhead, float), jnp.zeros(()))
 
@@ -156,8 +173,7 @@ def _choices(
 ) -> tuple[Array, Array]:
     """The probabilities of going on and of each answer."""
     policy.check_sizes(problem.stages, len(stage.features))
-    # GPUs would otherwise multiply in TF32, and disagree with the CPU.
-    with jax.default_matmul_precision("highest"):
+    with full_precision():
         # Where the stage is known to be the last, there is nothing to compute or differentiate.
         decides = stage.last is not np.True_
         go = policy.continue_probability(params, index, stage.features) if decides else 0.0

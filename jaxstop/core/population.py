@@ -10,23 +10,27 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, PRNGKeyArray
 
+from jaxstop._backend import on_a_gpu
 from jaxstop.core.bits import Address, seed_from
-from jaxstop.core.devices import across_devices, across_hosts
-from jaxstop.core.episode import MOST_STAGES_TO_UNROLL, sample_episode
+from jaxstop.core.devices import across_devices, across_hosts, in_float64
+from jaxstop.core.episode import sample_episode
+from jaxstop.core.memory import intermediate_bytes
 from jaxstop.core.objectives import Means
 from jaxstop.core.params import check_params, float_params, nan_if_diverged
 from jaxstop.core.problem import Problem
 from jaxstop.core.runs import Fuser, runs_to_fill_the_cores, tracing_for_xla
+from jaxstop.core.stages import MOST_STAGES_TO_UNROLL
 from jaxstop.errors import InputError, require_count
 from jaxstop.policies import Params, Policy
 
 MOST_INDICES = 2**31 - 2**24
 """The limit on policies and on episodes: 32-bit counters, with room for a padded chunk."""
 
-# A run sums one block of one policy's episodes in float32, and the host sums the blocks in
+# A run sums one block of one policy's episodes in float32, and the blocks are summed in
 # float64. Blocks depend on the episode count alone, so chunking cannot change a sum.
 _MOST_EPISODES_IN_BLOCK = 128
 _EPISODES_INTERLEAVED = 4  # hides the generator's latency
+_LARGEST_ON_A_GPU = 2**31  # bytes, in any one value of a chunk
 
 
 class Simulation(NamedTuple):
@@ -41,7 +45,7 @@ class Simulation(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """Some neighbouring policies."""
+    """Some neighbouring policies. On a GPU their means are still there."""
 
     start: int
     means: Means
@@ -87,7 +91,8 @@ def simulate(
     params_of = Partial(_row, float_params(population))
     simulation = Simulation(problem, policy, params_of, key, first_member)
     chunks = simulate_in_chunks(simulation, size, episodes, chunk_size, progress, engine)
-    return Means(*map(np.concatenate, zip(*(chunk.means for chunk in chunks), strict=True)))
+    parts = (jax.device_get(chunk.means) for chunk in chunks)
+    return Means(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def simulate_in_chunks(
@@ -103,25 +108,42 @@ def simulate_in_chunks(
     if chunk_size is not None:
         require_count("chunk_size", chunk_size)
     block_size = _block_size(episodes)
-    fuser, on_xla = _compilers(block_size, episodes, engine)
+    fuser, on_xla = compilers(block_size, episodes, engine)
     plenty = (np.zeros(runs_to_fill_the_cores(), np.int32),) * 2  # one layout for every chunk size
     fused, dtype = fuser((simulation, 0, 0, 0), plenty), jnp.result_type(float)
 
-    chunk_size = chunk_size or _default_chunk_size(simulation.policy, fused is not None)
+    if chunk_size is None and on_a_gpu():
+        largest = max(intermediate_bytes(fuser.function, (simulation, 0, 0, 0), (0, 0)))
+        chunk_size = jax.device_count() * int(np.clip(_LARGEST_ON_A_GPU // largest, 1, 2**20))
+    chunk_size = chunk_size or _chunk_size_on_a_cpu(simulation.policy, fused is not None)
     members, all_blocks = even_part(size, chunk_size), -(-episodes // block_size)
-    blocks = even_part(all_blocks, chunk_size // members)
-    runs = tuple(np.indices((blocks, members), np.int32).reshape(2, -1))
+    shape = (blocks := even_part(all_blocks, chunk_size // members)), members
+    runs = tuple(np.indices(shape, np.int32).reshape(2, -1)) if fused else None
     for start in range(0, size, members):
-        count, totals = min(members, size - start), [0, 0]
+        count, totals = min(members, size - start), Means(0, 0)
         for first in range(0, all_blocks, blocks):
             shared = simulation, first, start, size - 1
-            sums = across_hosts(partial(fused, shared), runs) if fused else on_xla(shared, runs)
-            for which, flat in enumerate(sums):
-                by_block = np.asarray(flat).reshape(blocks, members)[: all_blocks - first, :count]
-                totals[which] += by_block.sum(0, np.float64) if all_blocks > 1 else by_block[0]
+            sums = across_hosts(partial(fused, shared), runs) if fused else on_xla(shared, shape)
+            if all_blocks > 1:
+                kept = min(blocks, all_blocks - first)
+                sums = in_float64(_add_blocks, totals, sums, blocks=blocks, kept=kept)
+            totals = sums
+            if first + blocks < all_blocks:
+                jax.block_until_ready(totals)  # or the progress would run ahead of a GPU
             progress((start + count * min(1, (first + blocks) / all_blocks)) / size)
-        means = Means(*(np.asarray(total / episodes, dtype) for total in totals))
+        means = in_float64(_divide, totals, episodes, count=count, dtype=dtype)
         yield Chunk(start, means, "fused" if fused else "xla")
+
+
+def _add_blocks(totals: Means, sums: Means, *, blocks: int, kept: int) -> Means:
+    def add(total: Any, flat: Any) -> Any:
+        return total + flat.reshape(blocks, -1)[:kept].sum(0, np.float64)
+
+    return Means(*map(add, totals, sums))
+
+
+def _divide(totals: Means, episodes: int, *, count: int, dtype: Any) -> Means:
+    return Means(*((total[:count] / episodes).astype(dtype, copy=False) for total in totals))
 
 
 def even_part(total: int, most: int) -> int:
@@ -138,11 +160,10 @@ def _block_size(episodes: int) -> int:
     return next((size for size in nearby if episodes % size == 0), even)
 
 
-def _default_chunk_size(policy: Policy, fused: bool) -> int:
-    """Runs enough to keep every device busy, and fewer for a policy with many parameters."""
-    runs = 1_000_000 if jax.default_backend() != "cpu" else 350_000 if fused else 50_000
+def _chunk_size_on_a_cpu(policy: Policy, fused: bool) -> int:
+    """Runs enough to keep every core busy, and fewer for a policy with many parameters."""
     size = sum(np.size(leaf) for leaf in jax.tree.leaves(policy.prior().mean))
-    return jax.device_count() * max(1, runs * 64 // max(64, size))
+    return jax.device_count() * max(1, (350_000 if fused else 50_000) * 64 // max(64, size))
 
 
 def _row(population: Params, place: Array) -> Params:
@@ -150,13 +171,14 @@ def _row(population: Params, place: Array) -> Params:
 
 
 @lru_cache(32)
-def _compilers(block_size: int, episodes: int, engine: str) -> tuple[Fuser, Callable[..., Means]]:
+def compilers(block_size: int, episodes: int, engine: str) -> tuple[Fuser, Callable[..., Means]]:
     sum_block = partial(_sum_block, block_size, episodes)
 
-    def sum_blocks(shared: Any, runs: Any) -> Means:
+    def sum_blocks(shared: Any, shape: tuple[int, int]) -> Means:
+        runs = tuple(jnp.indices(shape, jnp.int32).reshape(2, -1))
         return across_devices(jax.vmap(partial(sum_block, shared)), runs)
 
-    return Fuser(sum_block, engine, every_host=True), jax.jit(sum_blocks)
+    return Fuser(sum_block, engine, every_host=True), jax.jit(sum_blocks, static_argnums=1)
 
 
 def _sum_block(block_size: int, episodes: int, shared: Any, run: Any) -> Means:
@@ -174,8 +196,11 @@ def _sum_block(block_size: int, episodes: int, shared: Any, run: Any) -> Means:
         wanted = number < episodes if episodes % block_size else True
         return Means(jnp.where(wanted, outcome.reward, 0), jnp.where(wanted, outcome.time, 0))
 
-    small = problem.stages <= MOST_STAGES_TO_UNROLL and not tracing_for_xla()
-    at_once = _EPISODES_INTERLEAVED if small else 1
+    at_once = 1
+    if problem.stages <= MOST_STAGES_TO_UNROLL and not tracing_for_xla():
+        at_once = _EPISODES_INTERLEAVED
+    elif problem.stages <= MOST_STAGES_TO_UNROLL and on_a_gpu():
+        at_once = block_size  # with no loop, the parameters are read once
 
     def add(turn: Array, totals: Means) -> Means:
         some = jax.vmap(episode)(block * block_size + turn * at_once + jnp.arange(at_once))

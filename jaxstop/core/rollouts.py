@@ -93,5 +93,6 @@ def expectation(
     if len(parts) == 1:
         return parts[0]
     order = jnp.concatenate([bucket.instances for bucket in buckets])
-    position = jnp.zeros_like(order).at[order].set(jnp.arange(len(order), dtype=order.dtype))
+    places = jnp.arange(len(order), dtype=order.dtype)
+    position = jnp.zeros_like(order).at[order].set(places, unique_indices=True)
     return jax.tree.map(lambda *leaves: jnp.concatenate(leaves)[position], *parts)

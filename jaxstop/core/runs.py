@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax.core import Tracer
 
+from jaxstop._backend import on_a_gpu
 from jaxstop._cores import cores
 from jaxstop.core.devices import least_of_hosts
 from jaxstop.errors import InputError
@@ -23,6 +24,11 @@ _engine = jax.make_user_context("xla")  # part of every jit's cache key
 def tracing_for_xla() -> bool:
     """Whether to steer XLA's choice of kernels. On the fused engine, that would only cost time."""
     return _engine.value == "xla"
+
+
+def tracing_for_a_gpu() -> bool:
+    """There each turn of a loop launches its own kernels, so work goes side by side instead."""
+    return tracing_for_xla() and on_a_gpu()
 
 
 def check_engine(engine: str) -> None:
@@ -105,14 +111,14 @@ class Fuser:
         self, function: Callable[[Any, Any], Any], engine: str, *, every_host: bool = False
     ) -> None:
         check_engine(engine)
-        self._function, self._engine, self._every_host = function, engine, every_host
+        self.function, self._engine, self._every_host = function, engine, every_host
         self._decided: dict[Any, FusedRuns | None] = {}
 
     def __call__(self, shared: Any, batch: Any) -> FusedRuns | None:
         """The compiled function for arguments like these, or None where XLA should take them."""
         config: Any = jax.config
         debugging = config.jax_disable_jit or config.jax_debug_nans
-        suits = self._engine == "auto" and jax.default_backend() == "cpu" and not debugging
+        suits = self._engine == "auto" and not on_a_gpu() and not debugging
         if not (suits or self._engine == "fused"):
             return None
         leaves, structure = jax.tree.flatten((shared, batch))
@@ -133,7 +139,7 @@ class Fuser:
         from jaxstop.fused import Unsupported
 
         try:
-            fused = FusedRuns(self._function, shared, batch)
+            fused = FusedRuns(self.function, shared, batch)
         except Unsupported as obstacle:
             if self._engine == "auto":
                 return None

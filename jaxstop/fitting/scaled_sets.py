@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.core.episode import MOST_STAGES_TO_UNROLL
+from jaxstop.core.stages import MOST_STAGES_TO_UNROLL
 from jaxstop.fitting.choice_points import ChoicePoints, spread_stages
 from jaxstop.fitting.normal_scores import normal_scores
 from jaxstop.problems.table import PaddedTable

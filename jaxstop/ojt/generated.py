@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from jaxstop._backend import full_precision
 from jaxstop.ojt.metrics import Metric, budget, utility
 from jaxstop.ojt.neighbours import NONE
 from jaxstop.ojt.task import Task
@@ -64,6 +65,7 @@ def _task(key: PRNGKeyArray, queries: Array) -> Task:
     return Task(*_labelled_cloud(key, count), jnp.arange(count) < POOL, stream)
 
 
+@full_precision()
 def _labelled_cloud(key: PRNGKeyArray, count: int) -> tuple[Array, Array]:
     """Clusters of unequal size and spread. Labels follow them, a smooth field, and noise."""
     keys = iter(jax.random.split(key, 20))

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 import jaxstop.core  # noqa: F401  (makes agents, tasks and metrics pytrees)
+from jaxstop._backend import full_precision
+from jaxstop.core.runs import tracing_for_a_gpu
 from jaxstop.ojt.agents import Agent, View, check_roles
 from jaxstop.ojt.metrics import UNLIMITED, Metric
 from jaxstop.ojt.neighbours import NONE, Belief, Model, NearestNeighbours
@@ -45,6 +47,7 @@ class _State(NamedTuple):
 
 
 @partial(jax.jit, static_argnames="intervention")
+@full_precision()
 def run(agent: Agent, task: Task, metric: Metric, *, intervention: bool = True) -> History:
     """Take one agent through one task. `jax.vmap` over tasks, metrics or agents makes a batch.
 
@@ -129,6 +132,8 @@ def run(agent: Agent, task: Task, metric: Metric, *, intervention: bool = True) 
 
 def _question_if(needed: Array, agent: Agent, view: View) -> Array:
     """Under vmap `cond` would always ask. A loop is skipped once no run has a question left."""
+    if tracing_for_a_gpu():  # which would have to ask the host about that loop in every round
+        return jnp.where(needed, jnp.asarray(agent.question(view), int), NONE)
 
     def ask(loop: tuple[Array, Array]) -> tuple[Array, Array]:
         # The belief is made to depend on the loop, or XLA would hoist the work out of it.

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 from msgspec import Meta
 
+from jaxstop._backend import full_precision
 from jaxstop.core.objectives import Means, Objective
 from jaxstop.policies import Params, Policy
 from jaxstop.storage.records import Finite, Whole
@@ -69,7 +70,7 @@ def batch_value(
 def _log_probability(policy: Policy, params: Params, record: StackedRecords) -> Array:
     features = jnp.asarray(record.features)
     stage, last = jnp.arange(len(features)), jnp.asarray(record.length) - 1
-    with jax.default_matmul_precision("highest"):
+    with full_precision():
         go = jax.vmap(policy.continue_probability, (None, 0, 0))(params, stage, features)
         answer = policy.answer_probabilities(params, last, features[last])[record.answer]
     chose_to_stop = (stage == last) & jnp.logical_not(record.forced)

@@ -11,9 +11,10 @@ from jaxtyping import PRNGKeyArray
 from numpy.typing import NDArray
 
 from jaxstop.core.bits import Address, seed_from
-from jaxstop.core.episode import draw, scan_stages
+from jaxstop.core.episode import draw
 from jaxstop.core.problem import Problem, Stage
 from jaxstop.core.runs import map_sharing
+from jaxstop.core.stages import scan_stages
 from jaxstop.policies import Params, Policy
 from jaxstop.traces import Traces
 

@@ -10,11 +10,12 @@ import numpy as np
 from jax.experimental import checkify
 
 from jaxstop.core.bits import Address, seed_from
-from jaxstop.core.episode import draw, scan_stages
+from jaxstop.core.episode import draw
 from jaxstop.core.objectives import Means, Objective
 from jaxstop.core.params import random_params
 from jaxstop.core.problem import Problem, Stage
 from jaxstop.core.rollouts import rollout
+from jaxstop.core.stages import scan_stages
 from jaxstop.errors import InputError, require_count
 from jaxstop.policies import Policy
 

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from jaxstop._node import STATIC
-from jaxstop.core.episode import over_stages
 from jaxstop.core.objectives import Means, rate
 from jaxstop.core.params import check_params, with_float_params
 from jaxstop.core.problem import Problem, Ranges, Stage
+from jaxstop.core.stages import over_stages
 from jaxstop.errors import require_count, require_number
 from jaxstop.floats import held_as_float
 from jaxstop.policies import Params, Policy

@@ -9,8 +9,8 @@ from jaxtyping import Array, ArrayLike
 
 from jaxstop._node import STATIC
 from jaxstop.core.bits import Address, random_index
-from jaxstop.core.episode import MOST_STAGES_TO_UNROLL
 from jaxstop.core.problem import Bucket, Problem, Ranges, Stage
+from jaxstop.core.stages import MOST_STAGES_TO_UNROLL
 from jaxstop.errors import InputError, require_number
 from jaxstop.floats import held_as_float
 from jaxstop.traces import Traces

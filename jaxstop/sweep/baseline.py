@@ -1,13 +1,14 @@
 """The paper's baseline: how well do random policies do?"""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import PRNGKeyArray
 
+from jaxstop.core.devices import in_float64
 from jaxstop.core.objectives import Means, Objective, rate
 from jaxstop.core.params import random_params
 from jaxstop.core.population import MOST_INDICES, Simulation, simulate_in_chunks
@@ -17,6 +18,8 @@ from jaxstop.policies import Params, Policy
 from jaxstop.sweep.histogram import Histogram
 
 MOST_SCORES_KEPT = 20_000_000
+
+_rates = jax.jit(jax.vmap(rate))  # compiling it anew would take longer than a GPU takes to run
 
 
 class _Summary(NamedTuple):
@@ -85,16 +88,19 @@ def random_baseline(
     params_key, episodes_key = jax.random.split(key)
     params_of = Partial(random_params, policy, params_key)
     simulation = Simulation(problem, policy, params_of, episodes_key, first_member=0)
-    score = jax.jit(jax.vmap(lambda means: objective(means)))
+    score = _rates if objective is rate else jax.jit(jax.vmap(lambda means: objective(means)))
 
     histogram, winner, total, kept = Histogram(bin_width), 0, 0.0, []
     for chunk in simulate_in_chunks(simulation, policies, episodes, chunk_size, progress, engine):
-        scores = _checked(score(chunk.means), chunk.means)
-        if scores.max() > histogram.high:
-            winner = chunk.start + int(scores.argmax())
-        histogram.add(scores)
-        total += scores.sum()
-        kept += [scores.astype(chunk.means.time.dtype)] * keep_scores
+        scores = score(chunk.means)
+        finite, low, high, best, added = jax.device_get(in_float64(summarise, scores, chunk.means))
+        if not finite:
+            _refuse(*jax.device_get((scores, chunk.means)))
+        if high > histogram.high:
+            winner = chunk.start + int(best)
+        histogram.add(scores, float(low), float(high))
+        total += added
+        kept += [np.asarray(scores, chunk.means.time.dtype)] if keep_scores else []
     extremes, mean = (float(histogram.high), float(histogram.low)), float(total / policies)
     result = Baseline(*extremes, mean, params_of(winner), histogram.by_lower_edge())
     result.bin_width, result.engine = histogram.width, chunk.engine
@@ -102,13 +108,19 @@ def random_baseline(
     return result
 
 
-def _checked(scores: Any, means: Means) -> np.ndarray:
+def summarise(scores: Any, means: Means) -> tuple[Any, ...]:
+    """Whether all are finite; the least, the greatest and its place; and the sum."""
+    xp = scores.__array_namespace__()
+    finite = xp.isfinite(scores) & xp.isfinite(means.reward) & xp.isfinite(means.time)
+    total = xp.where(finite, scores, 0).sum(dtype=xp.float64)
+    return finite.all(), scores.min(), scores.max(), scores.argmax(), total
+
+
+def _refuse(scores: np.ndarray, means: Means) -> NoReturn:
     if not np.isfinite(means).all():
         raise InputError("A reward or a time is not finite. check_problem will say where.")
-    if not (finite := np.isfinite(scores := np.asarray(scores, np.float64))).all():
-        reward, time = (each[finite.argmin()] for each in means)
-        advice = " A policy that takes no time has no rate: give an overhead." * bool(time == 0)
-        raise InputError(
-            f"The objective has no value at a reward of {reward:g} and a time of {time:g}.{advice}"
-        )
-    return scores
+    reward, time = (each[np.isfinite(scores).argmin()] for each in means)
+    advice = " A policy that takes no time has no rate: give an overhead." * bool(time == 0)
+    raise InputError(
+        f"The objective has no value at a reward of {reward:g} and a time of {time:g}.{advice}"
+    )

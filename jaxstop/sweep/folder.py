@@ -3,7 +3,7 @@
 import io
 import json
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from operator import itemgetter
 from pathlib import Path
@@ -100,28 +100,33 @@ def subfolder(folder: Path, name: str) -> Path:
 
 
 def save_batch(folder: Path, batch: Finished) -> None:
-    content = io.BytesIO()
-    np.savez(content, **batch._asdict())
-    write_atomically(subfolder(folder, "batches") / f"{batch.runs[0]:07}.npz", content.getvalue())
+    save_arrays(folder, f"{batch.runs[0]:07}.npz", **batch._asdict())
+
+
+def save_arrays(folder: Path, name: str, **arrays: Any) -> None:
+    np.savez(content := io.BytesIO(), **arrays)
+    write_atomically(subfolder(folder, "batches") / name, content.getvalue())
 
 
 def finished_batches(folder: Path) -> Iterator[Finished]:
     """Each run once, whatever copies of its file have been made."""
     seen: set[int] = set()
     for path in sorted(folder.glob("batches/*.npz")):
-        if path.stem.isdecimal() and (batch := _read_batch(path)):
+        if path.stem.isdecimal() and (arrays := read_arrays(path, Finished._fields)):
+            batch = Finished(*arrays)
             new = np.array([run not in seen for run in batch.runs.tolist()], bool)
             seen.update(batch.runs.tolist())
             if new.any():
                 yield Finished(*(column[new] for column in batch))
 
 
-def _read_batch(path: Path) -> Finished | None:
+def read_arrays(path: Path, names: Iterable[str]) -> list[np.ndarray] | None:
+    """A damaged file is set aside."""
     content = read_bytes(path, 2**40)
     try:
         with np.load(io.BytesIO(content)) as arrays:
             if arrays.zip.testzip() is None:  # NumPy may stop short of a checksum
-                return Finished(*(arrays[name] for name in Finished._fields))
+                return [arrays[name] for name in names]
     except MemoryError:
         raise
     except Exception:  # zipfile, zlib and NumPy raise many kinds

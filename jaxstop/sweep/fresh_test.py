@@ -12,8 +12,8 @@ from jaxstop.core.runs import map_sharing
 from jaxstop.fitting.goals import Goal
 from jaxstop.fitting.group_sums import GroupSums, Totals
 from jaxstop.policies import Params, Policy
+from jaxstop.sweep.one_run import keys
 from jaxstop.sweep.recipe import Recipe
-from jaxstop.sweep.runner import keys
 from jaxstop.sweep.study import Study
 
 _FEWEST_EPISODES = 100_000

@@ -8,8 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxstop._backend import on_a_gpu
+from jaxstop.sweep.one_run import curve_steps
 from jaxstop.sweep.records import Tune
-from jaxstop.sweep.runner import Runner, curve_steps
+from jaxstop.sweep.runner import Runner
 from jaxstop.sweep.spec import Spec
 from jaxstop.sweep.study import Study
 
@@ -48,7 +50,9 @@ def halve(study: Study, batch: list[Trial]) -> None:
         for runner, group in groups.items():
             if not runner.width:
                 runs = options.batch * len(study.spec.seeds)
-                runner.compile(_width(study.spec), study.memory, available=runs, resumable=True)
+                runner.compile(
+                    _width(study.spec), study.memory, available=runs, first_pause=end - done
+                )
             _advance(study, runner, group, done, end)
         done = end
         for trial in batch:
@@ -81,7 +85,7 @@ def _width(spec: Spec) -> int:
     """One width for every rung, and so one compilation. Idle lanes are free, except on a CPU."""
     options = tuning_options(spec)
     runs = options.batch * len(spec.seeds)
-    if jax.default_backend() != "cpu":
+    if on_a_gpu():
         return runs
     return min(
         runs,

@@ -2,11 +2,16 @@
 
 import math
 from collections import Counter
+from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
-from numpy.typing import NDArray
+
+from jaxstop._backend import on_a_gpu
+from jaxstop.core.devices import in_float64
 
 _MOST_BINS = 128
+_MOST_BINS_ON_A_GPU = 256
 _FINEST = 2.0**-22  # of the largest value, which is about what float32 resolves
 
 
@@ -21,15 +26,20 @@ class Histogram:
         self.low, self.high = math.inf, -math.inf
         self._counts: Counter[float] = Counter()
 
-    def add(self, values: NDArray[np.float64]) -> None:
-        self.low, self.high = min(self.low, values.min()), max(self.high, values.max())
+    def add(self, values: Any, low: float, high: float) -> None:
+        """The values, from `low` to `high`, may be on a GPU."""
+        self.low, self.high = min(self.low, low), max(self.high, high)
         while self._fits and self._too_fine():
-            counts, self._counts, self.width = self._counts, Counter(), 2 * self.width
-            for index, count in counts.items():
+            finer, self._counts, self.width = self._counts, Counter(), 2 * self.width
+            for index, count in finer.items():
                 self._counts[index // 2] += count
-        self._counts.update(
-            dict(zip(*np.unique_counts(np.floor(values / self.width)), strict=True))
-        )
+        first, last = np.floor(np.array([low, high]) / self.width)
+        if on_a_gpu() and last - first < _MOST_BINS_ON_A_GPU:
+            counts = np.asarray(in_float64(count_bins, values, self.width, first))
+            indices, counts = first + np.flatnonzero(counts), counts[counts > 0]
+        else:
+            indices, counts = np.unique_counts(np.floor(np.asarray(values, float) / self.width))
+        self._counts.update(dict(zip(indices, counts, strict=True)))
 
     def by_lower_edge(self) -> dict[float, int]:
         return {float(i * self.width): int(self._counts[i]) for i in sorted(self._counts)}
@@ -37,3 +47,9 @@ class Histogram:
     def _too_fine(self) -> bool:
         too_many = self.high // self.width - self.low // self.width >= _MOST_BINS
         return too_many or self.width < _FINEST * max(-self.low, self.high)
+
+
+def count_bins(values: Any, width: float, first: float) -> Any:
+    """By comparing, since a million additions to a few counters would queue."""
+    index = (jnp.floor(values.astype(float) / width) - first).astype(jnp.int32)
+    return (index == jnp.arange(_MOST_BINS_ON_A_GPU, dtype=jnp.int32)[:, None]).sum(1, jnp.int32)

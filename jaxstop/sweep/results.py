@@ -11,8 +11,8 @@ from scipy.special import stdtrit
 
 from jaxstop.io.write import write_csv
 from jaxstop.sweep.folder import finished_batches, write_summary
+from jaxstop.sweep.one_run import CURVE_POINTS, SCORES, curve_steps
 from jaxstop.sweep.plan import Plan
-from jaxstop.sweep.runner import CURVE_POINTS, SCORES, curve_steps
 from jaxstop.sweep.study import Study
 from jaxstop.sweep.winner import save_winner
 

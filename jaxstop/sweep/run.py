@@ -10,14 +10,17 @@ import numpy as np
 from jax.experimental.multihost_utils import broadcast_one_to_all
 from numpy.typing import NDArray
 
+from jaxstop._backend import on_a_gpu
 from jaxstop.core.population import even_part
 from jaxstop.errors import InputError
 from jaxstop.storage.files import PathLike
+from jaxstop.sweep.checkpoint import Checkpoint
 from jaxstop.sweep.folder import Finished, claim, finished_batches, save_batch
+from jaxstop.sweep.one_run import curve_steps
 from jaxstop.sweep.outputs import Outputs
 from jaxstop.sweep.plan import Plan
 from jaxstop.sweep.results import write_results
-from jaxstop.sweep.runner import Runner, curve_steps
+from jaxstop.sweep.runner import Runner
 from jaxstop.sweep.spec import read_spec
 from jaxstop.sweep.study import Study
 
@@ -75,30 +78,43 @@ def run_sweep(
     with ExitStack() as stack:
         folder, done = _open(stack, out, study, plan)
         resumed, finished = int(done.sum()), 0
+
+        def report_progress(runs: float) -> None:
+            progress((finished + runs) / (plan.runs - resumed))
+
         for group, runner in enumerate(runners):
             runs = plan.runs_of(group)
             if done[runs].all():
                 continue
-            size = _batch_size(len(runs), plan.runs)
+            size = batch_size(len(runs), plan.runs)
             runner.compile(size, study.memory, available=len(runs))
-            for batch in _train(runner, plan, runs[~done[runs]], size):
+            for batch in _train(runner, plan, runs[~done[runs]], size, folder, report_progress):
                 if folder is not None:
                     save_batch(folder, batch)
                 finished += len(batch.runs)
-                progress(finished / (plan.runs - resumed))
+                report_progress(0)
         results = {} if folder is None else write_results(folder, study, plan)
     return {**counts, "resumed": resumed, "engine": study.engine, **results}
 
 
-def _train(runner: Runner, plan: Plan, runs: NDArray[np.intp], size: int) -> Iterator[Finished]:
+def _train(
+    runner: Runner,
+    plan: Plan,
+    runs: NDArray[np.intp],
+    size: int,
+    folder: Path | None,
+    under_way: Callable[[float], object],
+) -> Iterator[Finished]:
     """Train in batches of at most `size`, of which the runner may take several at once."""
-    steps = curve_steps(0, runner.recipe.settings["optimizer.steps"])
+    steps = curve_steps(0, last := runner.recipe.settings["optimizer.steps"])
     for first in range(0, len(runs), runner.width):
         these = runs[first : first + runner.width]
-        trained = runner(*plan.inputs(these), steps)
+        checkpoint = Checkpoint(folder, these, last, under_way)
+        trained = runner(*plan.inputs(these), steps, checkpoint=checkpoint)
         whole = Finished(these, trained.scores, trained.curve, trained.params)
         for start in range(0, len(these), size):
             yield Finished(*(column[start : start + size] for column in whole))
+        checkpoint.discard()
 
 
 def _open(
@@ -125,10 +141,12 @@ def _open(
     return folder, done
 
 
-def _batch_size(runs: int, in_sweep: int) -> int:
-    """Runs enough to keep the devices busy, and few enough that a kill loses little."""
+def batch_size(runs: int, in_sweep: int) -> int:
+    """A GPU takes all that fit. On a CPU more are no faster, and a kill should lose few."""
+    if on_a_gpu():
+        return runs
     devices = jax.device_count()
-    most = devices * (512 if jax.default_backend() == "cpu" else 32_768)
+    most = 512 * devices
     if in_sweep >= _LARGE:
         most = min(most, in_sweep // 10)
     width = even_part(runs, most)

@@ -20,8 +20,8 @@ from jaxstop.runtime import FittedPolicy, save_policy
 from jaxstop.runtime.replay import stopping_rows
 from jaxstop.sweep.folder import subfolder
 from jaxstop.sweep.fresh_test import Tested, on_fresh_instances
+from jaxstop.sweep.one_run import keys
 from jaxstop.sweep.recipe import Recipe
-from jaxstop.sweep.runner import keys
 from jaxstop.sweep.study import Study
 
 _INSTANCES_LOGGED = 500, 10_000  # at least and at most

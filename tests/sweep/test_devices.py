@@ -3,23 +3,12 @@ import os
 import socket
 import subprocess
 import sys
-from functools import partial
 
 import jax
-import numpy as np
 import pandas as pd
 import pytest
-from jax.tree_util import Partial
 
 import jaxstop as js
-from jaxstop.core.population import Simulation, _compilers
-from jaxstop.fitting.choice_points import ChoicePoints
-from jaxstop.fitting.families import LOGISTIC, SMALL_MLP, gradient
-from jaxstop.sweep.plan import Plan
-from jaxstop.sweep.runner import curve_steps
-from jaxstop.sweep.spec import read_spec
-from jaxstop.sweep.study import Study
-from tests.oracles import random_traces
 
 SPECS = {
     "seven runs": "seeds = 7\n[problem]\noverhead = 5\n[optimizer]\nsteps = 20",
@@ -106,54 +95,3 @@ def test_commands_keep_compiled_code_in_a_private_folder(tmp_path):
     )
     (for_xla,), (fused,) = tmp_path.rglob("*exact_means*-cache"), tmp_path.rglob("fused/*")
     assert [cached.parent.stat().st_mode & 0o077 for cached in (for_xla, fused)] == [0, 0]
-
-
-def lowers_for_cuda(function, *arguments):
-    return jax.export.export(jax.jit(function), platforms=["cuda"])(*arguments).platforms == (
-        "cuda",
-    )
-
-
-@pytest.mark.parametrize(
-    "sections",
-    [
-        {"optimizer": {"estimator": "score_function"}, "policy": {"start": "random"}},
-        {"optimizer": {"estimator": "stage_baseline"}, "policy": {"kind": "mlp"}},
-        {"optimizer": {"kind": "ce_dga"}, "policy": {"kind": "logistic"}, "problem": {"stages": 9}},
-        {"optimizer": {"kind": "random_search"}, "policy": {"kind": "threshold"}},
-    ],
-)
-def test_every_optimiser_estimator_and_policy_lowers_for_cuda(sections):
-    spec = read_spec(sections)
-    runner = Study(spec, 0, None).runner(Plan(spec, 0).settings(0))
-    run = partial(runner.one_run, (None, None), np.uint32(0), curve_steps(0, 9), {}, earlier=None)
-    assert lowers_for_cuda(lambda seeds: jax.vmap(run)(seeds).scores, np.arange(2))
-
-
-def test_the_other_hot_functions_lower_for_cuda(monkeypatch):
-    key, sorter, grid = jax.random.key(0), js.MailSorter(), js.SigmoidGrid()
-    simulation = Simulation(sorter, grid, Partial(js.random_params, grid, key), key, 0)
-    traces = random_traces([20, 3, 2], answers=2)
-
-    def hot():
-        population = js.random_params(grid, key, np.arange(8))
-        band = js.Band(20)
-        return (
-            _compilers(4, 4, "xla")[1]((simulation, 0, 0, 7), (np.zeros(8, int), np.arange(8))),
-            jax.grad(js.value_function(js.Table(traces), band))(band.prior().mean, key),
-            js.sample_until_certain(sorter, grid, population[0], key).gradient,
-        )
-
-    assert lowers_for_cuda(hot)
-
-    train_all, lowered = gradient._train_on_xla, []
-
-    def lower_only(*arguments):
-        lowered.append(lowers_for_cuda(lambda: train_all(*arguments)))
-        return jax.tree.map(lambda x: np.zeros(x.shape), train_all.eval_shape(*arguments))
-
-    monkeypatch.setattr(gradient, "_train_on_xla", lower_only)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    for family in (LOGISTIC, SMALL_MLP):
-        family.learn([family.prepare(ChoicePoints(random_traces([3] * 5)), 1.0)], 0)
-    assert lowered == [True, True]

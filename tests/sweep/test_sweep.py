@@ -214,7 +214,7 @@ def test_a_batch_keeps_within_the_memory_limit():
     runner = Study(spec, 0, None, "xla").runner(Plan(spec, 0).settings(0))
     runner.compile(1000, memory=50e6)
     assert 1 < runner.width < 1000
-    assert runner._compiled.memory_analysis().temp_size_in_bytes < 50e6
+    assert runner.compiled.stretch.memory_analysis().temp_size_in_bytes < 50e6
     with pytest.raises(js.InputError, match="Raise `memory`"):
         runner.compile(1, memory=100)
     with pytest.raises(js.InputError, match=r"fused engine needs .* Raise `memory`"):

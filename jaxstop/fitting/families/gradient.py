@@ -10,6 +10,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
+from jaxstop._backend import full_precision, on_a_gpu
 from jaxstop.core.estimators import Estimator, ValueFunction, exact_sum, value_function
 from jaxstop.core.objectives import price
 from jaxstop.core.runs import Fuser
@@ -107,7 +108,7 @@ class GradientFamily(Family):
         """For each set, a score for each of its runs."""
         table_of, episodes = as_tables(prepared)
         policy = self._policy_for(table_of(prepared[0]))
-        size, parts = _SETS_ON_A_CPU if jax.default_backend() == "cpu" else len(prepared), []
+        size, parts = len(prepared) if on_a_gpu() else _SETS_ON_A_CPU, []
         for first in range(0, len(prepared), size):
             some = [prepared[min(index, len(prepared) - 1)] for index in range(first, first + size)]
             sets = ((table_of(x), x.prices, x.logits, _PENALTY / x.groups**0.5) for x in some)
@@ -151,12 +152,12 @@ def _train_all(
     shape, shared = sets[1].shape, (policy, key, sets)
     places = tuple(np.indices(shape, np.int32).reshape(2, -1))
     if (fused := _fuser(family, episodes)(shared, places)) is None:
-        return jax.device_get(_train_on_xla(family, episodes, policy, key, *sets))
+        return jax.device_get(train_on_xla(family, episodes, policy, key, *sets))
     return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), fused(shared, places))
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _train_on_xla(
+def train_on_xla(
     family: GradientFamily, episodes: int, policy: Policy, key: PRNGKeyArray, *sets: Any
 ) -> Params:
     """A set's prices stay together, so that they share its lookups."""
@@ -176,6 +177,7 @@ def _fuser(family: GradientFamily, episodes: int) -> Fuser:
     return Fuser(run, "auto")
 
 
+@full_precision()
 def _train_one(
     family: GradientFamily,
     episodes: int,

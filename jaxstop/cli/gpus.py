@@ -1,0 +1,73 @@
+"""The GPUs of this host, and which of them this process should take."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping
+from typing import NamedTuple
+
+
+class Place(NamedTuple):
+    """Among the processes of one host."""
+
+    number: int
+    processes: int
+
+
+class Share(NamedTuple):
+    gpus: list[int]
+    """Numbered among those that this process can see."""
+    warning: str | None = None
+
+
+def installed_gpus() -> list[str]:
+    """Their names, as NVIDIA's driver gives them."""
+    if not (program := shutil.which("nvidia-smi")):
+        return []
+    try:
+        command = [program, "--query-gpu=name", "--format=csv,noheader"]
+        listing = subprocess.run(command, capture_output=True, text=True, timeout=10, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return listing.stdout.strip().splitlines()
+
+
+def visible_gpus() -> list[str]:
+    """As `CUDA_VISIBLE_DEVICES` calls them."""
+    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return list(map(str, range(len(installed_gpus()))))
+    return [name for name in listed.split(",") if name.strip() not in ("", "-1", "NoDevFiles")]
+
+
+def place_on_host(environment: Mapping[str, str]) -> Place | None:
+    """As Open MPI or Slurm tells it. Slurm writes the counts of four hosts as in `4(x3),2`."""
+    if "OMPI_COMM_WORLD_LOCAL_SIZE" in environment:
+        return Place(*(int(environment[f"OMPI_COMM_WORLD_LOCAL_{x}"]) for x in ("RANK", "SIZE")))
+    if "SLURM_STEP_TASKS_PER_NODE" not in environment:
+        return None
+    spans = re.findall(r"(\d+)(?:\(x(\d+)\))?", environment["SLURM_STEP_TASKS_PER_NODE"])
+    counts = [int(tasks) for tasks, hosts in spans for _ in range(int(hosts or 1))]
+    return Place(int(environment["SLURM_LOCALID"]), counts[int(environment["SLURM_NODEID"])])
+
+
+def share_of_gpus(visible: list[str], place: Place, environment: Mapping[str, str]) -> Share:
+    """An even share, unless the scheduler has already shown each process only its own."""
+    number, processes = place
+    on_host = int(environment.get("SLURM_GPUS_ON_NODE", 0))
+    bound = "SLURM_GPUS_PER_TASK" in environment or "gpu" in environment.get(
+        "SLURM_TRES_PER_TASK", ""
+    )
+    if bound or on_host > len(visible) or processes > len(visible) > on_host:
+        idle = on_host - processes * len(visible)
+        warning = f"{idle} of this host's {on_host} GPUs are given to no process, and are idle."
+        return Share(list(range(len(visible))), warning if idle > 0 else None)
+    advice = "Start a process for each GPU, or one for each host."
+    if processes > len(visible):
+        return Share(
+            [number % len(visible)], f"{processes} processes share this host's GPUs. {advice}"
+        )
+    each = len(visible) // processes
+    unused = ", ".join(visible[each * processes :])
+    warning = f"This host's GPU(s) {unused} are idle. {advice}"
+    return Share(list(range(number * each, (number + 1) * each)), warning if unused else None)

@@ -1,0 +1,75 @@
+"""An instance's stages: one after another, or all side by side."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxstop._backend import full_precision
+from jaxstop.core.problem import Problem, Stage
+
+MOST_STAGES_TO_UNROLL = 8
+
+
+def scan_stages(
+    problem: Problem,
+    instance: Any,
+    visit: Callable[[Any, Any, Stage], tuple[Any, Any]],
+    carry: Any,
+    stages: int | None = None,
+) -> tuple[Any, Any]:
+    """Scan `visit(carry, index, stage)` over an instance's stages. Those past its end are zeros."""
+    count = problem.stages if stages is None else stages
+
+    def advance(loop: Any, index: Any) -> tuple[Any, Any]:
+        state, ended, carry = loop
+        state, stage = problem.step(state, index)
+        final = index == count - 1
+        last = final if final is np.True_ else ended | stage.last | final
+        carry, output = visit(carry, index, _in_floats(stage, ended, last))
+        return (state, last, carry), output
+
+    with full_precision():
+        loop, outputs = over_stages(advance, (problem.start(instance), np.False_, carry), count)
+    return loop[-1], outputs
+
+
+def all_stages(problem: Problem, instance: Any, count: int) -> Stage:
+    """What `scan_stages` visits, stacked. It takes no loop unless a stage changes the state."""
+    index = jnp.arange(count)
+    with full_precision():
+        state = problem.start(instance)
+        step = jax.make_jaxpr(lambda state, index: problem.step(state, index)[0])(state, 0).jaxpr
+        if step.outvars != step.invars[:-1] or step.effects:
+            return scan_stages(problem, instance, lambda _, __, stage: (None, stage), None, count)[
+                1
+            ]
+
+        def look(index: Any) -> Stage:
+            stage = problem.step(state, index)[1]
+            return _in_floats(stage, False, stage.last)
+
+        stages = jax.vmap(look)(index)
+    end = jnp.where(stages.last, index, count - 1).min()
+    return jax.vmap(_in_floats)(stages, index > end, index >= end)
+
+
+def over_stages(
+    step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, count: int
+) -> tuple[Any, Any]:
+    """`jax.lax.scan` over the stages' numbers, which are constants if there are few."""
+    if count > MOST_STAGES_TO_UNROLL:
+        return jax.lax.scan(step, carry, jnp.arange(count))
+    # With constant indices the whole episode fuses into one kernel; scan(unroll=True) does not.
+    outputs = []
+    for index in range(count):
+        carry, output = step(carry, np.int32(index))
+        outputs.append(output)
+    return carry, jax.tree.map(lambda *leaves: jnp.stack(leaves), *outputs)
+
+
+def _in_floats(stage: Stage, ended: Any, last: Any) -> Stage:
+    features, cost, reward = (jnp.where(ended, 0.0, jnp.asarray(x, float)) for x in stage[:3])
+    return Stage(jnp.atleast_1d(features), cost, jnp.atleast_1d(reward), last)
