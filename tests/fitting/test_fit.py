@@ -142,8 +142,9 @@ def test_repeats_of_a_question_cannot_flatter_the_held_out_figures(folds):
     first = rng.permutation(40) < 20
     arrays = features[groups], 1, np.c_[first, ~first][groups]
     honest = quick_fit(js.Traces.from_arrays(*arrays, groups=groups), price=0, folds=folds).evidence
-    leaky = quick_fit(js.Traces.from_arrays(*arrays), price=0).evidence
-    assert honest["held_out"]["reward"] < 0.6 < 0.65 < leaky["held_out"]["reward"]
+    leaky = [quick_fit(js.Traces.from_arrays(*arrays), price=0, seed=seed) for seed in range(5)]
+    flattered = np.mean([each.evidence["held_out"]["reward"] for each in leaky])
+    assert honest["held_out"]["reward"] < 0.6 < 0.65 < flattered
     mean = honest["held_out"]["reward"]
     assert honest["standard_error"]["reward"] == pytest.approx(np.sqrt(mean * (1 - mean) / 39))
 
