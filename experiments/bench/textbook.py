@@ -30,7 +30,7 @@ def sort_envelope(theta: Array, key: Array) -> tuple[Array, Array, Array]:
         log_chance += jnp.where(running & (k < STAGES - 1), chosen, 0)
         return (key, running & goes_on, seen, time, log_chance), None
 
-    start = (key, True, legibility, jnp.array(OVERHEAD), 0.0)
+    start = (key, True, legibility, jnp.array(OVERHEAD), jnp.zeros(()))
     (_, _, seen, time, log_chance), _ = jax.lax.scan(stage, start, jnp.arange(STAGES))
     return jax.random.bernoulli(reward_key, jnp.sqrt(seen)), time, log_chance
 

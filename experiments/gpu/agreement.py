@@ -17,7 +17,7 @@ from jaxstop.sweep import checkpoint
 TOLERANCE = 2e-4  # of a result's largest entry. TF32 would miss it, as it keeps three digits.
 
 
-def results(folder: Path) -> dict[str, np.ndarray]:
+def results(folder: Path) -> dict[str, Any]:
     """All are smooth in their inputs, or means of many episodes, so rounding moves them little."""
     key, sorter = jax.random.key(0), jaxstop.MailSorter()
     baseline = jaxstop.random_baseline(
@@ -26,7 +26,7 @@ def results(folder: Path) -> dict[str, np.ndarray]:
     table = jaxstop.Table(workloads.votes(200), overhead=1e4)
     responses = jaxstop.load_responses(workloads.faces_spec(folder, 200)["problem"]["path"])
 
-    def gradient(problem: Any, policy: Any) -> np.ndarray:
+    def gradient(problem: Any, policy: Any) -> jax.Array:
         value = jaxstop.value_function(problem, policy, episodes=512)
         return ravel_pytree(jax.jit(jax.grad(value))(jaxstop.random_params(policy, key), key))[0]
 

@@ -1,6 +1,7 @@
 """jaxstop on XLA beside textbook JAX. Each size is divided by `shrink`."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -51,9 +52,11 @@ def figure_2(runs: int) -> Comparison:
     transform = optax.sgd(lambda count: 5 / (count + 1))
     value = jaxstop.value_function(SORTER, GRID, jaxstop.rate, jaxstop.score_function, 10)
     train = jaxstop.map_runs(
-        lambda *run: jaxstop.train(jaxstop.dga(value, transform), *run, 1000)[0]
+        lambda theta, key: jaxstop.train(jaxstop.dga(value, transform), theta, key, 1000)[0]
     )
-    by_the_book = jax.jit(jax.vmap(lambda *run: textbook.ascend(*run, transform, 1000, 10)))
+    by_the_book = jax.jit(
+        jax.vmap(partial(textbook.ascend, transform=transform, steps=1000, batch=10))
+    )
     starts = jaxstop.random_params(GRID, jax.random.key(0), np.arange(runs))
     keys = jax.random.split(jax.random.key(1), runs)
     ours, trained = measure(lambda: train(starts, keys))
