@@ -22,6 +22,8 @@ from jaxstop.core import population
 from jaxstop.core.memory import bytes_needed
 from jaxstop.fitting.choice_points import ChoicePoints
 from jaxstop.fitting.families import LOGISTIC, SMALL_MLP, GradientFamily, gradient
+from jaxstop.sweep.baseline import summarise
+from jaxstop.sweep.histogram import count_bins
 from jaxstop.sweep.plan import Plan
 from jaxstop.sweep.run import batch_size
 from jaxstop.sweep.spec import read_spec
@@ -60,7 +62,12 @@ def baseline(compile_for_card: Compiler) -> Compiled:
     params_of = Partial(jaxstop.random_params, policy, key)
     shared = population.Simulation(jaxstop.MailSorter(), policy, params_of, key, 0), 0, 0, 10**6 - 1
     sum_blocks = population.compilers(100, 100, "xla")[1]
-    return Compiled([compile_for_card(lambda shared: sum_blocks(shared, (1, 10**6)), shared)], 0)
+    programs = [compile_for_card(lambda shared: sum_blocks(shared, (1, 10**6)), shared)]
+    with jax.enable_x64():
+        scores = np.zeros(10**6, np.float32)
+        programs.append(compile_for_card(summarise, scores, jaxstop.Means(scores, scores)))
+        programs.append(compile_for_card(count_bins, scores, 0.05, 0.0))
+    return Compiled(programs, 0)
 
 
 def fit(family: GradientFamily, compile_for_card: Compiler) -> Compiled:
@@ -87,6 +94,17 @@ def on_the_job(compile_for_card: Compiler) -> Compiled:
     return Compiled([compile_for_card(jax.vmap(play), keys)], rounds)
 
 
+def require_that_faults_show(compile_for_card: Compiler) -> None:
+    """XLA's text changes between versions, and a reader that missed a fault would pass anything."""
+
+    def faulty(matrix: Any, rows: Any) -> Any:
+        return jax.lax.fori_loop(0, rows[0], lambda _, x: (x @ x).at[rows].add(x), matrix)
+
+    text = compile_for_card(faulty, np.zeros((256, 256), np.float32), np.arange(256)).as_text()
+    if not all(faults := Program(text).faults()):
+        sys.exit(f"A program with one of each fault shows {faults}. Mend hlo.py.")
+
+
 def cases(folder: Path) -> Iterator[tuple[str, Callable[[Compiler], Compiled], Budget]]:
     def of(spec: Any, **more: Any) -> Callable[[Compiler], Compiled]:
         return partial(sweep, spec | {"seeds": 1000} | more if isinstance(spec, dict) else spec)
@@ -95,7 +113,7 @@ def cases(folder: Path) -> Iterator[tuple[str, Callable[[Compiler], Compiled], B
     sampled = {"estimator": "score_function", "batch": 32}
     ce_dga = {"kind": "ce_dga", "steps": 25, "batch": 0}
     own = {"problem": {"kind": "import", "target": workloads.drifting_walk}}
-    yield "baseline, 10⁶ × 100 (in all)", baseline, Budget(35, 2)
+    yield "baseline, 10⁶ × 100 (all its rollouts)", baseline, Budget(35, 2)
     yield "the default sweep", of({}), Budget(25, 0.1)
     yield "`toy_dga.toml`", of(workloads.SPECS / "toy_dga.toml"), Budget(40, 0.1, batches=3)
     yield "a grid of 64 bins", of({"policy": {"bins": 64}}), Budget(35, 0.1)
@@ -126,6 +144,7 @@ def main() -> None:
         "| reduced-precision products | GB | batches |\n|---|--:|--:|--:|--:|--:|--:|"
     )
     with tempfile.TemporaryDirectory() as folder, card.compiling_for_the_card() as compiler:
+        require_that_faults_show(compiler)
         for name, make, budget in cases(Path(folder)):
             if args.only and not any(word in name for word in args.only):
                 continue

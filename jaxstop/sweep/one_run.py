@@ -10,7 +10,6 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from jaxstop._backend import full_precision
 from jaxstop.core.params import float_params, keys_as_numbers, numbers_as_keys, random_params
 from jaxstop.core.rollouts import expectation
 from jaxstop.policies import Params
@@ -64,7 +63,6 @@ class Trained(NamedTuple):
     """The optimiser's, if the run came with one."""
 
 
-@full_precision()
 def whole_run(recipe: Recipe, shared: Shared, run: Run) -> Trained:
     """The loops' lengths are traced, so that one compilation serves any span of steps."""
     state, step = _resume(recipe, shared, run, shared.steps[0])
@@ -81,7 +79,6 @@ def whole_run(recipe: Recipe, shared: Shared, run: Run) -> Trained:
     return trained._replace(state=None) if run.state is None else trained
 
 
-@full_precision()
 def stretch(
     recipe: Recipe, shared: Shared, run: Run, first: Array, length: int, *, sharded: bool = False
 ) -> Run:
@@ -102,7 +99,6 @@ def stretch(
     return run._replace(state=keys_as_numbers(state), totals=totals)
 
 
-@full_precision()
 def finish(recipe: Recipe, shared: Shared, run: Run) -> Trained:
     flat, _ = ravel_pytree(run.state.params)
     scores = _score(recipe.varied(run.numbers), shared, run.state.params)

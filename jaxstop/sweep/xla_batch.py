@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxstop._backend import on_a_gpu
+from jaxstop._backend import full_precision, on_a_gpu
 from jaxstop.core.devices import across_devices, compile_for_devices
 from jaxstop.core.memory import bytes_needed, intermediate_bytes
 from jaxstop.core.population import even_part
@@ -81,6 +81,7 @@ class XlaBatch:
     def _mapped(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def batch(shared: Shared, runs: Run, *rest: Any) -> Any:
             each = jax.vmap(lambda run: function(shared, run, *rest))
-            return each(runs) if self._by_population else across_devices(each, runs)
+            with full_precision():  # a user's optimiser may take products too
+                return each(runs) if self._by_population else across_devices(each, runs)
 
         return batch
