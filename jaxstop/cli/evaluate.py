@@ -12,6 +12,7 @@ from jaxstop.cli.table_flags import (
     CostOption,
     CumulativeFlag,
     EncodingOption,
+    NaturalEndsFlag,
     StageOption,
     WideFlag,
     column_names,
@@ -23,6 +24,7 @@ def evaluate(
     traces: Annotated[Path, typer.Argument(help="A trace table with the policy's features.")],
     columns: ColumnOption = None,
     cumulative_cost: CumulativeFlag = False,
+    natural_ends: NaturalEndsFlag = False,
     wide: WideFlag = False,
     stages: StageOption = None,
     costs: CostOption = None,
@@ -48,7 +50,7 @@ def evaluate(
         encoding=encoding,
     )
     result = runtime.evaluate(fitted, table)
-    checks = runtime.check_drift(fitted, table)
+    checks = runtime.check_drift(fitted, table, natural_ends=natural_ends)
     moved = [check.name for check in checks if check.moved]
     if as_json:
         drift = [{**check._asdict(), "moved": check.moved} for check in checks]

@@ -17,6 +17,10 @@ ColumnOption = Annotated[
 CumulativeFlag = Annotated[
     bool, typer.Option("--cumulative-cost", help="Each cost is the instance's total so far.")
 ]
+NaturalEndsFlag = Annotated[
+    bool,
+    typer.Option("--natural-ends", help="Shorter traces had no further stage: no rule cut them."),
+]
 WideFlag = Annotated[
     bool,
     typer.Option("--wide", help="A row is an instance, with columns such as cost_1 or small.cost."),

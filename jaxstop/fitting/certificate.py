@@ -71,7 +71,7 @@ def certify(traces: Traces, promise: Promise, learn: Training) -> Certification:
     first = max(round(_TRAINING_SHARE * len(sizes)), 1)
     training, calibration = split_before(traces, [first])
 
-    every_stage = Contender(fixed_stage(int(traces.lengths.max())), FIXED)
+    every_stage = _every_stage(traces)
     ladder = build_ladder(training, promise.max_drop, margins_of, learn)
     stops = apply_rules([contender.rule for contender in ladder], calibration)
     margins = [margins_of(calibration, rows) for rows in stops]
@@ -88,8 +88,7 @@ def certify(traces: Traces, promise: Promise, learn: Training) -> Certification:
     }
     if contender is every_stage:
         facts["more_groups"] = _more_groups(margins, margins_of(traces, traces.ends), promise)
-        sums = GroupSums.of(traces.groups)
-        return Certification(False, contender, sums, sums.totals(traces, [traces.ends])[0], facts)
+        return withheld(traces)._replace(facts=facts)
 
     sums, held_out = GroupSums.of(calibration.groups), np.zeros(())
     for fold in outer_folds(np.arange(count), min(_HELD_OUT_FOLDS, count)):
@@ -99,6 +98,18 @@ def certify(traces: Traces, promise: Promise, learn: Training) -> Certification:
     full, own = sums.means(sums.totals(calibration, pair)).tolist()
     facts |= {"drop": full[0] - own[0], "all_stages": {"reward": full[0], "cost": full[1]}}
     return Certification(True, contender, sums, held_out, facts)
+
+
+def withheld(traces: Traces) -> Certification:
+    """No certificate for these `shuffled` traces, and so every stage."""
+    sums, largest = GroupSums.of(traces.groups), int(np.bincount(traces.groups).max())
+    facts = {"training_groups": 0, "calibration_groups": 0, "largest_group": largest}
+    totals = sums.totals(traces, [traces.ends])[0]
+    return Certification(False, _every_stage(traces), sums, totals, facts | {"more_groups": None})
+
+
+def _every_stage(traces: Traces) -> Contender:
+    return Contender(fixed_stage(int(traces.lengths.max())), FIXED)
 
 
 def _more_groups(

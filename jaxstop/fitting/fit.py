@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxstop.errors import require_count
 from jaxstop.fitting import evidence, warnings
-from jaxstop.fitting.certificate import Promise, certify
+from jaxstop.fitting.certificate import Promise, certify, withheld
 from jaxstop.fitting.families import choose_families
 from jaxstop.fitting.families.threshold import THRESHOLD
 from jaxstop.fitting.frontier import frontier_goals, held_out_curves, reference_curves
@@ -25,6 +25,7 @@ from jaxstop.fitting.splits import shuffled
 from jaxstop.fitting.training import Training
 from jaxstop.io.trace_table import read_traces
 from jaxstop.runtime import FittedPolicy
+from jaxstop.runtime.ends import cut_in_words, end_marker
 from jaxstop.runtime.replay import stopping_rows, summarise
 from jaxstop.traces import Traces
 
@@ -41,6 +42,7 @@ def fit(
     reward_range: tuple[float, float] | None = None,
     overhead: float = 0.0,
     families: Sequence[Any] | None = None,
+    natural_ends: bool = False,
     folds: int = 5,
     seed: int = 0,
     progress: Callable[[float], object] = lambda share: None,
@@ -61,6 +63,8 @@ def fit(
         overhead: The time that every instance takes besides its stages.
         families: The candidates: names, subclasses of `Policy` or `GradientFamily` objects. The
             default is "fixed", "threshold", "per-stage", "logistic" and "mlp".
+        natural_ends: States that shorter traces had no further stage. Otherwise, logs that look
+            cut short by a stopping rule get a warning, and no certificate.
         folds: Of the cross-validation.
         seed: For the folds and the training.
         progress: Gets the share done so far.
@@ -84,6 +88,7 @@ def fit(
     require_count("seed", seed, least=0, most=2**32 - 1)
     given = traces if isinstance(traces, Traces) else read_traces(traces)
     check_table(given, asked)
+    cut = None if natural_ends else cut_in_words(given)
     table, overhead = shuffled(given, seed), asked["overhead"]
     folds = min(folds, int(table.groups.max()) + 1)
     selection = Selection(table, folds, nested=True)
@@ -96,7 +101,7 @@ def fit(
     training = Training(goal.price_near, allowed, int(seed), _counter(progress, sets))
     if max_drop is not None:
         promise = Promise(asked["max_drop"], asked["confidence"], asked["reward_range"])
-        certification = certify(given, promise, training)
+        certification = withheld(table) if cut else certify(given, promise, training)
         rule, family = certification.contender
         goal = Budget(float(table.spent[next(apply_rules([rule], table))].mean()))  # for the rivals
 
@@ -119,13 +124,21 @@ def fit(
     found |= {
         "in_sample": summarise(table, rows, overhead)._asdict(),
         **evidence.table_figures(fitted, table, rows, overhead),
+        "cut_short": cut is not None,
         "folds": int(folds),
         "seed": int(seed),
         "family": family.name,
         "rivals": evidence.rivals(sums, goal, held_out),
         "frontier": {**held_out_curves(budgets, *curves), **reference_curves(table)},
     }
-    found["warnings"] = [*warnings.about_result(asked, found), *warnings.about_table(table, asked)]
+    found["warnings"] = [
+        *([warnings.about_cut(cut, asked)] if cut else warnings.about_result(asked, found)),
+        *warnings.about_table(table, asked),
+    ]
+    if max_drop is not None and not natural_ends and (marker := end_marker(given)):
+        logger.warning(
+            "%r marks each instance's last row, so the ends are taken as natural.", marker
+        )
     for warning in found["warnings"]:
         logger.warning("%s", warning)
     progress(1.0)

@@ -37,6 +37,16 @@ def about_table(traces: Traces, goal: Mapping[str, Any]) -> Iterator[str]:
         yield "The rate makes little sense when the mean reward is negative. Try `price`."
 
 
+def about_cut(cut: str, goal: Mapping[str, Any]) -> str:
+    harm = "Every figure counts those stages as worth nothing."
+    if goal["objective"] == "max_drop":
+        harm = "What those stages would earn is unknown, so no drop can be certified."
+    return (
+        f"{cut} {harm} Log a random sample of instances that run every stage or, if these had no "
+        "further stage, give `natural_ends`."
+    )
+
+
 def about_result(goal: Mapping[str, Any], evidence: Mapping[str, Any]) -> Iterator[str]:
     stages, objective = evidence["in_sample"]["stages"], goal["objective"]
     if evidence["longest"] == 1:

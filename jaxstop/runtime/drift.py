@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.groups import mean_and_error
+from jaxstop.runtime.ends import cut_in_words
 from jaxstop.runtime.executor import FittedPolicy
 from jaxstop.runtime.policy_file import reading_evidence
 from jaxstop.runtime.replay import policy_inputs, stopping_rows
@@ -36,7 +37,7 @@ class Check(NamedTuple):
         return not self.low <= self.value <= self.high
 
 
-def check_drift(fitted: FittedPolicy, traces: Traces) -> list[Check]:
+def check_drift(fitted: FittedPolicy, traces: Traces, *, natural_ends: bool = False) -> list[Check]:
     """Compare the policy's results on `traces` with its evidence.
 
     Each range allows for the noise of both tables, counted in groups. Rows after the policy stops
@@ -45,18 +46,27 @@ def check_drift(fitted: FittedPolicy, traces: Traces) -> list[Check]:
     Args:
         fitted: From `fit`, or a winner of a sweep or a search.
         traces: Newer logs, with the policy's features.
+        natural_ends: As for `fit`. The drop is not checked on logs that look cut short.
 
     Returns:
         A check of each figure, or none if the policy holds no evidence.
     """
+    if cut := not natural_ends and cut_in_words(traces):
+        logger.warning(
+            "%s The figures hold only if this policy would have stopped there or sooner, and no "
+            "drop is checked. If there was no further stage, give `natural_ends`.",
+            cut,
+        )
     if not {"held_out", "standard_error", "groups"} <= set(fitted.evidence):
         return []
     rows = stopping_rows(fitted, traces)
     with reading_evidence():
-        return _checks(fitted, traces, rows)
+        return _checks(fitted, traces, rows, is_cut=bool(cut))
 
 
-def _checks(fitted: FittedPolicy, traces: Traces, rows: NDArray[np.intp]) -> list[Check]:
+def _checks(
+    fitted: FittedPolicy, traces: Traces, rows: NDArray[np.intp], is_cut: bool
+) -> list[Check]:
     evidence = fitted.evidence
     profiles = evidence.get("profiles", {})
     groups = np.unique(traces.groups, return_inverse=True)[1]
@@ -85,7 +95,7 @@ def _checks(fitted: FittedPolicy, traces: Traces, rows: NDArray[np.intp]) -> lis
             "The certified drop is not checked, because these traces are shorter than the fit's. "
             "To check it, give a random sample of instances that ran every stage."
         )
-    elif evidence.get("certified"):
+    elif evidence.get("certified") and not is_cut:
         value, error = mean_and_error(traces.reward[traces.ends] - traces.reward[rows], groups)
         limit = fitted.goal["max_drop"] + z * error
         checks.append(Check("drop", "drop from every stage", value, min(value, 0.0), limit))
