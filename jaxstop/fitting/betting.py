@@ -30,8 +30,8 @@ def is_positive(outcomes: NDArray[np.float64], delta: float, variance: float) ->
     if len(outcomes) == 0:
         return False
     wealth = log_wealth(outcomes, delta, variance)
-    # Ending ahead is not needed for validity. It keeps a lucky start from overruling the rest.
-    return bool(wealth.max() >= np.log(1 / delta) and wealth[-1] > 0)
+    # Validity does not need the mean. It keeps a lucky start from overruling the rest.
+    return bool(wealth.max() >= np.log(1 / delta) and outcomes.mean() > 0)
 
 
 def outcomes_needed(outcomes: NDArray[np.float64], delta: float) -> float:

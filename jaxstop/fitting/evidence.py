@@ -16,11 +16,16 @@ from jaxstop.traces import Traces
 _MOST_BARS = 40
 
 
-def held_out_figures(sums: GroupSums, totals: Totals, overhead: float) -> dict[str, Any]:
+def held_out_figures(
+    sums: GroupSums, totals: Totals, traces: Traces, overhead: float
+) -> dict[str, Any]:
+    ranges = np.array([(x.min(), x.max()) for x in (traces.reward, traces.spent, traces.stage + 1)])
+    if np.isin(traces.reward, (0, 1)).all():  # though every answer may have been right
+        ranges[0] = 0, 1
     return {
         "held_out": Evaluation.of(*sums.means(totals), overhead=overhead)._asdict(),
         "standard_error": _named(sums.standard_errors(totals)),
-        "interval": _named(sums.intervals(totals)),
+        "interval": _named(sums.bounded_intervals(totals, ranges)),
     }
 
 

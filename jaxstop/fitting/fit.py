@@ -111,9 +111,11 @@ def fit(
     if max_drop is None:
         family = selection.best_family(goal)
         rule = trained[family].rules[goal.choose(trained[family])]
-        found = evidence.held_out_figures(sums, held_out.chosen[0], overhead)
+        found = evidence.held_out_figures(sums, held_out.chosen[0], table, overhead)
     else:
-        found = evidence.held_out_figures(certification.sums, certification.held_out, overhead)
+        found = evidence.held_out_figures(
+            certification.sums, certification.held_out, table, overhead
+        )
         found |= {"certified": certification.certified, "certificate": certification.facts}
 
     fitted = rule.deploy(table.feature_names)
@@ -132,7 +134,8 @@ def fit(
         "frontier": {**held_out_curves(budgets, *curves), **reference_curves(table)},
     }
     found["warnings"] = [
-        *([warnings.about_cut(cut, asked)] if cut else warnings.about_result(asked, found)),
+        *([warnings.about_cut(cut, asked)] if cut else ()),
+        *warnings.about_result(asked, found),
         *warnings.about_table(table, asked),
     ]
     if max_drop is not None and not natural_ends and (marker := end_marker(given)):

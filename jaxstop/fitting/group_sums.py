@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
+from scipy.special import betaincinv, ndtri, stdtrit
 
 from jaxstop.fitting.goals import Goal
 from jaxstop.groups import influence, standard_error
@@ -13,6 +13,7 @@ from jaxstop.traces import Traces
 
 QUANTITIES = ("reward", "cost", "stages")
 _MOST_BLOCKS = 4096
+_ROUNDING = 1e-7  # in a share of a range
 
 Totals = NDArray[np.float64]
 """[..., quantities, blocks]. Those of different instances add up."""
@@ -55,6 +56,25 @@ class GroupSums(NamedTuple):
         return (
             self.means(totals)[..., None] + self.standard_errors(totals)[..., None] * self._reach()
         )
+
+    def bounded_intervals(self, totals: Totals, ranges: NDArray[np.float64]) -> NDArray[np.float64]:
+        """[quantities, 2]: 95% intervals that also cover near an end of a quantity's range.
+
+        After Korn and Graubard: Clopper and Pearson's, for as many coin flips as would have this
+        standard error. A reward that never varied counts a flip for each group.
+        """
+        means, errors, (low, high) = self.means(totals), self.standard_errors(totals), ranges.T
+        span = np.where(high > low, high - low, 1)
+        share, variance = ((means - low) / span).clip(0, 1), (errors / span) ** 2
+        varies = variance > _ROUNDING**2
+        flips = share * (1 - share) / np.maximum(variance, _ROUNDING**2)
+        flips = np.where(varies, flips, np.count_nonzero(self.sizes))
+        flips = np.maximum(flips * (ndtri(0.975) / self._reach()[1]) ** 2, _ROUNDING)
+        heads, tails = (np.maximum(flips * each, _ROUNDING) for each in (share, 1 - share))
+        ends = [betaincinv(heads, tails + 1, 0.025), betaincinv(heads + 1, tails, 0.975)]
+        at_an_end = np.minimum(share, 1 - share) < _ROUNDING
+        uncertain = varies | (at_an_end & (np.array(QUANTITIES) == "reward"))
+        return np.where(uncertain, low + span * np.array(ends), means).T
 
     def value(self, goal: Goal, totals: Totals) -> float:
         return float(goal.value(*self.means(totals)[:2]))

@@ -67,11 +67,13 @@ def build_ladder(
     lossless, measured = margins(training, training.ends), []
     for rows in apply_rules([contender.rule for contender in contenders], training):
         left = margins(training, rows)
-        clarity = min(left.mean(), lossless.mean()) / (np.sqrt(np.mean(left**2)) or 1)
-        measured.append((clarity, training.spent[rows].mean()))
-    sureness, cost = np.transpose(measured)
+        size = np.sqrt(np.mean(left**2)) or 1
+        measured.append((left.mean() / size, lossless.mean() / size, training.spent[rows].mean()))
+    clarity, without_gains, cost = np.transpose(measured)
+    luck, sureness = _LUCK / len(lossless) ** 0.5, np.minimum(clarity, without_gains)
     sureness[: len(safe)] = np.minimum.accumulate(sureness[: len(safe)])
-    sureness[len(safe) :] -= _LUCK / len(lossless) ** 0.5
+    sureness[len(safe) :] -= luck
+    sureness = np.maximum(sureness, clarity - 2 * luck)  # a gain far beyond luck counts after all
 
     order = np.argsort(-sureness, kind="stable")
     cheapest = np.minimum.accumulate(np.r_[training.spent[training.ends].mean(), cost[order]])

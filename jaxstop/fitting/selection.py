@@ -38,6 +38,7 @@ class Selection:
         self._outer = outer_folds(traces.groups, folds) if nested else []
         trainings = [self._everything, *(~fold for fold in self._outer)]
         sets = [each & ~fold for each in trainings for fold in self._inner(each)]
+        self._every_fold_chooses = all(map(self._inner, trainings))
         self.sets = list({self._key(mask): mask for mask in trainings + sets}.values())
 
     def train(self, training: Training) -> ByFamily:
@@ -61,7 +62,8 @@ class Selection:
         return HeldOut(chosen, dict(zip(self._families, every.swapaxes(0, 1), strict=True)), votes)
 
     def _choose(self, training: Mask, goals: Sequence[Goal]) -> list[Family]:
-        if not (folds := self._inner(training)):
+        # If a fold has too few groups to choose, so must the whole, or its figures are another's.
+        if not (folds := self._inner(training)) or not self._every_fold_chooses:
             return [self._allowed[0]] * len(goals)
         totals = np.sum([self._test(training & ~fold, fold, goals) for fold in folds], axis=0)
         sums = self.sums.within(self._traces.groups[training])

@@ -52,7 +52,8 @@ def about_result(goal: Mapping[str, Any], evidence: Mapping[str, Any]) -> Iterat
     if evidence["longest"] == 1:
         yield "Every instance has one stage, so there is nothing to decide. Log the later stages."
     elif evidence.get("certified") is False:
-        yield _not_certified(goal, evidence)
+        if not evidence["cut_short"]:  # which is the reason, and has its own warning
+            yield _not_certified(goal, evidence)
     elif stages == 1:
         yield f"This policy always stops at the first stage. {_TO_THINK_MORE[objective]}"
     elif stages == evidence["all_stages"]["stages"]:

@@ -16,7 +16,7 @@ _FALSE_ALARMS = 1e-4  # for all the edges together
 _LEAST_SHARE_CUT = 0.01  # of the instances
 _MOST_LET_RUN = 0.25  # of those that reach the edge
 _NEAR_THE_LONGEST = 0.9  # from here, a limit on the cost is the task's own, as on tokens
-_FEWEST_COMPARED = 20
+_FEWEST_COMPARED = 5
 _MOST_ROWS_TO_BLEND = 20_000
 
 
@@ -124,7 +124,7 @@ def _unlikeliness(
     top = np.bincount(level, _beyond_the_rest(values, kind, level)).astype(int)
     order = np.lexsort((-values, level))
     level, kind = level[order], kind[order]
-    near = np.arange(len(level)) - level.searchsorted(level) < (4 * top + _FEWEST_COMPARED)[level]
+    near = np.arange(len(level)) - level.searchsorted(level) < (2 * top + _FEWEST_COMPARED)[level]
     rows, of_kind = (np.bincount(level, marked).astype(int) for marked in (near, near & kind))
     log_factorial = np.r_[0, np.log(np.arange(1, len(level) + 1)).cumsum()]
     any_way, this_way = (log_factorial[n] - log_factorial[n - top] for n in (rows, of_kind))

@@ -86,7 +86,7 @@ def _evidence(
         )
     overhead = tested.goal.overhead
     return {
-        **evidence.held_out_figures(tested.sums, tested.totals, overhead),
+        **evidence.held_out_figures(tested.sums, tested.totals, traces, overhead),
         **evidence.table_figures(fitted, traces, rows, overhead),
         "tested": int(tested.sums.sizes.sum()),
         "frontier": reference_curves(traces),

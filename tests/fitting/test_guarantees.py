@@ -9,7 +9,9 @@ from jaxstop.fitting.betting import is_positive
 from jaxstop.fitting.certificate import Promise, certify
 from jaxstop.fitting.families import choose_families
 from jaxstop.fitting.goals import best_at_price
+from jaxstop.fitting.group_sums import GroupSums
 from jaxstop.fitting.training import Training
+from tests.oracles import cascade_traces
 
 QUICK = ("fixed", "threshold")
 
@@ -112,3 +114,35 @@ def test_a_declared_range_is_a_change_of_units(population):
     cautious = certify(table, Promise(0.03125, 0.9, (0, 100)), trainer)
     assert (plain.certified, cautious.certified) == (True, False)
     assert wide.facts["drop"] == pytest.approx(8 * plain.facts["drop"])
+
+
+@pytest.mark.parametrize(
+    ("groups", "repeats", "accuracy"), [(100, 1, 0.99), (100, 8, 0.99), (5, 40, 0.8), (500, 1, 0.5)]
+)
+def test_intervals_cover_at_high_accuracy_and_with_few_groups(groups, repeats, accuracy):
+    rng, group = np.random.default_rng(0), np.arange(groups).repeat(repeats)
+    sums, intervals = GroupSums.of(group), []
+    for _ in range(1000):
+        chance = rng.beta(5 * accuracy, 5 * (1 - accuracy), groups)[group]
+        right = (rng.random(len(group)) < chance) * 1.0
+        totals = sums.add_up([right, 1 + 9 * (1 - right), np.ones(len(group))], group)
+        intervals.append(sums.bounded_intervals(totals, np.array([[0, 1], [1, 10], [1, 2]])))
+    reward, _, stages = np.swapaxes(intervals, 0, 1)
+    assert np.mean((reward[:, 0] <= accuracy) & (accuracy <= reward[:, 1])) >= 0.93
+    assert (stages == 1).all()
+    if groups == 500:  # where Student's is right, this is hardly wider
+        assert np.ptp(reward, axis=1).mean() == pytest.approx(2 * 1.96 * 0.5 / 500**0.5, rel=0.05)
+
+
+def test_a_first_stage_that_is_plainly_best_is_certified():
+    rng = np.random.default_rng(0)
+    right = rng.random((300, 4)) < [0.99, 0.5, 0.5, 0.5]
+    traces = js.Traces.from_arrays(rng.random((300, 4)), [1, 2, 3, 4], right)
+    evidence = js.fit(traces, max_drop=0.1, families=QUICK).evidence
+    assert (evidence["certified"], evidence["in_sample"]["stages"]) == (True, 1)
+
+
+def test_with_two_groups_the_figures_are_those_of_the_family_that_is_saved():
+    traces = replace(cascade_traces(300), groups=np.arange(300) % 2)
+    evidence = js.fit(traces, price=0.1, families=QUICK).evidence
+    assert evidence["held_out"]["cost"] == evidence["rivals"][evidence["family"]]["cost"]
