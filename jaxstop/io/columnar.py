@@ -17,8 +17,10 @@ def read_parquet(path: str, content: bytes, wanted: Wanted) -> Sheet:
     from pyarrow import parquet
 
     with unpacking(path, "Parquet file"):
-        file = parquet.ParquetFile(pa.BufferReader(content))
-        table = file.read(_columns(path, file.schema_arrow, file.metadata.num_rows, wanted))
+        # A thread that outlived a failure would abort Python as it exits.
+        file = parquet.ParquetFile(pa.BufferReader(content), pre_buffer=False)
+        columns = _columns(path, file.schema_arrow, file.metadata.num_rows, wanted)
+        table = file.read(columns, use_threads=False)
     return read_arrow(path, table, wanted)
 
 
