@@ -65,8 +65,10 @@ def join_hosts(hosts: str | None) -> bool:
     sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding)
     os.dup2(2, 1)
     local = address.startswith(("127.", "localhost:"))  # then no other host may connect
-    gpus = _own_gpus(Place(int(number), int(count)) if local else place_on_host(os.environ))
-    if visible_gpus():
+    gpus = None
+    if visible := visible_gpus():
+        own_place = Place(int(number), int(count)) if local else place_on_host(os.environ)
+        gpus = _own_gpus(visible, own_place or Place(0, 1))
         # Only the first process writes that cache. If it alone finds an entry there, the others
         # wait for ever for its share of the autotuning.
         jax.config.update("jax_enable_compilation_cache", False)
@@ -89,11 +91,11 @@ def join_hosts(hosts: str | None) -> bool:
     return jax.process_index() == 0
 
 
-def _own_gpus(place: Place | None) -> list[int] | None:
+def _own_gpus(visible: list[str], place: Place) -> list[int] | None:
     """JAX would take one under Slurm, however many there are, and all of them otherwise."""
-    if "JAX_LOCAL_DEVICE_IDS" in os.environ or not (visible := visible_gpus()):
+    if "JAX_LOCAL_DEVICE_IDS" in os.environ:
         return None
-    share = share_of_gpus(visible, place := place or Place(0, 1), os.environ)
+    share = share_of_gpus(visible, place, os.environ)
     if share.warning and place.number == 0:
         logger.warning("%s: %s", platform.node(), share.warning)
     return share.gpus

@@ -43,9 +43,8 @@ def all_stages(problem: Problem, instance: Any, count: int) -> Stage:
         state = problem.start(instance)
         step = jax.make_jaxpr(lambda state, index: problem.step(state, index)[0])(state, 0).jaxpr
         if step.outvars != step.invars[:-1] or step.effects:
-            return scan_stages(problem, instance, lambda _, __, stage: (None, stage), None, count)[
-                1
-            ]
+            _, stages = scan_stages(problem, instance, lambda _, __, x: (None, x), None, count)
+            return stages
 
         def look(index: Any) -> Stage:
             stage = problem.step(state, index)[1]

@@ -45,10 +45,9 @@ def cut_in_words(traces: Traces) -> str | None:
     """What seems to have cut the traces short, if anything does."""
     if np.ptp(traces.lengths) == 0 or end_marker(traces):
         return None
-    readings = dict(_readings(traces))
-    surprises = {name: _surprise(rows) for name, rows in readings.items()}
+    surprises = {name: _surprise(rows) for name, rows in _readings(traces)}
     cause = max(surprises, key=surprises.__getitem__)
-    if surprises[cause] < np.log(4 * len(readings) / _FALSE_ALARMS):
+    if surprises[cause] < np.log(4 * len(surprises) / _FALSE_ALARMS):
         return None
     return f"These logs look cut short by a stopping rule: traces end where {cause}."
 
@@ -97,11 +96,11 @@ def _surprise(rows: _Rows) -> float:
     for level in (np.zeros_like(rows.stage), rows.stage) if rows.ended.any() else ():
         always_ends = _beyond_the_rest(rows.values, rows.ended, level)
         if always_ends.sum() >= _LEAST_SHARE_CUT * (rows.instance.max() + 1):
-            found.append(_unlikeliness(rows.values, rows.ended, level))
+            found.append(_unlikeliness(always_ends, rows.values, rows.ended, level))
         never_ends = _beyond_the_rest(-rows.values, ~rows.ended, level)
         _, arrivals = np.unique(rows.instance[~never_ends], return_index=True)
         if np.mean(~rows.ended[~never_ends][arrivals]) <= _MOST_LET_RUN:
-            found.append(_unlikeliness(-rows.values, ~rows.ended, level))
+            found.append(_unlikeliness(never_ends, -rows.values, ~rows.ended, level))
     return max(found)
 
 
@@ -115,13 +114,16 @@ def _beyond_the_rest(
 
 
 def _unlikeliness(
-    values: NDArray[np.float64], kind: NDArray[np.bool_], level: NDArray[np.intp]
+    beyond: NDArray[np.bool_],
+    values: NDArray[np.float64],
+    kind: NDArray[np.bool_],
+    level: NDArray[np.intp],
 ) -> float:
     """−log of the chance that so many top rows are of one kind, by Fisher's method over levels.
 
     They are held against the rows just below them, as natural ends may well rise with a feature.
     """
-    top = np.bincount(level, _beyond_the_rest(values, kind, level)).astype(int)
+    top = np.bincount(level, beyond).astype(int)
     order = np.lexsort((-values, level))
     level, kind = level[order], kind[order]
     near = np.arange(len(level)) - level.searchsorted(level) < (2 * top + _FEWEST_COMPARED)[level]
