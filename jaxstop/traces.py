@@ -1,15 +1,18 @@
 """Logged traces as flat NumPy arrays."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jaxstop.errors import InputError
+from jaxstop.errors import LARGEST, InputError
 from jaxstop.floats import as_array, as_floats
+
+MOST_SEGMENTS = 100
+"""Of one column."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,27 +37,54 @@ class Traces:
     """The file that they came from, for messages."""
     source_rows: NDArray[np.intp] | None = None
     """[rows]: the place of each in that file."""
+    _: KW_ONLY
+    stopped: NDArray[np.bool_] | None = None
+    """[instances]: whether a rule stopped each before its last stage. None if that is not known."""
+    audit_chance: NDArray[np.float64] | None = None
+    """[instances]: the chance that each had of running every stage."""
+    segments: Mapping[str, NDArray[np.str_]] = field(default_factory=dict)
+    """By name, ways to divide the instances: a label for each."""
+    second_cost: NDArray[np.float64] | None = None
+    """[rows]: each stage's own, such as its latency."""
+    second_cost_name: str = "second_cost"
 
     def __post_init__(self) -> None:
-        for name in ("features", "cost", "reward"):
-            vars(self)[name] = as_floats(name, getattr(self, name))
-        vars(self).update(lengths=as_array(self.lengths), groups=as_array(self.groups))
+        for name in ("features", "cost", "reward", "audit_chance", "second_cost"):
+            if (values := getattr(self, name)) is not None:
+                vars(self)[name] = as_floats(name, values)
+        vars(self).update(
+            lengths=as_array(self.lengths),
+            groups=as_array(self.groups),
+            stopped=None if self.stopped is None else as_array(self.stopped).astype(bool),
+            segments={
+                name: as_array(x).astype(str, copy=False) for name, x in self.segments.items()
+            },
+        )
         if self.lengths.size == 0 or self.lengths.min() < 1:
             raise InputError("Traces need at least one instance, each with at least one stage.")
         rows = int(self.lengths.sum())
-        wanted = {
+        by_row = {
             "features": (rows, len(self.feature_names)),
             "cost": (rows,),
             "reward": (rows, *self.reward.shape[1:2]),
-            "groups": self.lengths.shape,
+            "second_cost": (rows,),
         }
-        for name, shape in wanted.items():
-            values = getattr(self, name)
-            if values.shape != shape:
-                raise InputError(f"{name} must have shape {shape}, not {values.shape}.")
+        for name, values in self._by_instance().items():
+            _require_shape(name, values, self.lengths.shape)
+        for name, labels in self.segments.items():
+            _require_shape(f"The segments of {name!r}", labels, self.lengths.shape)
+        for name, values in self._by_row().items():
+            _require_shape(name, values, by_row[name])
             wrong = np.isinf(values) if name == "features" else ~np.isfinite(values)
             self.refuse(wrong, f"{name} must be finite")
-        self.refuse(self.cost < 0, "cost must not be negative")
+            if name.endswith("cost"):
+                self.refuse(values < 0, f"{name} must not be negative")
+        if (chance := self.audit_chance) is not None:
+            possible = (chance <= 1) & ((chance > 1 / LARGEST) | ((chance == 0) & self.is_cut))
+            self.refuse(
+                np.repeat(~possible, self.lengths),
+                "audit_chance must be from 0 to 1, and above 0 unless the instance was stopped",
+            )
 
     @classmethod
     def from_arrays(
@@ -67,23 +97,32 @@ class Traces:
         groups: ArrayLike | None = None,
         feature_names: Sequence[str] | None = None,
         cumulative_cost: bool = False,
+        segments: Mapping[str, ArrayLike] | None = None,
+        second_cost: ArrayLike | None = None,
     ) -> Self:
         """Make traces from arrays that start with the axes [instances, stages].
 
-        `features` and `reward` may have a third axis, and `cost` may be one row for all instances.
+        `features` and `reward` may have a third axis, and a cost may be one row for all instances.
         Entries past an instance's `lengths` are ignored. With `cumulative_cost`, each cost is the
-        total so far.
+        total so far. `segments` gives a label for each instance, under a name such as "language".
         """
-        given = {"features": features, "cost": cost, "reward": reward}
-        features, cost, reward = (as_floats(*each, lenient=True) for each in given.items())
+        features = as_floats("features", features, lenient=True)
+        reward = as_floats("reward", reward, lenient=True)
         shape = features.shape[:2]
         if not (features.ndim in (2, 3) and reward.shape[:2] == shape):
             raise InputError(
                 "features and reward must both start with the axes [instances, stages], "
                 f"not {features.shape} and {reward.shape}."
             )
-        if cost.shape not in ((), shape[1:], shape):
-            raise InputError(f"cost must have shape {shape} or {shape[1:]}, not {cost.shape}.")
+        given = {"cost": cost} | ({} if second_cost is None else {"second_cost": second_cost})
+        costs: dict[str, Any] = {
+            name: as_floats(name, x, lenient=True) for name, x in given.items()
+        }
+        for name, values in costs.items():
+            if values.shape not in ((), shape[1:], shape):
+                raise InputError(
+                    f"{name} must have shape {shape} or {shape[1:]}, not {values.shape}."
+                )
         counts = np.full(shape[0], shape[1]) if lengths is None else as_array(lengths)
         if counts.shape != shape[:1] or counts.dtype.kind not in "iu" or (counts > shape[1]).any():
             raise InputError(f"lengths must be {shape[0]} whole numbers, at most {shape[1]}.")
@@ -93,23 +132,26 @@ class Traces:
         if len(set(feature_names)) < len(feature_names):
             raise InputError(f"feature_names must all differ, not {feature_names}.")
         logged = np.arange(shape[1]) < counts[:, None]
+        costs = {name: np.broadcast_to(values, shape)[logged] for name, values in costs.items()}
         traces = cls(
-            features[logged],
-            np.broadcast_to(cost, shape)[logged],
-            reward[logged],
-            counts.astype(np.intp),
-            np.arange(shape[0]) if groups is None else number_groups(groups),
-            tuple(feature_names),
+            features=features[logged],
+            reward=reward[logged],
+            lengths=counts.astype(np.intp),
+            groups=np.arange(shape[0]) if groups is None else number_groups(groups),
+            feature_names=tuple(feature_names),
+            segments={name: as_array(labels) for name, labels in (segments or {}).items()},
+            **costs,
         )
         if not cumulative_cost:
             return traces
-        own = own_costs(traces.cost, traces.stage > 0)
-        traces.refuse(
-            own < 0,
-            "the cost falls, so it is not a running total. If it is each stage's own, leave out "
-            "`cumulative_cost`",
-        )
-        return replace(traces, cost=own)
+        costs = {name: own_costs(values, traces.stage > 0) for name, values in costs.items()}
+        for name, own in costs.items():
+            traces.refuse(
+                own < 0,
+                f"the {name} falls, so it is not a running total. If it is each stage's own, leave "
+                "out `cumulative_cost`",
+            )
+        return replace(traces, **costs)
 
     @cached_property
     def starts(self) -> NDArray[np.intp]:
@@ -123,12 +165,29 @@ class Traces:
 
     @cached_property
     def spent(self) -> NDArray[np.float64]:
-        """[rows]: the cost so far, added in the order that a live run adds it."""
-        spent = self.cost.copy()
-        for length in np.unique(self.lengths):
-            rows = self.starts[self.lengths == length, None] + np.arange(length)
-            spent[rows] = spent[rows].cumsum(axis=1)
-        return spent
+        """[rows]: the cost so far."""
+        return self._running_total(self.cost)
+
+    @cached_property
+    def second_spent(self) -> NDArray[np.float64]:
+        """[rows]: the second cost so far."""
+        if self.second_cost is None:
+            raise InputError(f"{self.source}: name the column to limit, with `second_cost`.")
+        return self._running_total(self.second_cost)
+
+    @property
+    def is_cut(self) -> NDArray[np.bool_]:
+        """[instances]: those that are known to have been `stopped`."""
+        return np.zeros(len(self.lengths), bool) if self.stopped is None else self.stopped
+
+    @cached_property
+    def weights(self) -> NDArray[np.float64]:
+        """[instances]: how many each stands for, among those that ran every stage."""
+        return np.ones(len(self.lengths)) if self.audit_chance is None else 1 / self.audit_chance
+
+    def mean(self, values: np.ndarray) -> float:
+        """The weighted mean of a value for each instance."""
+        return float((values * self.weights).sum() / self.weights.sum())
 
     @property
     def ends(self) -> NDArray[np.intp]:
@@ -150,14 +209,24 @@ class Traces:
         """One after another. Groups of different parts stay apart."""
         if len({part.feature_names for part in parts}) != 1:
             raise InputError("Give traces that all have the same features, in the same order.")
+        if len({(*x._by_row(), *x._by_instance(), *x.segments) for x in parts}) != 1:
+            raise InputError("Give traces that all have the same segments and optional columns.")
         groups = [np.unique(part.groups, return_inverse=True)[1] for part in parts]
         offsets = np.cumsum([0, *(each.max() + 1 for each in groups[:-1])])
-        features, cost, reward, lengths = (
-            np.concatenate([getattr(part, name) for part in parts])
-            for name in ("features", "cost", "reward", "lengths")
+        first = parts[0]
+        columns: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name in first._by_row() | first._by_instance()
+        }
+        columns["groups"] = np.concatenate([x + by for x, by in zip(groups, offsets, strict=True)])
+        return cls(
+            feature_names=first.feature_names,
+            segments={
+                x: np.concatenate([part.segments[x] for part in parts]) for x in first.segments
+            },
+            second_cost_name=first.second_cost_name,
+            **columns,
         )
-        apart = np.concatenate([each + by for each, by in zip(groups, offsets, strict=True)])
-        return cls(features, cost, reward, lengths, apart, parts[0].feature_names)
 
     def take(self, instances: NDArray[np.intp]) -> Self:
         """These instances alone, in this order."""
@@ -166,11 +235,9 @@ class Traces:
         rows = np.arange(lengths.sum()) + np.repeat(shift, lengths)
         return replace(
             self,
-            features=self.features[rows],
-            cost=self.cost[rows],
-            reward=self.reward[rows],
-            lengths=lengths,
-            groups=self.groups[instances],
+            **{name: values[rows] for name, values in self._by_row().items()},
+            **{name: values[instances] for name, values in self._by_instance().items()},
+            segments={name: labels[instances] for name, labels in self.segments.items()},
             source_rows=None if self.source_rows is None else self.source_rows[rows],
         )
 
@@ -192,6 +259,28 @@ class Traces:
         """Raise for the first wrong row, if there is one."""
         if wrong.any():
             raise InputError(f"{self.locate(np.argwhere(wrong)[0, 0])}: {rule}.")
+
+    def _by_row(self) -> dict[str, Any]:
+        return self._given("features", "cost", "reward", "second_cost")
+
+    def _by_instance(self) -> dict[str, Any]:
+        return self._given("lengths", "groups", "stopped", "audit_chance")
+
+    def _given(self, *names: str) -> dict[str, Any]:
+        return {name: values for name in names if (values := getattr(self, name)) is not None}
+
+    def _running_total(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Added in the order that a live run adds it."""
+        totals = values.copy()
+        for length in np.unique(self.lengths):
+            rows = self.starts[self.lengths == length, None] + np.arange(length)
+            totals[rows] = totals[rows].cumsum(axis=1)
+        return totals
+
+
+def _require_shape(name: str, values: np.ndarray, shape: tuple[int, ...]) -> None:
+    if values.shape != shape:
+        raise InputError(f"{name} must have shape {shape}, not {values.shape}.")
 
 
 def number_groups(groups: ArrayLike) -> NDArray[np.intp]:

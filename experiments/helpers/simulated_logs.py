@@ -7,7 +7,9 @@ import numpy as np
 import jaxstop
 
 
-def evidence_log(seed: int, groups: int, stages: int, most_repeats: int = 1) -> jaxstop.Traces:
+def evidence_log(
+    seed: int, groups: int, stages: int, most_repeats: int = 1, least_ease: float = 0.2
+) -> jaxstop.Traces:
     """Each stage adds noisy evidence for the right one of two answers.
 
     Harder questions are repeated more and cost more, so weighing groups wrongly would show.
@@ -16,7 +18,7 @@ def evidence_log(seed: int, groups: int, stages: int, most_repeats: int = 1) -> 
     ease = rng.uniform(size=groups)
     group = np.repeat(np.arange(groups), 1 + ((1 - ease) * most_repeats).astype(int))
     shape = (len(group), stages)
-    evidence = rng.normal(0.2 + 1.3 * ease[group, None], 1, shape).cumsum(axis=1)
+    evidence = rng.normal(least_ease + 1.3 * ease[group, None], 1, shape).cumsum(axis=1)
     return jaxstop.Traces.from_arrays(
         np.stack([np.abs(evidence), rng.normal(size=shape)], axis=-1).round(3),
         rng.lognormal(-ease[group, None], 0.3, shape).round(3),
@@ -33,3 +35,27 @@ def draw_groups(population: jaxstop.Traces, count: int, seed: int) -> jaxstop.Tr
     drawn = np.random.default_rng(seed).integers(len(sizes), size=count)
     instances = np.concatenate([np.arange(firsts[g], firsts[g] + sizes[g]) for g in drawn])
     return replace(population.take(instances), groups=np.repeat(np.arange(count), sizes[drawn]))
+
+
+def with_segments(traces: jaxstop.Traces) -> jaxstop.Traces:
+    """A fifth of the instances are "tricky": their margin at the first stage overstates."""
+    tricky = np.random.default_rng([0, 2]).random(len(traces.lengths)) < 0.2
+    features = traces.features.copy()
+    features[traces.starts[tricky], 0] += 0.7
+    return replace(
+        traces, features=features, segments={"kind": np.where(tricky, "tricky", "plain")}
+    )
+
+
+def served(
+    policy: jaxstop.FittedPolicy, traces: jaxstop.Traces, audit: float, seed: int
+) -> jaxstop.Traces:
+    """The log that a live system writes, when it meets these instances of one length."""
+    count, stages = len(traces.lengths), int(traces.lengths.max())
+    batch = policy.start_batch(count, audit=audit, rng=[seed, 1])  # not the stream that drew them
+    for stage in range(stages):
+        if len(batch.running):
+            rows = traces.starts[batch.running] + stage
+            features = dict(zip(traces.feature_names, traces.features[rows].T, strict=True))
+            batch.should_stop(features | {"group": traces.groups[batch.running]}, traces.cost[rows])
+    return jaxstop.read_traces(batch.rows(rewards=traces.reward.reshape(count, stages)))

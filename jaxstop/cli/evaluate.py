@@ -1,7 +1,7 @@
 """`jaxstop evaluate`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,15 +13,23 @@ from jaxstop.cli.table_flags import (
     CumulativeFlag,
     EncodingOption,
     NaturalEndsFlag,
+    SecondCostOption,
+    SegmentOption,
     StageOption,
     WideFlag,
     column_names,
 )
 
+if TYPE_CHECKING:
+    from jaxstop.runtime import FittedPolicy
+    from jaxstop.traces import Traces
+
 
 def evaluate(
     policy: Annotated[Path, typer.Argument(help="A policy file from `jaxstop fit`.")],
     traces: Annotated[Path, typer.Argument(help="A trace table with the policy's features.")],
+    segments: SegmentOption = None,
+    second_cost: SecondCostOption = None,
     columns: ColumnOption = None,
     cumulative_cost: CumulativeFlag = False,
     natural_ends: NaturalEndsFlag = False,
@@ -35,7 +43,13 @@ def evaluate(
     """Replay a policy on a log: its exact means, and whether anything has moved since the fit."""
     from jaxstop import runtime
     from jaxstop.io.trace_table import read_traces
-    from jaxstop.report.words import figure
+    from jaxstop.report.words import (
+        SEGMENT_HEADER,
+        figure,
+        second_cost_in_words,
+        segment_rows,
+        unit,
+    )
 
     run_imports(modules)
     fitted = runtime.load_policy(policy)
@@ -48,16 +62,25 @@ def evaluate(
         stages=stages or None,
         costs=costs or None,
         encoding=encoding,
+        segments=segments or (),
+        second_cost=second_cost,
     )
     result = runtime.evaluate(fitted, table)
     checks = runtime.check_drift(fitted, table, natural_ends=natural_ends)
     moved = [check.name for check in checks if check.moved]
+    found = _breakdown(fitted, table) if segments or second_cost else {}
     if as_json:
         drift = [{**check._asdict(), "moved": check.moved} for check in checks]
-        print_json({**result._asdict(), "moved": bool(moved) if checks else None, "checks": drift})
+        found |= {"moved": bool(moved) if checks else None, "checks": drift}
+        print_json({**result._asdict(), **found})
         return
     label = f"mean of {len(table.lengths):,} instances"
     print_table(["", *result._fields], [[label, *map(figure, result)]])
+    if second_cost:
+        print(f"\n{second_cost_in_words(found['second_cost'], unit(fitted, 'second_cost'))}")
+    if "segments" in found:
+        print()
+        print_table(SEGMENT_HEADER, segment_rows(found["segments"]))
     if not checks:
         print("\nThe policy file holds no evidence to compare this with.")
         return
@@ -70,3 +93,20 @@ def evaluate(
         print(f"\nOutside what the fit promised: {'; '.join(moved)}. Consider fitting again.")
     else:
         print("\nNothing has moved outside what the fit promised.")
+
+
+def _breakdown(fitted: "FittedPolicy", log: "Traces") -> dict[str, Any]:
+    from jaxstop.fitting import estimates
+    from jaxstop.runtime.audits import fault_in_words, whole_instances
+    from jaxstop.runtime.replay import replayable, stopping_rows
+
+    found: dict[str, Any] = {}
+    if log.segments and not fault_in_words(log):
+        whole = whole_instances(log)
+        found["segments"] = estimates.by_segment(whole, [stopping_rows(fitted, whole)])
+    if log.second_cost is not None:
+        known, limits = replayable(fitted, log), fitted.goal.get("limits", ())
+        found["second_cost"] = estimates.second_cost(
+            known, [stopping_rows(fitted, known)], limits, adapts=fitted.adapts
+        )
+    return found

@@ -20,9 +20,12 @@ from jaxstop.cli.table_flags import (
     FeatureOption,
     IgnoreOption,
     NaturalEndsFlag,
+    SecondCostOption,
+    SegmentOption,
     StageOption,
     WideFlag,
     column_names,
+    limits_by_statistic,
 )
 from jaxstop.errors import InputError
 from jaxstop.storage.files import check_writable, write_atomically
@@ -65,6 +68,14 @@ def fit(
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Also write a report.")
     ] = None,
+    segments: SegmentOption = None,
+    second_cost: SecondCostOption = None,
+    limits: Annotated[
+        list[str] | None,
+        typer.Option("--limit", metavar="p95=X", help="On the second cost's mean or a percentile."),
+    ] = None,
+    cost_unit: Annotated[str, typer.Option(metavar="UNIT", help="Such as tokens.")] = "",
+    second_cost_unit: Annotated[str, typer.Option(metavar="UNIT", help="Such as ms.")] = "",
     columns: ColumnOption = None,
     features: FeatureOption = None,
     ignore: IgnoreOption = None,
@@ -93,7 +104,8 @@ def fit(
     """
     from jaxstop.fitting.request import describe_goal
 
-    describe_goal(overhead, price, budget, max_drop, confidence, reward_range)
+    held = limits_by_statistic(limits)
+    describe_goal(overhead, price, budget, max_drop, confidence, reward_range, held)
     run_imports(modules)
     if families:
         from jaxstop.fitting.families import choose_families
@@ -117,6 +129,8 @@ def fit(
         stages=stages or None,
         costs=costs or None,
         encoding=encoding,
+        segments=segments or (),
+        second_cost=second_cost,
     )
 
     from jaxstop.fitting.fit import fit as fit_policy
@@ -133,6 +147,9 @@ def fit(
             overhead=overhead,
             families=families,
             natural_ends=natural_ends,
+            limits=held,
+            cost_unit=cost_unit,
+            second_cost_unit=second_cost_unit,
             folds=folds,
             seed=seed,
             progress=progress,
@@ -154,17 +171,20 @@ def fit(
 
 
 def _print_summary(fitted: "FittedPolicy") -> None:
-    from jaxstop.report.words import figure, verdict
+    from jaxstop.report.words import SEGMENT_HEADER, figure, segment_rows, verdict
 
     evidence, columns = fitted.evidence, ["reward", "cost", "stages"]
-    for line in [fitted.in_words(), *verdict(fitted)]:
+    for line in [*verdict(fitted), fitted.in_words()]:
         print(textwrap.fill(line, 100))
+    if "segments" in evidence:
+        print()
+        print_table(SEGMENT_HEADER, segment_rows(evidence["segments"]))
     print(f"\n{evidence['instances']:,} instances in {evidence['groups']:,} groups:")
     rival = evidence["rivals"]["threshold"]
     rows = {
         "policy, held out": evidence["held_out"],
         "policy, in sample": evidence["in_sample"],
-        f"{rival['words']}, held out": rival,
+        f"{rival['words']}, held out{', not certified' * ('certified' in evidence)}": rival,
         "first stage only": evidence["first_stage"],
         "all stages": evidence["all_stages"],
     }

@@ -8,11 +8,13 @@ from jaxstop.advice import reworded
 
 _NAMED_ALIKE = (
     "budget confidence cumulative_cost dry_run encoding ignore max_drop memory natural_ends out "
-    "overhead plots price reward_range seed skip_unreadable wide"
+    "overhead plots price reward_range second_cost seed skip_unreadable wide"
 )
 _FLAGS = {name: f"--{name.replace('_', '-')}" for name in _NAMED_ALIKE.split()} | {
     "columns": "--column",
     "costs": "--cost",
+    "limits": "--limit",
+    "segments": "--segment",
     "stages": "--stage",
 }
 

@@ -94,7 +94,11 @@ def print_winner(name: str, best: dict[str, Any]) -> None:
     how = f" after {best['steps']:,} steps, as a mean over its seeds" if "steps" in best else ""
     print(f"  It scored {figure(best['objective'])}{how}.")
     for label, figures, key in [
-        ("Over the seeds, on the same instances", best.get("over_seeds"), "mean"),
+        (
+            "Over the seeds, leaving out the noise of the instances that they share",
+            best.get("over_seeds"),
+            "mean",
+        ),
         ("Tested again on new instances", best["test"], "objective"),
     ]:
         if figures and figures["low"] is not None:

@@ -1,5 +1,6 @@
 """The flags that say how to read a table."""
 
+import math
 from typing import Annotated
 
 import typer
@@ -11,7 +12,7 @@ ColumnOption = Annotated[
     typer.Option(
         "--column",
         metavar="ROLE=NAME",
-        help="Your name for instance, group, stage, cost or reward. Repeat it for each.",
+        help="Your name for instance, group, stage, cost, reward, stopped or audit_chance.",
     ),
 ]
 CumulativeFlag = Annotated[
@@ -37,6 +38,13 @@ EncodingOption = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="That of the text, as in cp1251.  [default: detected]"),
 ]
+SegmentOption = Annotated[
+    list[str] | None,
+    typer.Option("--segment", metavar="COLUMN", help="Give the loss for each of its labels."),
+]
+SecondCostOption = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="A further cost of a stage, such as latency.")
+]
 FeatureOption = Annotated[
     list[str] | None,
     typer.Option("--feature", metavar="NAME", help="Use only this feature. Repeat it for more."),
@@ -57,3 +65,14 @@ def column_names(pairs: list[str] | None) -> dict[str, str]:
             )
         names[role] = name
     return names
+
+
+def limits_by_statistic(pairs: list[str] | None) -> dict[str, float]:
+    limits: dict[str, float] = {}
+    for pair in pairs or ():
+        statistic, _, most = (part.strip().casefold() for part in pair.partition("="))
+        try:
+            limits[statistic] = min(float(most), limits.get(statistic, math.inf))
+        except ValueError:
+            raise InputError(f"--limit {pair!r}: write it as p95=200, or mean=80.") from None
+    return limits

@@ -5,37 +5,54 @@ mean is at most zero, wealth from bets that depend only on the past is a superma
 Ville's inequality its chance of ever growing by 1/δ is at most δ.
 """
 
+from itertools import pairwise
+
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtri
 
-_LARGEST_STAKE = 0.9  # of the wealth, on the worst outcome
+_LARGEST_STAKE = 0.95  # of the wealth, on the worst outcome
+_SPARE = 1.3
+_STAKES = 200  # set afresh at most this often
 
 
-def log_wealth(outcomes: NDArray[np.float64], delta: float, variance: float) -> NDArray[np.float64]:
-    """After each of the outcomes, which are independent and at least −1.
+def wins_bet(
+    outcomes: NDArray[np.float64], delta: float, usual_loss: float, usual_gain: float
+) -> NDArray[np.bool_]:
+    """For each row of independent outcomes of at least −1, whether the wealth grew by 1/`delta`.
 
-    Each bet would be best for this many outcomes, were their variance that of those before. A
-    first guess of the `variance` weighs as much as two outcomes of −1. Any guess is valid.
+    Wealth beyond that target, or left over short of it, is power thrown away. So each stake is the
+    hedge of an option that pays the target or nothing when the outcomes run out, which in the limit
+    is as strong as a z-test. The usual sizes guide the first stakes, and any guesses are valid.
     """
-    seen = np.arange(len(outcomes))
-    means = np.cumsum(outcomes) / (seen + 1)
-    squares = np.r_[0, np.cumsum((outcomes - means) ** 2)[:-1]]
-    variances = (squares + 2) / (seen + 2 / max(variance, 1e-9))
-    bets = np.sqrt(2 * np.log(1 / delta) / (len(outcomes) * variances))
-    return np.log1p(np.minimum(bets, _LARGEST_STAKE) * outcomes).cumsum()
-
-
-def is_positive(outcomes: NDArray[np.float64], delta: float, variance: float) -> bool:
-    """If the true mean is at most zero, this is true with probability at most `delta`."""
-    if len(outcomes) == 0:
-        return False
-    wealth = log_wealth(outcomes, delta, variance)
+    count = outcomes.shape[1]
+    # More often towards the end, where the right stake changes fastest.
+    starts = np.unique((count * (1 - np.linspace(1, 0, _STAKES + 1) ** 2)).astype(int))
+    before = np.pad(outcomes[:, :-1], [(0, 0), (1, 0)])
+    # The guesses weigh as much as one loss, and the gains that would make up for it.
+    seen = np.arange(count) + usual_loss / usual_gain
+    variances = ((before**2).cumsum(axis=1) + usual_loss**2) / seen
+    share, won = np.full(len(outcomes), delta), np.zeros(len(outcomes), bool)  # of the target
+    for start, end in pairwise(starts):
+        held, left = share.clip(1e-300, 1 - 1e-9), count - start
+        slope = np.exp(-(ndtri(held) ** 2) / 2) / np.sqrt(2 * np.pi * left * variances[:, start])
+        enough = np.expm1(-np.log(held) / left) / usual_gain  # if nothing more is lost
+        stake = np.minimum(np.maximum(slope / held, _SPARE * enough), _LARGEST_STAKE)
+        path = np.log(held)[:, None] + np.log1p(stake[:, None] * outcomes[:, start:end]).cumsum(
+            axis=1
+        )
+        won |= path.max(axis=1) >= 0
+        share = np.exp(path[:, -1].clip(max=0))
     # Validity does not need the mean. It keeps a lucky start from overruling the rest.
-    return bool(wealth.max() >= np.log(1 / delta) and outcomes.mean() > 0)
+    return won & (outcomes.sum(axis=1) > 0)
 
 
 def outcomes_needed(outcomes: NDArray[np.float64], delta: float) -> float:
-    """About how many like these `is_positive` would take. It is infinite if none would do."""
-    bets = _LARGEST_STAKE * np.geomspace(1e-4, 1, 50)
-    growth = max(np.log1p(bet * outcomes).mean() for bet in bets)
-    return float(np.log(1 / delta) / growth) if growth > 0 else np.inf
+    """About how many like these would win half the time. It is infinite if none would do.
+
+    Some go to outweigh their noise, and some to rule out a rare loss of everything.
+    """
+    if len(outcomes) == 0 or (mean := outcomes.mean()) <= 0:
+        return np.inf
+    noise = max(ndtri(1 - delta), 0) ** 2 * outcomes.var() / mean**2
+    return float(noise + np.log(1 / delta) / np.log1p(_LARGEST_STAKE * mean))

@@ -6,8 +6,7 @@ chance that any passes wrongly is that of one test.
 """
 
 import math
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -15,116 +14,123 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.errors import LARGEST
-from jaxstop.fitting.betting import is_positive, outcomes_needed
+from jaxstop.fitting.betting import outcomes_needed
 from jaxstop.fitting.families.fixed import FIXED
-from jaxstop.fitting.group_sums import GroupSums, Totals
 from jaxstop.fitting.ladder import Contender, build_ladder
+from jaxstop.fitting.promise import DropTest, Promise, drop_tests
 from jaxstop.fitting.rules import apply_rules, fixed_stage
-from jaxstop.fitting.splits import outer_folds, shuffled, split_before
+from jaxstop.fitting.splits import shuffled, split_before
 from jaxstop.fitting.training import Training
+from jaxstop.runtime.audits import whole_instances
 from jaxstop.traces import Traces
 
-_TRAINING_SHARE = 0.4
+_TRAINING_SHARE = 0.25
 _HELD_OUT_FOLDS = 10
-
-
-@dataclass(frozen=True)
-class Promise:
-    """With probability `confidence`, E[r] is at most `max_drop` below that of every stage."""
-
-    max_drop: float
-    confidence: float
-    reward_range: tuple[float, float]
-
-    @property
-    def allowance(self) -> float:
-        """The margin of a group that loses nothing, and about the most variance at the limit."""
-        return float(self.max_drop / (np.ptp(self.reward_range) - self.max_drop))
-
-    def holds(self, margins: NDArray[np.float64]) -> bool:
-        return is_positive(margins, 1 - self.confidence, min(self.allowance, 1))
-
-    def margins(self, largest: int, traces: Traces, rows: NDArray[np.intp]) -> NDArray[np.float64]:
-        """[groups]: what stopping at `rows` leaves of the allowed drop, scaled to be at least −1.
-
-        A group counts by its size, as in E[r], and none has more than `largest` instances.
-        """
-        left = self.max_drop - (traces.reward[traces.ends] - traces.reward[rows])
-        worst = largest * (np.ptp(self.reward_range) - self.max_drop)
-        return np.bincount(traces.groups - traces.groups.min(), left) / worst
+_MARGINS_AT_ONCE = 2**21
+_MORE = 4  # times the groups, for the estimate of what more would buy
 
 
 class Certification(NamedTuple):
     certified: bool
     contender: Contender
-    sums: GroupSums
-    held_out: Totals
-    """Of calibration groups, each under the contender that the others certify."""
+    tested: Traces
+    held_out: NDArray[np.intp]
+    """The rows of `tested` where each group stops, under the contender that the others certify."""
     facts: dict[str, Any]
 
 
-def certify(traces: Traces, promise: Promise, learn: Training) -> Certification:
+def certify(log: Traces, promise: Promise, learn: Training) -> Certification:
+    tests = drop_tests(log, promise)
     # By id: an order by content would let the outcomes choose the split and the order of the bets.
-    traces = shuffled(traces, learn.seed, by_content=False)
-    sizes = np.bincount(traces.groups)
-    margins_of = partial(promise.margins, sizes.max())
-    first = max(round(_TRAINING_SHARE * len(sizes)), 1)
+    traces = shuffled(whole_instances(log), learn.seed, by_content=False)
+    groups = int(traces.groups.max()) + 1
+    first = max(round(_TRAINING_SHARE * groups), 1)
     training, calibration = split_before(traces, [first])
 
-    every_stage = _every_stage(traces)
-    ladder = build_ladder(training, promise.max_drop, margins_of, learn)
-    stops = apply_rules([contender.rule for contender in ladder], calibration)
-    margins = [margins_of(calibration, rows) for rows in stops]
-
-    def descend(included: NDArray[np.bool_] | slice) -> Contender:
-        passed = sum(1 for _ in takewhile(lambda each: promise.holds(each[included]), margins))
-        return ladder[passed - 1] if passed else every_stage
-
-    contender, count = descend(slice(None)), len(sizes) - first
+    ladder = build_ladder(training, tests, learn)
+    stops = [calibration.ends, *apply_rules([each.rule for each in ladder], calibration)]
+    folds = min(_HELD_OUT_FOLDS, groups - first)
+    *others_passed, passed = np.min(
+        [_descents(test, training, calibration, stops[1:], folds) for test in tests], axis=0
+    )
+    needs = np.array([[_groups_needed(x, calibration, rows) for x in tests] for rows in stops])
     facts: dict[str, Any] = {
         "training_groups": first,
-        "calibration_groups": count,
-        "largest_group": int(sizes.max()),
+        "calibration_groups": groups - first,
+        "largest_group": int(np.bincount(traces.groups).max()),
+        "test": "exact" if all(test.is_exact for test in tests) else "betting",
     }
-    if contender is every_stage:
-        facts["more_groups"] = _more_groups(margins, margins_of(traces, traces.ends), promise)
+    next_needs = needs[min(passed + 1, len(ladder))]
+    if (weakest := tests[int(next_needs.argmax())].segment) is not None:
+        facts["weakest_segment"] = dict(zip(("column", "label"), weakest, strict=True))
+    if not passed:
+        facts["more_groups"] = _more_groups(needs.max(axis=1), groups)
         return withheld(traces)._replace(facts=facts)
 
-    sums, held_out = GroupSums.of(calibration.groups), np.zeros(())
-    for fold in outer_folds(np.arange(count), min(_HELD_OUT_FOLDS, count)):
-        part = calibration.take(np.flatnonzero(fold[calibration.groups - first]))
-        held_out = held_out + sums.totals(part, apply_rules([descend(~fold).rule], part))[0]
-    pair = [calibration.ends, *apply_rules([contender.rule], calibration)]
-    full, own = sums.means(sums.totals(calibration, pair)).tolist()
-    facts |= {"drop": full[0] - own[0], "all_stages": {"reward": full[0], "cost": full[1]}}
-    return Certification(True, contender, sums, held_out, facts)
+    def mean(column: NDArray[np.float64], rung: int) -> float:
+        return calibration.mean(column[stops[rung]])
+
+    later = needs.max(axis=1)[passed + 1 :]
+    within_reach = passed + _leading(later <= _MORE * (groups - first))
+    full = {"reward": mean(calibration.reward, 0), "cost": mean(calibration.spent, 0)}
+    further = mean(calibration.spent, passed) - mean(calibration.spent, within_reach)
+    facts |= {
+        "drop": full["reward"] - mean(calibration.reward, passed),
+        "all_stages": full,
+        "with_more": {"times": _MORE, "further_saving": further / (full["cost"] or 1)},
+    }
+    rungs = np.array(others_passed)[calibration.groups % folds]
+    held_out = np.array(stops)[rungs, np.arange(len(rungs))]
+    return Certification(True, ladder[passed - 1], calibration, held_out, facts)
 
 
 def withheld(traces: Traces) -> Certification:
     """No certificate for these `shuffled` traces, and so every stage."""
-    sums, largest = GroupSums.of(traces.groups), int(np.bincount(traces.groups).max())
+    largest = int(np.bincount(traces.groups).max())
     facts = {"training_groups": 0, "calibration_groups": 0, "largest_group": largest}
-    totals = sums.totals(traces, [traces.ends])[0]
-    return Certification(False, _every_stage(traces), sums, totals, facts | {"more_groups": None})
+    every_stage = Contender(fixed_stage(int(traces.lengths.max())), FIXED)
+    return Certification(False, every_stage, traces, traces.ends, facts | {"more_groups": None})
 
 
-def _every_stage(traces: Traces) -> Contender:
-    return Contender(fixed_stage(int(traces.lengths.max())), FIXED)
+def _descents(
+    test: DropTest,
+    training: Traces,
+    calibration: Traces,
+    stops: Sequence[NDArray[np.intp]],
+    folds: int,
+) -> NDArray[np.intp]:
+    """How many contenders pass in a row: without each fold of the groups, and then with all."""
+    fold = test.groups(calibration) % folds
+    passed, step = np.zeros(folds + 1, np.intp), max(_MARGINS_AT_ONCE // max(len(fold), 1), 1)
+    for start in range(0, len(stops), step):
+        margins = np.array([test.margins(calibration, x) for x in stops[start : start + step]])
+        for left_out in np.flatnonzero(passed == start):
+            passed[left_out] += _leading(test.passes(margins[:, fold != left_out], training))
+    return passed
 
 
-def _more_groups(
-    margins: list[NDArray[np.float64]], lossless: NDArray[np.float64], promise: Promise
-) -> int | None:
+def _leading(passes: NDArray[np.bool_]) -> int:
+    return int(np.logical_and.accumulate(passes).sum())
+
+
+def _groups_needed(test: DropTest, calibration: Traces, rows: NDArray[np.intp]) -> float:
+    """To pass half the time, counting those that have no instance of the test's segment too."""
+    margins = test.margins(calibration, rows)
+    share = max(len(margins), 1) / (np.ptp(calibration.groups) + 1)
+    if len(margins) == 0:
+        margins = np.array([test.promise.max_drop / test.promise.worst])
+    return outcomes_needed(margins, 1 - test.promise.confidence) / share
+
+
+def _more_groups(needs: NDArray[np.float64], groups: int) -> int | None:
     """To pass the first contender, and those after it that take at most twice as many.
 
-    It is None if there are groups enough already, and even the first contender loses too much.
+    `needs` begins with that of losing nothing. The result is None if there are groups enough
+    already, and even the first contender loses too much.
     """
-    delta, groups = 1 - promise.confidence, len(lossless)
-    needs = [outcomes_needed(each, delta) for each in margins]
-    hopeful = bool(needs) and needs[0] < math.inf
-    needed = outcomes_needed(lossless, delta)
-    if hopeful:
-        needed = max(takewhile(lambda need: need <= 2 * needs[0], needs))
+    needed, *contenders = needs
+    if hopeful := bool(contenders) and contenders[0] < math.inf:
+        needed = max(takewhile(lambda need: need <= 2 * contenders[0], contenders))
     # Half as many again, because at that count the test passes only half the time.
     more = 1.5 * needed / (1 - _TRAINING_SHARE) - groups
     if more == math.inf or (more <= 0 and not hopeful):

@@ -1,16 +1,18 @@
 """What was measured of a policy, in the plain numbers that the policy file holds."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxstop.fitting import estimates
 from jaxstop.fitting.goals import Goal
 from jaxstop.fitting.group_sums import QUANTITIES, GroupSums, Totals
 from jaxstop.fitting.selection import HeldOut
 from jaxstop.runtime import FittedPolicy
 from jaxstop.runtime.drift import feature_profiles
-from jaxstop.runtime.replay import Evaluation, summarise
+from jaxstop.runtime.replay import Evaluation, stopping_rows, summarise
 from jaxstop.traces import Traces
 
 _MOST_BARS = 40
@@ -19,14 +21,47 @@ _MOST_BARS = 40
 def held_out_figures(
     sums: GroupSums, totals: Totals, traces: Traces, overhead: float
 ) -> dict[str, Any]:
-    ranges = np.array([(x.min(), x.max()) for x in (traces.reward, traces.spent, traces.stage + 1)])
-    if np.isin(traces.reward, (0, 1)).all():  # though every answer may have been right
-        ranges[0] = 0, 1
+    """From a test's sums alone. The `traces` give the ranges."""
+    ranges = [
+        estimates.reward_range(traces),
+        *((x.min(), x.max()) for x in (traces.spent, traces.stage + 1)),
+    ]
+    intervals = [sums.interval(each, *ends) for each, ends in zip(totals, ranges, strict=True)]
     return {
         "held_out": Evaluation.of(*sums.means(totals), overhead=overhead)._asdict(),
         "standard_error": _named(sums.standard_errors(totals)),
-        "interval": _named(sums.bounded_intervals(totals, ranges)),
+        "interval": _named(np.array(intervals)),
     }
+
+
+def policy_figures(
+    fitted: FittedPolicy, traces: Traces, held_out: NDArray[np.intp], asked: Mapping[str, Any]
+) -> dict[str, Any]:
+    """From the rows where `held_out` policies stop, with intervals that cover the saved one."""
+    sums, stops = (
+        GroupSums.of(traces.groups, traces.weights),
+        [held_out, stopping_rows(fitted, traces)],
+    )
+    adapts = fitted.adapts
+    spending = [
+        estimates.rising(traces, x, stops, adapts=adapts) for x in (traces.spent, traces.stage + 1)
+    ]
+    intervals = [each["interval"] for each in (estimates.reward(traces, stops), *spending)]
+    found = {
+        **held_out_figures(sums, sums.totals(traces, [held_out])[0], traces, asked["overhead"]),
+        "interval": _named(np.array(intervals)),
+        "saving": estimates.saving(traces, stops, adapts=adapts),
+        "loss": estimates.loss(traces, stops),
+    }
+    if "budget" in asked:
+        found["cost_interval"] = found["interval"]["cost"]
+    if traces.segments:
+        found["segments"] = estimates.by_segment(traces, stops)
+    if traces.second_cost is not None:
+        found["second_cost"] = estimates.second_cost(
+            traces, stops, asked.get("limits", ()), adapts=adapts
+        )
+    return found
 
 
 def table_figures(
@@ -62,27 +97,17 @@ def rivals(sums: GroupSums, goal: Goal, held_out: HeldOut) -> dict[str, Any]:
     }
 
 
-def cost_interval(
-    sums: GroupSums, held_out: Totals, traces: Traces, rows: NDArray[np.intp]
-) -> list[float]:
-    """Where the saved policy's true mean cost should lie.
-
-    Its own interval ignores that it was picked for fitting the budget on these rows, and the
-    held-out one is that of its siblings from the folds. This spans both.
-    """
-    both = sums.intervals(np.array([held_out, *sums.totals(traces, [rows])]))[:, 1]
-    return [max(float(both.min()), 0.0), float(both.max())]
-
-
 def _stops(traces: Traces, rows: NDArray[np.intp]) -> dict[str, Any]:
     """The share of instances that stop in each span of `width` stages, and their mean reward."""
     stage = traces.stage[rows]
     width = -(-(int(stage.max()) + 1) // _MOST_BARS)
-    counts = np.bincount(stage // width)
-    reward = np.bincount(stage // width, traces.reward[rows]) / np.maximum(counts, 1)
+    counts = np.bincount(stage // width, traces.weights)
+    reward = np.bincount(stage // width, traces.reward[rows] * traces.weights) / np.maximum(
+        counts, 1
+    )
     return {
         "width": width,
-        "share": (counts / len(rows)).round(7).tolist(),
+        "share": (counts / counts.sum()).round(7).tolist(),
         "reward": [float(f"{mean:.5g}") for mean in reward],
     }
 

@@ -1,18 +1,19 @@
 """A policy from traces, with figures from groups that it was not trained on."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from jaxstop.errors import require_count
 from jaxstop.fitting import evidence, warnings
-from jaxstop.fitting.certificate import Promise, certify, withheld
+from jaxstop.fitting.certificate import certify, withheld
 from jaxstop.fitting.families import choose_families
 from jaxstop.fitting.families.threshold import THRESHOLD
 from jaxstop.fitting.frontier import frontier_goals, held_out_curves, reference_curves
 from jaxstop.fitting.goals import Budget, Goal, best_at_price, best_rate
 from jaxstop.fitting.ladder import LADDER_SETS
+from jaxstop.fitting.promise import Promise
 from jaxstop.fitting.request import (
     MOST_FOLDS,
     check_table,
@@ -25,7 +26,9 @@ from jaxstop.fitting.splits import shuffled
 from jaxstop.fitting.training import Training
 from jaxstop.io.trace_table import read_traces
 from jaxstop.runtime import FittedPolicy
+from jaxstop.runtime.audits import whole_instances
 from jaxstop.runtime.ends import cut_in_words, end_marker
+from jaxstop.runtime.limits import read_limits
 from jaxstop.runtime.replay import stopping_rows, summarise
 from jaxstop.traces import Traces
 
@@ -43,17 +46,21 @@ def fit(
     overhead: float = 0.0,
     families: Sequence[Any] | None = None,
     natural_ends: bool = False,
+    limits: Mapping[str, float] | None = None,
+    cost_unit: str = "",
+    second_cost_unit: str = "",
     folds: int = 5,
     seed: int = 0,
     progress: Callable[[float], object] = lambda share: None,
 ) -> FittedPolicy:
-    """Fit a stopping policy to logs in which every instance ran every stage.
+    """Fit a stopping policy to logs in which every instance, or a random share, ran every stage.
 
     Give at most one of `price`, `budget` and `max_drop`. With none, it maximises the rate
     E[r] / (overhead + E[cost]). The family is chosen by cross-validation over groups.
 
     Args:
-        traces: `Traces`, or anything that `read_traces` takes.
+        traces: `Traces`, or anything that `read_traces` takes. If they have segments, each
+            one's loss is reported, and certified with `max_drop`.
         price: Maximise E[r] − price·E[cost].
         budget: Maximise E[r], with E[cost] at most this.
         max_drop: Minimise the cost, and certify that E[r] is at most this far below that of
@@ -65,6 +72,9 @@ def fit(
             default is "fixed", "threshold", "per-stage", "logistic" and "mlp".
         natural_ends: States that shorter traces had no further stage. Otherwise, logs that look
             cut short by a stopping rule get a warning, and no certificate.
+        limits: On the traces' second cost, beside any goal, as in {"mean": 80, "p95": 200}.
+        cost_unit: Such as "tokens", for the report.
+        second_cost_unit: The same for the second cost.
         folds: Of the cross-validation.
         seed: For the folds and the training.
         progress: Gets the share done so far.
@@ -82,14 +92,14 @@ def fit(
         >>> [fitted.start().should_stop({"sure": sure}, cost=1) for sure in (0.6, 0.8)]
         [False, True]
     """
-    asked = describe_goal(overhead, price, budget, max_drop, confidence, reward_range)
+    asked = describe_goal(overhead, price, budget, max_drop, confidence, reward_range, limits)
     allowed = choose_families(families)
     require_count("folds", folds, least=2, most=MOST_FOLDS)
     require_count("seed", seed, least=0, most=2**32 - 1)
-    given = traces if isinstance(traces, Traces) else read_traces(traces)
-    check_table(given, asked)
-    cut = None if natural_ends else cut_in_words(given)
-    table, overhead = shuffled(given, seed), asked["overhead"]
+    log = traces if isinstance(traces, Traces) else read_traces(traces)
+    cut, whole = cut_in_words(log, natural_ends), whole_instances(log)
+    check_table(whole, asked)
+    table, overhead = shuffled(whole, seed), asked["overhead"]
     folds = min(folds, int(table.groups.max()) + 1)
     selection = Selection(table, folds, nested=True)
     if asked["objective"] == "rate":
@@ -98,35 +108,37 @@ def fit(
 
     sets = len(selection.sets) + LADDER_SETS * (max_drop is not None)
     goal = _goal(asked)
-    training = Training(goal.price_near, allowed, int(seed), _counter(progress, sets))
+    training = Training(
+        goal.price_near, allowed, int(seed), _counter(progress, sets), read_limits(limits or {})
+    )
     if max_drop is not None:
         promise = Promise(asked["max_drop"], asked["confidence"], asked["reward_range"])
-        certification = withheld(table) if cut else certify(given, promise, training)
+        certification = withheld(table) if cut else certify(log, promise, training)
         rule, family = certification.contender
-        goal = Budget(float(table.spent[next(apply_rules([rule], table))].mean()))  # for the rivals
+        goal = Budget(table.mean(table.spent[next(apply_rules([rule], table))]))  # for the rivals
 
     trained = selection.train(training._replace(price_near=goal.price_near))
     budgets = frontier_goals(table)
     held_out, sums = selection.held_out([goal, *budgets]), selection.sums
+    found: dict[str, Any]
     if max_drop is None:
         family = selection.best_family(goal)
         rule = trained[family].rules[goal.choose(trained[family])]
-        found = evidence.held_out_figures(sums, held_out.chosen[0], table, overhead)
+        tested, stops, found = table, held_out.rows, {}
     else:
-        found = evidence.held_out_figures(
-            certification.sums, certification.held_out, table, overhead
-        )
-        found |= {"certified": certification.certified, "certificate": certification.facts}
+        tested, stops = certification.tested, certification.held_out
+        found = {"certified": certification.certified, "certificate": certification.facts}
 
     fitted = rule.deploy(table.feature_names)
     rows = stopping_rows(fitted, table)
-    if budget is not None:
-        found["cost_interval"] = evidence.cost_interval(sums, held_out.chosen[0], table, rows)
     curves = (sums.means(each[1:]) for each in (held_out.chosen, held_out.families[THRESHOLD]))
     found |= {
+        **evidence.policy_figures(fitted, tested, stops, asked),
         "in_sample": summarise(table, rows, overhead)._asdict(),
         **evidence.table_figures(fitted, table, rows, overhead),
         "cut_short": cut is not None,
+        "stopped_instances": int(log.is_cut.sum()),
+        "units": {"cost": str(cost_unit), "second_cost": str(second_cost_unit)},
         "folds": int(folds),
         "seed": int(seed),
         "family": family.name,
@@ -134,11 +146,11 @@ def fit(
         "frontier": {**held_out_curves(budgets, *curves), **reference_curves(table)},
     }
     found["warnings"] = [
-        *([warnings.about_cut(cut, asked)] if cut else ()),
+        *([warnings.about_cut(cut, log, asked)] if cut else ()),
         *warnings.about_result(asked, found),
         *warnings.about_table(table, asked),
     ]
-    if max_drop is not None and not natural_ends and (marker := end_marker(given)):
+    if max_drop is not None and not natural_ends and (marker := end_marker(log)):
         logger.warning(
             "%r marks each instance's last row, so the ends are taken as natural.", marker
         )

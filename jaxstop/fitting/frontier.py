@@ -1,6 +1,7 @@
 """Reward against cost, from the first stage alone to every stage."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ _ORACLE_PRICES = 40
 
 def frontier_goals(traces: Traces) -> list[Budget]:
     """More of them at low costs, where the frontier bends."""
-    least, most = traces.cost[traces.starts].mean(), traces.spent[traces.ends].mean()
+    least, most = (traces.mean(traces.spent[rows]) for rows in (traces.starts, traces.ends))
     start = max(least, most / 1000)
     budgets = np.geomspace(start, most, _BUDGETS) if most > 0 else np.zeros(1)
     return [Budget(float(budget)) for budget in np.unique([least, *budgets])]
@@ -37,7 +38,7 @@ def held_out_curves(
 def reference_curves(traces: Traces) -> dict[str, Any]:
     """What needs no training: a fixed stage, and hindsight."""
     choices, stages = ChoicePoints(traces), spread_stages(traces.lengths, _FIXED_STAGES)
-    fixed = np.transpose(choices.means_by_stage())[stages - 1]
+    fixed = choices.means(choices.totals_by_stage()).T[stages - 1]
     return {
         "fixed": {"stages": stages.tolist(), **_curve(fixed)},
         "oracle": _curve(_oracle(choices)),
@@ -47,10 +48,12 @@ def reference_curves(traces: Traces) -> dict[str, Any]:
 def _oracle(choices: ChoicePoints) -> NDArray[np.float64]:
     """Each instance stops at its own best stage, knowing the rewards, for a range of prices."""
     traces, (low, high) = choices.traces, choices.price_range()
-    points = [(traces.reward[traces.starts].mean(), traces.cost[traces.starts].mean())]
-    for price in [*np.geomspace(30 * high, low, _ORACLE_PRICES), 0]:
-        rows = traces.best_rows(traces.reward - price * traces.spent)
-        points.append((traces.reward[rows].mean(), traces.spent[rows].mean()))
+    prices = [*np.geomspace(30 * high, low, _ORACLE_PRICES), 0]
+    best = (traces.best_rows(traces.reward - price * traces.spent) for price in prices)
+    points = [
+        (traces.mean(traces.reward[rows]), traces.mean(traces.spent[rows]))
+        for rows in chain([traces.starts], best)
+    ]
     return np.unique(points, axis=0)
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.special import betaincinv, ndtri, stdtrit
 
 from jaxstop.fitting.goals import Goal
-from jaxstop.groups import influence, standard_error
+from jaxstop.groups import effective_count, influence, standard_error
 from jaxstop.traces import Traces
 
 QUANTITIES = ("reward", "cost", "stages")
@@ -22,22 +22,25 @@ Totals = NDArray[np.float64]
 class GroupSums(NamedTuple):
     """Sums outcomes within blocks, the independent units: groups or, of very many, sets of them."""
 
-    sizes: NDArray[np.intp]
-    """[blocks]: the number of instances in each."""
+    sizes: NDArray[np.float64]
+    """[blocks]: the weight of the instances in each."""
 
     @classmethod
-    def of(cls, groups: NDArray[np.intp]) -> "GroupSums":
-        return cls(np.bincount(groups % _MOST_BLOCKS))
+    def of(cls, groups: NDArray[np.intp], weights: np.ndarray | None = None) -> "GroupSums":
+        return cls(np.bincount(groups % _MOST_BLOCKS, weights).astype(float))
 
-    def within(self, groups: NDArray[np.intp]) -> "GroupSums":
-        """The same blocks, holding only the instances that have these groups."""
-        return GroupSums(np.bincount(groups % _MOST_BLOCKS, minlength=len(self.sizes)))
+    def within(self, groups: NDArray[np.intp], weights: np.ndarray) -> "GroupSums":
+        """The same blocks, holding only the instances that have these groups and weights."""
+        return GroupSums(self.add_up([weights], groups)[0])
 
     def totals(self, traces: Traces, stopping_rows: Iterable[NDArray[np.intp]]) -> Totals:
         """[policies, quantities, blocks]"""
-        columns = traces.reward, traces.spent, traces.stage + 1
+        columns, weights = (traces.reward, traces.spent, traces.stage + 1), traces.weights
         return np.array(
-            [self.add_up([x[rows] for x in columns], traces.groups) for rows in stopping_rows]
+            [
+                self.add_up([x[rows] * weights for x in columns], traces.groups)
+                for rows in stopping_rows
+            ]
         )
 
     def add_up(self, outcomes: Iterable[np.ndarray], groups: NDArray[np.intp]) -> Totals:
@@ -51,30 +54,27 @@ class GroupSums(NamedTuple):
     def standard_errors(self, totals: Totals) -> NDArray[np.float64]:
         return standard_error(influence(totals, self.sizes), self.sizes)
 
-    def intervals(self, totals: Totals) -> NDArray[np.float64]:
-        """[..., quantities, 2]: Student's 95% intervals."""
-        return (
-            self.means(totals)[..., None] + self.standard_errors(totals)[..., None] * self._reach()
-        )
-
-    def bounded_intervals(self, totals: Totals, ranges: NDArray[np.float64]) -> NDArray[np.float64]:
-        """[quantities, 2]: 95% intervals that also cover near an end of a quantity's range.
+    def interval(
+        self, totals: Totals, low: float, high: float, most_flips: float = np.inf
+    ) -> NDArray[np.float64]:
+        """The 95% interval of one quantity's mean. It also covers near the ends, `low` and `high`.
 
         After Korn and Graubard: Clopper and Pearson's, for as many coin flips as would have this
-        standard error. A reward that never varied counts a flip for each group.
+        standard error. A quantity that sat at one end counts a flip for each group.
         """
-        means, errors, (low, high) = self.means(totals), self.standard_errors(totals), ranges.T
-        span = np.where(high > low, high - low, 1)
-        share, variance = ((means - low) / span).clip(0, 1), (errors / span) ** 2
-        varies = variance > _ROUNDING**2
-        flips = share * (1 - share) / np.maximum(variance, _ROUNDING**2)
-        flips = np.where(varies, flips, np.count_nonzero(self.sizes))
-        flips = np.maximum(flips * (ndtri(0.975) / self._reach()[1]) ** 2, _ROUNDING)
-        heads, tails = (np.maximum(flips * each, _ROUNDING) for each in (share, 1 - share))
+        mean, span = float(self.means(totals)), high - low or 1
+        share = min(max((mean - low) / span, 0), 1)
+        error = float(self.standard_errors(totals)) / span
+        if error > _ROUNDING:
+            flips = share * (1 - share) / error**2
+        elif min(share, 1 - share) < _ROUNDING and high > low:
+            flips = effective_count(self.sizes)
+        else:
+            return np.array([mean, mean])
+        flips = min(flips, most_flips) * (ndtri(0.975) / self._reach()[1]) ** 2
+        heads, tails = (max(flips * each, _ROUNDING) for each in (share, 1 - share))
         ends = [betaincinv(heads, tails + 1, 0.025), betaincinv(heads + 1, tails, 0.975)]
-        at_an_end = np.minimum(share, 1 - share) < _ROUNDING
-        uncertain = varies | (at_an_end & (np.array(QUANTITIES) == "reward"))
-        return np.where(uncertain, low + span * np.array(ends), means).T
+        return low + span * np.array(ends)
 
     def value(self, goal: Goal, totals: Totals) -> float:
         return float(goal.value(*self.means(totals)[:2]))

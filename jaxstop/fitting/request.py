@@ -1,12 +1,14 @@
 """Checking what `fit` is asked for, against itself and against the table."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from jaxstop.errors import LARGEST, InputError, require_number
 from jaxstop.floats import held_as_float
-from jaxstop.traces import Traces
+from jaxstop.runtime.limits import read_limits, statistic_of
+from jaxstop.traces import MOST_SEGMENTS, Traces
 
 MOST_STAGES = 10_000
 MOST_FEATURES = 1_000
@@ -20,6 +22,7 @@ def describe_goal(
     max_drop: float | None,
     confidence: float | None,
     reward_range: tuple[float, float] | None,
+    limits: Mapping[str, float] | None = None,
 ) -> dict[str, Any]:
     """The goal as the policy file holds it."""
     given = {"price": price, "budget": budget, "max_drop": max_drop}
@@ -30,7 +33,12 @@ def describe_goal(
     numbers = {name: held_as_float(x) for name, x in {"overhead": overhead, **given}.items()}
     for name, value in numbers.items():
         require_number(flags[name], value, most=LARGEST)
-    goal = {"objective": next(iter(given), "rate"), **{n: float(v) for n, v in numbers.items()}}
+    goal: dict[str, Any] = {
+        "objective": next(iter(given), "rate"),
+        **{n: float(v) for n, v in numbers.items()},
+    }
+    if held := read_limits({} if limits is None else limits):
+        goal["limits"] = dict(held)
     if max_drop is None:
         if confidence is not None or reward_range is not None:
             raise InputError("`confidence` and `reward_range` belong to `max_drop`. Give that too.")
@@ -71,13 +79,22 @@ def check_table(traces: Traces, goal: dict[str, Any]) -> None:
             f"{traces.source}: there is only one group or instance, so nothing can be held out. "
             "Log more, or remove the group column if the instances are independent."
         )
-    least = traces.cost[traces.starts].mean()
+    least = traces.mean(traces.cost[traces.starts])
     if goal.get("budget", np.inf) < least * (1 - 1e-12):
         digit = 10 ** (np.floor(np.log10(least)) - 5)
         raise InputError(
             f"{traces.source}: the first stage alone costs more than `budget` {goal['budget']:g}. "
             f"The least possible is {np.ceil(least / digit * (1 - 1e-13)) * digit:.6g}."
         )
+    for statistic, most in goal.get("limits", {}).items():
+        if (least := statistic_of(traces, traces.starts, statistic)) > most * (1 + 1e-12):
+            raise InputError(
+                f"{traces.source}: the first stage alone has a {statistic} of {least:.6g} in "
+                f"{traces.second_cost_name!r}, which is above the {most:g} in `limits`."
+            )
+    for name, labels in traces.segments.items():
+        if len(np.unique(labels)) > MOST_SEGMENTS:
+            raise InputError(f"{name!r} passes the limit of {MOST_SEGMENTS} segments. Merge some.")
     if "reward_range" in goal:
         low, high = goal["reward_range"]
         traces.refuse(

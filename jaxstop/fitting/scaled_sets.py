@@ -44,7 +44,8 @@ def scaled_set(choices: ChoicePoints, price: float, most_stages: int | None) -> 
     kept = np.unique(np.linspace(0, len(traces.lengths) - 1, room).astype(int))
     rows = traces.starts[kept, None] + np.minimum(stages, traces.lengths[kept, None]) - 1
 
-    headroom = choices.best_reward - traces.reward[traces.starts]
+    weights = choices.weights[kept, None]
+    headroom = (choices.best_reward - traces.reward[traces.starts]) * choices.weights
     reward_unit = max(headroom.std(), 0.1 * headroom.mean()) or 1.0
     cost_unit = choices.cost.sum() / len(headroom) or 1.0
     prices, late, spent = choices.few_prices(price), -np.log(len(stages)), choices.traces.spent
@@ -53,8 +54,8 @@ def scaled_set(choices: ChoicePoints, price: float, most_stages: int | None) -> 
         scaling,
         # The rows that are left with a NaN are last ones, where nothing is decided.
         _float32(np.nan_to_num(rescale(scaling, traces.features[rows]))),
-        _float32((spent[rows] - spent[rows[:, :1]]) / cost_unit),
-        _float32((traces.reward[rows] - traces.reward[rows[:, :1]]) / reward_unit),
+        _float32((spent[rows] - spent[rows[:, :1]]) * weights / cost_unit),
+        _float32((traces.reward[rows] - traces.reward[rows[:, :1]]) * weights / reward_unit),
         len(np.unique(traces.groups)),
         _float32(np.r_[price, prices] * cost_unit / reward_unit),
         _float32(np.r_[0, np.full(len(prices), late)]),

@@ -26,6 +26,8 @@ class HeldOut(NamedTuple):
     """[goals, …]: with each family alone."""
     votes: list[Family]
     """The family that each fold chose for the first goal."""
+    rows: NDArray[np.intp]
+    """[instances]: where each stops for the first goal, with that family."""
 
 
 class Selection:
@@ -33,7 +35,7 @@ class Selection:
 
     def __init__(self, traces: Traces, folds: int, *, nested: bool) -> None:
         self._traces, self._fold_count = traces, folds
-        self.sums = GroupSums.of(traces.groups)
+        self.sums = GroupSums.of(traces.groups, traces.weights)
         self._everything = np.ones(len(traces.lengths), bool)
         self._outer = outer_folds(traces.groups, folds) if nested else []
         trainings = [self._everything, *(~fold for fold in self._outer)]
@@ -54,19 +56,25 @@ class Selection:
 
     def held_out(self, goals: Sequence[Goal]) -> HeldOut:
         every, chosen, votes = np.zeros(()), np.zeros(()), []
+        rows = self._traces.starts.copy()
         for fold in self._outer:
             totals, families = self._test(~fold, fold, goals), self._choose(~fold, goals)
             every = every + totals
             chosen = chosen + totals[range(len(goals)), list(map(self._families.index, families))]
             votes.append(families[0])
-        return HeldOut(chosen, dict(zip(self._families, every.swapaxes(0, 1), strict=True)), votes)
+            options = self._trained[self._key(~fold)][families[0]]
+            rows[fold] = next(apply_rules([options.rules[goals[0].choose(options)]], self._traces))[
+                fold
+            ]
+        by_family = dict(zip(self._families, every.swapaxes(0, 1), strict=True))
+        return HeldOut(chosen, by_family, votes, rows)
 
     def _choose(self, training: Mask, goals: Sequence[Goal]) -> list[Family]:
         # If a fold has too few groups to choose, so must the whole, or its figures are another's.
         if not (folds := self._inner(training)) or not self._every_fold_chooses:
             return [self._allowed[0]] * len(goals)
         totals = np.sum([self._test(training & ~fold, fold, goals) for fold in folds], axis=0)
-        sums = self.sums.within(self._traces.groups[training])
+        sums = self.sums.within(self._traces.groups[training], self._traces.weights[training])
         return [
             simplest_of_the_best(
                 goal, sums, {family: each[self._families.index(family)] for family in self._allowed}

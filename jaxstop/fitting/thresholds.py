@@ -5,18 +5,18 @@ from numpy.typing import NDArray
 
 from jaxstop.fitting.choice_points import ChoicePoints, spread_stages
 from jaxstop.fitting.rules import InputScore, Rule, Score, fixed_stage
-from jaxstop.fitting.trade_offs import TradeOffs, undominated
+from jaxstop.fitting.trade_offs import TradeOffs
 
 _MOST_CAPS = 128
 _MOST_THRESHOLDS = 1024
 _MOST_PAIRS = 32_768
 _THRESHOLDS_A_STAGE = 96
 _WIDEST = 8
+_TOLL_STEPS = 30**0.5 ** np.arange(9)
 
 
 def fixed_stages(choices: ChoicePoints) -> TradeOffs:
-    reward, cost = choices.means_by_stage()
-    return undominated(reward, cost, lambda index: fixed_stage(int(index) + 1))
+    return choices.trade_offs(choices.totals_by_stage(), lambda index: fixed_stage(int(index) + 1))
 
 
 def _cut_points(
@@ -68,20 +68,16 @@ def scan_thresholds(choices: ChoicePoints, score: Score, *, capped: bool) -> Tra
     first_cap = caps.searchsorted(np.arange(choices.longest), side="right")
     cell = first_cap[choices.stage + 1] * len(thresholds) + peak
 
-    def means(first: NDArray[np.float64], added: NDArray[np.float64]) -> NDArray[np.float64]:
+    def totals(added: NDArray[np.float64]) -> NDArray[np.float64]:
         table = np.bincount(cell, added, len(caps) * len(thresholds)).reshape(len(caps), -1)
         # Reversed, so that of equal rules the one with no cap comes first.
-        return (first.sum() + table.cumsum(0).cumsum(1))[::-1].ravel() / len(first)
+        return table.cumsum(0).cumsum(1)[::-1].ravel()
 
     def rule(index: int) -> Rule:
         cap, level = divmod(index, len(thresholds))
         return Rule(score, thresholds[level : level + 1], int(caps[-1 - cap]))
 
-    return undominated(
-        means(traces.reward[traces.starts], choices.gain),
-        means(traces.cost[traces.starts], choices.cost),
-        rule,
-    )
+    return choices.trade_offs(np.array(list(map(totals, choices.added))), rule)
 
 
 def by_stage(choices: ChoicePoints, score: InputScore, prices: NDArray[np.float64]) -> TradeOffs:
@@ -90,28 +86,49 @@ def by_stage(choices: ChoicePoints, score: InputScore, prices: NDArray[np.float6
     Each is chosen on every instance that has the stage, not just those that the earlier
     thresholds let through: the few that get far would be memorised.
     """
-    traces, scores = choices.traces, choices.scores(score)
+    scores = choices.scores(score)
     telling = (scores, scores[_records(choices, scores)])  # every row, and the rare high ones
     points = np.union1d(*(_cut_points(scores, each, _THRESHOLDS_A_STAGE // 2) for each in telling))
     levels = _levels(points, scores).astype(np.int16)
     stages = choices.by_stage[: _MOST_CAPS - 1]
-    chosen = np.zeros((len(prices), len(stages)), np.int16)
-    to_come = np.zeros((len(prices), len(stages[0])))
-    offsets = np.arange(len(prices))[:, None] * len(points)
-    for stage, rows in reversed(list(enumerate(stages))):
-        worth, level = to_come[:, : len(rows)], levels[rows]
-        worth += choices.gain[rows] - prices[:, None] * choices.cost[rows]
-        totals = np.bincount((offsets + level).ravel(), worth.ravel(), len(prices) * len(points))
-        chosen[:, stage] = _middle_of_best(totals.reshape(len(prices), -1).cumsum(axis=1))
-        worth *= level <= chosen[:, stage, None]
+    burdens = [each / each.sum() for each in choices.added[2::2] if each.sum() > 0]
+    # A toll of 1 takes all that there is to gain from a policy that runs every stage.
+    burden = choices.gain.clip(min=0).sum() * np.sum(burdens, axis=0) if burdens else choices.cost
 
-    running = np.ones(to_come.shape, bool)
-    sums = np.array([traces.reward[traces.starts].sum(), traces.cost[traces.starts].sum()])
-    for stage, rows in enumerate(stages):
-        running = running[:, : len(rows)] & (levels[rows] <= chosen[:, stage, None])
-        sums = sums + running @ np.column_stack([choices.gain[rows], choices.cost[rows]])
-    reward, cost = sums.T / len(traces.lengths)
-    return undominated(reward, cost, lambda i: Rule(score, points[chosen[i]], len(stages) + 1))
+    def induce(tolls: NDArray[np.float64]) -> NDArray[np.int16]:
+        chosen = np.zeros((len(prices), len(stages)), np.int16)
+        to_come = np.zeros((len(prices), len(stages[0])))
+        offsets = np.arange(len(prices))[:, None] * len(points)
+        for stage, rows in reversed(list(enumerate(stages))):
+            worth, level = to_come[:, : len(rows)], levels[rows]
+            worth += choices.gain[rows] - prices[:, None] * choices.cost[rows]
+            if tolls.any():
+                worth -= tolls[:, None] * burden[rows]
+            sums = np.bincount((offsets + level).ravel(), worth.ravel(), len(prices) * len(points))
+            chosen[:, stage] = _middle_of_best(sums.reshape(len(prices), -1).cumsum(axis=1))
+            worth *= level <= chosen[:, stage, None]
+        return chosen
+
+    def totals(chosen: NDArray[np.int16]) -> NDArray[np.float64]:
+        running = np.ones((len(prices), len(stages[0])), bool)
+        sums = np.zeros((len(prices), len(choices.added)))
+        for stage, rows in enumerate(stages):
+            running = running[:, : len(rows)] & (levels[rows] <= chosen[:, stage, None])
+            sums += running @ choices.added[:, rows].T
+        return sums.T
+
+    found = [induce(np.zeros(len(prices)))]
+    sums = [totals(found[0])]
+    if not choices.keeps_limits(sums[0]).all():  # bisect Lagrange's multiplier, on a log scale
+        tolls = np.ones(len(prices))
+        for step in _TOLL_STEPS:
+            found.append(induce(tolls))
+            sums.append(totals(found[-1]))
+            tolls = tolls * np.where(choices.keeps_limits(sums[-1]), 1 / step, step)
+    chosen = np.concatenate(found)
+    return choices.trade_offs(
+        np.hstack(sums), lambda i: Rule(score, points[chosen[i]], len(stages) + 1)
+    )
 
 
 def _middle_of_best(values: NDArray[np.float64]) -> NDArray[np.intp]:

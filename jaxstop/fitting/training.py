@@ -13,6 +13,7 @@ from jaxstop.fitting.families.base import Family
 from jaxstop.fitting.families.threshold import THRESHOLD
 from jaxstop.fitting.trade_offs import TradeOffs
 from jaxstop.fitting.workers import in_parallel
+from jaxstop.runtime.limits import Limit
 from jaxstop.traces import Traces
 
 _SETS_AT_ONCE = 16
@@ -28,6 +29,7 @@ class Training(NamedTuple):
     seed: int
     advance: Callable[[float], object] = lambda sets: None
     """Called with the number of sets' worth of work just done."""
+    limits: tuple[Limit, ...] = ()
 
     def __call__(self, traces: Traces, sets: Sequence[NDArray[np.bool_]]) -> Iterator[ByFamily]:
         """For each set of instances, what is trained on it and on nothing else.
@@ -41,7 +43,7 @@ class Training(NamedTuple):
         families = list(dict.fromkeys([*RIVALS, *self.families]))
 
         def choices_in(chosen: NDArray[np.bool_]) -> ChoicePoints:
-            return ChoicePoints(traces.take(np.flatnonzero(chosen)))
+            return ChoicePoints(traces.take(np.flatnonzero(chosen)), self.limits)
 
         def prepare(chosen: NDArray[np.bool_]) -> list[Any]:
             choices = choices_in(chosen)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxstop.fitting.leaks import giveaways
 from jaxstop.traces import Traces
 
+_NO_SAVING = 0.005
 _FEW_GROUPS = 30
 _ID = re.compile(r"(?i:(^|[\W_])(q?id|idx)$|^(question|problem|prompt|task)$)|[a-z]Id$")
 
@@ -37,14 +38,12 @@ def about_table(traces: Traces, goal: Mapping[str, Any]) -> Iterator[str]:
         yield "The rate makes little sense when the mean reward is negative. Try `price`."
 
 
-def about_cut(cut: str, goal: Mapping[str, Any]) -> str:
+def about_cut(cut: str, log: Traces, goal: Mapping[str, Any]) -> str:
     harm = "Every figure counts those stages as worth nothing."
     if goal["objective"] == "max_drop":
         harm = "What those stages would earn is unknown, so no drop can be certified."
-    return (
-        f"{cut} {harm} Log a random sample of instances that run every stage or, if these had no "
-        "further stage, give `natural_ends`."
-    )
+    fix = " or, if these had no further stage, give `natural_ends`" * (log.stopped is None)
+    return f"{cut} {harm} Let a random share run every stage, as start(audit=0.05) does{fix}."
 
 
 def about_result(goal: Mapping[str, Any], evidence: Mapping[str, Any]) -> Iterator[str]:
@@ -54,10 +53,19 @@ def about_result(goal: Mapping[str, Any], evidence: Mapping[str, Any]) -> Iterat
     elif evidence.get("certified") is False:
         if not evidence["cut_short"]:  # which is the reason, and has its own warning
             yield _not_certified(goal, evidence)
+    elif evidence.get("certified") and evidence["saving"]["value"] < _NO_SAVING:
+        yield f"This certifies no saving, or next to none. {_TO_THINK_LESS[objective]}"
     elif stages == 1:
         yield f"This policy always stops at the first stage. {_TO_THINK_MORE[objective]}"
     elif stages == evidence["all_stages"]["stages"]:
         yield f"This policy never stops early. {_TO_THINK_LESS[objective]}"
+    for statistic, most in goal.get("limits", {}).items():
+        second = evidence["second_cost"]
+        if (value := second["statistics"][statistic]["value"]) > most * (1 + 1e-9):
+            yield (
+                f"Held out, the {statistic} of {second['name']!r} is {value:.4g}, which is above "
+                f"its limit of {most:g}."
+            )
 
 
 _TO_THINK_MORE = {
@@ -85,6 +93,13 @@ def _not_certified(goal: Mapping[str, Any], evidence: Mapping[str, Any]) -> str:
         else f"It would take about {float(f'{more:.2g}'):,.0f} more groups than these "
         f"{evidence['groups']:,}. Or try a lower `confidence` or a larger `max_drop`.",
     ]
+    if weakest := evidence["certificate"].get("weakest_segment"):
+        sentences.append(
+            f"The hardest segment to certify is where {weakest['column']!r} is "
+            f"{weakest['label']!r}: log more of it, or merge it with another."
+        )
+    if "limits" in goal:
+        sentences.append("Only policies within `limits` were tested.")
     if more and largest > 3 * (usual := evidence["instances"] / evidence["groups"]):
         sentences.append(
             f"The largest group has {largest:,} instances and the mean is {usual:.3g}, which "

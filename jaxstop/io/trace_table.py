@@ -1,7 +1,7 @@
 """The trace table: a row for each instance and stage."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from jaxstop.advice import keywords
 from jaxstop.errors import InputError
+from jaxstop.io.audit_columns import AUDIT_ROLES, audit_roles_in, read_audit
 from jaxstop.io.numbers import holds_numbers, look_missing, read_numbers
 from jaxstop.io.sheet import Sheet, Wanted, canonical, plain_id
 from jaxstop.io.sources import read_sheet
@@ -22,10 +23,10 @@ from jaxstop.io.stages import (
     with_stages_numbered,
 )
 from jaxstop.io.wide import lengthen
-from jaxstop.traces import Traces, own_costs
+from jaxstop.traces import MOST_SEGMENTS, Traces, own_costs
 
 _REQUIRED = ("instance", "stage", "cost", "reward")
-_ROLES = (*_REQUIRED, "group")
+_ROLES = (*_REQUIRED, "group", *AUDIT_ROLES)
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +42,8 @@ def read_traces(
     stages: Sequence[str | int] | None = None,
     costs: Sequence[float] | None = None,
     encoding: str | None = None,
+    segments: Sequence[str] = (),
+    second_cost: str | None = None,
 ) -> Traces:
     """Read a table that has a row for each instance and stage or, if `wide`, for each instance.
 
@@ -56,6 +59,9 @@ def read_traces(
         stages: The stages' names, in the order that they run, unless they are numbered.
         costs: A cost for each stage, in place of the table's.
         encoding: That of a text file. By default UTF-8, UTF-16 and Windows-1252 are told apart.
+        segments: Columns that label each instance, such as its language. Each label's loss is
+            reported, and certified. They are features only if `features` names them.
+        second_cost: A column of each stage's further cost, such as latency, to report or limit.
 
     Returns:
         The traces, sorted by their ids whatever the order of the rows.
@@ -68,32 +74,41 @@ def read_traces(
         >>> read_traces(right, wide=True, stages=["small", "large"], costs=[1, 9]).reward.tolist()
         [1.0, 1.0, 0.0, 1.0]
     """
-    if isinstance(features, str) or isinstance(ignore, str):
-        raise InputError("Give `features` and `ignore` as lists of names, even for one.")
+    if any(isinstance(names, str) for names in (features, ignore, segments)):
+        raise InputError(
+            "Give `features`, `ignore` and `segments` as lists of names, even for one."
+        )
     roles = _roles(columns or {}, features or ())
     replaced = [] if costs is None else [roles.pop("cost")]
     if features is not None:
         features = [name for name in features if canonical(name) not in map(canonical, ignore)]
     labels: Sequence[str] | None = None if stages is None else stage_names(stages)
+    second = [] if second_cost is None else [second_cost]
+    named = [*(features or ()), *segments, *second]
     if wide:
-        sheet, labels = _read_wide(table, roles, labels, features or (), ignore, encoding)
+        sheet, labels = _read_wide(table, roles, labels, named, ignore, encoding)
     else:
-        required = [*roles.values(), *(features or ()), *ignore]
-        wanted = Wanted(required, None if features is None else ["group"], partial(_advice, roles))
+        optional = None if features is None else ["group", *AUDIT_ROLES]
+        wanted = Wanted([*roles.values(), *named, *ignore], optional, partial(_advice, roles))
         sheet = read_sheet(table, wanted, encoding)
-    sheet = _under_roles(sheet, roles, [*ignore, *replaced])
+    # Under keys that no name can have, since these columns may also serve in another way.
+    extras = {f" {name}": canonical(name) for name in [*segments, *second]}
+    sheet = _under_roles(sheet, roles, [*ignore, *replaced], extras)
     sheet = sheet if wide else with_stages_numbered(sheet, labels)
-    names = _feature_columns(sheet) if features is None else list(map(canonical, features))
+    instance = _number_ids(sheet, "instance")
+    audit = audit_roles_in(sheet, roles, named, instance)
+    others = {*_REQUIRED, "group", *audit, *extras, *extras.values()}
+    names = _feature_columns(sheet, others) if features is None else list(map(canonical, features))
+    cost_columns = ["cost", *(f" {name}" for name in second)]
     numbers = read_numbers(
         sheet,
-        [role for role in ("stage", "cost", "reward") if role in roles],
-        names,
+        [*(role for role in ("stage", "cost", "reward") if role in roles), *cost_columns[1:]],
+        [*names, *audit],
         ", or give the column to `ignore`" * (features is None),
     )
     stage = numbers["stage"]
     sheet.refuse("stage", (stage < 0) | (stage % 1 != 0), ". Number the stages 1, 2, 3 and so on.")
 
-    instance = _number_ids(sheet, "instance")
     group = _number_ids(sheet, "group") if "group" in sheet.columns else instance
     if "group" in sheet.columns and (unknown := look_missing(sheet.text("group"))).any():
         note = (
@@ -102,21 +117,29 @@ def read_traces(
         logger.warning("%s", sheet.error(int(unknown.argmax()), note))
     order = np.lexsort((stage, instance))
     continues = np.diff(instance[order], prepend=-1) == 0
-    _check_groups(sheet, order, continues, group[order])
+    advice = "Give each instance one group, and an id that no other group uses."
+    _check_constant(sheet, "group", order, continues, group[order], advice)
     check_stages(sheet, order, continues, stage[order], labels)
     if costs is not None:
         sheet, numbers["cost"] = with_fixed_costs(sheet, costs, stage, labels)
-    cost = numbers["cost"]
-    sheet.refuse("cost", cost < 0, ". A cost cannot be negative.")
+    own = [
+        _own_costs(sheet, x, order, continues, numbers[x], cumulative_cost) for x in cost_columns
+    ]
     return Traces(
         features=np.array([numbers[name][order] for name in names]).reshape(-1, len(order)).T,
-        cost=_own_costs(sheet, order, continues, cost[order]) if cumulative_cost else cost[order],
+        cost=own[0],
         reward=numbers["reward"][order],
         lengths=np.bincount(instance),
         groups=group[order][~continues],
         feature_names=tuple(features or (sheet.names[name] for name in names)),
         source=sheet.source,
         source_rows=sheet.rows[order],
+        segments={name: _labels(sheet, f" {name}", order, continues) for name in segments},
+        second_cost=own[1] if second else None,
+        second_cost_name=second_cost or Traces.second_cost_name,
+        **read_audit(
+            sheet, {role: numbers[role] for role in audit}, order[~np.roll(continues, -1)]
+        ),
     )
 
 
@@ -135,7 +158,7 @@ def _roles(columns: Mapping[str, str], features: Sequence[str]) -> dict[str, str
                 f"The column {name!r} is named twice: as {uses[canonical(name)]} and as {use}."
             )
         uses[canonical(name)] = use
-    if reserved := [name for name in features if canonical(name) in _ROLES]:
+    if reserved := [name for name in features if canonical(name) in (*roles, "group")]:
         raise InputError(f"A feature cannot be named {reserved[0]!r}. Rename that column.")
     return roles
 
@@ -167,16 +190,18 @@ def _read_wide(
     return sheet, stages
 
 
-def _under_roles(sheet: Sheet, roles: Mapping[str, str], ignore: Sequence[str]) -> Sheet:
+def _under_roles(
+    sheet: Sheet, roles: Mapping[str, str], ignore: Sequence[str], extras: Mapping[str, str]
+) -> Sheet:
     """Rename each role's column to that role, in place of any that has the role's name."""
     sources = {role: canonical(name) for role, name in roles.items()}
     left_out = {*sources, *sources.values(), *map(canonical, ignore)}
     sources |= {name: name for name in sheet.columns if name not in left_out}
-    return sheet.under(sources)
+    return sheet.under({**sources, **extras})
 
 
-def _feature_columns(sheet: Sheet) -> list[str]:
-    others = [name for name in sheet.columns if not (name in _ROLES or _is_index(sheet, name))]
+def _feature_columns(sheet: Sheet, taken: Collection[str]) -> list[str]:
+    others = [name for name in sheet.columns if not (name in taken or _is_index(sheet, name))]
     numeric = [name for name in others if holds_numbers(sheet, name)]
     if ignored := [repr(sheet.names[name]) for name in others if name not in numeric]:
         logger.warning("%s: not numeric, so not used: %s.", sheet.source, ", ".join(ignored))
@@ -189,18 +214,41 @@ def _is_index(sheet: Sheet, name: str) -> bool:
 
 
 def _own_costs(
-    sheet: Sheet, order: NDArray[np.intp], continues: NDArray[np.bool_], totals: NDArray[np.float64]
+    sheet: Sheet,
+    column: str,
+    order: NDArray[np.intp],
+    continues: NDArray[np.bool_],
+    values: NDArray[np.float64],
+    cumulative: bool,
 ) -> NDArray[np.float64]:
-    own = own_costs(totals, continues)
+    sheet.refuse(column, values < 0, ". A cost cannot be negative.")
+    own = own_costs(values[order], continues) if cumulative else values[order]
     if (own < 0).any():
         before, index = order[np.argmax(own < 0) - 1], order[np.argmax(own < 0)]
         raise sheet.error(
             index,
-            f"{sheet.names['cost']} falls to {sheet.quote('cost', index)} from "
-            f"{sheet.quote('cost', before)} on row {sheet.rows[before]}, so it is not a running "
+            f"{sheet.names[column]} falls to {sheet.quote(column, index)} from "
+            f"{sheet.quote(column, before)} on row {sheet.rows[before]}, so it is not a running "
             "total. If it is each stage's own cost, leave out `cumulative_cost`.",
         )
     return own
+
+
+def _labels(
+    sheet: Sheet, column: str, order: NDArray[np.intp], continues: NDArray[np.bool_]
+) -> NDArray[np.str_]:
+    """[instances]: the segment of each."""
+    encoded = sheet.text(column).dictionary_encode()
+    if len(encoded.dictionary) > MOST_SEGMENTS:
+        raise InputError(
+            f"{sheet.source}: {sheet.names[column]!r} passes the limit of {MOST_SEGMENTS} "
+            "segments. Merge the rare ones, or put its numbers into a few bands."
+        )
+    labels = np.array(list(map(plain_id, encoded.dictionary.to_pylist())))
+    distinct, number = np.unique(labels, return_inverse=True)
+    number = number[encoded.indices.to_numpy()][order]
+    _check_constant(sheet, column, order, continues, number, "Give each instance one segment.")
+    return distinct[number[~continues]]
 
 
 def _number_ids(sheet: Sheet, column: str) -> NDArray[np.intp]:
@@ -213,15 +261,20 @@ def _number_ids(sheet: Sheet, column: str) -> NDArray[np.intp]:
     return np.array([ranks[text] for text in ids])[encoded.indices.to_numpy()]
 
 
-def _check_groups(
-    sheet: Sheet, order: NDArray[np.intp], continues: NDArray[np.bool_], group: NDArray[np.intp]
+def _check_constant(
+    sheet: Sheet,
+    column: str,
+    order: NDArray[np.intp],
+    continues: NDArray[np.bool_],
+    values: NDArray[np.intp],
+    advice: str,
 ) -> None:
-    moved = continues & (group != np.roll(group, 1))
+    moved = continues & (values != np.roll(values, 1))
     if moved.any():
         before, index = order[moved.argmax() - 1], order[moved.argmax()]
         raise sheet.error(
             index,
-            f"instance {sheet.quote('instance', index)} is in group {sheet.quote('group', index)}, "
-            f"but in {sheet.quote('group', before)} on row {sheet.rows[before]}. "
-            "Give each instance one group, and an id that no other group uses.",
+            f"instance {sheet.quote('instance', index)} is in {column.strip()} "
+            f"{sheet.quote(column, index)}, but in {sheet.quote(column, before)} on row "
+            f"{sheet.rows[before]}. {advice}",
         )

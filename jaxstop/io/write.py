@@ -31,7 +31,18 @@ def write_traces(traces: Traces, path: PathLike) -> None:
         "cost": traces.cost,
         "reward": traces.reward,
     }
-    for name, values in zip(traces.feature_names, traces.features.T, strict=True):
+    if traces.stopped is not None:
+        columns["stopped"] = np.bincount(traces.ends, traces.stopped).astype(int)
+    if traces.audit_chance is not None:
+        columns["audit_chance"] = np.repeat(traces.audit_chance, traces.lengths)
+    own = list(zip(traces.feature_names, traces.features.T, strict=True))
+    further: dict[str, Any] = {
+        name: np.repeat(x, traces.lengths) for name, x in traces.segments.items()
+    }
+    if traces.second_cost is not None:
+        further[traces.second_cost_name] = traces.second_cost
+    own += [each for each in further.items() if each[0] not in traces.feature_names]
+    for name, values in own:
         if canonical(name) in ("", *map(canonical, columns)):
             raise InputError(f"The feature {name!r} needs a name that no other column has.")
         columns[name] = values

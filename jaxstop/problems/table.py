@@ -1,5 +1,6 @@
 """Logged traces as a problem."""
 
+import logging
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -14,6 +15,8 @@ from jaxstop.core.stages import MOST_STAGES_TO_UNROLL
 from jaxstop.errors import InputError, require_number
 from jaxstop.floats import held_as_float
 from jaxstop.traces import Traces
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -38,6 +41,12 @@ class Table(Problem):
 
     def __init__(self, traces: Traces, overhead: ArrayLike = 0.0) -> None:
         require_number("overhead", overhead := held_as_float(overhead))
+        if traces.is_cut.any() or np.ptp(traces.weights) > 0:
+            logger.warning(
+                "%s is a log that a rule cut short, and a Table takes each trace as whole. Give a "
+                "random sample that ran every stage, or use `fit`.",
+                traces.source,
+            )
         traces.refuse(np.isnan(traces.features), "a Table needs every feature. Fill in the gaps")
         columns = (traces.features, traces.cost, traces.reward)
         dtype = jnp.result_type(float)

@@ -18,9 +18,15 @@ from matplotlib.ticker import (
 )
 
 _WIDTHS = {"wide": 7.5, "narrow": 3.9}
+_STEPS = 24  # from one point of a curve to the next
 _CURVES: dict[str, dict[str, Any]] = {
     "oracle": {"label": "hindsight oracle", "color": "0.45", "linestyle": ":"},
-    "fixed": {"label": "fixed stage", "color": "0.6"},
+    "fixed": {
+        "label": "fixed stages, mixed at random",
+        "color": "0.6",
+        "marker": "s",
+        "markersize": 3,
+    },
     "threshold": {"label": "one threshold, held out", "color": "#e9a559", "linewidth": 3.5},
     "fit": {"label": "fit, held out", "color": "#1f6fb2", "marker": "."},
 }
@@ -32,9 +38,15 @@ def frontier_chart(evidence: Mapping[str, Any], width: float) -> Figure:
         if (curve := evidence["frontier"].get(name)) is None:
             continue
         order = np.argsort(curve["cost"], kind="stable")
-        axes.plot(np.take(curve["cost"], order), np.take(curve["reward"], order), **style)
-    point, interval = evidence["held_out"], evidence["interval"]
-    reach = {name: np.ptp(interval[name]) / 2 for name in ("cost", "reward")}
+        # Between two policies lie their mixtures, whose straight line bends on a log axis.
+        places = np.arange((len(order) - 1) * _STEPS + 1) / _STEPS
+        cost, reward = (
+            np.interp(places, range(len(order)), np.take(curve[x], order))
+            for x in ("cost", "reward")
+        )
+        axes.plot(cost, reward, markevery=_STEPS, **style)
+    point, interval = _this_policy(evidence)
+    reach = {x: np.abs(np.subtract(interval[x], point[x]))[:, None] for x in ("cost", "reward")}
     axes.errorbar(
         point["cost"],
         point["reward"],
@@ -53,7 +65,9 @@ def frontier_chart(evidence: Mapping[str, Any], width: float) -> Figure:
         axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,g}"))
     else:
         axes.xaxis.set_major_locator(MaxNLocator(int(width)))
-    axes.set(xlabel="mean cost", ylabel="mean reward")
+    unit = evidence.get("units", {}).get("cost")
+    axes.set_xlabel(f"mean cost, {unit}" if unit else "mean cost", parse_math=False)
+    axes.set_ylabel("mean reward")
     figure.legend(
         loc="outside lower center", ncols=3 if width > 5 else 2, frameon=False, fontsize=9
     )
@@ -80,6 +94,22 @@ def as_images(chart: Callable[[Any, float], Figure], evidence: Mapping[str, Any]
             chart(evidence, width).savefig(content, format="svg", metadata={"Date": None})
         images[name] = f"data:image/svg+xml;base64,{base64.b64encode(content.getvalue()).decode()}"
     return images
+
+
+def _this_policy(evidence: Mapping[str, Any]) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+    """Its means and their intervals. A certified one was tested on fewer groups than the curves,
+    so it is placed by what it saved and lost there."""
+    if not (evidence.get("certified") and "saving" in evidence):
+        return evidence["held_out"], evidence["interval"]
+    full, saving, loss = (evidence[key] for key in ("all_stages", "saving", "loss"))
+    point, interval = (
+        {
+            "cost": full["cost"] * (1 - np.flip(saving[x])),
+            "reward": full["reward"] - np.flip(loss[x]),
+        }
+        for x in ("value", "interval")
+    )
+    return point, interval
 
 
 def _blank(width: float, height: float) -> tuple[Figure, Axes]:

@@ -1,6 +1,11 @@
 """A fitted policy and its evidence in words, the same for the terminal and the page."""
 
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
 from jaxstop.runtime import FittedPolicy
+
+SEGMENT_HEADER = ["segment", "instances", "saving", "loss"]
 
 
 def figure(value: float | None) -> str:
@@ -12,46 +17,133 @@ def figure(value: float | None) -> str:
 
 def goal_in_words(fitted: FittedPolicy) -> str:
     goal = {
-        "rate": "the most reward for each unit of time, with an overhead of {overhead:g}",
+        "rate": "the most reward for each unit of time, with an overhead of {overhead:g}{unit}",
         "price": "the most reward, less {price:g} for each unit of cost",
-        "budget": "the most reward for a mean cost of at most {budget:g}",
+        "budget": "the most reward for a mean cost of at most {budget:g}{unit}",
         "max_drop": "the least cost that loses at most {max_drop:g} of mean reward",
         "reward": "the most reward",
     }.get(fitted.goal["objective"], "the most of the objective {objective!r}")
-    return goal.format_map(fitted.goal)
+    limits = [
+        f"the {statistic} of {fitted.evidence['second_cost']['name']!r} at most "
+        f"{most:g}{unit(fitted, 'second_cost')}"
+        for statistic, most in fitted.goal.get("limits", {}).items()
+    ]
+    words = goal.format_map({**fitted.goal, "unit": unit(fitted)})
+    return f"{words}, with {' and '.join(limits)}" if limits else words
+
+
+def unit(fitted: FittedPolicy, cost: str = "cost") -> str:
+    """To follow a number. It is empty if none was given."""
+    return f" {fitted.evidence.get('units', {}).get(cost, '')}".rstrip()
 
 
 def verdict(fitted: FittedPolicy) -> list[str]:
-    """What it keeps, what it saves, and how sure that is."""
-    evidence = fitted.evidence
+    """What it saves and promises, and then how sure that is. Ranges are 95% intervals."""
+    evidence, costs = fitted.evidence, unit(fitted)
     held_out, interval, full = (evidence[key] for key in ("held_out", "interval", "all_stages"))
-
-    full = evidence.get("certificate", {}).get("all_stages", full)  # on the same groups
-
-    def estimate(name: str) -> str:
-        low, high = interval[name]
-        return f"{figure(held_out[name])} ({figure(low)} to {figure(high)})"
-
-    saving = 1 - held_out["cost"] / full["cost"] if full["cost"] else 0
-    lines = [
-        f"Held out, it earns {estimate('reward')} for a cost of {estimate('cost')}, with 95% "
-        "intervals.",
-        f"Running every stage earns {figure(full['reward'])} for {figure(full['cost'])}"
-        + (f", so the policy saves {min(saving, 0.99):.0%}." if saving >= 0.005 else "."),
-    ]
+    lines = [" ".join([_trade(fitted), *_promise(fitted)])]
+    every_stage = f"every stage earns {figure(full['reward'])} for {figure(full['cost'])}{costs}"
+    if "certified" in evidence:  # its own means are from the testing groups alone
+        ranges = " Ranges are held-out 95% intervals, which reach further than a one-sided promise."
+        lines.append(f"Running {every_stage}.{ranges * evidence['certified']}")
+    else:
+        reward, cost = (_with_range(held_out[x], interval[x], figure) for x in ("reward", "cost"))
+        lines.append(
+            f"Held out, it earns {reward} for a cost of {cost}{costs}, with 95% intervals. Running "
+            f"{every_stage}."
+        )
     if "cost_interval" in evidence:
-        low, high = map(figure, evidence["cost_interval"])
+        lines.append(f"It spends {figure(evidence['in_sample']['cost'])}{costs} on this table.")
+    if (second := evidence.get("second_cost")) is not None:
+        lines.append(second_cost_in_words(second, unit(fitted, "second_cost")))
+    if evidence.get("stopped_instances") and not evidence["cut_short"]:
         lines.append(
-            f"It spends {figure(evidence['in_sample']['cost'])} on this table. On new data like "
-            f"it, expect a mean cost of {low} to {high}."
+            f"The {evidence['instances']:,} instances that ran every stage are weighted to stand "
+            f"for the {evidence['stopped_instances']:,} that were stopped too."
         )
-    if evidence.get("certified"):
-        goal, facts = fitted.goal, evidence["certificate"]
-        lines.append(
-            f"Certified: with {100 * goal['confidence']:g}% confidence, it loses at most "
-            f"{goal['max_drop']:g} of mean reward. The test used {facts['calibration_groups']:,} "
-            f"groups that it was not trained on, where it lost {facts['drop']:.2g}."
+    return [*lines, *_what_more_would_buy(fitted)]
+
+
+def second_cost_in_words(second: Mapping[str, Any], unit: str) -> str:
+    figures = (
+        f"a {name} of {_with_range(each['value'], each['interval'], figure)}{unit}"
+        for name, each in second["statistics"].items()
+    )
+    return f"{second['name']!r} has {' and '.join(figures)}."
+
+
+def segment_rows(segments: Sequence[Mapping[str, Any]]) -> list[list[str]]:
+    """Under `SEGMENT_HEADER`, with the greatest loss first."""
+    return [
+        [
+            f"{each['column']} = {each['label'] or '(empty)'}",
+            f"{each['instances']:,}",
+            _percent(each["saving"]),
+            _with_range(each["loss"]["value"], each["loss"]["interval"], _small),
+        ]
+        for each in sorted(segments, key=lambda each: -each["loss"]["value"])
+    ]
+
+
+def _trade(fitted: FittedPolicy) -> str:
+    evidence = fitted.evidence
+    if "certified" in evidence and not evidence["certified"]:
+        return "It saves nothing."
+    if "saving" in evidence:
+        saving, loss = evidence["saving"], evidence["loss"]
+    else:  # a sweep's winner, or an older file
+        own = evidence["held_out"]
+        full = evidence.get("certificate", {}).get("all_stages", evidence["all_stages"])
+        saving = {"value": max(1 - own["cost"] / full["cost"], 0) if full["cost"] else 0}
+        loss = {"value": full["reward"] - own["reward"]}
+    if saving.get("interval") == [0, 0]:
+        return "It saves nothing."
+    verb, sign = ("gains", -1) if loss["value"] < 0 else ("loses", 1)
+    change = sorted(sign * end for end in loss.get("interval", ()))
+    return (
+        f"It saves {_with_range(saving['value'], saving.get('interval'), _percent)} of the cost of "
+        f"every stage, and {verb} {_with_range(abs(loss['value']), change, _small)} of mean reward."
+    )
+
+
+def _promise(fitted: FittedPolicy) -> list[str]:
+    goal, evidence = fitted.goal, fitted.evidence
+    if not evidence.get("certified"):
+        return ["Not certified."] * ("certified" in evidence)
+    columns = dict.fromkeys(repr(each["column"]) for each in evidence.get("segments", ()))
+    where = f" in every segment of {' and '.join(columns)}" if columns else ""
+    return [
+        f"Certified: with {100 * goal['confidence']:g}% confidence, it loses at most "
+        f"{goal['max_drop']:g}{where}."
+    ]
+
+
+def _what_more_would_buy(fitted: FittedPolicy) -> list[str]:
+    if not fitted.evidence.get("certified"):
+        return []
+    facts = fitted.evidence["certificate"]
+    words = f"The test used {facts['calibration_groups']:,} groups that it was not trained on."
+    if (more := facts.get("with_more")) is not None:
+        saving = _percent(fitted.evidence["saving"]["value"] + more["further_saving"])
+        words += f" With {more['times']} times the logs, it " + (
+            f"might save about {saving}."
+            if more["further_saving"] >= 0.01
+            else "would probably save no more."
         )
-    elif "certified" in evidence:
-        lines.append("Not certified.")
-    return lines
+    if (weakest := facts.get("weakest_segment")) is not None:
+        words += f" The segment that holds it back is {weakest['column']} = {weakest['label']}."
+    return [words]
+
+
+def _with_range(value: float, ends: Sequence[float] | None, show: Callable[[float], str]) -> str:
+    if not ends or show(ends[0]) == show(ends[1]):
+        return show(value)
+    return f"{show(value)} ({show(ends[0])} to {show(ends[1])})"
+
+
+def _percent(share: float) -> str:
+    return f"{min(share, 0.999):.1%}" if share > 0.99 else f"{share:.0%}"
+
+
+def _small(value: float) -> str:
+    return f"{value + 0:.2g}" if abs(value) < 10 else figure(value)

@@ -9,7 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 from jaxstop.errors import InputError, require_count
 from jaxstop.features.probabilities import Prediction, probability_features
 from jaxstop.features.votes import Vote, vote_features
-from jaxstop.floats import as_floats, as_python
+from jaxstop.floats import as_floats, as_python, finite_number
+from jaxstop.runtime.batch_log import BatchLog
+from jaxstop.runtime.run import require_audit
 
 Features = Mapping[str, ArrayLike]
 
@@ -17,6 +19,9 @@ Features = Mapping[str, ArrayLike]
 class BatchDecider(Protocol):
     @property
     def features(self) -> tuple[str, ...]: ...
+
+    @property
+    def last_stage(self) -> int: ...
 
     def stops(self, stage: int, inputs: NDArray[np.float64]) -> NDArray[np.bool_]: ...
 
@@ -32,7 +37,9 @@ class Batch:
     are one value, or one for each; `last` marks instances that have no further stage.
     """
 
-    def __init__(self, fitted: BatchDecider, size: int) -> None:
+    def __init__(
+        self, fitted: BatchDecider, size: int, audit: float | None = None, rng: Any = None
+    ) -> None:
         require_count("size", size, least=0)
         self._fitted, self._stage = fitted, 0
         self._memory: Any = None
@@ -42,6 +49,11 @@ class Batch:
         self.cost = np.zeros(size)
         self._answers: Any = None
         self._picked: Any = None
+        self._audit = audit if audit is None else finite_number("audit", audit, 0, 1)
+        self._log = BatchLog(size)
+        self.audited = np.zeros(size, bool)
+        if audit:
+            self.audited = np.random.default_rng(rng).random(size) < audit
 
     @property
     def answers(self) -> Any:
@@ -60,8 +72,13 @@ class Batch:
                 raise InputError(f"Feature {name!r} is missing. Give each by name.") from None
             inputs[:, column] = self._numbers(name, given)
         inputs[:, -2] = self._stage + 1
-        inputs[:, -1] = spent = self.cost[running] + self._costs(cost)
-        stops = self._fitted.stops(self._stage, inputs) | (self._numbers("last", last) > 0)
+        inputs[:, -1] = spent = self.cost[running] + (cost := self._costs(cost))
+        ended = self._numbers("last", last) > 0
+        stops = self._fitted.stops(self._stage, inputs) | ended
+        if self._audit is not None:
+            early = stops & ~ended & (self._stage + 1 < self._fitted.last_stage)
+            stops = stops & ~(early & self.audited[running])
+            self._log.add(running, _joined({}, features), cost, early, stops, self._audit)
         if (picked := self._fitted.picked_answers(self._stage, inputs)) is not None:
             self._picked = np.zeros_like(self.stages) if self._picked is None else self._picked
             self._picked[running] = picked
@@ -112,6 +129,17 @@ class Batch:
         self._memory = [vote for vote, stopped in zip(votes, stops, strict=True) if not stopped]
         self._keep_answers(running, np.array([vote.answer for vote in votes], object))
         return stops
+
+    def rows(
+        self, instances: ArrayLike | None = None, rewards: ArrayLike | None = None
+    ) -> dict[str, np.ndarray]:
+        """The columns of a trace table, for what has run. It must have started with `audit`.
+
+        `instances` are the ids, by default from 0. `rewards` is [size, stages], read only where a
+        stage ran. Without it, the column is left for you to fill in.
+        """
+        require_audit(self._audit)
+        return self._log.columns(instances, rewards)
 
     def _still_running(self) -> NDArray[np.intp]:
         if len(self.running) == 0:

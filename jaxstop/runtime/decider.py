@@ -15,6 +15,7 @@ class Decider:
 
     features: tuple[str, ...]
     stages: int
+    last_stage: Any
     scaling: Sequence[Any]
     stage_and_cost: Any
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxstop.runtime.audits import fault_in_words
 from jaxstop.traces import Traces
 
 _FALSE_ALARMS = 1e-4  # for all the edges together
@@ -34,16 +35,18 @@ class _Rows(NamedTuple):
 
 def end_marker(traces: Traces) -> str | None:
     """A 0/1 feature that marks exactly the last rows of traces that differ in length."""
-    if np.ptp(traces.lengths) == 0:
+    if np.ptp(traces.lengths) == 0 or traces.stopped is not None:
         return None
     is_last = np.isin(np.arange(len(traces.cost)), traces.ends)
     columns = zip(traces.feature_names, traces.features.T, strict=True)
     return next((name for name, values in columns if (values == is_last).all()), None)
 
 
-def cut_in_words(traces: Traces) -> str | None:
-    """What seems to have cut the traces short, if anything does."""
-    if np.ptp(traces.lengths) == 0 or end_marker(traces):
+def cut_in_words(traces: Traces, natural_ends: bool = False) -> str | None:
+    """What has cut the traces short, or seems to have. A log's own word on it is final."""
+    if traces.stopped is not None:
+        return fault_in_words(traces)
+    if natural_ends or np.ptp(traces.lengths) == 0 or end_marker(traces):
         return None
     surprises = {name: _surprise(rows) for name, rows in _readings(traces)}
     cause = max(surprises, key=surprises.__getitem__)

@@ -72,18 +72,34 @@ class FittedPolicy(Decider):
         """A policy that reads just what the problem showed it, under the problem's names."""
         return cls(policy, params, problem.feature_names, problem.stages, stage_and_cost=False)
 
-    def start(self) -> Run:
-        """Begin one instance."""
-        return Run(self)
+    def start(self, *, audit: float | None = None, rng: Any = None) -> Run:
+        """Begin one instance.
 
-    def start_batch(self, size: int) -> Batch:
-        """Begin `size` instances that go through the stages together."""
-        return Batch(self, size)
+        Args:
+            audit: The chance that it runs every stage, whatever the policy says. With any number
+                here, 0 too, the run keeps its `rows` for your log.
+            rng: For that draw, such as a NumPy generator. By default it is the system's.
+        """
+        return Run(self, audit, rng)
+
+    def start_batch(self, size: int, *, audit: float | None = None, rng: Any = None) -> Batch:
+        """Begin `size` instances that go through the stages together, each as in `start`."""
+        return Batch(self, size, audit, rng)
+
+    @property
+    def last_stage(self) -> int:
+        """Where an audited run ends: the longest trace that it was fitted on, beyond any cap."""
+        return int(self.evidence.get("longest", self.stages))
+
+    @property
+    def adapts(self) -> bool:
+        """Whether it reads anything of an instance, unlike the fixed stage that `fit` may give."""
+        return bool(self.features or self.scaling)
 
     def in_words(self) -> str:
         """What it does, in a sentence or two."""
-        capped = self.stages < self.evidence.get("longest", self.stages)
-        if "family" in self.evidence and not (self.features or self.scaling):
+        capped = self.stages < self.last_stage
+        if "family" in self.evidence and not self.adapts:
             return f"Always stop after stage {self.stages}." if capped else "Run every stage."
         ending = f" Never run more than {self.stages} stages." if capped else ""
         return self.policy.in_words(self.params, self.inputs()) + ending

@@ -48,12 +48,14 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from operator import mul
+from random import SystemRandom
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 '''
 _TAIL = '''\
 class _Policy(Decider):
     features, stages, stage_and_cost = FEATURES, STAGES, STAGE_AND_COST
+    last_stage = LAST_STAGE
     scaling = [SimpleNamespace(**curve) for curve in SCALING]
     family = _Family(**SETTINGS)
 
@@ -67,9 +69,9 @@ class _Policy(Decider):
 _POLICY = _Policy()
 
 
-def start() -> Run:
-    """Begin one instance."""
-    return Run(_POLICY)
+def start(*, audit: float | None = None, rng: Any = None) -> Run:
+    """Begin one instance. With the chance `audit` it runs every stage, and it keeps its `rows`."""
+    return Run(_POLICY, audit, rng)
 '''
 
 
@@ -85,6 +87,7 @@ def export_policy(fitted: FittedPolicy, path: PathLike) -> None:
         "FEATURES": tuple(map(str, fitted.features)),
         "STAGE_AND_COST": bool(fitted.stage_and_cost),
         "STAGES": int(fitted.stages),
+        "LAST_STAGE": fitted.last_stage,
         "FAMILY": name_of(type(policy)),
         "PICKS_AN_ANSWER": policy.picks_an_answer(),
         "SETTINGS": _plain_settings(policy),

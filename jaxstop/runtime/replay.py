@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.errors import LARGEST, InputError
+from jaxstop.runtime.audits import as_logged, keeps_every_stop, whole_instances
 from jaxstop.runtime.executor import FittedPolicy
 from jaxstop.traces import Traces
 
@@ -32,11 +33,13 @@ def evaluate(fitted: FittedPolicy, traces: Traces) -> Evaluation:
 
     Args:
         fitted: The policy.
-        traces: With its features.
+        traces: With its features. Of a mixed log, only the instances that ran every stage count,
+            with their weights, if the policy would go on where the log was stopped.
 
     Returns:
         The exact mean `reward`, `cost` and `stages`, and the `rate`.
     """
+    traces = replayable(fitted, traces)
     rows = stopping_rows(fitted, traces)
     result = summarise(traces, rows, fitted.goal.get("overhead", 0.0))
     if result.rate is None and fitted.goal.get("objective") == "rate":
@@ -44,7 +47,7 @@ def evaluate(fitted: FittedPolicy, traces: Traces) -> Evaluation:
             f"{traces.locate(rows[0])}: the total time is zero, here and for every instance, so "
             "there is no rate. Log the stages' costs, or fit with an overhead or a price."
         )
-    capped = fitted.stages != fitted.evidence.get("longest", fitted.stages)
+    capped = fitted.stages != fitted.last_stage
     cut_short = np.sum((traces.stage[rows] + 1 == fitted.stages) & (traces.lengths > fitted.stages))
     if cut_short and not capped:
         logger.warning(
@@ -55,10 +58,23 @@ def evaluate(fitted: FittedPolicy, traces: Traces) -> Evaluation:
     return result
 
 
+def replayable(fitted: FittedPolicy, traces: Traces) -> Traces:
+    """The most of a log on which the policy's results are known, and fairly weighted."""
+    if traces.audit_chance is None:
+        return traces
+    inputs, cut = policy_inputs(traces, fitted.features), traces.is_cut
+    ends = traces.ends[cut & (stopping_rows(fitted, traces) == traces.ends)]
+    stops_too = all(
+        fitted.stops(int(stage), inputs[ends[traces.stage[ends] == stage]]).all()
+        for stage in np.unique(traces.stage[ends])
+    )
+    return as_logged(traces) if stops_too and keeps_every_stop(traces) else whole_instances(traces)
+
+
 def summarise(traces: Traces, rows: NDArray[np.intp], overhead: float) -> Evaluation:
     """The means of stopping at these rows."""
     reward, cost, stages = traces.reward[rows], traces.spent[rows], traces.stage[rows] + 1
-    return Evaluation.of(reward.mean(), cost.mean(), stages.mean(), overhead=overhead)
+    return Evaluation.of(*map(traces.mean, (reward, cost, stages)), overhead=overhead)
 
 
 def policy_inputs(traces: Traces, features: tuple[str, ...]) -> NDArray[np.float64]:

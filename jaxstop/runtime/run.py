@@ -1,7 +1,8 @@
 """One instance on its way through the stages. `export` copies this, so it needs no NumPy."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from random import SystemRandom
 from typing import Any
 
 from jaxstop.errors import InputError
@@ -16,23 +17,30 @@ class Run:
     A call that is refused has no effect. A run belongs to one thread; its policy may be shared.
     """
 
-    def __init__(self, policy: Any) -> None:
+    def __init__(self, policy: Any, audit: float | None = None, rng: Any = None) -> None:
         self._policy = policy
         self._memory: Any = None
         self._inputs: list[float] = []
+        self._audit = audit if audit is None else finite_number("audit", audit, 0, 1)
+        self._chance = 1.0
+        self._rows: list[dict[str, Any]] = []
         self.stages = 0
         self.cost = 0.0
         self.stopped = False
+        self.audited = bool(self._audit and (rng or SystemRandom()).random() < self._audit)
+        self.answers: list[Any] = []
 
     def should_stop(self, features: Mapping[str, float], cost: float) -> bool:
         """Decide from features by name. NaN stands for a value that is missing."""
         if self.stopped:
             raise InputError("This run has stopped. Call start() again for the next instance.")
         inputs = [_read_feature(features, name) for name in self._policy.features]
-        spent = self.cost + finite_number("cost", cost, 0)
-        inputs += self.stages + 1.0, spent
+        cost = finite_number("cost", cost, 0)
+        inputs += self.stages + 1.0, self.cost + cost
         self.stopped = self._policy.decide(self.stages, inputs)
-        self._inputs, self.stages, self.cost = inputs, self.stages + 1, spent
+        self._inputs, self.stages, self.cost = inputs, self.stages + 1, self.cost + cost
+        if self._audit is not None:
+            self._log(features, cost, self._audit)
         return self.stopped
 
     def should_stop_on_probabilities(
@@ -62,6 +70,36 @@ class Run:
             return self._memory.answer
         return self._policy.choose(self.stages - 1, self._inputs) if self.stages else None
 
+    def rows(self, instance: Any, rewards: Sequence[float] | None = None) -> list[dict[str, Any]]:
+        """This run's rows of a trace table, as plain values. It must have started with `audit`.
+
+        Without `rewards`, one for each stage that ran, the column is left for you to fill in.
+        """
+        require_audit(self._audit)
+        if rewards is not None and len(rewards := as_python(rewards)) != self.stages:
+            raise InputError(f"Give a reward for each of the {self.stages} stage(s) that ran.")
+        given = [None] * self.stages if rewards is None else list(map(_plain, rewards))
+        return [
+            {**row, "instance": as_python(instance), "reward": reward}
+            for row, reward in zip(self._rows, given, strict=True)
+        ]
+
+    def _log(self, features: Mapping[str, float], cost: float, audit: float) -> None:
+        """Keep the stage's row, and overrule a stop if this run is audited."""
+        early = self.stages < self._policy.last_stage
+        if self.stopped and early:
+            self._chance, self.stopped = audit, not self.audited
+        names = features if isinstance(features, Mapping) else self._policy.features
+        roles = {
+            "stage": self.stages,
+            "cost": cost,
+            "stopped": int(self.stopped and early),
+            "audit_chance": self._chance,
+        }
+        own = {name: _plain(features[name]) for name in names}
+        self._rows.append({"instance": None, **roles, "reward": None, **own, **roles})
+        self.answers.append(self.answer)
+
     def _recall(self, kind: type) -> Any:
         if self.stages and not isinstance(self._memory, kind):
             raise InputError("Use the same should_stop method at every stage of a run.")
@@ -72,7 +110,25 @@ class Run:
     ) -> bool:
         stops = self.should_stop(computed if own is None else {**computed, **own}, cost)
         self._memory = memory
+        if self.answers:
+            self.answers[-1] = memory.answer
         return stops
+
+
+def require_audit(audit: float | None) -> None:
+    if audit is None:
+        raise InputError("To keep rows, start with audit=0.05 or so. With audit=0, none runs on.")
+
+
+def _plain(value: Any) -> Any:
+    """What JSON and CSV can hold: text, a finite number or None."""
+    if isinstance(value, str):
+        return str(value)
+    try:
+        number = as_float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return number if math.isfinite(number) else None
 
 
 def _read_feature(features: Mapping[str, float], name: str) -> float:

@@ -113,7 +113,8 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(cli, table, out):
     assert all(link.startswith("data:") for link in links)
     assert f"Stop when {name!r} is above" in text
     assert f"--budget 3 --report '{report}'" in text
-    assert " ".join(result.out.split("\n\n")[0].split("Held out")[1].split()) in text
+    assert " ".join(result.out.split("Stop when")[0].split()) in text
+    assert result.out.startswith("It saves")
 
 
 def test_a_copy_of_the_label_is_pointed_out_and_can_be_left_out(cli, table, out):

@@ -3,13 +3,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers.simulated_logs import draw_groups, evidence_log
+from scipy import stats
 
 import jaxstop as js
-from jaxstop.fitting.betting import is_positive
-from jaxstop.fitting.certificate import Promise, certify
+from jaxstop.fitting import estimates
+from jaxstop.fitting.betting import wins_bet
+from jaxstop.fitting.certificate import certify
 from jaxstop.fitting.families import choose_families
 from jaxstop.fitting.goals import best_at_price
 from jaxstop.fitting.group_sums import GroupSums
+from jaxstop.fitting.paired_test import most_losses
+from jaxstop.fitting.promise import Promise
 from jaxstop.fitting.training import Training
 from tests.oracles import cascade_traces
 
@@ -21,13 +25,37 @@ def population():
     return evidence_log(0, 20_000, 4, most_repeats=4)
 
 
-def test_the_bet_is_won_no_more_often_than_allowed_and_has_power():
+def test_the_bet_is_won_no_more_often_than_allowed_and_nearly_as_often_as_the_best_test():
     def wins(chance_of_loss):
-        losses = np.random.default_rng(0).random((2000, 500)) < chance_of_loss
-        return np.mean([is_positive((0.05 - each) / 0.95, 0.1, 0.05) for each in losses])
+        losses = np.random.default_rng(0).random((4000, 1200)) < chance_of_loss
+        return wins_bet((0.01 - losses) / 0.99, 0.1, 1, 0.01).mean()
 
-    assert 0.01 < wins(0.05) <= 0.1
-    assert wins(0.02) > 0.9
+    best = stats.binom.cdf(stats.binom.ppf(0.1, 1200, 0.01) - 1, 1200, 0.005)
+    assert 0.05 < wins(0.01) <= 0.1
+    assert wins(0.005) > best - 0.07
+
+
+@pytest.mark.parametrize(
+    ("pairs", "limit", "delta"), [(60, 0.1, 0.1), (200, 0.02, 0.05), (9, 0.5, 0.3)]
+)
+def test_the_paired_test_has_its_size_whatever_the_chance_of_a_gain(pairs, limit, delta):
+    most = most_losses(pairs, limit, delta)
+    passing = [
+        (x, g, pairs - x - g)
+        for g in range(pairs + 1)
+        for x in range(pairs + 1 - g)
+        if x <= most[g]
+    ]
+    sizes = [
+        stats.multinomial.pmf(passing, pairs, [gain + limit, gain, 1 - limit - 2 * gain]).sum()
+        for gain in np.random.default_rng(0).uniform(0, 1, 40) ** 2 * (1 - limit) / 2
+    ]
+    assert 0.6 * delta < max(sizes) <= delta
+
+
+def test_with_no_gains_the_paired_test_is_the_binomial_test():
+    assert most_losses(1200, 0.01, 0.1)[0] == stats.binom.ppf(0.1, 1200, 0.01) - 1
+    assert most_losses(229, 0.01, 0.1)[0] < 0 <= most_losses(231, 0.01, 0.1)[0]
 
 
 @pytest.mark.slow
@@ -125,11 +153,9 @@ def test_intervals_cover_at_high_accuracy_and_with_few_groups(groups, repeats, a
     for _ in range(1000):
         chance = rng.beta(5 * accuracy, 5 * (1 - accuracy), groups)[group]
         right = (rng.random(len(group)) < chance) * 1.0
-        totals = sums.add_up([right, 1 + 9 * (1 - right), np.ones(len(group))], group)
-        intervals.append(sums.bounded_intervals(totals, np.array([[0, 1], [1, 10], [1, 2]])))
-    reward, _, stages = np.swapaxes(intervals, 0, 1)
+        intervals.append(sums.interval(sums.add_up([right], group)[0], 0, 1))
+    reward = np.array(intervals)
     assert np.mean((reward[:, 0] <= accuracy) & (accuracy <= reward[:, 1])) >= 0.93
-    assert (stages == 1).all()
     if groups == 500:  # where Student's is right, this is hardly wider
         assert np.ptp(reward, axis=1).mean() == pytest.approx(2 * 1.96 * 0.5 / 500**0.5, rel=0.05)
 
@@ -146,3 +172,43 @@ def test_with_two_groups_the_figures_are_those_of_the_family_that_is_saved():
     traces = replace(cascade_traces(300), groups=np.arange(300) % 2)
     evidence = js.fit(traces, price=0.1, families=QUICK).evidence
     assert evidence["held_out"]["cost"] == evidence["rivals"][evidence["family"]]["cost"]
+
+
+@pytest.mark.parametrize(("harm", "gain"), [(0.01, 0), (0.01, 0.01), (0.3, 0.25)])
+def test_the_interval_of_a_loss_covers(harm, gain):
+    rng, covered = np.random.default_rng(0), []
+    for luck in rng.random((400, 100)):
+        traces = js.Traces.from_arrays(np.zeros((100, 2)), 1, np.c_[luck > harm, luck < 1 - gain])
+        low, high = estimates.loss(traces, [traces.starts])["interval"]
+        covered.append(low <= harm - gain <= high and high - low < 0.35)
+    assert np.mean(covered) >= 0.93
+
+
+@pytest.mark.slow
+def test_the_cost_of_the_saved_policy_is_covered_on_a_small_table_with_few_mistakes():
+    population, covered = evidence_log(0, 20_000, 4, least_ease=1.4), []
+    for seed in range(60):
+        fitted = js.fit(draw_groups(population, 100, seed), price=0.02, families=QUICK)
+        low, high = fitted.evidence["interval"]["cost"]
+        covered.append(low <= js.evaluate(fitted, population).cost <= high)
+    assert np.mean(covered) >= 0.9
+
+
+def test_what_more_groups_would_buy_is_about_what_they_do_buy(population):
+    def savings(groups, seed):
+        found = js.fit(
+            draw_groups(population, groups, seed), max_drop=0.02, families=QUICK, folds=2
+        ).evidence
+        return found["saving"]["value"], found["certificate"]["with_more"]["further_saving"]
+
+    now, further = np.mean([savings(800, seed) for seed in range(6)], axis=0)
+    later = np.mean([savings(3200, seed)[0] for seed in range(4)])
+    assert further > 0.02
+    assert now + further == pytest.approx(later, abs=0.05)
+
+
+def test_a_certificate_that_saves_nothing_says_so():
+    traces = js.Traces.from_arrays(np.zeros((900, 2)), [1000, 1], np.ones((900, 2)))
+    evidence = js.fit(traces, max_drop=0.01, families=QUICK).evidence
+    assert evidence["certified"]
+    assert "certifies no saving" in evidence["warnings"][0]

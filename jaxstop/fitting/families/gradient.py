@@ -126,7 +126,10 @@ class GradientFamily(Family):
 
     def finish(self, choices: Callable[[], ChoicePoints], learned: list[Score]) -> TradeOffs:
         """A learned score gets its threshold as any other does: from every row, in float64."""
-        return merge([scan_thresholds(choices(), x, capped=not x.graded) for x in learned])
+        limited = bool(choices().limits)
+        return merge(
+            [scan_thresholds(choices(), x, capped=limited or not x.graded) for x in learned]
+        )
 
     def _policy_for(self, table: PaddedTable) -> Policy:
         policy = self.policy

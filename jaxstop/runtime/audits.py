@@ -1,0 +1,56 @@
+"""Mixed logs, in which a policy stopped most instances and a random share ran every stage.
+
+Those that ran every stage are a sample with known odds, so with weights they stand for all.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jaxstop.traces import Traces
+
+_ERRORS = 5.0  # by which the count of audited instances may miss
+
+
+def fault_in_words(traces: Traces) -> str | None:
+    """Why no instances of this log can stand for those that it says were stopped, if none can."""
+    cut, count = traces.is_cut, len(traces.lengths)
+    if not cut.any():
+        return None
+    chance = np.zeros(count) if traces.audit_chance is None else traces.audit_chance
+    if hopeless := np.count_nonzero(cut & ((chance == 0) | (chance == 1))):
+        return (
+            f"These logs are cut short: {hopeless:,} of {count:,} instances were stopped with no "
+            "`audit_chance` of running on."
+        )
+    let_run, expected = np.count_nonzero(~cut & (chance < 1)), chance[chance < 1].sum()
+    if let_run == 0:
+        return "These logs are cut short: of the instances to be stopped, none was audited."
+    # Too many are no fault: the log may keep only some of the stopped instances.
+    if let_run < expected - _ERRORS * expected**0.5:
+        return (
+            f"These logs are cut short: their `audit_chance` should have let about {expected:,.0f} "
+            f"instances run on, and {let_run:,} did."
+        )
+    return None
+
+
+def whole_instances(traces: Traces) -> Traces:
+    """Those that ran every stage, with their weights. A log with a fault stays as it was logged."""
+    if fault_in_words(traces):
+        return as_logged(traces)
+    return traces.take(np.flatnonzero(~traces.is_cut)) if traces.is_cut.any() else traces
+
+
+def as_logged(traces: Traces) -> Traces:
+    """Every instance, counted once."""
+    return traces if traces.audit_chance is None else replace(traces, audit_chance=None)
+
+
+def keeps_every_stop(traces: Traces) -> bool:
+    """Whether the log has about as many stopped instances as its audited ones stand for."""
+    if traces.audit_chance is None:
+        return True
+    surplus = (~traces.is_cut - traces.audit_chance)[traces.audit_chance < 1].sum()
+    noise = (traces.audit_chance * (1 - traces.audit_chance)).sum() ** 0.5
+    return bool(traces.is_cut.any() and surplus <= _ERRORS * noise + 1)
