@@ -73,11 +73,13 @@ def certify(log: Traces, promise: Promise, learn: Training) -> Certification:
     later = needs.max(axis=1)[passed + 1 :]
     within_reach = passed + _leading(later <= _MORE * (groups - first))
     full = {"reward": mean(calibration.reward, 0), "cost": mean(calibration.spent, 0)}
-    further = mean(calibration.spent, passed) - mean(calibration.spent, within_reach)
+    now, then = (
+        1 - mean(calibration.spent, x) / (full["cost"] or 1) for x in (passed, within_reach)
+    )
     facts |= {
         "drop": full["reward"] - mean(calibration.reward, passed),
         "all_stages": full,
-        "with_more": {"times": _MORE, "further_saving": further / (full["cost"] or 1)},
+        "with_more": {"times": _MORE, "saving": then, "further_saving": then - now},
     }
     rungs = np.array(others_passed)[calibration.groups % folds]
     held_out = np.array(stops)[rungs, np.arange(len(rungs))]

@@ -50,7 +50,10 @@ def policy_figures(
     found = {
         **held_out_figures(sums, sums.totals(traces, [held_out])[0], traces, asked["overhead"]),
         "interval": _named(np.array(intervals)),
-        "saving": estimates.saving(traces, stops, adapts=adapts),
+        # A certified policy was not trained on these groups, and was tested for its loss alone.
+        "saving": estimates.saving(
+            traces, stops[:: -1 if "max_drop" in asked else 1], adapts=adapts
+        ),
         "loss": estimates.loss(traces, stops),
     }
     if "budget" in asked:

@@ -124,9 +124,8 @@ def _what_more_would_buy(fitted: FittedPolicy) -> list[str]:
     facts = fitted.evidence["certificate"]
     words = f"The test used {facts['calibration_groups']:,} groups that it was not trained on."
     if (more := facts.get("with_more")) is not None:
-        saving = _percent(fitted.evidence["saving"]["value"] + more["further_saving"])
         words += f" With {more['times']} times the logs, it " + (
-            f"might save about {saving}."
+            f"might save about {_percent(more['saving'])}."
             if more["further_saving"] >= 0.01
             else "would probably save no more."
         )
