@@ -52,6 +52,7 @@ from jaxstop.report.page import save_report
 from jaxstop.runtime import (
     Curve,
     FittedPolicy,
+    Router,
     check_drift,
     evaluate,
     export_policy,
@@ -89,6 +90,7 @@ __all__ = [
     "Ranges",
     "RejectOnly",
     "Responses",
+    "Router",
     "SigmoidGrid",
     "Simulator",
     "Stage",

@@ -28,3 +28,8 @@ def effective_count(weights: np.ndarray) -> float:
     """Kish's: the number of equal weights that would give as sure a mean."""
     shares = weights / weights.sum()
     return float(1 / (shares @ shares))
+
+
+def numbered(groups: NDArray[np.intp]) -> NDArray[np.intp]:
+    """From 0, with none skipped."""
+    return np.unique(groups, return_inverse=True)[1]

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jaxstop.errors import LARGEST, InputError
+from jaxstop.features.labels import code_of
 from jaxstop.floats import as_array, as_floats
 
 MOST_SEGMENTS = 100
@@ -47,9 +48,14 @@ class Traces:
     second_cost: NDArray[np.float64] | None = None
     """[rows]: each stage's own, such as its latency."""
     second_cost_name: str = "second_cost"
+    categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The features that are no quantities: each holds places, from 0, in its labels here."""
+    answer_codes: NDArray[np.float64] | None = None
+    """[rows]: for routing, a number for each distinct answer, and NaN for none."""
+    stage_names: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        for name in ("features", "cost", "reward", "audit_chance", "second_cost"):
+        for name in ("features", "cost", "reward", "audit_chance", "second_cost", "answer_codes"):
             if (values := getattr(self, name)) is not None:
                 vars(self)[name] = as_floats(name, values)
         vars(self).update(
@@ -68,6 +74,7 @@ class Traces:
             "cost": (rows,),
             "reward": (rows, *self.reward.shape[1:2]),
             "second_cost": (rows,),
+            "answer_codes": (rows,),
         }
         for name, values in self._by_instance().items():
             _require_shape(name, values, self.lengths.shape)
@@ -75,7 +82,12 @@ class Traces:
             _require_shape(f"The segments of {name!r}", labels, self.lengths.shape)
         for name, values in self._by_row().items():
             _require_shape(name, values, by_row[name])
-            wrong = np.isinf(values) if name == "features" else ~np.isfinite(values)
+            wrong = (
+                np.isinf(values) if name in ("features", "answer_codes") else ~np.isfinite(values)
+            )
+            if name == "reward" and self.is_cut.any():  # those need not have been graded
+                cut = np.repeat(self.is_cut, self.lengths)
+                wrong[cut] = np.isinf(values[cut])
             self.refuse(wrong, f"{name} must be finite")
             if name.endswith("cost"):
                 self.refuse(values < 0, f"{name} must not be negative")
@@ -170,10 +182,8 @@ class Traces:
 
     @cached_property
     def second_spent(self) -> NDArray[np.float64]:
-        """[rows]: the second cost so far."""
-        if self.second_cost is None:
-            raise InputError(f"{self.source}: name the column to limit, with `second_cost`.")
-        return self._running_total(self.second_cost)
+        """[rows]: the second cost so far, or zero if there is none."""
+        return self._running_total(0 * self.cost if self.second_cost is None else self.second_cost)
 
     @property
     def is_cut(self) -> NDArray[np.bool_]:
@@ -209,8 +219,18 @@ class Traces:
         """One after another. Groups of different parts stay apart."""
         if len({part.feature_names for part in parts}) != 1:
             raise InputError("Give traces that all have the same features, in the same order.")
-        if len({(*x._by_row(), *x._by_instance(), *x.segments) for x in parts}) != 1:
-            raise InputError("Give traces that all have the same segments and optional columns.")
+        if any(part.answer_codes is not None for part in parts):
+            parts = [
+                x if x.answer_codes is not None else replace(x, answer_codes=x.cost * np.nan)
+                for x in parts
+            ]
+        kinds = {
+            (*x._by_row(), *x._by_instance(), *x.segments, *x.categories.items()) for x in parts
+        }
+        if len(kinds) != 1:
+            raise InputError(
+                "Give traces that all have the same segments, categories and optional columns."
+            )
         groups = [np.unique(part.groups, return_inverse=True)[1] for part in parts]
         offsets = np.cumsum([0, *(each.max() + 1 for each in groups[:-1])])
         first = parts[0]
@@ -225,6 +245,8 @@ class Traces:
                 x: np.concatenate([part.segments[x] for part in parts]) for x in first.segments
             },
             second_cost_name=first.second_cost_name,
+            categories=first.categories,
+            stage_names=first.stage_names,
             **columns,
         )
 
@@ -248,6 +270,23 @@ class Traces:
             self, features=features, feature_names=(*self.feature_names, "stage", "cost")
         )
 
+    def column(self, name: str, labels: Sequence[str] | None = None) -> NDArray[np.float64]:
+        """[rows]: a feature. If a policy knows it by `labels`, it gets their codes."""
+        if name not in self.feature_names:
+            raise InputError(f"{self.source}: the policy needs the feature {name!r}. Add it.")
+        values = self.features[:, self.feature_names.index(name)]
+        own = self.categories.get(name)
+        if labels is None and own is not None:
+            raise InputError(
+                f"{self.source}: the policy reads {name!r} as a number, not a category."
+            )
+        if labels is None or labels == own:
+            return values
+        distinct, places = np.unique(values, return_inverse=True)
+        codes = {label: code for code, label in enumerate(labels)}
+        given = (x if own is None or np.isnan(x) else own[int(x)] for x in distinct.tolist())
+        return np.array([code_of(each, codes) for each in given])[places]
+
     def locate(self, row: int) -> str:
         """Where a row came from, to begin a message."""
         if self.source_rows is not None:
@@ -260,8 +299,13 @@ class Traces:
         if wrong.any():
             raise InputError(f"{self.locate(np.argwhere(wrong)[0, 0])}: {rule}.")
 
+    def require_rewards(self) -> None:
+        self.refuse(
+            np.isnan(self.reward), "the reward is empty, and no audited instance stands for it"
+        )
+
     def _by_row(self) -> dict[str, Any]:
-        return self._given("features", "cost", "reward", "second_cost")
+        return self._given("features", "cost", "reward", "second_cost", "answer_codes")
 
     def _by_instance(self) -> dict[str, Any]:
         return self._given("lengths", "groups", "stopped", "audit_chance")

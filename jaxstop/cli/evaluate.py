@@ -21,7 +21,7 @@ from jaxstop.cli.table_flags import (
 )
 
 if TYPE_CHECKING:
-    from jaxstop.runtime import FittedPolicy
+    from jaxstop.runtime import FittedPolicy, Router
     from jaxstop.traces import Traces
 
 
@@ -53,9 +53,13 @@ def evaluate(
 
     run_imports(modules)
     fitted = runtime.load_policy(policy)
+    names = fitted.features
+    if isinstance(fitted, runtime.Router):
+        names = tuple(name for name in (*fitted.before, *names) if name != "answer")
     table = read_traces(
         traces,
-        fitted.features,
+        names,
+        categories=list(fitted.categories),
         columns=column_names(columns),
         cumulative_cost=cumulative_cost,
         wide=wide,
@@ -95,18 +99,20 @@ def evaluate(
         print("\nNothing has moved outside what the fit promised.")
 
 
-def _breakdown(fitted: "FittedPolicy", log: "Traces") -> dict[str, Any]:
-    from jaxstop.fitting import estimates
+def _breakdown(fitted: "FittedPolicy | Router", log: "Traces") -> dict[str, Any]:
+    from jaxstop.fitting.estimates import Estimates
     from jaxstop.runtime.audits import fault_in_words, whole_instances
-    from jaxstop.runtime.replay import replayable, stopping_rows
+    from jaxstop.runtime.replay import outcomes_of, replayable
+
+    def on(traces: "Traces") -> Estimates:
+        against = fitted.evidence.get("against", {}).get("stage")
+        return Estimates(traces, [outcomes_of(fitted, traces)], fitted.adapts, against)
 
     found: dict[str, Any] = {}
     if log.segments and not fault_in_words(log):
-        whole = whole_instances(log)
-        found["segments"] = estimates.by_segment(whole, [stopping_rows(fitted, whole)])
+        found["segments"] = on(whole_instances(log)).by_segment()
     if log.second_cost is not None:
-        known, limits = replayable(fitted, log), fitted.goal.get("limits", ())
-        found["second_cost"] = estimates.second_cost(
-            known, [stopping_rows(fitted, known)], limits, adapts=fitted.adapts
+        found["second_cost"] = on(replayable(fitted, log)).second_cost(
+            fitted.goal.get("limits", ())
         )
     return found

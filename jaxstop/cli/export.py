@@ -19,7 +19,7 @@ def export(
     as_json: JsonFlag = False,
 ) -> None:
     """Write a policy as one Python file with no dependencies."""
-    from jaxstop.runtime import export_policy, load_policy
+    from jaxstop.runtime import Router, export_policy, load_policy
 
     check_writable(out, policy)
     run_imports(modules)
@@ -30,4 +30,9 @@ def export(
         return
     example = ", ".join(f"{name!r}: ..." for name in fitted.features)
     print(f"Wrote {out}. Import its `start`, and for each instance:\n")
-    print(f"  run = start()\n  run.should_stop({{{example}}}, cost=...)  # after each stage")
+    if isinstance(fitted, Router):
+        before = ", ".join(f"{name!r}: ..." for name in fitted.before)
+        print(f"  run = start({{{before}}})\n  while run.next_stage is not None:")
+        print(f"      run.observe({{{example}}}, cost=...)\n  run.best_stage")
+    else:
+        print(f"  run = start()\n  run.should_stop({{{example}}}, cost=...)  # after each stage")

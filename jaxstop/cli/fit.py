@@ -2,14 +2,13 @@
 
 import os
 import shlex
-import textwrap
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from jaxstop.cli.console import JsonFlag, SeedOption, print_json, print_table, progress_bar
+from jaxstop.cli.console import JsonFlag, SeedOption, print_json, progress_bar
 from jaxstop.cli.flag_names import with_flags
 from jaxstop.cli.own_code import ImportOption, run_imports
 from jaxstop.cli.table_flags import (
@@ -29,9 +28,6 @@ from jaxstop.cli.table_flags import (
 )
 from jaxstop.errors import InputError
 from jaxstop.storage.files import check_writable, write_atomically
-
-if TYPE_CHECKING:
-    from jaxstop.runtime import FittedPolicy
 
 
 def fit(
@@ -68,6 +64,24 @@ def fit(
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Also write a report.")
     ] = None,
+    route: Annotated[
+        bool, typer.Option("--route", help="Also choose which stages to run, and whose answer.")
+    ] = False,
+    before: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="With --route, a feature known before any stage."),
+    ] = None,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="STAGE", help="With --route, what to match.  [default: the best]"),
+    ] = None,
+    history: Annotated[
+        bool, typer.Option("--history", help="Also try a family that reads the earlier stages.")
+    ] = False,
+    categories: Annotated[
+        list[str] | None,
+        typer.Option("--category", metavar="NAME", help="A feature of labels, which may be text."),
+    ] = None,
     segments: SegmentOption = None,
     second_cost: SecondCostOption = None,
     limits: Annotated[
@@ -90,7 +104,7 @@ def fit(
         typer.Option(
             "--family",
             metavar="NAME",
-            help="fixed, threshold, per-stage, logistic, mlp or your own. Repeat it for more.",
+            help="fixed, threshold, per-stage, logistic, mlp, value or your own. May be repeated.",
         ),
     ] = None,
     folds: Annotated[int, typer.Option(min=2, help="Cross-validation folds, by group.")] = 5,
@@ -102,12 +116,13 @@ def fit(
 
     With no --price, --budget or --max-drop it maximises the rate, E[reward] / (overhead + E[cost]).
     """
-    from jaxstop.fitting.request import describe_goal
+    from jaxstop.fitting.request import check_routing_arguments, describe_goal
 
     held = limits_by_statistic(limits)
     describe_goal(overhead, price, budget, max_drop, confidence, reward_range, held)
+    check_routing_arguments(route, history, before or (), against)
     run_imports(modules)
-    if families:
+    if families and not route:
         from jaxstop.fitting.families import choose_families
 
         choose_families(families)
@@ -131,8 +146,10 @@ def fit(
         encoding=encoding,
         segments=segments or (),
         second_cost=second_cost,
+        categories=categories or (),
     )
 
+    from jaxstop.cli.fit_summary import print_summary
     from jaxstop.fitting.fit import fit as fit_policy
     from jaxstop.runtime import save_policy
 
@@ -146,6 +163,10 @@ def fit(
             reward_range=reward_range,
             overhead=overhead,
             families=families,
+            history=history,
+            route=route,
+            before=before or (),
+            against=against,
             natural_ends=natural_ends,
             limits=held,
             cost_unit=cost_unit,
@@ -166,35 +187,5 @@ def fit(
         about = {"goal": fitted.goal, "features": fitted.features, "out": str(out)}
         print_json({**fitted.evidence, **about})
     else:
-        _print_summary(fitted)
+        print_summary(fitted)
         print(f"\nWrote {out}{f' and {report}' if report else ''}.")
-
-
-def _print_summary(fitted: "FittedPolicy") -> None:
-    from jaxstop.report.words import SEGMENT_HEADER, figure, segment_rows, verdict
-
-    evidence, columns = fitted.evidence, ["reward", "cost", "stages"]
-    for line in [*verdict(fitted), fitted.in_words()]:
-        print(textwrap.fill(line, 100))
-    if "segments" in evidence:
-        print()
-        print_table(SEGMENT_HEADER, segment_rows(evidence["segments"]))
-    print(f"\n{evidence['instances']:,} instances in {evidence['groups']:,} groups:")
-    rival = evidence["rivals"]["threshold"]
-    rows = {
-        "policy, held out": evidence["held_out"],
-        "policy, in sample": evidence["in_sample"],
-        f"{rival['words']}, held out{', not certified' * ('certified' in evidence)}": rival,
-        "first stage only": evidence["first_stage"],
-        "all stages": evidence["all_stages"],
-    }
-    if evidence.get("certified"):
-        del rows["policy, held out"]  # it is from other groups than the rest, and is given above
-    columns += ["rate"] * (fitted.goal["objective"] == "rate")
-    print_table(
-        ["", *columns],
-        [
-            [label, *(figure(row.get(column, row.get("value"))) for column in columns)]
-            for label, row in rows.items()
-        ],
-    )

@@ -7,10 +7,12 @@ from typing import Any
 from jaxstop.advice import reworded
 
 _NAMED_ALIKE = (
-    "budget confidence cumulative_cost dry_run encoding ignore max_drop memory natural_ends out "
-    "overhead plots price reward_range second_cost seed skip_unreadable wide"
+    "against before budget confidence cumulative_cost dry_run encoding history ignore max_drop "
+    "memory natural_ends out overhead plots price reward_range route second_cost seed "
+    "skip_unreadable wide"
 )
 _FLAGS = {name: f"--{name.replace('_', '-')}" for name in _NAMED_ALIKE.split()} | {
+    "categories": "--category",
     "columns": "--column",
     "costs": "--cost",
     "limits": "--limit",

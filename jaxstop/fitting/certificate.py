@@ -15,13 +15,14 @@ from numpy.typing import NDArray
 
 from jaxstop.errors import LARGEST
 from jaxstop.fitting.betting import outcomes_needed
-from jaxstop.fitting.families.fixed import FIXED
 from jaxstop.fitting.ladder import Contender, build_ladder
 from jaxstop.fitting.promise import DropTest, Promise, drop_tests
-from jaxstop.fitting.rules import apply_rules, fixed_stage
+from jaxstop.fitting.rules import try_plans
+from jaxstop.fitting.setting import Setting
 from jaxstop.fitting.splits import shuffled, split_before
 from jaxstop.fitting.training import Training
 from jaxstop.runtime.audits import whole_instances
+from jaxstop.runtime.outcomes import Outcomes
 from jaxstop.traces import Traces
 
 _TRAINING_SHARE = 0.25
@@ -34,13 +35,13 @@ class Certification(NamedTuple):
     certified: bool
     contender: Contender
     tested: Traces
-    held_out: NDArray[np.intp]
-    """The rows of `tested` where each group stops, under the contender that the others certify."""
+    held_out: Outcomes
+    """Of `tested`, with each group under the contender that the others certify."""
     facts: dict[str, Any]
 
 
 def certify(log: Traces, promise: Promise, learn: Training) -> Certification:
-    tests = drop_tests(log, promise)
+    tests = drop_tests(log, promise, learn.setting.standards)
     # By id: an order by content would let the outcomes choose the split and the order of the bets.
     traces = shuffled(whole_instances(log), learn.seed, by_content=False)
     groups = int(traces.groups.max()) + 1
@@ -48,12 +49,15 @@ def certify(log: Traces, promise: Promise, learn: Training) -> Certification:
     training, calibration = split_before(traces, [first])
 
     ladder = build_ladder(training, tests, learn)
-    stops = [calibration.ends, *apply_rules([each.rule for each in ladder], calibration)]
+    outcomes = try_plans([learn.setting.fallback, *(each.rule for each in ladder)], calibration)
+    rewards = [each.reward for each in outcomes[1:]]
     folds = min(_HELD_OUT_FOLDS, groups - first)
     *others_passed, passed = np.min(
-        [_descents(test, training, calibration, stops[1:], folds) for test in tests], axis=0
+        [_descents(test, training, calibration, rewards, folds) for test in tests], axis=0
     )
-    needs = np.array([[_groups_needed(x, calibration, rows) for x in tests] for rows in stops])
+    needs = np.array(
+        [[_groups_needed(x, calibration, each) for x in tests] for each in [None, *rewards]]
+    )
     facts: dict[str, Any] = {
         "training_groups": first,
         "calibration_groups": groups - first,
@@ -61,51 +65,56 @@ def certify(log: Traces, promise: Promise, learn: Training) -> Certification:
         "test": "exact" if all(test.is_exact for test in tests) else "betting",
     }
     next_needs = needs[min(passed + 1, len(ladder))]
-    if (weakest := tests[int(next_needs.argmax())].segment) is not None:
-        facts["weakest_segment"] = dict(zip(("column", "label"), weakest, strict=True))
+    if (weakest := tests[int(next_needs.argmax())]).segment is not None:
+        facts["weakest_segment"] = dict(zip(("column", "label"), weakest.segment, strict=True))
+    if weakest.standard != learn.setting.against:
+        facts["hardest_stage"] = weakest.standard
     if not passed:
         facts["more_groups"] = _more_groups(needs.max(axis=1), groups)
-        return withheld(traces)._replace(facts=facts)
-
-    def mean(column: NDArray[np.float64], rung: int) -> float:
-        return calibration.mean(column[stops[rung]])
+        return withheld(traces, learn.setting)._replace(facts=facts)
 
     later = needs.max(axis=1)[passed + 1 :]
     within_reach = passed + _leading(later <= _MORE * (groups - first))
-    full = {"reward": mean(calibration.reward, 0), "cost": mean(calibration.spent, 0)}
-    now, then = (
-        1 - mean(calibration.spent, x) / (full["cost"] or 1) for x in (passed, within_reach)
-    )
+    reward, cost = np.array([list(map(calibration.mean, each[:2])) for each in outcomes]).T.tolist()
+    now, then = (1 - cost[rung] / (cost[0] or 1) for rung in (passed, within_reach))
     facts |= {
-        "drop": full["reward"] - mean(calibration.reward, passed),
-        "all_stages": full,
+        "drop": reward[0] - reward[passed],
+        "all_stages" if learn.setting.against is None else "against": {
+            "reward": reward[0],
+            "cost": cost[0],
+        },
         "with_more": {"times": _MORE, "saving": then, "further_saving": then - now},
     }
-    rungs = np.array(others_passed)[calibration.groups % folds]
-    held_out = np.array(stops)[rungs, np.arange(len(rungs))]
-    return Certification(True, ladder[passed - 1], calibration, held_out, facts)
+    held_out = np.array(outcomes[0])
+    for fold, rung in enumerate(others_passed):
+        members = calibration.groups % folds == fold
+        held_out[:, members] = outcomes[rung].take(members)
+    return Certification(True, ladder[passed - 1], calibration, Outcomes(*held_out), facts)
 
 
-def withheld(traces: Traces) -> Certification:
-    """No certificate for these `shuffled` traces, and so every stage."""
+def withheld(traces: Traces, setting: Setting) -> Certification:
+    """No certificate for these `shuffled` traces, and so the setting's fallback."""
     largest = int(np.bincount(traces.groups).max())
     facts = {"training_groups": 0, "calibration_groups": 0, "largest_group": largest}
-    every_stage = Contender(fixed_stage(int(traces.lengths.max())), FIXED)
-    return Certification(False, every_stage, traces, traces.ends, facts | {"more_groups": None})
+    fallback, outcomes = (
+        Contender(setting.fallback, setting.rivals[0]),
+        Outcomes.reference(traces, setting.against),
+    )
+    return Certification(False, fallback, traces, outcomes, facts | {"more_groups": None})
 
 
 def _descents(
     test: DropTest,
     training: Traces,
     calibration: Traces,
-    stops: Sequence[NDArray[np.intp]],
+    rewards: Sequence[NDArray[np.float64]],
     folds: int,
 ) -> NDArray[np.intp]:
     """How many contenders pass in a row: without each fold of the groups, and then with all."""
     fold = test.groups(calibration) % folds
     passed, step = np.zeros(folds + 1, np.intp), max(_MARGINS_AT_ONCE // max(len(fold), 1), 1)
-    for start in range(0, len(stops), step):
-        margins = np.array([test.margins(calibration, x) for x in stops[start : start + step]])
+    for start in range(0, len(rewards), step):
+        margins = np.array([test.margins(calibration, x) for x in rewards[start : start + step]])
         for left_out in np.flatnonzero(passed == start):
             passed[left_out] += _leading(test.passes(margins[:, fold != left_out], training))
     return passed
@@ -115,9 +124,11 @@ def _leading(passes: NDArray[np.bool_]) -> int:
     return int(np.logical_and.accumulate(passes).sum())
 
 
-def _groups_needed(test: DropTest, calibration: Traces, rows: NDArray[np.intp]) -> float:
+def _groups_needed(
+    test: DropTest, calibration: Traces, reward: NDArray[np.float64] | None
+) -> float:
     """To pass half the time, counting those that have no instance of the test's segment too."""
-    margins = test.margins(calibration, rows)
+    margins = test.margins(calibration, reward)
     share = max(len(margins), 1) / (np.ptp(calibration.groups) + 1)
     if len(margins) == 0:
         margins = np.array([test.promise.max_drop / test.promise.worst])

@@ -30,7 +30,9 @@ class ChoicePoints:
         self.stage = traces.stage[self.rows]
         self.instance = np.repeat(np.arange(len(traces.lengths)), traces.lengths - 1)
         self.weights = traces.weights / traces.weights.mean()
-        burdens = [limit.burden(traces) ** power for limit in limits for power in (1, 2)]
+        burdens = [
+            limit.burden(traces.second_spent) ** power for limit in limits for power in (1, 2)
+        ]
         steps = [np.diff(traces.reward)[self.rows], traces.cost[self.rows + 1]]
         steps += [np.diff(each)[self.rows] for each in burdens]
         self.added = np.array(steps) * self.weights[self.instance]
@@ -59,6 +61,11 @@ class ChoicePoints:
         """[instances]: the most that hindsight could earn."""
         return self.traces.reward[self.traces.best_rows(self.traces.reward)]
 
+    @cached_property
+    def regret(self) -> NDArray[np.float64]:
+        """[decisions]: what stopping there gives up."""
+        return self.best_reward[self.instance] - self.traces.reward[self.rows]
+
     def means(self, totals: NDArray[np.float64]) -> NDArray[np.float64]:
         """[quantities, rules], from the sums of what is `added` where each rule goes on."""
         return (self._first[:, None] + totals) / len(self.weights)
@@ -66,7 +73,7 @@ class ChoicePoints:
     def keeps_limits(self, totals: NDArray[np.float64]) -> NDArray[np.bool_]:
         moments, within = self.means(totals)[2:], np.ones(totals.shape[1], bool)
         for limit, mean, square in zip(self.limits, moments[::2], moments[1::2], strict=True):
-            within &= surely_within(limit, mean, square, self.traces)
+            within &= _surely_within(limit, mean, square, self.traces)
         return within
 
     def trade_offs(self, totals: NDArray[np.float64], rule: Callable[[int], Rule]) -> TradeOffs:
@@ -96,13 +103,26 @@ class ChoicePoints:
         return np.r_[first, np.geomspace(*self.price_range(), 6)[1:-1]]
 
 
-def surely_within(
+def _surely_within(
     limit: Limit, mean: NDArray[np.float64], square: NDArray[np.float64], traces: Traces
 ) -> NDArray[np.bool_]:
     """Whether burdens with these mean values and squares on `traces` keep the limit, with room."""
     groups = effective_count(np.bincount(traces.groups, traces.weights))
     error = np.sqrt(np.maximum(square - mean**2 * (1 + 1e-9), 0) / groups)
     return mean + _SURE * error <= limit.allowance * (1 + 1e-12)
+
+
+def keep_limits(
+    limits: Sequence[Limit], traces: Traces, spent: Sequence[np.ndarray]
+) -> NDArray[np.bool_]:
+    """For each of some policies, from the second cost that it `spent` on each instance."""
+    within = np.ones(len(spent), bool)
+    for limit in limits:
+        mean, square = (
+            np.array([traces.mean(limit.burden(x) ** n) for x in spent]) for n in (1, 2)
+        )
+        within &= _surely_within(limit, mean, square, traces)
+    return within
 
 
 def spread_stages(lengths: NDArray[np.intp], most: int) -> NDArray[np.intp]:

@@ -1,11 +1,7 @@
-"""Figures of a policy from where it stops, with intervals that count groups.
-
-Each takes `stops`: the rows of the held-out policies, and then any of the saved one. The value is
-the first's. The interval spans them all, since on a small table the saved policy can be quite
-unlike its siblings from the folds.
-"""
+"""Figures of a policy from its outcomes, with intervals that count groups."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,100 +11,119 @@ from numpy.typing import NDArray
 from jaxstop.fitting.group_sums import GroupSums
 from jaxstop.fitting.promise import members, segments_of
 from jaxstop.groups import effective_count, influence
-from jaxstop.runtime.limits import level_of, quantile_of, statistic_of
+from jaxstop.runtime.limits import level_of, quantile_of
+from jaxstop.runtime.outcomes import Outcomes
 from jaxstop.traces import Traces
 
-Rows = NDArray[np.intp]
 Estimate = dict[str, Any]
 """A `value`, and its 95% `interval`."""
 
 _UNSEEN = 3  # instances: the rule of three
 
 
-def reward(traces: Traces, stops: Sequence[Rows]) -> Estimate:
-    low, high = reward_range(traces)
-    return _spanning(stops, lambda rows: _mean(traces, traces.reward[rows], low, high, rare=True))
+@dataclass(frozen=True)
+class Estimates:
+    traces: Traces
+    outcomes: Sequence[Outcomes]
+    """Of the held-out policies, and then any of the saved one. A value is the first's. An interval
+    spans them all, since on a small table the saved policy can be quite unlike its siblings."""
+    adapts: bool
+    """If so, it may go far on a few new instances, though it did on none of these."""
+    against: int | None = None
+    """The one stage that a router is measured from."""
 
+    def reward(self) -> Estimate:
+        low, high = reward_range(self.traces)
+        return self._spanning(lambda x: _mean(self.traces, x.reward, low, high, rare=True))
 
-def rising(traces: Traces, column: np.ndarray, stops: Sequence[Rows], *, adapts: bool) -> Estimate:
-    """Of a `column` that rises with the stage, as a cost does.
+    def spending(self, name: str) -> Estimate:
+        """Of the "cost", the "stages" or the "second_cost"."""
+        traces, every = self.traces, getattr(Outcomes.reference(self.traces), name)
+        cheapest = getattr(Outcomes.stopping(traces, traces.starts), name)
+        for stage in range(traces.lengths[0] if self.against else 0):
+            cheapest = np.minimum(cheapest, getattr(Outcomes.reference(traces, stage + 1), name))
+        limits = np.array([traces.mean(cheapest), traces.mean(every)])
 
-    A policy that `adapts` may go far on a few new instances, though it did on none of these.
-    """
-    least, most = (traces.mean(column[rows]) for rows in (traces.starts, traces.ends))
-    unseen = min(_UNSEEN / effective_count(traces.weights), 1) * adapts
+        def one(outcomes: Outcomes) -> tuple[float, NDArray[np.float64]]:
+            mean = traces.mean(values := getattr(outcomes, name))
+            ends = mean + self._unseen * (limits - mean)
+            if np.ptp(values) > 0:
+                ends = np.r_[ends, _mean(traces, values, cheapest.min(), every.max())[1]]
+            return mean, ends
 
-    def one(rows: Rows) -> tuple[float, NDArray[np.float64]]:
-        mean = traces.mean(column[rows])
-        ends = [mean + unseen * (least - mean), mean + unseen * (most - mean)]
-        if np.ptp(column[rows]) > 0:
-            ends += list(_mean(traces, column[rows], column.min(), column.max())[1])
-        return mean, np.array(ends)
+        return self._spanning(one)
 
-    return _spanning(stops, one)
+    def saving(self) -> Estimate:
+        """The share of the reference's cost that is not spent."""
+        traces = self.traces
+        full = Outcomes.reference(traces, self.against).cost * traces.weights
+        sums = GroupSums.of(traces.groups, full)
+        if not full.any():
+            return {"value": 0.0, "interval": [0.0, 0.0]}
+        least = 1 - (traces.spent[traces.ends] * traces.weights).sum() / full.sum()
 
+        def one(outcomes: Outcomes) -> tuple[float, NDArray[np.float64]]:
+            saved = sums.add_up([full - outcomes.cost * traces.weights], traces.groups)[0]
+            if not saved.any():
+                return 0.0, np.array([0, self._unseen])
+            share = float(sums.means(saved))
+            return share, np.r_[
+                sums.interval(saved, least, 1), share + self._unseen * (least - share)
+            ]
 
-def saving(traces: Traces, stops: Sequence[Rows], *, adapts: bool) -> Estimate:
-    """The share of the cost of every stage that is not spent."""
-    full = traces.spent[traces.ends] * traces.weights
-    sums = GroupSums.of(traces.groups, full)
-    unseen = min(_UNSEEN / effective_count(traces.weights), 1) * adapts
+        return self._spanning(one)
 
-    def one(rows: Rows) -> tuple[float, NDArray[np.float64]]:
-        saved = sums.add_up([full - traces.spent[rows] * traces.weights], traces.groups)[0]
-        if not saved.any():
-            return 0.0, np.array([0, unseen])
-        share = float(sums.means(saved))
-        return share, np.r_[sums.interval(saved, 0, 1), share * (1 - unseen)]
+    def loss(self) -> Estimate:
+        """The drop in reward from the reference, paired by instance.
 
-    return _spanning(stops, one)
+        Harms and gains are both rare, so each gets its own interval, and Newcombe's method joins
+        the two.
+        """
+        traces, best = self.traces, Outcomes.reference(self.traces, self.against).reward
+        span, sums = np.ptp(reward_range(traces)), GroupSums.of(traces.groups, traces.weights)
 
+        def one(outcomes: Outcomes) -> tuple[float, NDArray[np.float64]]:
+            parts = [(best - outcomes.reward).clip(min=0), (outcomes.reward - best).clip(min=0)]
+            (harm, harms), (gain, gains) = (_mean(traces, x, 0, span, rare=True) for x in parts)
+            pulls = influence(
+                sums.add_up(np.multiply(parts, traces.weights), traces.groups), sums.sizes
+            )
+            correlation = pulls[0] @ pulls[1] / (np.linalg.norm(pulls, axis=1).prod() or 1)
+            first, second = np.abs(harms - harm), np.abs(gains - gain)[::-1]
+            reach = np.sqrt((first**2 + second**2 - 2 * correlation * first * second).clip(min=0))
+            return harm - gain, harm - gain + reach * [-1, 1]
 
-def loss(traces: Traces, stops: Sequence[Rows]) -> Estimate:
-    """The drop in reward from every stage, paired by instance.
+        return self._spanning(one)
 
-    Harms and gains are both rare, so each gets its own interval, and they are joined by Newcombe's
-    method.
-    """
-    span, sums = np.ptp(reward_range(traces)), GroupSums.of(traces.groups, traces.weights)
+    def by_segment(self) -> list[dict[str, Any]]:
+        found = []
+        for column, label in segments_of(self.traces):
+            kept = np.flatnonzero(members(self.traces, (column, label)))
+            part = replace(
+                self, traces=self.traces.take(kept), outcomes=[x.take(kept) for x in self.outcomes]
+            )
+            counts = {"instances": len(kept), "groups": len(np.unique(part.traces.groups))}
+            figures = {"loss": part.loss(), "saving": part.saving()["value"]}
+            found.append({"column": column, "label": label, **counts, **figures})
+        return found
 
-    def one(rows: Rows) -> tuple[float, NDArray[np.float64]]:
-        drop = traces.reward[traces.ends] - traces.reward[rows]
-        parts = [drop.clip(min=0), (-drop).clip(min=0)]
-        (harm, harms), (gain, gains) = (_mean(traces, x, 0, span, rare=True) for x in parts)
-        pulls = influence(
-            sums.add_up([x * traces.weights for x in parts], traces.groups), sums.sizes
-        )
-        correlation = pulls[0] @ pulls[1] / (np.linalg.norm(pulls, axis=1).prod() or 1)
-        first, second = np.abs(harms - harm), np.abs(gains - gain)[::-1]
-        reach = np.sqrt((first**2 + second**2 - 2 * correlation * first * second).clip(min=0))
-        return harm - gain, harm - gain + reach * [-1, 1]
+    def second_cost(self, statistics: Iterable[str]) -> dict[str, Any]:
+        """Its mean, its p95 and any further `statistics`."""
+        found = {"mean": self.spending("second_cost")}
+        for name in sorted({"p95", *statistics} - {"mean"}, key=level_of):
+            found[name] = self._spanning(partial(_quantile, self.traces, level_of(name)))
+        return {"name": self.traces.second_cost_name, "statistics": found}
 
-    return _spanning(stops, one)
+    @property
+    def _unseen(self) -> float:
+        return min(_UNSEEN / effective_count(self.traces.weights), 1) * self.adapts
 
-
-def by_segment(traces: Traces, stops: Sequence[Rows]) -> list[dict[str, Any]]:
-    found = []
-    for column, label in segments_of(traces):
-        kept = np.flatnonzero(members(traces, (column, label)))
-        part = traces.take(kept)
-        own = [part.starts + traces.stage[rows[kept]] for rows in stops]
-        saved = saving(part, own, adapts=False)["value"]
-        counts = {"instances": len(kept), "groups": len(np.unique(part.groups))}
-        found.append(
-            {"column": column, "label": label, **counts, "loss": loss(part, own), "saving": saved}
-        )
-    return found
-
-
-def second_cost(
-    traces: Traces, stops: Sequence[Rows], statistics: Iterable[str], *, adapts: bool
-) -> dict[str, Any]:
-    """Its mean, its p95 and any further `statistics`."""
-    found = {"mean": rising(traces, traces.second_spent, stops, adapts=adapts)}
-    for name in sorted({"p95", *statistics} - {"mean"}, key=level_of):
-        found[name] = _spanning(stops, partial(_quantile, traces, name))
-    return {"name": traces.second_cost_name, "statistics": found}
+    def _spanning(
+        self, estimate: Callable[[Outcomes], tuple[float, NDArray[np.float64]]]
+    ) -> Estimate:
+        values, ends = zip(*map(estimate, self.outcomes), strict=True)
+        every = np.concatenate([values, *ends])
+        return {"value": float(values[0]), "interval": [float(every.min()), float(every.max())]}
 
 
 def reward_range(traces: Traces) -> tuple[float, float]:
@@ -117,14 +132,16 @@ def reward_range(traces: Traces) -> tuple[float, float]:
     return float(traces.reward.min()), float(traces.reward.max())
 
 
-def _quantile(traces: Traces, name: str, rows: Rows) -> tuple[float, NDArray[np.float64]]:
+def _quantile(
+    traces: Traces, level: float, outcomes: Outcomes
+) -> tuple[float, NDArray[np.float64]]:
     """Woodruff's interval: that of the share below the quantile, read back as costs."""
-    level, value = level_of(name), statistic_of(traces, rows, name)
-    below = (traces.second_spent[rows] <= value) * 1.0
+    value = quantile_of(traces, spent := outcomes.second_cost, level)
+    below = (spent <= value) * 1.0
     share, ends = _mean(traces, below, 0, 1, rare=True)
     reach = 2 * np.sqrt(level * (1 - level) / effective_count(traces.weights))
     levels = level + np.maximum(np.abs(ends - share)[::-1], reach) * [-1, 1]
-    return value, np.array([quantile_of(traces, rows, each) for each in levels.clip(0, 1)])
+    return value, np.array([quantile_of(traces, spent, each) for each in levels.clip(0, 1)])
 
 
 def _mean(
@@ -135,11 +152,3 @@ def _mean(
     most_flips = effective_count(weights) if rare and np.ptp(weights) > 0 else np.inf
     totals = sums.add_up([values * weights], traces.groups)[0]
     return traces.mean(values), sums.interval(totals, low, high, most_flips)
-
-
-def _spanning(
-    stops: Sequence[Rows], estimate: Callable[[Rows], tuple[float, NDArray[np.float64]]]
-) -> Estimate:
-    values, ends = zip(*map(estimate, stops), strict=True)
-    every = np.concatenate([values, *ends])
-    return {"value": float(values[0]), "interval": [float(every.min()), float(every.max())]}

@@ -1,18 +1,20 @@
 """What was measured of a policy, in the plain numbers that the policy file holds."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.fitting import estimates
+from jaxstop.fitting.estimates import Estimates, reward_range
 from jaxstop.fitting.goals import Goal
 from jaxstop.fitting.group_sums import QUANTITIES, GroupSums, Totals
 from jaxstop.fitting.selection import HeldOut
-from jaxstop.runtime import FittedPolicy
-from jaxstop.runtime.drift import feature_profiles
-from jaxstop.runtime.replay import Evaluation, stopping_rows, summarise
+from jaxstop.runtime import FittedPolicy, Router
+from jaxstop.runtime.outcomes import Outcomes
+from jaxstop.runtime.profiles import feature_profiles
+from jaxstop.runtime.replay import Evaluation, summarise
 from jaxstop.traces import Traces
 
 _MOST_BARS = 40
@@ -23,7 +25,7 @@ def held_out_figures(
 ) -> dict[str, Any]:
     """From a test's sums alone. The `traces` give the ranges."""
     ranges = [
-        estimates.reward_range(traces),
+        reward_range(traces),
         *((x.min(), x.max()) for x in (traces.spent, traces.stage + 1)),
     ]
     intervals = [sums.interval(each, *ends) for each, ends in zip(totals, ranges, strict=True)]
@@ -34,51 +36,45 @@ def held_out_figures(
     }
 
 
-def policy_figures(
-    fitted: FittedPolicy, traces: Traces, held_out: NDArray[np.intp], asked: Mapping[str, Any]
-) -> dict[str, Any]:
-    """From the rows where `held_out` policies stop, with intervals that cover the saved one."""
-    sums, stops = (
-        GroupSums.of(traces.groups, traces.weights),
-        [held_out, stopping_rows(fitted, traces)],
+def policy_figures(estimates: Estimates, asked: Mapping[str, Any]) -> dict[str, Any]:
+    traces = estimates.traces
+    sums = GroupSums.of(traces.groups, traces.weights)
+    totals = sums.totals(traces, estimates.outcomes[:1])[0]
+    figures = estimates.reward(), estimates.spending("cost"), estimates.spending("stages")
+    # A certified policy was not trained on these groups, and was tested for its loss alone.
+    own = (
+        replace(estimates, outcomes=estimates.outcomes[::-1]) if "max_drop" in asked else estimates
     )
-    adapts = fitted.adapts
-    spending = [
-        estimates.rising(traces, x, stops, adapts=adapts) for x in (traces.spent, traces.stage + 1)
-    ]
-    intervals = [each["interval"] for each in (estimates.reward(traces, stops), *spending)]
     found = {
-        **held_out_figures(sums, sums.totals(traces, [held_out])[0], traces, asked["overhead"]),
-        "interval": _named(np.array(intervals)),
-        # A certified policy was not trained on these groups, and was tested for its loss alone.
-        "saving": estimates.saving(
-            traces, stops[:: -1 if "max_drop" in asked else 1], adapts=adapts
-        ),
-        "loss": estimates.loss(traces, stops),
+        **held_out_figures(sums, totals, traces, asked["overhead"]),
+        "interval": _named(np.array([each["interval"] for each in figures])),
+        "saving": own.saving(),
+        "loss": estimates.loss(),
     }
     if "budget" in asked:
         found["cost_interval"] = found["interval"]["cost"]
     if traces.segments:
-        found["segments"] = estimates.by_segment(traces, stops)
+        found["segments"] = estimates.by_segment()
     if traces.second_cost is not None:
-        found["second_cost"] = estimates.second_cost(
-            traces, stops, asked.get("limits", ()), adapts=adapts
-        )
+        found["second_cost"] = estimates.second_cost(asked.get("limits", ()))
     return found
 
 
 def table_figures(
-    fitted: FittedPolicy, traces: Traces, rows: NDArray[np.intp], overhead: float
+    fitted: FittedPolicy | Router, traces: Traces, outcomes: Outcomes, overhead: float
 ) -> dict[str, Any]:
-    """Figures of the table itself, and of the `rows` at which the policy stops in it."""
+    """Figures of the table itself, and of the policy's `outcomes` on it."""
     stopping = {"first_stage": traces.starts, "all_stages": traces.ends}
     return {
-        **{name: summarise(traces, each, overhead)._asdict() for name, each in stopping.items()},
+        **{
+            name: summarise(traces, Outcomes.stopping(traces, rows), overhead)._asdict()
+            for name, rows in stopping.items()
+        },
         "instances": len(traces.lengths),
         "groups": len(np.unique(traces.groups)),
         "longest": int(traces.lengths.max()),
-        "stops": _stops(traces, rows),
-        "profiles": feature_profiles(fitted, traces, rows),
+        "stops": _stops(traces, outcomes),
+        "profiles": feature_profiles(fitted, traces),
     }
 
 
@@ -100,14 +96,12 @@ def rivals(sums: GroupSums, goal: Goal, held_out: HeldOut) -> dict[str, Any]:
     }
 
 
-def _stops(traces: Traces, rows: NDArray[np.intp]) -> dict[str, Any]:
+def _stops(traces: Traces, outcomes: Outcomes) -> dict[str, Any]:
     """The share of instances that stop in each span of `width` stages, and their mean reward."""
-    stage = traces.stage[rows]
+    stage = outcomes.stages.astype(int) - 1
     width = -(-(int(stage.max()) + 1) // _MOST_BARS)
     counts = np.bincount(stage // width, traces.weights)
-    reward = np.bincount(stage // width, traces.reward[rows] * traces.weights) / np.maximum(
-        counts, 1
-    )
+    reward = np.bincount(stage // width, outcomes.reward * traces.weights) / np.maximum(counts, 1)
     return {
         "width": width,
         "share": (counts / counts.sum()).round(7).tolist(),

@@ -8,28 +8,37 @@ from typing import Any
 from jaxstop.errors import require_count
 from jaxstop.fitting import evidence, warnings
 from jaxstop.fitting.certificate import certify, withheld
+from jaxstop.fitting.estimates import Estimates
 from jaxstop.fitting.families import choose_families
 from jaxstop.fitting.families.threshold import THRESHOLD
-from jaxstop.fitting.frontier import frontier_goals, held_out_curves, reference_curves
+from jaxstop.fitting.frontier import (
+    frontier_goals,
+    held_out_curves,
+    reference_curves,
+    routing_curves,
+)
 from jaxstop.fitting.goals import Budget, Goal, best_at_price, best_rate
 from jaxstop.fitting.ladder import LADDER_SETS
 from jaxstop.fitting.promise import Promise
 from jaxstop.fitting.request import (
     MOST_FOLDS,
+    check_routing_arguments,
     check_table,
     check_takes_time,
     describe_goal,
 )
-from jaxstop.fitting.rules import apply_rules
+from jaxstop.fitting.routing.evidence import route_figures, when_to_route
+from jaxstop.fitting.routing.request import routable, routing, routing_families
+from jaxstop.fitting.rules import try_plans
 from jaxstop.fitting.selection import Selection
+from jaxstop.fitting.setting import STOPPING
 from jaxstop.fitting.splits import shuffled
 from jaxstop.fitting.training import Training
 from jaxstop.io.trace_table import read_traces
-from jaxstop.runtime import FittedPolicy
 from jaxstop.runtime.audits import whole_instances
 from jaxstop.runtime.ends import cut_in_words, end_marker
 from jaxstop.runtime.limits import read_limits
-from jaxstop.runtime.replay import stopping_rows, summarise
+from jaxstop.runtime.replay import outcomes_of, summarise
 from jaxstop.traces import Traces
 
 logger = logging.getLogger(__name__)
@@ -45,6 +54,10 @@ def fit(
     reward_range: tuple[float, float] | None = None,
     overhead: float = 0.0,
     families: Sequence[Any] | None = None,
+    history: bool = False,
+    route: bool = False,
+    before: Sequence[str] = (),
+    against: int | str | None = None,
     natural_ends: bool = False,
     limits: Mapping[str, float] | None = None,
     cost_unit: str = "",
@@ -52,7 +65,7 @@ def fit(
     folds: int = 5,
     seed: int = 0,
     progress: Callable[[float], object] = lambda share: None,
-) -> FittedPolicy:
+) -> Any:
     """Fit a stopping policy to logs in which every instance, or a random share, ran every stage.
 
     Give at most one of `price`, `budget` and `max_drop`. With none, it maximises the rate
@@ -69,7 +82,15 @@ def fit(
         reward_range: What the certificate assumes of a reward. The default is (0, 1).
         overhead: The time that every instance takes besides its stages.
         families: The candidates: names, subclasses of `Policy` or `GradientFamily` objects. The
-            default is "fixed", "threshold", "per-stage", "logistic" and "mlp".
+            default is "fixed", "threshold", "per-stage", "logistic", "mlp" and "value". With
+            `route`, it is "single", "chain" and "value".
+        history: Also try a value family that reads the earlier stages' features. Its `decide`
+            takes those as further inputs.
+        route: Fit a `Router`, which may start at any stage, skip stages, and give the answer of
+            any that it ran. No stage's result may depend on which others ran.
+        before: For a router, the features that are known before any stage.
+        against: The stage that a router's saving, loss and certificate are measured from. By
+            default it is the one with the most reward.
         natural_ends: States that shorter traces had no further stage. Otherwise, logs that look
             cut short by a stopping rule get a warning, and no certificate.
         limits: On the traces' second cost, beside any goal, as in {"mean": 80, "p95": 200}.
@@ -80,8 +101,8 @@ def fit(
         progress: Gets the share done so far.
 
     Returns:
-        The policy. Its `evidence["held_out"]` comes from groups that had no part in the training or
-        in the choice that they judge.
+        A `FittedPolicy` or a `Router`. Its `evidence["held_out"]` comes from groups that had no
+        part in the training or in the choice that they judge.
 
     Example:
         >>> import numpy as np
@@ -93,62 +114,72 @@ def fit(
         [False, True]
     """
     asked = describe_goal(overhead, price, budget, max_drop, confidence, reward_range, limits)
-    allowed = choose_families(families)
+    check_routing_arguments(route, history, before, against)
     require_count("folds", folds, least=2, most=MOST_FOLDS)
     require_count("seed", seed, least=0, most=2**32 - 1)
+    allowed = () if route else choose_families(families, history)
     log = traces if isinstance(traces, Traces) else read_traces(traces)
-    cut, whole = cut_in_words(log, natural_ends), whole_instances(log)
-    check_table(whole, asked)
+    log = routable(log) if route else log
+    cut, whole = cut_in_words(log, natural_ends or route), whole_instances(log)
+    setting, starts = STOPPING, range(1)
+    if route:
+        setting, starts = routing(whole, before, against), range(whole.lengths[0])
+        allowed = routing_families(whole, before, families)
+    check_table(whole, asked, starts)
     table, overhead = shuffled(whole, seed), asked["overhead"]
     folds = min(folds, int(table.groups.max()) + 1)
     selection = Selection(table, folds, nested=True)
     if asked["objective"] == "rate":
         for instances in selection.sets:
-            check_takes_time(table, overhead, instances)
+            check_takes_time(table, overhead, instances, starts)
 
     sets = len(selection.sets) + LADDER_SETS * (max_drop is not None)
-    goal = _goal(asked)
+    goal, held = _goal(asked), read_limits(limits or {})
     training = Training(
-        goal.price_near, allowed, int(seed), _counter(progress, sets), read_limits(limits or {})
+        goal.price_near, allowed, int(seed), _counter(progress, sets), held, setting
     )
     if max_drop is not None:
         promise = Promise(asked["max_drop"], asked["confidence"], asked["reward_range"])
-        certification = withheld(table) if cut else certify(log, promise, training)
-        rule, family = certification.contender
-        goal = Budget(table.mean(table.spent[next(apply_rules([rule], table))]))  # for the rivals
+        certification = withheld(table, setting) if cut else certify(log, promise, training)
+        plan, family = certification.contender
+        goal = Budget(table.mean(try_plans([plan], table)[0].cost))  # for the rivals
 
     trained = selection.train(training._replace(price_near=goal.price_near))
-    budgets = frontier_goals(table)
+    budgets = frontier_goals(table, route)
     held_out, sums = selection.held_out([goal, *budgets]), selection.sums
     found: dict[str, Any]
     if max_drop is None:
         family = selection.best_family(goal)
-        rule = trained[family].rules[goal.choose(trained[family])]
-        tested, stops, found = table, held_out.rows, {}
+        plan = trained[family].rules[goal.choose(trained[family])]
+        tested, judged, found = table, held_out.outcomes, {}
     else:
-        tested, stops = certification.tested, certification.held_out
+        tested, judged = certification.tested, certification.held_out
         found = {"certified": certification.certified, "certificate": certification.facts}
 
-    fitted = rule.deploy(table.feature_names)
-    rows = stopping_rows(fitted, table)
+    fitted = plan.deploy(table)
+    own = outcomes_of(fitted, table)
+    both = [judged, own if tested is table else outcomes_of(fitted, tested)]
     curves = (sums.means(each[1:]) for each in (held_out.chosen, held_out.families[THRESHOLD]))
     found |= {
-        **evidence.policy_figures(fitted, tested, stops, asked),
-        "in_sample": summarise(table, rows, overhead)._asdict(),
-        **evidence.table_figures(fitted, table, rows, overhead),
+        **evidence.policy_figures(Estimates(tested, both, fitted.adapts, setting.against), asked),
+        "in_sample": summarise(table, own, overhead)._asdict(),
+        **evidence.table_figures(fitted, table, own, overhead),
+        **(route_figures(fitted, table, setting.against) if setting.against else {}),
         "cut_short": cut is not None,
-        "stopped_instances": int(log.is_cut.sum()),
+        "stopped_instances": len(log.lengths) - len(whole.lengths),
         "units": {"cost": str(cost_unit), "second_cost": str(second_cost_unit)},
         "folds": int(folds),
         "seed": int(seed),
         "family": family.name,
         "rivals": evidence.rivals(sums, goal, held_out),
-        "frontier": {**held_out_curves(budgets, *curves), **reference_curves(table)},
+        "frontier": held_out_curves(budgets, *curves)
+        | (routing_curves if route else reference_curves)(table),
     }
     found["warnings"] = [
         *([warnings.about_cut(cut, log, asked)] if cut else ()),
         *warnings.about_result(asked, found),
-        *warnings.about_table(table, asked),
+        *(() if route else when_to_route(table, goal, held_out.outcomes)),
+        *warnings.about_table(table, asked, routed=route),
     ]
     if max_drop is not None and not natural_ends and (marker := end_marker(log)):
         logger.warning(

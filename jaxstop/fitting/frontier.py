@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from jaxstop.fitting.choice_points import ChoicePoints, spread_stages
 from jaxstop.fitting.goals import Budget
+from jaxstop.fitting.routing.plans import means_alone
 from jaxstop.traces import Traces
 
 _BUDGETS = 20
@@ -16,9 +17,10 @@ _FIXED_STAGES = 48
 _ORACLE_PRICES = 40
 
 
-def frontier_goals(traces: Traces) -> list[Budget]:
+def frontier_goals(traces: Traces, routed: bool) -> list[Budget]:
     """More of them at low costs, where the frontier bends."""
     least, most = (traces.mean(traces.spent[rows]) for rows in (traces.starts, traces.ends))
+    least = min(means_alone(traces)[1]) if routed else least
     start = max(least, most / 1000)
     budgets = np.geomspace(start, most, _BUDGETS) if most > 0 else np.zeros(1)
     return [Budget(float(budget)) for budget in np.unique([least, *budgets])]
@@ -41,18 +43,23 @@ def reference_curves(traces: Traces) -> dict[str, Any]:
     fixed = choices.means(choices.totals_by_stage()).T[stages - 1]
     return {
         "fixed": {"stages": stages.tolist(), **_curve(fixed)},
-        "oracle": _curve(_oracle(choices)),
+        "oracle": _curve(_oracle(choices, traces.spent)),
     }
 
 
-def _oracle(choices: ChoicePoints) -> NDArray[np.float64]:
+def routing_curves(traces: Traces) -> dict[str, Any]:
+    """The same for a router: hindsight that pays for one stage."""
+    return {"oracle": _curve(_oracle(ChoicePoints(traces), traces.cost))}
+
+
+def _oracle(choices: ChoicePoints, spent: NDArray[np.float64]) -> NDArray[np.float64]:
     """Each instance stops at its own best stage, knowing the rewards, for a range of prices."""
     traces, (low, high) = choices.traces, choices.price_range()
     prices = [*np.geomspace(30 * high, low, _ORACLE_PRICES), 0]
-    best = (traces.best_rows(traces.reward - price * traces.spent) for price in prices)
+    best = (traces.best_rows(traces.reward - price * spent) for price in prices)
     points = [
-        (traces.mean(traces.reward[rows]), traces.mean(traces.spent[rows]))
-        for rows in chain([traces.starts], best)
+        (traces.mean(traces.reward[rows]), traces.mean(spent[rows]))
+        for rows in chain([traces.best_rows(-spent)], best)
     ]
     return np.unique(points, axis=0)
 

@@ -9,6 +9,7 @@ from scipy.special import betaincinv, ndtri, stdtrit
 
 from jaxstop.fitting.goals import Goal
 from jaxstop.groups import effective_count, influence, standard_error
+from jaxstop.runtime.outcomes import Outcomes
 from jaxstop.traces import Traces
 
 QUANTITIES = ("reward", "cost", "stages")
@@ -33,14 +34,10 @@ class GroupSums(NamedTuple):
         """The same blocks, holding only the instances that have these groups and weights."""
         return GroupSums(self.add_up([weights], groups)[0])
 
-    def totals(self, traces: Traces, stopping_rows: Iterable[NDArray[np.intp]]) -> Totals:
+    def totals(self, traces: Traces, outcomes: Iterable[Outcomes]) -> Totals:
         """[policies, quantities, blocks]"""
-        columns, weights = (traces.reward, traces.spent, traces.stage + 1), traces.weights
         return np.array(
-            [
-                self.add_up([x[rows] * weights for x in columns], traces.groups)
-                for rows in stopping_rows
-            ]
+            [self.add_up(np.multiply(x[:3], traces.weights), traces.groups) for x in outcomes]
         )
 
     def add_up(self, outcomes: Iterable[np.ndarray], groups: NDArray[np.intp]) -> Totals:

@@ -4,21 +4,22 @@ One failure ends the tests, so the order decides how much can be certified, thou
 the certificate holds.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.fitting.choice_points import ChoicePoints, surely_within
+from jaxstop.fitting.choice_points import ChoicePoints, keep_limits
 from jaxstop.fitting.families.base import Family
 from jaxstop.fitting.goals import Budget
 from jaxstop.fitting.promise import DropTest
-from jaxstop.fitting.rules import Rule, apply_rules
+from jaxstop.fitting.rules import Plan, Rule, try_plans
 from jaxstop.fitting.selection import Selection
 from jaxstop.fitting.trade_offs import TradeOffs
 from jaxstop.fitting.training import Training
+from jaxstop.runtime.outcomes import Outcomes
 from jaxstop.traces import Traces
 
 _FOLDS = 3
@@ -31,13 +32,13 @@ LADDER_SETS = 2 * (_FOLDS + 1)
 
 
 class Contender(NamedTuple):
-    rule: Rule
+    rule: Plan
     family: Family
 
 
 @dataclass(frozen=True)
 class _Losing:
-    """An aim for training on rewards that are measured from the last stage's: to lose this much."""
+    """An aim for training on rewards that are measured from the standard's: to lose this much."""
 
     loss: float
 
@@ -52,38 +53,36 @@ class _Losing:
 def build_ladder(training: Traces, tests: Sequence[DropTest], learn: Training) -> list[Contender]:
     """The policies to test: the surest to pass first, and each cheaper than the last.
 
-    The safe ones are trained with no credit for beating the last stage, so they rarely differ from
+    The safe ones are trained with no credit for beating the standard, so they rarely differ from
     it and pass on few groups. Those trained on the true reward save more where answers flip both
     ways, but may owe it to luck, so they are placed as if they had been lucky.
     """
-    change = training.reward - np.repeat(training.reward[training.ends], training.lengths)
+    standards = (Outcomes.reference(training, stage) for stage in learn.setting.standards)
+    standard = max(standards, key=lambda each: training.mean(each.reward))
+    change = training.reward - np.repeat(standard.reward, training.lengths)
     aim = _Losing(tests[0].promise.max_drop / 2)
     safe = _descent(replace(training, reward=np.minimum(change, 0)), aim, learn)
     contenders = safe + _descent(replace(training, reward=change), aim, learn)
 
-    stops = list(apply_rules([contender.rule for contender in contenders], training))
+    outcomes = try_plans([contender.rule for contender in contenders], training)
     seen = [test for test in tests if len(test.groups(training))]
-    sureness = np.min([_sureness(test, training, stops, len(safe)) for test in seen], axis=0)
-    cost = np.array([training.mean(training.spent[rows]) for rows in stops])
-    for limit in learn.limits:
-        burden = limit.burden(training)
-        mean, square = (np.array([training.mean(burden[x] ** n) for x in stops]) for n in (1, 2))
-        cost[~surely_within(limit, mean, square, training) & (cost > cost.min())] = np.inf
+    sureness = np.min([_sureness(test, training, outcomes, len(safe)) for test in seen], axis=0)
+    cost = np.array([training.mean(each.cost) for each in outcomes])
+    within = keep_limits(learn.limits, training, [each.second_cost for each in outcomes])
+    cost[~within & (cost > cost.min())] = np.inf
 
     order = np.argsort(-sureness, kind="stable")
-    cheapest = np.minimum.accumulate(
-        np.r_[training.mean(training.spent[training.ends]), cost[order]]
-    )
+    cheapest = np.minimum.accumulate(np.r_[training.mean(standard.cost), cost[order]])
     return [contenders[index] for index in order[np.diff(cheapest) < 0]]
 
 
 def _sureness(
-    test: DropTest, training: Traces, stops: Sequence[NDArray[np.intp]], safe: int
+    test: DropTest, training: Traces, outcomes: Sequence[Outcomes], safe: int
 ) -> NDArray[np.float64]:
     """By how many standard errors each contender should pass. The first so many are `safe`."""
-    lossless, measured = test.margins(training, training.ends).sum(), []
-    for rows in stops:
-        left = test.margins(training, rows)
+    lossless, measured = test.margins(training).sum(), []
+    for each in outcomes:
+        left = test.margins(training, each.reward)
         size = np.linalg.norm(left) or 1
         measured.append((left.sum() / size, lossless / size))
     clarity, without_gains = np.transpose(measured)
@@ -100,19 +99,29 @@ def _descent(training: Traces, aim: _Losing, learn: Training) -> list[Contender]
     # Where the boldest family keeps the aim: at a cost that all can afford, they would tie.
     budget = Budget(min(aim.budget(trained[family]).budget for family in learn.families))
     family = selection.best_family(budget)
-    options, choices = trained[family], ChoicePoints(training)
-    # Under limits, the steps down from every stage are of little use, so the best rule begins.
-    anchor = len(options.rules) - 1 if learn.limits else aim.budget(options).choose(options)
+    options = trained[family]
+    # A router has no steps down from its standard, and under limits they are of little use.
+    from_the_top = bool(learn.limits or learn.setting.against)
+    anchor = len(options.rules) - 1 if from_the_top else aim.budget(options).choose(options)
     bolder = np.unique(np.linspace(anchor, 0, _BOLD_CONTENDERS).round().astype(int))[::-1]
-    full = training.mean(training.spent[training.ends]) or 1
-    rules: list[Rule] = []
-    saved, cap = 0.0, choices.longest
-    for index in bolder:
-        rule, saving = options.rules[index], max(1 - float(options.cost[index]) / full, 1e-9)
-        count = min(int((saving - saved) / _STEP), _MOST_STEPS) if rules else _MOST_STEPS
-        rules += [*_approach(rule, choices, count, saved / saving, cap), rule]
-        saved, cap = saving, rule.cap
-    return [Contender(rule, family) for rule in rules]
+    return [
+        Contender(plan, family) for plan in _with_steps(options, bolder, ChoicePoints(training))
+    ]
+
+
+def _with_steps(
+    options: TradeOffs, chosen: NDArray[np.intp], choices: ChoicePoints
+) -> Iterator[Plan]:
+    """The `chosen` options, with rules between them wherever the cost would jump."""
+    traces, saved, cap = choices.traces, 0.0, choices.longest
+    full = traces.mean(traces.spent[traces.ends]) or 1
+    for index in chosen:
+        if isinstance(plan := options.rules[index], Rule):
+            saving = max(1 - float(options.cost[index]) / full, 1e-9)
+            count = min(int((saving - saved) / _STEP), _MOST_STEPS) if saved else _MOST_STEPS
+            yield from _approach(plan, choices, count, saved / saving, cap)
+            saved, cap = saving, plan.cap
+        yield plan
 
 
 def _approach(rule: Rule, choices: ChoicePoints, count: int, share: float, cap: int) -> list[Rule]:

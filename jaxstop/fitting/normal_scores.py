@@ -12,21 +12,25 @@ _QUANTILES = np.r_[0.002, 0.02, np.arange(1, 16) / 16, 0.98, 0.998]
 
 def normal_scores(choices: ChoicePoints) -> tuple[Curve, ...]:
     """For each input, the curve that takes its quantiles to those of a standard normal."""
-    traces = choices.traces
-    regret = choices.best_reward[choices.instance] - traces.reward[choices.rows]
-    return tuple(_curve(values, regret) for values in choices.inputs.T)
+    return tuple(normal_curve(values, choices.regret) for values in choices.inputs.T)
 
 
-def _curve(values: NDArray[np.float64], regret: NDArray[np.float64]) -> Curve:
+def normal_curve(
+    values: NDArray[np.float64], regret: NDArray[np.float64], *, every_value: bool = False
+) -> Curve:
+    """With `every_value`, each is a knot, and no other number is scaled to what one of them is."""
     missing = np.isnan(values)
     seen = np.sort(values[~missing])
     if len(seen) == 0:
         return Curve([0], [0], missing=0)
-    knots = np.unique(seen[(_QUANTILES * len(seen)).astype(int)])
+    knots = np.unique(seen if every_value else seen[(_QUANTILES * len(seen)).astype(int)])
     if len(knots) == 1:  # a rare flag is still worth having
         knots = np.unique([seen[0], knots[0], seen[-1]])
     ranks = (seen.searchsorted(knots) + seen.searchsorted(knots, side="right")) / 2
     scores = ndtri(ranks / len(seen)).round(4)
+    if every_value:
+        knots = np.r_[knots[0] - 1, knots, knots[-1] + 1]
+        scores = (np.pad(scores, 1, "edge") + 1e-3 * np.arange(len(knots))).round(4)
     if not missing.any():
         return Curve(knots.tolist(), scores.tolist())
     if len(knots) == 1:

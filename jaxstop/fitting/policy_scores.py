@@ -1,6 +1,6 @@
 """A trained policy as the score of a rule."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.fitting.rules import Score, stopping_after
+from jaxstop.fitting.rules import Score, Scorer, stopping_after
 from jaxstop.policies import Params, Policy
 from jaxstop.runtime import Curve, FittedPolicy
 
@@ -22,12 +22,14 @@ class _PolicyScore(Score):
     policy: Any
     params: Params
     scaling: tuple[Curve, ...]
-    graded: bool
+    graded: bool = field()
     reads_stage_index: bool
 
-    def __call__(
-        self, raw: NDArray[np.float64], scaled: NDArray[np.float64]
-    ) -> NDArray[np.float64]:
+    def __call__(self, scorer: Scorer) -> NDArray[np.float64]:
+        return scorer.once(self._compute)
+
+    def _compute(self, scorer: Scorer) -> NDArray[np.float64]:
+        raw, scaled = scorer.inputs, scorer.scaled(self.scaling)
         method = "stop_logit" if self.graded else "should_stop"
         if not self.reads_stage_index:
             return np.asarray(getattr(self.policy, method)(self.params, 0, scaled), np.float64)

@@ -1,5 +1,6 @@
 """What a certificate promises, and the test of that on each part of a table."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from jaxstop.fitting.betting import wins_bet
 from jaxstop.fitting.paired_test import MOST_PAIRS, loses_less
+from jaxstop.runtime.outcomes import Outcomes
 from jaxstop.traces import Traces
 
 Segment = tuple[str, str]
@@ -16,7 +18,7 @@ Segment = tuple[str, str]
 
 @dataclass(frozen=True)
 class Promise:
-    """With probability `confidence`, E[r] is at most `max_drop` below that of every stage."""
+    """With probability `confidence`, E[r] is at most `max_drop` below each standard's."""
 
     max_drop: float
     confidence: float
@@ -33,6 +35,8 @@ class DropTest(NamedTuple):
 
     promise: Promise
     segment: Segment | None
+    standard: int | None
+    """The one stage to compare with, or None for running them all."""
     largest: float
     """The most weight that one group can have."""
     heaviest: float
@@ -43,13 +47,16 @@ class DropTest(NamedTuple):
     def groups(self, traces: Traces) -> NDArray[np.intp]:
         return np.unique(traces.groups[members(traces, self.segment)])
 
-    def margins(self, traces: Traces, rows: NDArray[np.intp]) -> NDArray[np.float64]:
-        """For each of `groups`, what stopping at `rows` leaves of the allowed drop.
+    def margins(
+        self, traces: Traces, reward: NDArray[np.float64] | None = None
+    ) -> NDArray[np.float64]:
+        """For each of `groups`, what this `reward`, or a lossless one, leaves of the allowance.
 
         A group counts by its weight, as in E[r], and the scale keeps each margin at least −1.
         """
         kept = members(traces, self.segment)
-        left = self.promise.max_drop - (traces.reward[traces.ends] - traces.reward[rows])
+        drop = 0 if reward is None else Outcomes.reference(traces, self.standard).reward - reward
+        left = self.promise.max_drop - drop
         totals = np.bincount(traces.groups[kept], (left * traces.weights)[kept])
         present = np.bincount(traces.groups[kept]) > 0
         return totals[present] / (self.largest * self.promise.worst)
@@ -63,25 +70,24 @@ class DropTest(NamedTuple):
             span = float(np.ptp(promise.reward_range))
             drops = np.round((promise.max_drop - margins * promise.worst) / span)
             return loses_less(drops, promise.max_drop / span, delta)
-        lossless = self.margins(training, training.ends)
+        lossless = self.margins(training)
         gain = lossless.mean() if len(lossless) else promise.max_drop / promise.worst
         return wins_bet(margins, delta, self.heaviest / self.largest, max(gain, 1e-12))
 
 
-def drop_tests(log: Traces, promise: Promise) -> list[DropTest]:
-    """One for each segment, or one for all. The stopped instances of a mixed `log` count here.
+def drop_tests(log: Traces, promise: Promise, standards: Sequence[int | None]) -> list[DropTest]:
+    """For each standard, one for each segment or one for all. Stopped instances count here.
 
     A policy must pass them all, so it passes wrongly no more often than it passes one wrongly.
     """
-    is_binary = np.isin(log.reward, promise.reward_range).all()
-    tests = []
+    is_binary = np.isin(log.reward[~np.isnan(log.reward)], promise.reward_range).all()
+    # Of any segment, as a small one may happen to have had none stopped.
+    heaviest, tests = float(log.weights.max()), []
     for segment in (*segments_of(log),) or (None,):
         kept = members(log, segment)
-        largest = float(np.bincount(log.groups[kept], log.weights[kept]).max())
-        heaviest = float(log.weights[kept].max())
-        tests.append(
-            DropTest(promise, segment, largest, heaviest, bool(is_binary and largest == 1))
-        )
+        largest = max(float(np.bincount(log.groups[kept], log.weights[kept]).max()), heaviest)
+        is_exact = bool(is_binary and largest == 1)
+        tests += [DropTest(promise, segment, x, largest, heaviest, is_exact) for x in standards]
     return tests
 
 

@@ -1,6 +1,6 @@
 """Checking what `fit` is asked for, against itself and against the table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from jaxstop.errors import LARGEST, InputError, require_number
 from jaxstop.floats import held_as_float
 from jaxstop.runtime.limits import read_limits, statistic_of
+from jaxstop.runtime.outcomes import Outcomes
 from jaxstop.traces import MOST_SEGMENTS, Traces
 
 MOST_STAGES = 10_000
@@ -59,7 +60,15 @@ def describe_goal(
     return {**goal, "confidence": float(confidence), "reward_range": [float(end) for end in ends]}
 
 
-def check_table(traces: Traces, goal: dict[str, Any]) -> None:
+def check_routing_arguments(route: bool, history: bool, before: Any, against: Any) -> None:
+    if route and history:
+        raise InputError("A router reads every stage that it ran, so leave out `history`.")
+    if not route and (len(before) or against is not None):
+        raise InputError("`before` and `against` belong to `route`. Give that too.")
+
+
+def check_table(traces: Traces, goal: dict[str, Any], starts: Sequence[int] = (0,)) -> None:
+    """A policy may start at any of these stages, counted from 0."""
     if traces.reward.ndim > 1:
         raise InputError("A fitted policy only stops, so it needs one reward a row, not several.")
     traces.refuse(
@@ -73,24 +82,31 @@ def check_table(traces: Traces, goal: dict[str, Any]) -> None:
     for values in (traces.features, traces.cost, traces.reward):
         traces.refuse(np.abs(values) > LARGEST, f"a number passes {LARGEST:g}. Use a larger unit")
     if goal["objective"] == "rate":
-        check_takes_time(traces, goal["overhead"], np.ones(len(traces.lengths), bool))
+        check_takes_time(traces, goal["overhead"], np.ones(len(traces.lengths), bool), starts)
     if len(np.unique(traces.groups)) == 1:
         raise InputError(
             f"{traces.source}: there is only one group or instance, so nothing can be held out. "
             "Log more, or remove the group column if the instances are independent."
         )
-    least = traces.mean(traces.cost[traces.starts])
+    least = min(traces.mean(traces.cost[traces.starts + x]) for x in starts)
+    first = "first" if len(starts) == 1 else "cheapest"
     if goal.get("budget", np.inf) < least * (1 - 1e-12):
         digit = 10 ** (np.floor(np.log10(least)) - 5)
         raise InputError(
-            f"{traces.source}: the first stage alone costs more than `budget` {goal['budget']:g}. "
-            f"The least possible is {np.ceil(least / digit * (1 - 1e-13)) * digit:.6g}."
+            f"{traces.source}: the {first} stage alone costs more than `budget` "
+            f"{goal['budget']:g}. The least possible is "
+            f"{np.ceil(least / digit * (1 - 1e-13)) * digit:.6g}."
         )
+    if "limits" in goal and traces.second_cost is None:
+        raise InputError(f"{traces.source}: name the column to limit, with `second_cost`.")
     for statistic, most in goal.get("limits", {}).items():
-        if (least := statistic_of(traces, traces.starts, statistic)) > most * (1 + 1e-12):
+        alone = (Outcomes.reference(traces, x + 1).second_cost for x in starts)
+        if (least := min(statistic_of(traces, each, statistic) for each in alone)) > most * (
+            1 + 1e-12
+        ):
             raise InputError(
-                f"{traces.source}: the first stage alone has a {statistic} of {least:.6g} in "
-                f"{traces.second_cost_name!r}, which is above the {most:g} in `limits`."
+                f"{traces.source}: the {first} stage alone has a {statistic} of "
+                f"{least:.6g} in {traces.second_cost_name!r}, above the {most:g} in `limits`."
             )
     for name, labels in traces.segments.items():
         if len(np.unique(labels)) > MOST_SEGMENTS:
@@ -104,11 +120,15 @@ def check_table(traces: Traces, goal: dict[str, Any]) -> None:
         )
 
 
-def check_takes_time(traces: Traces, overhead: float, instances: np.ndarray) -> None:
-    first_rows = traces.starts[instances]
-    if overhead + traces.cost[first_rows].mean() < 1 / LARGEST:
-        raise InputError(
-            f"{traces.locate(first_rows[0])}: the first stage costs 0, as it does for "
-            f"{len(first_rows) - 1:,} other instance(s). Stopping there takes a total time of "
-            "zero, so the rate has no maximum. Give an `overhead`, or a `price`."
-        )
+def check_takes_time(
+    traces: Traces, overhead: float, instances: np.ndarray, starts: Sequence[int]
+) -> None:
+    for stage in starts:
+        rows = traces.starts[instances] + stage
+        if overhead + traces.cost[rows].mean() < 1 / LARGEST:
+            raise InputError(
+                f"{traces.locate(rows[0])}: {f'stage {stage + 1}' if stage else 'the first stage'} "
+                f"costs 0, as it does for {len(rows) - 1:,} other instance(s). Stopping there "
+                "takes a total time of zero, so the rate has no maximum. Give an `overhead`, or a "
+                "`price`."
+            )

@@ -1,15 +1,18 @@
-"""The one shape that every candidate has: stop once a score passes a threshold, or at a cap."""
+"""The one shape that every stopping candidate has: a score, its thresholds and a cap."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.policies import Threshold
 from jaxstop.runtime import FittedPolicy
+from jaxstop.runtime.outcomes import Outcomes
+from jaxstop.runtime.route_table import RouteTable
 from jaxstop.runtime.scaling import Curve, rescale
 from jaxstop.traces import Traces
 
@@ -20,15 +23,12 @@ OUT_OF_REACH = 1e300
 class Score(ABC):
     """A number for each row. It is NaN where an input that it reads is missing."""
 
-    scaling: tuple[Curve, ...]
-    graded: bool
+    graded = True
     """Whether it has more than two values, and so a choice of thresholds."""
 
     @abstractmethod
-    def __call__(
-        self, raw: NDArray[np.float64], scaled: NDArray[np.float64]
-    ) -> NDArray[np.float64]:
-        """Score rows of a `FittedPolicy`'s inputs, given both before and after `scaling`."""
+    def __call__(self, scorer: "Scorer") -> NDArray[np.float64]:
+        """Score its rows of a `FittedPolicy`'s inputs."""
 
     @abstractmethod
     def deploy(
@@ -43,12 +43,9 @@ class InputScore(Score):
 
     column: int
     sign: int
-    scaling, graded = (), True
 
-    def __call__(
-        self, raw: NDArray[np.float64], scaled: NDArray[np.float64]
-    ) -> NDArray[np.float64]:
-        return self.sign * raw[:, self.column]
+    def __call__(self, scorer: "Scorer") -> NDArray[np.float64]:
+        return self.sign * scorer.inputs[:, self.column]
 
     def deploy(
         self, thresholds: NDArray[np.float64], cap: int, features: tuple[str, ...]
@@ -62,7 +59,7 @@ STAGE = InputScore(-2, 1)
 
 
 def feature_scores(traces: Traces) -> list[InputScore]:
-    columns = range(len(traces.feature_names))
+    columns = [x for x, name in enumerate(traces.feature_names) if name not in traces.categories]
     return [InputScore(column, sign) for column in columns for sign in (1, -1)]
 
 
@@ -70,19 +67,52 @@ class Scorer:
     """Computes any score on one set of rows, and nothing costly twice."""
 
     def __init__(self, inputs: NDArray[np.float64]) -> None:
-        self._inputs = inputs
+        self.inputs = inputs
         self._scaled: dict[int, NDArray[np.float64]] = {}
-        self._known: dict[Score, NDArray[np.float64]] = {}
+        self._known: dict[Any, NDArray[np.float64]] = {}
 
     def __call__(self, score: Score) -> NDArray[np.float64]:
-        if not score.scaling:
-            return score(self._inputs, self._inputs)
-        if score not in self._known:
-            shared = id(score.scaling)
-            if shared not in self._scaled:
-                self._scaled[shared] = rescale(score.scaling, self._inputs)
-            self._known[score] = score(self._inputs, self._scaled[shared])
-        return self._known[score]
+        return score(self)
+
+    def once(self, compute: Callable[["Scorer"], NDArray[np.float64]]) -> NDArray[np.float64]:
+        if compute not in self._known:
+            self._known[compute] = compute(self)
+        return self._known[compute]
+
+    def scaled(self, scaling: tuple[Curve, ...]) -> NDArray[np.float64]:
+        if id(scaling) not in self._scaled:
+            self._scaled[id(scaling)] = rescale(scaling, self.inputs)
+        return self._scaled[id(scaling)]
+
+
+class Replay:
+    """What rules share when they are tried on one table."""
+
+    def __init__(self, traces: Traces) -> None:
+        self.traces = traces
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return Scorer(
+            np.column_stack([self.traces.features, self.traces.stage + 1, self.traces.spent])
+        )
+
+    @cached_property
+    def is_last(self) -> NDArray[np.bool_]:
+        return np.bincount(self.traces.ends).astype(bool)
+
+    @cached_property
+    def route_table(self) -> RouteTable:
+        return RouteTable(self.traces, self.traces.categories)
+
+
+class Plan(Protocol):
+    """A trained candidate: a `Rule` for stopping, or a router's forks."""
+
+    def outcomes(self, replay: Replay) -> Outcomes: ...
+
+    def deploy(self, traces: Traces) -> Any:
+        """The policy that decides as it does, on a table like the one that it was trained on."""
 
 
 class Rule(NamedTuple):
@@ -92,12 +122,30 @@ class Rule(NamedTuple):
     cap: int
     """The most stages to run."""
 
-    def deploy(self, features: tuple[str, ...]) -> FittedPolicy:
-        """The policy that decides as this rule does."""
-        thresholds = self.thresholds[: max(self.cap - 1, 1)]
-        if self.cap == 1 or (thresholds == np.inf).all():
-            return stopping_after(self.cap)
-        return self.score.deploy(thresholds.clip(-OUT_OF_REACH, OUT_OF_REACH), self.cap, features)
+    def rows(self, replay: Replay) -> NDArray[np.intp]:
+        """Where each instance stops."""
+        traces, thresholds = replay.traces, self.thresholds
+        limit = thresholds.take(traces.stage, mode="clip") if len(thresholds) > 1 else thresholds
+        stops = traces.first_rows((replay.scorer(self.score) > limit) | replay.is_last)
+        return np.minimum(stops, traces.starts + self.cap - 1)
+
+    def outcomes(self, replay: Replay) -> Outcomes:
+        return Outcomes.stopping(replay.traces, self.rows(replay))
+
+    def deploy(self, traces: Traces) -> FittedPolicy:
+        cap = min(self.cap, int(traces.lengths.max()))
+        thresholds = self.thresholds[: max(cap - 1, 1)]
+        if cap == 1 or (thresholds == np.inf).all():
+            return stopping_after(cap)
+        fitted = self.score.deploy(
+            thresholds.clip(-OUT_OF_REACH, OUT_OF_REACH), cap, traces.feature_names
+        )
+        return replace(
+            fitted,
+            categories={
+                x: labels for x, labels in traces.categories.items() if x in fitted.features
+            },
+        )
 
 
 def stopping_after(stages: int) -> FittedPolicy:
@@ -109,11 +157,7 @@ def fixed_stage(stages: int) -> Rule:
     return Rule(STAGE, np.array([np.inf]), stages)
 
 
-def apply_rules(rules: Iterable[Rule], traces: Traces) -> Iterator[NDArray[np.intp]]:
-    """For each rule, the row at which each instance stops."""
-    scorer = Scorer(traces.with_stage_and_cost().features)
-    last = np.zeros(len(traces.cost), bool)
-    last[traces.ends] = True
-    for score, thresholds, cap in rules:
-        limit = thresholds.take(traces.stage, mode="clip") if len(thresholds) > 1 else thresholds
-        yield traces.first_rows((scorer(score) > limit) | (traces.stage >= cap - 1) | last)
+def try_plans(plans: Sequence[Plan], traces: Traces) -> list[Outcomes]:
+    replay = Replay(traces)
+    found = {key: plan.outcomes(replay) for key, plan in {id(x): x for x in plans}.items()}
+    return [found[id(plan)] for plan in plans]

@@ -12,7 +12,7 @@ from jaxstop.fitting.normal_scores import normal_scores
 from jaxstop.problems.table import PaddedTable
 from jaxstop.runtime.scaling import Curve, rescale
 
-_ROWS_A_STEP = 3072
+_ROWS_A_STEP = 2048
 _FEWEST_EPISODES = 16
 _MOST_CELLS = 2**21
 _HUGE = 1e12  # float32 can still square it
@@ -81,7 +81,9 @@ def as_tables(sets: Sequence[ScaledSet]) -> tuple[Callable[[ScaledSet], PaddedTa
             scaled.names, count, inputs, np.diff(spent, prepend=spent[:, :1]), reward
         )
 
-    episodes = max(_ROWS_A_STEP // stages, _FEWEST_EPISODES)
+    # A long trace holds many decisions, so fewer rows give as steady a gradient.
+    rows = _ROWS_A_STEP if stages <= MOST_STAGES_TO_UNROLL else _ROWS_A_STEP // 2
+    episodes = max(rows // stages, _FEWEST_EPISODES)
     return table_of, min(episodes, 2 << (most - 1).bit_length())
 
 

@@ -1,6 +1,7 @@
 """Choosing a family by cross-validation, and judging that choice by cross-validating it in turn."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +10,17 @@ from numpy.typing import NDArray
 from jaxstop.fitting.families.base import Family
 from jaxstop.fitting.goals import Goal
 from jaxstop.fitting.group_sums import GroupSums, Totals
-from jaxstop.fitting.rules import apply_rules
+from jaxstop.fitting.rules import try_plans
 from jaxstop.fitting.splits import inner_folds, outer_folds
 from jaxstop.fitting.training import ByFamily, Training
+from jaxstop.fitting.workers import in_parallel
+from jaxstop.runtime.outcomes import Outcomes
 from jaxstop.traces import Traces
 
 Mask = NDArray[np.bool_]
+
+_FEW_GROUPS = 200  # here a family must lead the simple ones by one standard error
+_TIE = 0.5  # standard errors, between two of the others
 
 
 class HeldOut(NamedTuple):
@@ -26,8 +32,8 @@ class HeldOut(NamedTuple):
     """[goals, …]: with each family alone."""
     votes: list[Family]
     """The family that each fold chose for the first goal."""
-    rows: NDArray[np.intp]
-    """[instances]: where each stops for the first goal, with that family."""
+    outcomes: Outcomes
+    """For the first goal, with that family."""
 
 
 class Selection:
@@ -56,18 +62,26 @@ class Selection:
 
     def held_out(self, goals: Sequence[Goal]) -> HeldOut:
         every, chosen, votes = np.zeros(()), np.zeros(()), []
-        rows = self._traces.starts.copy()
-        for fold in self._outer:
-            totals, families = self._test(~fold, fold, goals), self._choose(~fold, goals)
+        outcomes = np.zeros((len(Outcomes._fields), len(self._everything)))
+        for fold, (totals, families, own) in zip(
+            self._outer, in_parallel(partial(self._judge, goals), self._outer), strict=True
+        ):
             every = every + totals
             chosen = chosen + totals[range(len(goals)), list(map(self._families.index, families))]
             votes.append(families[0])
-            options = self._trained[self._key(~fold)][families[0]]
-            rows[fold] = next(apply_rules([options.rules[goals[0].choose(options)]], self._traces))[
-                fold
-            ]
+            outcomes[:, fold] = own
         by_family = dict(zip(self._families, every.swapaxes(0, 1), strict=True))
-        return HeldOut(chosen, by_family, votes, rows)
+        return HeldOut(chosen, by_family, votes, Outcomes(*outcomes))
+
+    def _judge(self, goals: Sequence[Goal], fold: Mask) -> tuple[Totals, list[Family], Outcomes]:
+        """On one fold: every family, the choice that the other folds make, and what that does."""
+        families = self._choose(~fold, goals)
+        options = self._trained[self._key(~fold)][families[0]]
+        plan, tested = (
+            options.rules[goals[0].choose(options)],
+            self._traces.take(np.flatnonzero(fold)),
+        )
+        return self._test(~fold, fold, goals), families, try_plans([plan], tested)[0]
 
     def _choose(self, training: Mask, goals: Sequence[Goal]) -> list[Family]:
         # If a fold has too few groups to choose, so must the whole, or its figures are another's.
@@ -87,7 +101,7 @@ class Selection:
         trained = [self._trained[self._key(training)][family] for family in self._families]
         rules = [options.rules[goal.choose(options)] for goal in goals for options in trained]
         tested = self._traces.take(np.flatnonzero(testing))
-        totals = self.sums.totals(tested, apply_rules(rules, tested))
+        totals = self.sums.totals(tested, try_plans(rules, tested))
         return totals.reshape(len(goals), len(trained), *totals.shape[1:])
 
     def _inner(self, training: Mask) -> list[Mask]:
@@ -99,10 +113,24 @@ class Selection:
 
 
 def simplest_of_the_best(goal: Goal, sums: GroupSums, families: dict[Family, Totals]) -> Family:
-    """From the simplest on, each family takes over only if it leads by more than a tie."""
-    best, *challengers = families
-    for family in challengers:
-        lead, error = sums.lead(goal, families[family], families[best])
-        if lead > family.tie * error:
+    """The better of the simple families, unless another earns its place.
+
+    With few groups a richer family is seldom truly better, and its lead is mostly luck. So the
+    lead that it needs, in standard errors, grows as the table shrinks.
+    """
+    simple = [family for family in families if family.is_simple] or list(families)[:1]
+    best = base = max(simple, key=lambda family: sums.value(goal, families[family]))
+    margin = (_FEW_GROUPS / np.count_nonzero(sums.sizes)) ** 0.5
+
+    def leads(family: Family, other: Family, errors: float) -> bool:
+        lead, error = sums.lead(goal, families[family], families[other])
+        return lead > errors * error
+
+    for family in families:
+        if (
+            family not in simple
+            and leads(family, base, margin)
+            and (best is base or leads(family, best, _TIE))
+        ):
             best = family
     return best

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.fitting.choice_points import ChoicePoints, spread_stages
-from jaxstop.fitting.rules import InputScore, Rule, Score, fixed_stage
+from jaxstop.fitting.rules import InputScore, Rule, Score, feature_scores, fixed_stage
 from jaxstop.fitting.trade_offs import TradeOffs
 
 _MOST_CAPS = 128
@@ -19,36 +19,29 @@ def fixed_stages(choices: ChoicePoints) -> TradeOffs:
     return choices.trade_offs(choices.totals_by_stage(), lambda index: fixed_stage(int(index) + 1))
 
 
-def _cut_points(
-    scores: NDArray[np.float64], records: NDArray[np.float64], most: int
-) -> NDArray[np.float64]:
+def cut_points(scores: NDArray[np.float64], most: int) -> NDArray[np.float64]:
     """−∞, about `most` thresholds, and ∞. Each is midway between two of the `scores`.
 
-    Midway, rounding flips no decision. Only gaps just above one of the `records` are worth a
-    threshold. Of too many, it keeps an even spread over the records, and the widest.
+    Midway, rounding flips no decision. Of too many, it keeps an even spread, and the widest gaps.
     """
     ordered = np.sort(scores[~np.isnan(scores)])
     gaps = np.flatnonzero(np.diff(ordered) > 1e-13 * np.abs(ordered[1:]))
     if len(gaps) > most:
-        above = ordered[gaps].searchsorted(np.sort(records[np.isfinite(records)]))
-        above = above.clip(max=len(gaps) - 1)
-        kept = above[np.diff(above, prepend=-1) > 0]
-        if len(kept) > most:
-            widest = np.argsort(np.diff(ordered[gaps[kept]]))[-_WIDEST:]
-            kept = np.union1d(kept[widest], above[np.linspace(0, len(above) - 1, most).astype(int)])
-        gaps = gaps[kept]
+        spread = gaps.searchsorted(np.linspace(0, gaps[-1], most).astype(int))
+        widest = np.argpartition(np.diff(ordered[gaps]), -_WIDEST)[-_WIDEST:]
+        gaps = gaps[np.union1d(spread, widest)]
     return np.r_[-np.inf, (ordered[gaps] + ordered[gaps + 1]) / 2, np.inf]
 
 
-def _records(choices: ChoicePoints, scores: NDArray[np.float64]) -> NDArray[np.intp]:
+def _records(choices: ChoicePoints, score: Score) -> NDArray[np.intp]:
     """The decisions whose score is the highest of their instance so far."""
-    pairs = np.empty(len(scores), complex)  # ordered by instance, then by score
-    pairs.real, pairs.imag = choices.instance, np.fmax(scores, -np.inf)
+    pairs = np.empty(len(choices.rows), complex)  # ordered by instance, then by score
+    pairs.real, pairs.imag = choices.instance, np.fmax(choices.scores(score), -np.inf)
     peaks = np.maximum.accumulate(pairs)
-    return np.flatnonzero(peaks != np.r_[np.nan, peaks[:-1]])
+    return np.flatnonzero(np.r_[True, peaks[1:] != peaks[:-1]][: len(peaks)])
 
 
-def _levels(thresholds: NDArray[np.float64], scores: NDArray[np.float64]) -> NDArray[np.intp]:
+def levels_of(thresholds: NDArray[np.float64], scores: NDArray[np.float64]) -> NDArray[np.intp]:
     """The index of the lowest threshold that each score does not pass. NaN passes none."""
     return np.where(np.isnan(scores), 0, thresholds.searchsorted(scores))
 
@@ -61,12 +54,16 @@ def scan_thresholds(choices: ChoicePoints, score: Score, *, capped: bool) -> Tra
     """
     traces, scores = choices.traces, choices.scores(score)
     caps = spread_stages(traces.lengths, _MOST_CAPS)[0 if capped else -1 :]
-    records = _records(choices, scores)
+    records = _records(choices, score)
     most = min(_MOST_THRESHOLDS, _MOST_PAIRS // len(caps))
-    thresholds = _cut_points(scores, scores[records], most)
-    peak = np.repeat(_levels(thresholds, scores[records]), np.diff(records, append=len(scores)))
-    first_cap = caps.searchsorted(np.arange(choices.longest), side="right")
-    cell = first_cap[choices.stage + 1] * len(thresholds) + peak
+    thresholds = cut_points(scores[records], most)  # no other score ever decides
+    levels = levels_of(thresholds, scores[records])
+    if capped:
+        first_cap = caps.searchsorted(np.arange(choices.longest), side="right")
+        peak = np.repeat(levels, np.diff(records, append=len(scores)))
+        cell, added = first_cap[choices.stage + 1] * len(thresholds) + peak, choices.added
+    else:  # the rows from one record to the next go together
+        cell, added = levels, np.add.reduceat(choices.added, records, axis=1)
 
     def totals(added: NDArray[np.float64]) -> NDArray[np.float64]:
         table = np.bincount(cell, added, len(caps) * len(thresholds)).reshape(len(caps), -1)
@@ -77,7 +74,11 @@ def scan_thresholds(choices: ChoicePoints, score: Score, *, capped: bool) -> Tra
         cap, level = divmod(index, len(thresholds))
         return Rule(score, thresholds[level : level + 1], int(caps[-1 - cap]))
 
-    return choices.trade_offs(np.array(list(map(totals, choices.added))), rule)
+    return choices.trade_offs(np.array(list(map(totals, added))), rule)
+
+
+def feature_scans(choices: ChoicePoints) -> dict[InputScore, TradeOffs]:
+    return {x: scan_thresholds(choices, x, capped=True) for x in feature_scores(choices.traces)}
 
 
 def by_stage(choices: ChoicePoints, score: InputScore, prices: NDArray[np.float64]) -> TradeOffs:
@@ -86,10 +87,7 @@ def by_stage(choices: ChoicePoints, score: InputScore, prices: NDArray[np.float6
     Each is chosen on every instance that has the stage, not just those that the earlier
     thresholds let through: the few that get far would be memorised.
     """
-    scores = choices.scores(score)
-    telling = (scores, scores[_records(choices, scores)])  # every row, and the rare high ones
-    points = np.union1d(*(_cut_points(scores, each, _THRESHOLDS_A_STAGE // 2) for each in telling))
-    levels = _levels(points, scores).astype(np.int16)
+    points, levels = choices.once(_levels_by_stage, score)
     stages = choices.by_stage[: _MOST_CAPS - 1]
     burdens = [each / each.sum() for each in choices.added[2::2] if each.sum() > 0]
     # A toll of 1 takes all that there is to gain from a policy that runs every stage.
@@ -105,7 +103,7 @@ def by_stage(choices: ChoicePoints, score: InputScore, prices: NDArray[np.float6
             if tolls.any():
                 worth -= tolls[:, None] * burden[rows]
             sums = np.bincount((offsets + level).ravel(), worth.ravel(), len(prices) * len(points))
-            chosen[:, stage] = _middle_of_best(sums.reshape(len(prices), -1).cumsum(axis=1))
+            chosen[:, stage] = middle_of_best(sums.reshape(len(prices), -1).cumsum(axis=1))
             worth *= level <= chosen[:, stage, None]
         return chosen
 
@@ -131,7 +129,16 @@ def by_stage(choices: ChoicePoints, score: InputScore, prices: NDArray[np.float6
     )
 
 
-def _middle_of_best(values: NDArray[np.float64]) -> NDArray[np.intp]:
+def _levels_by_stage(
+    choices: ChoicePoints, score: Score
+) -> tuple[NDArray[np.float64], NDArray[np.int16]]:
+    scores = choices.scores(score)
+    telling = (scores, scores[_records(choices, score)])  # every row, and the rare high ones
+    points = np.union1d(*(cut_points(each, _THRESHOLDS_A_STAGE // 2) for each in telling))
+    return points, levels_of(points, scores).astype(np.int16)
+
+
+def middle_of_best(values: NDArray[np.float64]) -> NDArray[np.intp]:
     """Each row's best place. Of a run of ties it takes the middle, furthest from the data."""
     best = values == values.max(axis=1, keepdims=True)
     rank = best.cumsum(axis=1)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.fitting.rules import Rule
+from jaxstop.fitting.rules import Plan
 
 _TIE = 1e-12  # of the whole range: sums taken in different orders differ by less
 
@@ -16,11 +16,11 @@ class TradeOffs(NamedTuple):
 
     reward: NDArray[np.float64]
     cost: NDArray[np.float64]
-    rules: Sequence[Rule]
+    rules: Sequence[Plan]
 
 
 def undominated(
-    reward: NDArray[np.float64], cost: NDArray[np.float64], rule: Callable[[int], Rule]
+    reward: NDArray[np.float64], cost: NDArray[np.float64], rule: Callable[[int], Plan]
 ) -> TradeOffs:
     """The entries that earn more than every cheaper one. Of equal entries, the first stays."""
     rounded_reward, rounded_cost = (

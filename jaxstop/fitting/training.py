@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.fitting.choice_points import ChoicePoints
-from jaxstop.fitting.families import RIVALS
 from jaxstop.fitting.families.base import Family
-from jaxstop.fitting.families.threshold import THRESHOLD
+from jaxstop.fitting.setting import STOPPING, Setting
 from jaxstop.fitting.trade_offs import TradeOffs
 from jaxstop.fitting.workers import in_parallel
 from jaxstop.runtime.limits import Limit
@@ -24,32 +23,35 @@ ByFamily = dict[Family, TradeOffs]
 
 class Training(NamedTuple):
     price_near: Callable[[TradeOffs], float]
-    """The goal's price, as judged from what one threshold can do."""
+    """The goal's price, as judged from what the setting's guide can do."""
     families: tuple[Family, ...]
     seed: int
     advance: Callable[[float], object] = lambda sets: None
     """Called with the number of sets' worth of work just done."""
     limits: tuple[Limit, ...] = ()
+    setting: Setting = STOPPING
 
     def __call__(self, traces: Traces, sets: Sequence[NDArray[np.bool_]]) -> Iterator[ByFamily]:
         """For each set of instances, what is trained on it and on nothing else.
 
-        The `RIVALS` are always there.
+        The setting's rivals are always there.
         """
         for first in range(0, len(sets), _SETS_AT_ONCE):
             yield from self._train(traces, sets[first : first + _SETS_AT_ONCE])
 
     def _train(self, traces: Traces, sets: Sequence[NDArray[np.bool_]]) -> list[ByFamily]:
-        families = list(dict.fromkeys([*RIVALS, *self.families]))
+        families = list(dict.fromkeys([*self.setting.rivals, *self.families]))
 
         def choices_in(chosen: NDArray[np.bool_]) -> ChoicePoints:
             return ChoicePoints(traces.take(np.flatnonzero(chosen)), self.limits)
 
         def prepare(chosen: NDArray[np.bool_]) -> list[Any]:
             choices = choices_in(chosen)
-            simple = THRESHOLD.prepare(choices, np.nan)
-            price = self.price_near(simple)
-            return [simple if x is THRESHOLD else x.prepare(choices, price) for x in families]
+            price = self.price_near(choices.once(_rough, self.setting.guide))
+            return [
+                x.prepare(choices, price) if x.uses_price else choices.once(_rough, x)
+                for x in families
+            ]
 
         def finish(chosen: NDArray[np.bool_], *learned: Any) -> ByFamily:
             choices = cache(partial(choices_in, chosen))
@@ -61,3 +63,7 @@ class Training(NamedTuple):
         learned = in_parallel(lambda family, own: family.learn(own, self.seed), families, prepared)
         self.advance(len(sets) * (1 - _SHARE_OF_PREPARING))
         return in_parallel(finish, sets, *learned)
+
+
+def _rough(choices: ChoicePoints, family: Family) -> Any:
+    return family.prepare(choices, np.nan)

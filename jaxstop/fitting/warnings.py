@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxstop.fitting.leaks import giveaways
+from jaxstop.runtime.ends import could_be_natural
 from jaxstop.traces import Traces
 
 _NO_SAVING = 0.005
@@ -14,7 +15,7 @@ _FEW_GROUPS = 30
 _ID = re.compile(r"(?i:(^|[\W_])(q?id|idx)$|^(question|problem|prompt|task)$)|[a-z]Id$")
 
 
-def about_table(traces: Traces, goal: Mapping[str, Any]) -> Iterator[str]:
+def about_table(traces: Traces, goal: Mapping[str, Any], *, routed: bool = False) -> Iterator[str]:
     for name in giveaways(traces):
         yield (
             f"The feature {name!r} gives away the reward, as a copy of the label would. If it will "
@@ -27,7 +28,7 @@ def about_table(traces: Traces, goal: Mapping[str, Any]) -> Iterator[str]:
                 'name it with `columns={"group": "…"}`; otherwise leave it out with `ignore`.'
             )
     later = traces.stage[1:] > 0
-    if np.median(traces.lengths) >= 5 and (np.diff(traces.cost)[later] > 0).all():
+    if not routed and np.median(traces.lengths) >= 5 and (np.diff(traces.cost)[later] > 0).all():
         yield (
             "Every stage costs more than the one before. If the costs are running totals, read "
             "them with `cumulative_cost`."
@@ -42,7 +43,7 @@ def about_cut(cut: str, log: Traces, goal: Mapping[str, Any]) -> str:
     harm = "Every figure counts those stages as worth nothing."
     if goal["objective"] == "max_drop":
         harm = "What those stages would earn is unknown, so no drop can be certified."
-    fix = " or, if these had no further stage, give `natural_ends`" * (log.stopped is None)
+    fix = " or, if these had no further stage, give `natural_ends`" * could_be_natural(log)
     return f"{cut} {harm} Let a random share run every stage, as start(audit=0.05) does{fix}."
 
 
@@ -55,10 +56,14 @@ def about_result(goal: Mapping[str, Any], evidence: Mapping[str, Any]) -> Iterat
             yield _not_certified(goal, evidence)
     elif evidence.get("certified") and evidence["saving"]["value"] < _NO_SAVING:
         yield f"This certifies no saving, or next to none. {_TO_THINK_LESS[objective]}"
+    elif "against" in evidence:
+        pass  # a router's one stage is an answer in itself
     elif stages == 1:
         yield f"This policy always stops at the first stage. {_TO_THINK_MORE[objective]}"
     elif stages == evidence["all_stages"]["stages"]:
         yield f"This policy never stops early. {_TO_THINK_LESS[objective]}"
+    if (cost := evidence["in_sample"]["cost"]) > goal.get("budget", np.inf) * (1 + 1e-3):
+        yield f"No policy within `limits` keeps the `budget`. This one spends {cost:.4g}."
     for statistic, most in goal.get("limits", {}).items():
         second = evidence["second_cost"]
         if (value := second["statistics"][statistic]["value"]) > most * (1 + 1e-9):
@@ -86,7 +91,11 @@ def _not_certified(goal: Mapping[str, Any], evidence: Mapping[str, Any]) -> str:
     more, largest = (evidence["certificate"][key] for key in ("more_groups", "largest_group"))
     sentences = [
         f"A drop of at most {goal['max_drop']:g} could not be certified, so this policy runs "
-        "every stage.",
+        + (
+            f"stage {evidence['against']['stage']} alone."
+            if "against" in evidence
+            else "every stage."
+        ),
         "No cheaper policy seems to lose so little, however many groups you log: try a larger "
         "`max_drop`, or better features."
         if more is None
@@ -97,6 +106,11 @@ def _not_certified(goal: Mapping[str, Any], evidence: Mapping[str, Any]) -> str:
         sentences.append(
             f"The hardest segment to certify is where {weakest['column']!r} is "
             f"{weakest['label']!r}: log more of it, or merge it with another."
+        )
+    if stage := evidence["certificate"].get("hardest_stage"):
+        sentences.append(
+            f"It was tested against every stage, and stage {stage} was the hardest to match. To "
+            "promise no more than to match one, name that with `against`."
         )
     if "limits" in goal:
         sentences.append("Only policies within `limits` were tested.")

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from threadpoolctl import threadpool_limits
+
 from jaxstop._cores import cores
 
 _MOST_THREADS = 4  # each holds a copy of a training set
@@ -14,6 +16,7 @@ Result = TypeVar("Result")
 def in_parallel(function: Callable[..., Result], *arguments: Iterable[Any]) -> list[Result]:
     pool = ThreadPoolExecutor(min(cores(), _MOST_THREADS))
     try:
-        return list(pool.map(function, *arguments))
+        with threadpool_limits(1, "blas"):  # its own threads would fight these
+            return list(pool.map(function, *arguments))
     finally:
         pool.shutdown(cancel_futures=True)  # so that Ctrl-C does not wait for the queue

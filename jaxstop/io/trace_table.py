@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from jaxstop.advice import keywords
 from jaxstop.errors import InputError
 from jaxstop.io.audit_columns import AUDIT_ROLES, audit_roles_in, read_audit
+from jaxstop.io.label_columns import read_answers, read_category, read_segments
 from jaxstop.io.numbers import holds_numbers, look_missing, read_numbers
 from jaxstop.io.sheet import Sheet, Wanted, canonical, plain_id
 from jaxstop.io.sources import read_sheet
@@ -23,7 +24,7 @@ from jaxstop.io.stages import (
     with_stages_numbered,
 )
 from jaxstop.io.wide import lengthen
-from jaxstop.traces import MOST_SEGMENTS, Traces, own_costs
+from jaxstop.traces import Traces, own_costs
 
 _REQUIRED = ("instance", "stage", "cost", "reward")
 _ROLES = (*_REQUIRED, "group", *AUDIT_ROLES)
@@ -44,6 +45,7 @@ def read_traces(
     encoding: str | None = None,
     segments: Sequence[str] = (),
     second_cost: str | None = None,
+    categories: Sequence[str] = (),
 ) -> Traces:
     """Read a table that has a row for each instance and stage or, if `wide`, for each instance.
 
@@ -62,6 +64,7 @@ def read_traces(
         segments: Columns that label each instance, such as its language. Each label's loss is
             reported, and certified. They are features only if `features` names them.
         second_cost: A column of each stage's further cost, such as latency, to report or limit.
+        categories: Further features that are labels, not quantities. They may be text.
 
     Returns:
         The traces, sorted by their ids whatever the order of the rows.
@@ -74,21 +77,27 @@ def read_traces(
         >>> read_traces(right, wide=True, stages=["small", "large"], costs=[1, 9]).reward.tolist()
         [1.0, 1.0, 0.0, 1.0]
     """
-    if any(isinstance(names, str) for names in (features, ignore, segments)):
+    if any(isinstance(names, str) for names in (features, ignore, segments, categories)):
         raise InputError(
-            "Give `features`, `ignore` and `segments` as lists of names, even for one."
+            "Give `features`, `ignore`, `segments` and `categories` as lists of names."
         )
-    roles = _roles(columns or {}, features or ())
+    coded = {canonical(name): name for name in categories}
+    if features is not None:
+        features = [
+            *features,
+            *(x for x in coded.values() if canonical(x) not in map(canonical, features)),
+        ]
+    roles = _roles(columns or {}, list(coded.values()) if features is None else features)
     replaced = [] if costs is None else [roles.pop("cost")]
     if features is not None:
         features = [name for name in features if canonical(name) not in map(canonical, ignore)]
     labels: Sequence[str] | None = None if stages is None else stage_names(stages)
     second = [] if second_cost is None else [second_cost]
-    named = [*(features or ()), *segments, *second]
+    named = [*(features or coded.values()), *segments, *second]
     if wide:
         sheet, labels = _read_wide(table, roles, labels, named, ignore, encoding)
     else:
-        optional = None if features is None else ["group", *AUDIT_ROLES]
+        optional = None if features is None else ["group", "answer", *AUDIT_ROLES]
         wanted = Wanted([*roles.values(), *named, *ignore], optional, partial(_advice, roles))
         sheet = read_sheet(table, wanted, encoding)
     # Under keys that no name can have, since these columns may also serve in another way.
@@ -97,15 +106,31 @@ def read_traces(
     sheet = sheet if wide else with_stages_numbered(sheet, labels)
     instance = _number_ids(sheet, "instance")
     audit = audit_roles_in(sheet, roles, named, instance)
-    others = {*_REQUIRED, "group", *audit, *extras, *extras.values()}
-    names = _feature_columns(sheet, others) if features is None else list(map(canonical, features))
+    others = {*_REQUIRED, "group", *audit, *extras, *extras.values(), *coded}
+    names = (
+        [*_feature_columns(sheet, others), *coded]
+        if features is None
+        else list(map(canonical, features))
+    )
+    ungraded = ["reward"] * (len(audit) == len(AUDIT_ROLES))
     cost_columns = ["cost", *(f" {name}" for name in second)]
     numbers = read_numbers(
         sheet,
-        [*(role for role in ("stage", "cost", "reward") if role in roles), *cost_columns[1:]],
-        [*names, *audit],
+        [
+            *(
+                role
+                for role in ("stage", "cost", "reward")
+                if role in roles and role not in ungraded
+            ),
+            *cost_columns[1:],
+        ],
+        [*(name for name in names if name not in coded), *audit, *ungraded],
         ", or give the column to `ignore`" * (features is None),
     )
+    labels_of = {}
+    for name in coded:
+        numbers[name], labels_of[name] = read_category(sheet, name)
+    answers = read_answers(sheet) if "answer" in sheet.columns else None
     stage = numbers["stage"]
     sheet.refuse("stage", (stage < 0) | (stage % 1 != 0), ". Number the stages 1, 2, 3 and so on.")
 
@@ -125,18 +150,22 @@ def read_traces(
     own = [
         _own_costs(sheet, x, order, continues, numbers[x], cumulative_cost) for x in cost_columns
     ]
+    spellings = tuple(features or (coded.get(name, sheet.names[name]) for name in names))
     return Traces(
         features=np.array([numbers[name][order] for name in names]).reshape(-1, len(order)).T,
         cost=own[0],
         reward=numbers["reward"][order],
         lengths=np.bincount(instance),
         groups=group[order][~continues],
-        feature_names=tuple(features or (sheet.names[name] for name in names)),
+        feature_names=spellings,
         source=sheet.source,
         source_rows=sheet.rows[order],
         segments={name: _labels(sheet, f" {name}", order, continues) for name in segments},
         second_cost=own[1] if second else None,
         second_cost_name=second_cost or Traces.second_cost_name,
+        categories={x: labels_of[canonical(x)] for x in spellings if canonical(x) in coded},
+        answer_codes=None if answers is None else answers[order],
+        stage_names=() if all(map(str.isdecimal, labels or ())) else tuple(labels or ()),
         **read_audit(
             sheet, {role: numbers[role] for role in audit}, order[~np.roll(continues, -1)]
         ),
@@ -204,7 +233,9 @@ def _feature_columns(sheet: Sheet, taken: Collection[str]) -> list[str]:
     others = [name for name in sheet.columns if not (name in taken or _is_index(sheet, name))]
     numeric = [name for name in others if holds_numbers(sheet, name)]
     if ignored := [repr(sheet.names[name]) for name in others if name not in numeric]:
-        logger.warning("%s: not numeric, so not used: %s.", sheet.source, ", ".join(ignored))
+        logger.warning(
+            "%s: not numeric, so not used as features: %s.", sheet.source, ", ".join(ignored)
+        )
     return numeric
 
 
@@ -238,17 +269,11 @@ def _labels(
     sheet: Sheet, column: str, order: NDArray[np.intp], continues: NDArray[np.bool_]
 ) -> NDArray[np.str_]:
     """[instances]: the segment of each."""
-    encoded = sheet.text(column).dictionary_encode()
-    if len(encoded.dictionary) > MOST_SEGMENTS:
-        raise InputError(
-            f"{sheet.source}: {sheet.names[column]!r} passes the limit of {MOST_SEGMENTS} "
-            "segments. Merge the rare ones, or put its numbers into a few bands."
-        )
-    labels = np.array(list(map(plain_id, encoded.dictionary.to_pylist())))
-    distinct, number = np.unique(labels, return_inverse=True)
-    number = number[encoded.indices.to_numpy()][order]
-    _check_constant(sheet, column, order, continues, number, "Give each instance one segment.")
-    return distinct[number[~continues]]
+    distinct, number = read_segments(sheet, column)
+    _check_constant(
+        sheet, column, order, continues, number[order], "Give each instance one segment."
+    )
+    return distinct[number[order][~continues]]
 
 
 def _number_ids(sheet: Sheet, column: str) -> NDArray[np.intp]:

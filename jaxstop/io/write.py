@@ -1,7 +1,7 @@
 """Writing tables."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,18 +35,29 @@ def write_traces(traces: Traces, path: PathLike) -> None:
         columns["stopped"] = np.bincount(traces.ends, traces.stopped).astype(int)
     if traces.audit_chance is not None:
         columns["audit_chance"] = np.repeat(traces.audit_chance, traces.lengths)
-    own = list(zip(traces.feature_names, traces.features.T, strict=True))
+    own = [
+        (name, _as_labels(values, traces.categories[name]) if name in traces.categories else values)
+        for name, values in zip(traces.feature_names, traces.features.T, strict=True)
+    ]
     further: dict[str, Any] = {
         name: np.repeat(x, traces.lengths) for name, x in traces.segments.items()
     }
     if traces.second_cost is not None:
         further[traces.second_cost_name] = traces.second_cost
-    own += [each for each in further.items() if each[0] not in traces.feature_names]
+    if traces.answer_codes is not None:
+        count = int(np.nanmax(traces.answer_codes, initial=0)) + 1  # as text, which is no feature
+        further["answer"] = _as_labels(traces.answer_codes, [f"answer {x}" for x in range(count)])
+    written = set(map(canonical, traces.feature_names))
+    own += [each for each in further.items() if canonical(each[0]) not in written]
     for name, values in own:
         if canonical(name) in ("", *map(canonical, columns)):
             raise InputError(f"The feature {name!r} needs a name that no other column has.")
         columns[name] = values
     write_table(columns, path)
+
+
+def _as_labels(codes: np.ndarray, labels: Sequence[str]) -> Any:
+    return pa.array(labels, pa.string()).take(pa.array(codes, from_pandas=True).cast(pa.int64()))
 
 
 def check_table_path(path: PathLike) -> None:

@@ -6,6 +6,7 @@ from jaxstop.policies.grid import SigmoidGrid
 from jaxstop.policies.logistic import Logistic
 from jaxstop.policies.mlp import MLP
 from jaxstop.policies.threshold import Threshold
+from jaxstop.policies.value import Value
 
 __all__ = [
     "MLP",
@@ -18,4 +19,5 @@ __all__ = [
     "RejectOnly",
     "SigmoidGrid",
     "Threshold",
+    "Value",
 ]

@@ -14,22 +14,11 @@ def centred_prior(**std: np.ndarray) -> Prior:
     return Prior({name: np.zeros_like(value) for name, value in std.items()}, std)
 
 
-@dataclass(frozen=True)
-class LogitPolicy(Policy, name="_logit"):
-    features: int = field(metadata=STATIC)
-    stages: int = field(default=1, metadata=STATIC)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_count("features", self.features)
-        require_count("stages", self.stages)
+class ByLogit(Policy, name="_by_logit"):
+    """It stops where its logit is above zero, and has a `bias` among its parameters."""
 
     @abstractmethod
     def stop_logit(self, params: Params, stage: Array, features: Array) -> Array: ...
-
-    @abstractmethod
-    def _logit_slope(self, params: Params, feature_norm: Array) -> Array:
-        """A bound on the length of the logit's gradient."""
 
     def continue_probability(self, params: Params, stage: Array, features: Array) -> Array:
         return sigmoid(-self.stop_logit(params, stage, features))
@@ -39,6 +28,21 @@ class LogitPolicy(Policy, name="_logit"):
 
     def with_logit_raised(self, params: Params, amount: Array) -> Params:
         return {**params, "bias": params["bias"] + amount}
+
+
+@dataclass(frozen=True)
+class LogitPolicy(ByLogit, name="_logit"):
+    features: int = field(metadata=STATIC)
+    stages: int = field(default=1, metadata=STATIC)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count("features", self.features)
+        require_count("stages", self.stages)
+
+    @abstractmethod
+    def _logit_slope(self, params: Params, feature_norm: Array) -> Array:
+        """A bound on the length of the logit's gradient."""
 
     def score_bound(self, params: Params, stages: int, feature_norm: Array | None) -> Array:
         if feature_norm is None:

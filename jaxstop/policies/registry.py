@@ -19,7 +19,12 @@ def register(family: type, name: str | None) -> None:
 
 
 def families() -> dict[str, Any]:
-    return {name: family for name, family in _by_name.items() if not name.startswith("_")}
+    """Those that can be named for training."""
+    return {
+        name: family
+        for name, family in _by_name.items()
+        if not (name.startswith("_") or getattr(family, "is_made_by_fit", False))
+    }
 
 
 def family_named(name: str) -> Any:

@@ -41,6 +41,7 @@ class Table(Problem):
 
     def __init__(self, traces: Traces, overhead: ArrayLike = 0.0) -> None:
         require_number("overhead", overhead := held_as_float(overhead))
+        traces.require_rewards()
         if traces.is_cut.any() or np.ptp(traces.weights) > 0:
             logger.warning(
                 "%s is a log that a rule cut short, and a Table takes each trace as whole. Give a "

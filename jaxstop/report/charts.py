@@ -45,6 +45,12 @@ def frontier_chart(evidence: Mapping[str, Any], width: float) -> Figure:
             for x in ("cost", "reward")
         )
         axes.plot(cost, reward, markevery=_STEPS, **style)
+    for stage, each in enumerate(alone := evidence.get("by_stage", ()), start=1):
+        place, label = (each["cost"], each["reward"]), "one stage alone" if stage == 1 else None
+        axes.plot(*place, "s", color="0.5", markersize=4, label=label)
+        axes.annotate(
+            str(stage), place, (4, -9), textcoords="offset points", color="0.4", fontsize=8
+        )
     point, interval = _this_policy(evidence)
     reach = {x: np.abs(np.subtract(interval[x], point[x]))[:, None] for x in ("cost", "reward")}
     axes.errorbar(
@@ -58,6 +64,7 @@ def frontier_chart(evidence: Mapping[str, Any], width: float) -> Figure:
         label="this policy, 95%",
     )
     least, most = evidence["first_stage"]["cost"], evidence["all_stages"]["cost"]
+    least = min([least, *(each["cost"] for each in alone)])
     if most > 10 * least > 0:
         axes.set(xscale="log", xlim=(least / 1.15, max(most, point["cost"]) * 1.15))
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 3) if most < 300 * least else (1,)))
@@ -97,11 +104,17 @@ def as_images(chart: Callable[[Any, float], Figure], evidence: Mapping[str, Any]
 
 
 def _this_policy(evidence: Mapping[str, Any]) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
-    """Its means and their intervals. A certified one was tested on fewer groups than the curves,
-    so it is placed by what it saved and lost there."""
+    """Its means and their intervals.
+
+    A certified one was tested on fewer groups than the curves, so its saving and loss place it.
+    """
     if not (evidence.get("certified") and "saving" in evidence):
         return evidence["held_out"], evidence["interval"]
-    full, saving, loss = (evidence[key] for key in ("all_stages", "saving", "loss"))
+    full, saving, loss = (
+        evidence.get("against", evidence["all_stages"]),
+        evidence["saving"],
+        evidence["loss"],
+    )
     point, interval = (
         {
             "cost": full["cost"] * (1 - np.flip(saving[x])),

@@ -3,9 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from jaxstop.runtime import FittedPolicy
+from jaxstop.runtime import FittedPolicy, Router
+
+Fitted = FittedPolicy | Router
 
 SEGMENT_HEADER = ["segment", "instances", "saving", "loss"]
+STAGE_HEADER = ["", "reward alone", "cost alone", "is run", "answers"]
+ROUTE_HEADER = ["route", "answer of", "share", "reward", "cost"]
+
+_RARELY = 0.005
 
 
 def figure(value: float | None) -> str:
@@ -15,7 +21,7 @@ def figure(value: float | None) -> str:
     return f"{value:,.0f}" if 999.95 <= abs(value) < 1e15 else f"{value:#.4g}"
 
 
-def goal_in_words(fitted: FittedPolicy) -> str:
+def goal_in_words(fitted: Fitted) -> str:
     goal = {
         "rate": "the most reward for each unit of time, with an overhead of {overhead:g}{unit}",
         "price": "the most reward, less {price:g} for each unit of cost",
@@ -32,34 +38,44 @@ def goal_in_words(fitted: FittedPolicy) -> str:
     return f"{words}, with {' and '.join(limits)}" if limits else words
 
 
-def unit(fitted: FittedPolicy, cost: str = "cost") -> str:
+def unit(fitted: Fitted, cost: str = "cost") -> str:
     """To follow a number. It is empty if none was given."""
     return f" {fitted.evidence.get('units', {}).get(cost, '')}".rstrip()
 
 
-def verdict(fitted: FittedPolicy) -> list[str]:
+def verdict(fitted: Fitted) -> list[str]:
     """What it saves and promises, and then how sure that is. Ranges are 95% intervals."""
     evidence, costs = fitted.evidence, unit(fitted)
-    held_out, interval, full = (evidence[key] for key in ("held_out", "interval", "all_stages"))
+    held_out, interval = evidence["held_out"], evidence["interval"]
+    name, full = _reference(fitted)
     lines = [" ".join([_trade(fitted), *_promise(fitted)])]
-    every_stage = f"every stage earns {figure(full['reward'])} for {figure(full['cost'])}{costs}"
+    reference = f"{name} earns {figure(full['reward'])} for {figure(full['cost'])}{costs}"
     if "certified" in evidence:  # its own means are from the testing groups alone
         ranges = " Ranges are held-out 95% intervals, which reach further than a one-sided promise."
-        lines.append(f"Running {every_stage}.{ranges * evidence['certified']}")
+        lines.append(f"Running {reference}.{ranges * evidence['certified']}")
     else:
         reward, cost = (_with_range(held_out[x], interval[x], figure) for x in ("reward", "cost"))
         lines.append(
             f"Held out, it earns {reward} for a cost of {cost}{costs}, with 95% intervals. Running "
-            f"{every_stage}."
+            f"{reference}."
         )
     if "cost_interval" in evidence:
         lines.append(f"It spends {figure(evidence['in_sample']['cost'])}{costs} on this table.")
     if (second := evidence.get("second_cost")) is not None:
         lines.append(second_cost_in_words(second, unit(fitted, "second_cost")))
-    if evidence.get("stopped_instances") and not evidence["cut_short"]:
+    if evidence.get("stopped_instances"):
         lines.append(
             f"The {evidence['instances']:,} instances that ran every stage are weighted to stand "
             f"for the {evidence['stopped_instances']:,} that were stopped too."
+        )
+    if isinstance(fitted, Router):
+        idle = [
+            fitted.name_of(x + 1)
+            for x, each in enumerate(evidence["by_stage"])
+            if each["runs"] < _RARELY
+        ]
+        lines += [f"Not worth having for this goal: {', '.join(idle)}."] * bool(
+            idle and evidence.get("certified", True)
         )
     return [*lines, *_what_more_would_buy(fitted)]
 
@@ -85,7 +101,44 @@ def segment_rows(segments: Sequence[Mapping[str, Any]]) -> list[list[str]]:
     ]
 
 
-def _trade(fitted: FittedPolicy) -> str:
+def stage_rows(router: Router) -> list[list[str]]:
+    """Under `STAGE_HEADER`."""
+    return [
+        [
+            router.name_of(index + 1),
+            figure(each["reward"]),
+            figure(each["cost"]),
+            f"{each['runs']:.1%}",
+            f"{each['answers']:.1%}",
+        ]
+        for index, each in enumerate(router.evidence["by_stage"])
+    ]
+
+
+def route_rows(router: Router) -> list[list[str]]:
+    """Under `ROUTE_HEADER`."""
+    names = router.evidence["stage_names"] or range(1, router.stages + 1)
+    return [
+        [
+            " → ".join(str(names[stage - 1]) for stage in each["stages"]),
+            str(names[each["answer"] - 1]),
+            f"{each['share']:.1%}",
+            figure(each["reward"]),
+            figure(each["cost"]),
+        ]
+        for each in router.evidence["routes"]
+    ]
+
+
+def _reference(fitted: Fitted) -> tuple[str, Mapping[str, float]]:
+    """What a saving and a loss are measured from."""
+    if isinstance(fitted, Router):
+        against = fitted.evidence["against"]
+        return f"{fitted.name_of(against['stage'])} alone", against
+    return "every stage", fitted.evidence["all_stages"]
+
+
+def _trade(fitted: Fitted) -> str:
     evidence = fitted.evidence
     if "certified" in evidence and not evidence["certified"]:
         return "It saves nothing."
@@ -100,13 +153,18 @@ def _trade(fitted: FittedPolicy) -> str:
         return "It saves nothing."
     verb, sign = ("gains", -1) if loss["value"] < 0 else ("loses", 1)
     change = sorted(sign * end for end in loss.get("interval", ()))
+    share = _with_range(saving["value"], saving.get("interval"), _percent)
+    spending = f"saves {share} of the cost of"
+    if saving["value"] < 0:
+        more = [-end for end in reversed(saving["interval"])]
+        spending = f"costs {_with_range(-saving['value'], more, '{:.0%}'.format)} more than"
     return (
-        f"It saves {_with_range(saving['value'], saving.get('interval'), _percent)} of the cost of "
-        f"every stage, and {verb} {_with_range(abs(loss['value']), change, _small)} of mean reward."
+        f"It {spending} {_reference(fitted)[0]}, and {verb} "
+        f"{_with_range(abs(loss['value']), change, _small)} of mean reward."
     )
 
 
-def _promise(fitted: FittedPolicy) -> list[str]:
+def _promise(fitted: Fitted) -> list[str]:
     goal, evidence = fitted.goal, fitted.evidence
     if not evidence.get("certified"):
         return ["Not certified."] * ("certified" in evidence)
@@ -118,7 +176,7 @@ def _promise(fitted: FittedPolicy) -> list[str]:
     ]
 
 
-def _what_more_would_buy(fitted: FittedPolicy) -> list[str]:
+def _what_more_would_buy(fitted: Fitted) -> list[str]:
     if not fitted.evidence.get("certified"):
         return []
     facts = fitted.evidence["certificate"]
@@ -141,7 +199,7 @@ def _with_range(value: float, ends: Sequence[float] | None, show: Callable[[floa
 
 
 def _percent(share: float) -> str:
-    return f"{min(share, 0.999):.1%}" if share > 0.99 else f"{share:.0%}"
+    return f"{min(share, 0.999):.1%}" if share > 0.99 else f"{round(share, 2) + 0:.0%}"
 
 
 def _small(value: float) -> str:

@@ -7,6 +7,9 @@ from jaxstop.runtime.executor import FittedPolicy
 from jaxstop.runtime.export import export_policy
 from jaxstop.runtime.policy_file import load_policy, save_policy
 from jaxstop.runtime.replay import evaluate
+from jaxstop.runtime.route_batch import RouteBatch
+from jaxstop.runtime.route_run import RouteRun
+from jaxstop.runtime.router import Router
 from jaxstop.runtime.run import Run
 from jaxstop.runtime.scaling import Curve
 
@@ -15,6 +18,9 @@ __all__ = [
     "Curve",
     "FittedPolicy",
     "InputError",
+    "RouteBatch",
+    "RouteRun",
+    "Router",
     "Run",
     "check_drift",
     "evaluate",

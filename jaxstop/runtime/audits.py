@@ -26,7 +26,6 @@ def fault_in_words(traces: Traces) -> str | None:
     let_run, expected = np.count_nonzero(~cut & (chance < 1)), chance[chance < 1].sum()
     if let_run == 0:
         return "These logs are cut short: of the instances to be stopped, none was audited."
-    # Too many are no fault: the log may keep only some of the stopped instances.
     if let_run < expected - _ERRORS * expected**0.5:
         return (
             f"These logs are cut short: their `audit_chance` should have let about {expected:,.0f} "
@@ -44,13 +43,14 @@ def whole_instances(traces: Traces) -> Traces:
 
 def as_logged(traces: Traces) -> Traces:
     """Every instance, counted once."""
+    traces.require_rewards()
     return traces if traces.audit_chance is None else replace(traces, audit_chance=None)
 
 
 def keeps_every_stop(traces: Traces) -> bool:
-    """Whether the log has about as many stopped instances as its audited ones stand for."""
-    if traces.audit_chance is None:
-        return True
+    """Whether the log has about as many stopped instances, graded, as its audited ones imply."""
+    if traces.audit_chance is None or np.isnan(traces.reward).any():
+        return traces.audit_chance is None
     surplus = (~traces.is_cut - traces.audit_chance)[traces.audit_chance < 1].sum()
     noise = (traces.audit_chance * (1 - traces.audit_chance)).sum() ** 0.5
-    return bool(traces.is_cut.any() and surplus <= _ERRORS * noise + 1)
+    return bool(traces.is_cut.any() and surplus <= _ERRORS / 2 * noise + 1)

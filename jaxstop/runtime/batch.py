@@ -1,7 +1,7 @@
 """Many instances going through the stages together."""
 
 from collections.abc import Mapping, Sequence, Set, Sized
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,24 +10,9 @@ from jaxstop.errors import InputError, require_count
 from jaxstop.features.probabilities import Prediction, probability_features
 from jaxstop.features.votes import Vote, vote_features
 from jaxstop.floats import as_floats, as_python, finite_number
+from jaxstop.runtime.batch_columns import Columns, Features
 from jaxstop.runtime.batch_log import BatchLog
 from jaxstop.runtime.run import require_audit
-
-Features = Mapping[str, ArrayLike]
-
-
-class BatchDecider(Protocol):
-    @property
-    def features(self) -> tuple[str, ...]: ...
-
-    @property
-    def last_stage(self) -> int: ...
-
-    def stops(self, stage: int, inputs: NDArray[np.float64]) -> NDArray[np.bool_]: ...
-
-    def picked_answers(
-        self, stage: int, inputs: NDArray[np.float64]
-    ) -> NDArray[np.intp] | None: ...
 
 
 class Batch:
@@ -37,13 +22,12 @@ class Batch:
     are one value, or one for each; `last` marks instances that have no further stage.
     """
 
-    def __init__(
-        self, fitted: BatchDecider, size: int, audit: float | None = None, rng: Any = None
-    ) -> None:
+    def __init__(self, fitted: Any, size: int, audit: float | None = None, rng: Any = None) -> None:
         require_count("size", size, least=0)
         self._fitted, self._stage = fitted, 0
         self._memory: Any = None
         self._remembered = 0
+        self._earlier: Any = None
         self.running = np.arange(size)
         self.stages = np.zeros(size, np.intp)
         self.cost = np.zeros(size)
@@ -64,16 +48,16 @@ class Batch:
         self, features: Features, cost: ArrayLike, *, last: ArrayLike = False
     ) -> NDArray[np.bool_]:
         running = self._still_running()
-        inputs = np.empty((len(running), len(self._fitted.features) + 2), order="F")
-        for column, name in enumerate(self._fitted.features):
-            try:
-                given = features[name]
-            except Exception:  # each kind of table has its own
-                raise InputError(f"Feature {name!r} is missing. Give each by name.") from None
-            inputs[:, column] = self._numbers(name, given)
-        inputs[:, -2] = self._stage + 1
-        inputs[:, -1] = spent = self.cost[running] + (cost := self._costs(cost))
-        ended = self._numbers("last", last) > 0
+        read, fitted, count = Columns(len(running)), self._fitted, len(self._fitted.features)
+        inputs = np.empty((len(running), count * (1 + fitted.history) + 2), order="F")
+        for column, name in enumerate(fitted.features):
+            inputs[:, column] = read.feature(features, name, fitted.codes)
+        inputs[:, count] = self._stage + 1
+        inputs[:, count + 1] = spent = self.cost[running] + (cost := read.costs(cost))
+        ended = read.numbers("last", last) > 0
+        if fitted.history:
+            earlier = self._earlier if self._stage else np.tile(inputs[:, :count], fitted.history)
+            inputs[:, count + 2 :] = earlier[:, : count * fitted.history]
         stops = self._fitted.stops(self._stage, inputs) | ended
         if self._audit is not None:
             early = stops & ~ended & (self._stage + 1 < self._fitted.last_stage)
@@ -85,6 +69,8 @@ class Batch:
         self._stage += 1
         self.stages[running], self.cost[running] = self._stage, spent
         self.running = running[~stops]
+        if fitted.history:
+            self._earlier = np.delete(inputs[~stops], [count, count + 1], axis=1)
         return stops
 
     def should_stop_on_probabilities(
@@ -99,7 +85,7 @@ class Batch:
         running, before = self._still_running(), self._recall(Prediction) or Prediction()
         values = as_floats("probabilities", probabilities)
         if values.ndim != 2 or len(values) != len(running):
-            raise self._wrong_size("probabilities", values.shape)
+            raise Columns(len(running)).wrong_size("probabilities", values.shape)
         now, computed = probability_features(before, values)
         stops = self.should_stop(_joined(computed, features), cost, last=last)
         self._memory = Prediction(*(each[~stops] for each in now))
@@ -121,8 +107,8 @@ class Batch:
                 f"answers must be a list in the order of `running`, not a {type(answers).__name__}."
             )
         if len(answers := as_python(answers)) != len(running):
-            raise self._wrong_size("answers", (len(answers),))
-        costs = np.broadcast_to(self._costs(cost), len(running)).tolist()
+            raise Columns(len(running)).wrong_size("answers", (len(answers),))
+        costs = np.broadcast_to(Columns(len(running)).costs(cost), len(running)).tolist()
         votes, rows = zip(*map(vote_features, before, answers, costs), strict=True)
         computed = {name: [row[name] for row in rows] for name in rows[0]}
         stops = self.should_stop(_joined(computed, features), cost, last=last)
@@ -155,25 +141,6 @@ class Batch:
         if self._answers is None:
             self._answers = np.empty_like(answers)
         self._answers[running], self._remembered = answers, self._stage
-
-    def _numbers(self, name: str, given: ArrayLike) -> np.ndarray:
-        values = as_floats(name, given)
-        if values.shape not in ((), self.running.shape):
-            raise self._wrong_size(name, values.shape)
-        if np.isinf(values).any():
-            raise InputError(f"{name} must be finite numbers, not {str(given)[:80]}.")
-        return values
-
-    def _costs(self, cost: ArrayLike) -> np.ndarray:
-        if not ((values := self._numbers("cost", cost)) >= 0).all():
-            raise InputError(f"cost must be at least 0, not {values.min()}.")
-        return values
-
-    def _wrong_size(self, name: str, shape: tuple[int, ...]) -> InputError:
-        return InputError(
-            f"{name} has shape {shape}, but {len(self.running)} instance(s) are running. Give an "
-            "entry for each of `running`, in its order."
-        )
 
 
 def _joined(computed: Features, own: Any) -> Features:

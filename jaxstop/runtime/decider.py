@@ -10,7 +10,8 @@ from jaxstop.runtime.scaling import along_curve
 class Decider:
     """All that lies around a family's own arithmetic: the cap, the scaling and missing values.
 
-    Its `inputs` are the features, the stage (from 1) and the cost so far. Its `stage` is from 0.
+    Its `inputs` are the features, the stage (from 1), the cost so far, and then the features of
+    `history` earlier stages, latest first. Its `stage` is from 0.
     """
 
     features: tuple[str, ...]
@@ -18,6 +19,8 @@ class Decider:
     last_stage: Any
     scaling: Sequence[Any]
     stage_and_cost: Any
+    history: int
+    codes: Any
 
     def decide(self, stage: int, inputs: list[float]) -> bool:
         """Whether to stop."""

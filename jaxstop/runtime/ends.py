@@ -42,11 +42,18 @@ def end_marker(traces: Traces) -> str | None:
     return next((name for name, values in columns if (values == is_last).all()), None)
 
 
+def could_be_natural(traces: Traces) -> bool:
+    """A `stopped` column that marks every instance may only mean that each came to an end."""
+    return traces.stopped is None or (traces.audit_chance is None and bool(traces.stopped.all()))
+
+
 def cut_in_words(traces: Traces, natural_ends: bool = False) -> str | None:
-    """What has cut the traces short, or seems to have. A log's own word on it is final."""
+    """What has cut the traces short, or seems to have."""
+    if natural_ends and could_be_natural(traces):
+        return None
     if traces.stopped is not None:
         return fault_in_words(traces)
-    if natural_ends or np.ptp(traces.lengths) == 0 or end_marker(traces):
+    if np.ptp(traces.lengths) == 0 or end_marker(traces):
         return None
     surprises = {name: _surprise(rows) for name, rows in _readings(traces)}
     cause = max(surprises, key=surprises.__getitem__)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.errors import InputError, require_count
+from jaxstop.features.labels import codes_of
 from jaxstop.floats import as_floats
 from jaxstop.policies import Params, Policy
 from jaxstop.policies.words import Input
@@ -33,6 +34,9 @@ class FittedPolicy(Decider):
         scaling: A curve for each input, or none if the policy reads them raw.
         stage_and_cost: Whether two more inputs follow the features: the stage, from 1, and the
             cost so far. By default they do, unless the policy has no room for them.
+        history: How many earlier stages' features follow those, latest first. Before there were so
+            many, the first stage's stand in.
+        categories: The labels of each feature that is a category. Its input is a place among them.
 
     Example:
         >>> from jaxstop import Threshold
@@ -52,9 +56,12 @@ class FittedPolicy(Decider):
     evidence: Mapping[str, Any] = field(default_factory=dict)
     scaling: Sequence[Curve] = ()
     stage_and_cost: bool | None = field(default=None, kw_only=True)
+    history: int = field(default=0, kw_only=True)
+    categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict, kw_only=True)
 
     def __post_init__(self) -> None:
         require_count("stages", self.stages)
+        require_count("history", self.history, least=0, most=1000 * bool(self.stage_and_cost))
         vars(self)["params"] = map_arrays(_read_only, self.params)
         if self.stage_and_cost is None:
             count = len(self.features)
@@ -96,6 +103,10 @@ class FittedPolicy(Decider):
         """Whether it reads anything of an instance, unlike the fixed stage that `fit` may give."""
         return bool(self.features or self.scaling)
 
+    @cached_property
+    def codes(self) -> dict[str, dict[str, int]]:
+        return codes_of(self.categories)
+
     def in_words(self) -> str:
         """What it does, in a sentence or two."""
         capped = self.stages < self.last_stage
@@ -105,7 +116,9 @@ class FittedPolicy(Decider):
         return self.policy.in_words(self.params, self.inputs()) + ending
 
     def inputs(self) -> list[Input]:
-        names = [*map(repr, self.features), "the stage", "the cost so far"][: self._width]
+        names = [*map(repr, self.features), "the stage", "the cost so far"]
+        names += [f"{x!r} {lag + 1} before" for lag in range(self.history) for x in self.features]
+        names = names[: self._width]
         if not self.scaling:
             return [Input(name, True, float) for name in names]
         return [
@@ -136,7 +149,7 @@ class FittedPolicy(Decider):
 
     @property
     def _width(self) -> int:
-        return len(self.features) + 2 * bool(self.stage_and_cost)
+        return len(self.features) * (1 + self.history) + 2 * bool(self.stage_and_cost)
 
     def _takes(self, inputs: int) -> bool:
         try:

@@ -15,11 +15,13 @@ from typing import Any
 import numpy as np
 
 from jaxstop import errors, floats
-from jaxstop.features import probabilities, votes
-from jaxstop.policies import Policy
+from jaxstop.features import labels, probabilities, votes
+from jaxstop.policies import Policy, basis
 from jaxstop.policies.registry import name_of
-from jaxstop.runtime import decider, run, scaling
+from jaxstop.runtime import decider, forks, route_run, run, scaling
 from jaxstop.runtime.executor import FittedPolicy
+from jaxstop.runtime.router import Router
+from jaxstop.runtime.router_file import describe_forks
 from jaxstop.storage.files import PathLike, write_atomically
 from jaxstop.storage.trees import as_lists
 
@@ -30,6 +32,7 @@ _COPIED: list[Any] = [
     floats.as_float,
     floats.finite_number,
     scaling.along_curve,
+    basis.plain_terms,
 ]
 _HEAD = '''\
 """A stopping policy, written by `jaxstop export`. It needs only Python's standard library.
@@ -40,10 +43,21 @@ _HEAD = '''\
 A policy fitted on an adapter's features also takes the raw output, through
 `run.should_stop_on_probabilities` or `run.should_stop_on_answer`.
 """
+'''
+_ROUTER_HEAD = '''\
+"""A router, written by `jaxstop export`. It needs only Python's standard library.
 
+    run = start(before)                # one for each instance: a dict of NEEDS[0]
+    while run.next_stage is not None:
+        run.observe(features, cost)    # a dict of NEEDS[run.next_stage], and that stage's cost
+    run.best_stage                     # whose answer to give
+"""
+'''
+_IMPORTS = """\
 from __future__ import annotations
 
 import math
+import re
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from numbers import Real
@@ -51,11 +65,11 @@ from operator import mul
 from random import SystemRandom
 from types import SimpleNamespace
 from typing import Any, NamedTuple
-'''
+"""
 _TAIL = '''\
 class _Policy(Decider):
     features, stages, stage_and_cost = FEATURES, STAGES, STAGE_AND_COST
-    last_stage = LAST_STAGE
+    last_stage, history, codes = LAST_STAGE, HISTORY, codes_of(CATEGORIES)
     scaling = [SimpleNamespace(**curve) for curve in SCALING]
     family = _Family(**SETTINGS)
 
@@ -73,38 +87,75 @@ def start(*, audit: float | None = None, rng: Any = None) -> Run:
     """Begin one instance. With the chance `audit` it runs every stage, and it keeps its `rows`."""
     return Run(_POLICY, audit, rng)
 '''
+_ROUTER_TAIL = '''\
+class _Router:
+    needs, codes = NEEDS, codes_of(CATEGORIES)
+    forks = {tuple(fork["route"]): fork for fork in FORKS}
+
+    def act(self, route: tuple[int, ...], seen: Mapping[Any, float]) -> int:
+        fork = self.forks[route]
+        return plain_act(fork, [seen[tuple(reading)] for reading in fork["readings"]])
 
 
-def export_policy(fitted: FittedPolicy, path: PathLike) -> None:
+_ROUTER = _Router()
+
+
+def start(before: Mapping[str, Any] | None = None) -> RouteRun:
+    """Begin one instance."""
+    return RouteRun(_ROUTER, before)
+'''
+
+
+def export_policy(fitted: FittedPolicy | Router, path: PathLike) -> None:
     """Write a module whose `start()` gives a run that decides as `fitted.start()` does.
 
     Args:
-        fitted: Of a family that has a plain form, as all the built-in ones do.
+        fitted: A router, or of a family that has a plain form, as all the built-in ones do.
         path: Where to write it.
     """
+    source = _router_source(fitted) if isinstance(fitted, Router) else _policy_source(fitted)
+    write_atomically(path, source.encode())
+
+
+def _router_source(router: Router) -> str:
+    constants = {
+        "NEEDS": router.needs,
+        "CATEGORIES": dict(router.categories),
+        "FORKS": describe_forks(router.forks),
+    }
+    own = [
+        inspect.getsource(run.read_feature),
+        inspect.getsource(forks.plain_act),
+        _definitions(route_run),
+    ]
+    return _joined(_ROUTER_HEAD, constants, [*own, _ROUTER_TAIL])
+
+
+def _policy_source(fitted: FittedPolicy) -> str:
     policy = fitted.policy
     constants = {
         "FEATURES": tuple(map(str, fitted.features)),
         "STAGE_AND_COST": bool(fitted.stage_and_cost),
         "STAGES": int(fitted.stages),
         "LAST_STAGE": fitted.last_stage,
+        "HISTORY": int(fitted.history),
+        "CATEGORIES": dict(fitted.categories),
         "FAMILY": name_of(type(policy)),
         "PICKS_AN_ANSWER": policy.picks_an_answer(),
         "SETTINGS": _plain_settings(policy),
         "PARAMS": as_lists(policy.params_for_export(fitted.params)),
         "SCALING": [vars(curve) for curve in fitted.scaling],
     }
+    own = [*map(_definitions, [probabilities, run, decider]), _plain_form(policy), _TAIL]
+    _check_agreement(fitted, source := _joined(_HEAD, constants, own))
+    return source
+
+
+def _joined(head: str, constants: dict[str, Any], own: list[str]) -> str:
     data = "\n".join(f"{name} = {_literal(value, len(name))}" for name, value in constants.items())
-    parts = [
-        _HEAD + "\n" + data,
-        *map(inspect.getsource, _COPIED),
-        *map(_definitions, [probabilities, votes, run, decider]),
-        _plain_form(policy),
-        _TAIL,
-    ]
-    source = "\n\n\n".join(part.strip() for part in parts) + "\n"
-    _check_agreement(fitted, source)
-    write_atomically(path, source.encode())
+    shared = [*map(inspect.getsource, _COPIED), *map(_definitions, [votes, labels])]
+    parts = ["\n".join([head, _IMPORTS, data]), *shared, *own]
+    return "\n\n\n".join(part.strip() for part in parts) + "\n"
 
 
 def _plain_settings(policy: Policy) -> dict[str, Any]:
@@ -137,7 +188,7 @@ def _plain_form(policy: Policy) -> str:
 def _check_agreement(fitted: FittedPolicy, source: str) -> None:
     """A plain form is a second copy of the arithmetic, and a subclass may inherit a stale one."""
     random, name = np.random.default_rng(0), type(fitted.policy).__name__
-    shape = _PROBES, len(fitted.features) + 2
+    shape = _PROBES, len(fitted.features) * (1 + fitted.history) + 2
     probes = random.standard_normal(shape) * 10 ** random.uniform(-1, 2, (_PROBES, 1))
     for column, curve in enumerate(fitted.scaling):
         places = random.uniform(0, len(curve.knots) - 1, _PROBES)

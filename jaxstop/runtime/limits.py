@@ -23,9 +23,8 @@ class Limit(NamedTuple):
     def allowance(self) -> float:
         return self.most if self.statistic == "mean" else 1 - level_of(self.statistic)
 
-    def burden(self, traces: Traces) -> NDArray[np.float64]:
-        """[rows]: the second cost of stopping there or, for a quantile, whether it is too much."""
-        spent = traces.second_spent
+    def burden(self, spent: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The second cost that was `spent` or, for a quantile, whether that is too much."""
         return (
             spent if self.statistic == "mean" else (spent > self.most * (1 + 1e-13)).astype(float)
         )
@@ -35,15 +34,14 @@ def level_of(percentile: str) -> float:
     return float(percentile[1:]) / 100
 
 
-def statistic_of(traces: Traces, rows: NDArray[np.intp], statistic: str) -> float:
-    """Of the second cost, when the instances stop at these rows."""
+def statistic_of(traces: Traces, spent: NDArray[np.float64], statistic: str) -> float:
+    """Of what each instance `spent`."""
     if statistic == "mean":
-        return traces.mean(traces.second_spent[rows])
-    return quantile_of(traces, rows, level_of(statistic))
+        return traces.mean(spent)
+    return quantile_of(traces, spent, level_of(statistic))
 
 
-def quantile_of(traces: Traces, rows: NDArray[np.intp], level: float) -> float:
-    spent = traces.second_spent[rows]
+def quantile_of(traces: Traces, spent: NDArray[np.float64], level: float) -> float:
     return float(np.quantile(spent, level, method="inverted_cdf", weights=traces.weights))
 
 

@@ -12,24 +12,26 @@ from jaxstop.errors import InputError, require_number
 from jaxstop.policies import Policy
 from jaxstop.policies.registry import check_name_is_its_own, families, family_named, name_of
 from jaxstop.runtime.executor import FittedPolicy
+from jaxstop.runtime.router import Router
+from jaxstop.runtime.router_file import build_forks, describe_forks
 from jaxstop.runtime.scaling import Curve
 from jaxstop.storage.documents import DocumentFormat, Unsuitable
 from jaxstop.storage.files import PathLike, write_atomically
 from jaxstop.storage.trees import as_lists, read_arrays
 from jaxstop.storage.values import pack, unpack
 
-_FORMAT = DocumentFormat("jaxstop-policy", 3, "a policy file", "`jaxstop fit`", 100_000_000)
+_FORMAT = DocumentFormat("jaxstop-policy", 4, "a policy file", "`jaxstop fit`", 100_000_000)
 _NOT_STORED = {"not_stored": True}
 
 logger = logging.getLogger(__name__)
 
 
-def save_policy(fitted: FittedPolicy, path: PathLike) -> None:
+def save_policy(fitted: FittedPolicy | Router, path: PathLike) -> None:
     """Write a policy file atomically. What `load_policy` would refuse is not written.
 
     Args:
-        fitted: Of any family. A setting that is not data, such as a function, is left out with a
-            warning, and must be given to `load_policy`.
+        fitted: Of any family, or a router. A setting that is not data, such as a function, is left
+            out with a warning, and must be given to `load_policy`.
         path: Where to write it.
     """
     content, left_out = encode_policy(fitted)
@@ -44,7 +46,7 @@ def save_policy(fitted: FittedPolicy, path: PathLike) -> None:
 
 def load_policy(
     path: PathLike, *, settings: Mapping[str, Any] | None = None, encoding: str | None = None
-) -> FittedPolicy:
+) -> Any:
     """Read a policy file of any version. It runs no code, so define your own family first.
 
     Args:
@@ -53,23 +55,32 @@ def load_policy(
         encoding: For a file that an editor has saved in neither UTF-8 nor UTF-16.
 
     Returns:
-        The policy, ready to run.
+        The `FittedPolicy` or `Router`, ready to run.
     """
     return _FORMAT.read(path, partial(_from_document, settings or {}), encoding)
 
 
-def encode_policy(fitted: FittedPolicy) -> tuple[bytes, dict[str, Any]]:
+def encode_policy(fitted: FittedPolicy | Router) -> tuple[bytes, dict[str, Any]]:
     """The file's content, which is known to read back, and the settings that it leaves out."""
     left_out: dict[str, Any] = {}
+    shared = {
+        "categories": dict(fitted.categories),
+        "goal": dict(fitted.goal),
+        "evidence": dict(fitted.evidence),
+    }
+    if isinstance(fitted, Router):
+        document = {"stages": fitted.stages, "forks": describe_forks(fitted.forks), **shared}
+        _from_document({}, json.loads(content := _FORMAT.encode(document, indent=2)))
+        return content, left_out
     document = {
         "features": fitted.features,
         "stage_and_cost": fitted.stage_and_cost,
+        "history": fitted.history,
         "stages": fitted.stages,
         **_describe(fitted.policy, left_out),
         "params": as_lists(fitted.params),
         "scaling": [vars(curve) for curve in fitted.scaling],
-        "goal": dict(fitted.goal),
-        "evidence": dict(fitted.evidence),
+        **shared,
     }
     content = _FORMAT.encode(document, indent=2)
     try:
@@ -147,17 +158,31 @@ def _build(described: dict[str, Any], given: Mapping[str, Any]) -> Policy:
     return family(**settings)
 
 
-def _from_document(given: Mapping[str, Any], document: dict[str, Any]) -> FittedPolicy:
-    features, stages, version = (document[key] for key in ("features", "stages", "version"))
-    if not (isinstance(features, list) and all(isinstance(name, str) for name in features)):
-        raise InputError("features must be a list of names.")
-    policy = _build(document, given)
+def _from_document(given: Mapping[str, Any], document: dict[str, Any]) -> Any:
+    stages, version = document["stages"], document["version"]
     goal, evidence = dict(document["goal"]), dict(document["evidence"])
     json.dumps([goal, evidence], allow_nan=False)
     require_number("overhead", goal.get("overhead", 0))
-    params = read_arrays("params", document["params"], policy.prior().mean)
-    scaling = tuple(Curve(**curve) for curve in document["scaling"]) if version > 1 else ()
-    extra = bool(document["stage_and_cost"]) if version > 2 else True
+    labelled = dict(document["categories"]) if version > 3 else {}
+    categories = {name: _names("A category", labels) for name, labels in labelled.items()}
+    if "forks" in document:
+        return Router(build_forks(document["forks"]), stages, goal, evidence, categories)
+    features, policy = _names("features", document["features"]), _build(document, given)
     return FittedPolicy(
-        policy, params, tuple(features), stages, goal, evidence, scaling, stage_and_cost=extra
+        policy,
+        read_arrays("params", document["params"], policy.prior().mean),
+        features,
+        stages,
+        goal,
+        evidence,
+        tuple(Curve(**curve) for curve in document["scaling"]) if version > 1 else (),
+        stage_and_cost=bool(document["stage_and_cost"]) if version > 2 else True,
+        history=document["history"] if version > 3 else 0,
+        categories=categories,
     )
+
+
+def _names(what: str, stored: Any) -> tuple[str, ...]:
+    if not (isinstance(stored, list) and all(isinstance(name, str) for name in stored)):
+        raise InputError(f"{what} must be a list of names.")
+    return tuple(stored)

@@ -6,6 +6,7 @@ from random import SystemRandom
 from typing import Any
 
 from jaxstop.errors import InputError
+from jaxstop.features.labels import code_of
 from jaxstop.features.probabilities import Prediction, is_numpy, probability_features
 from jaxstop.features.votes import Vote, vote_features
 from jaxstop.floats import as_float, as_python, finite_number
@@ -27,6 +28,8 @@ class Run:
         self.stages = 0
         self.cost = 0.0
         self.stopped = False
+        if rng is not None and not hasattr(rng, "random"):
+            raise InputError("rng must be a generator that all runs share, and not a seed.")
         self.audited = bool(self._audit and (rng or SystemRandom()).random() < self._audit)
         self.answers: list[Any] = []
 
@@ -34,10 +37,17 @@ class Run:
         """Decide from features by name. NaN stands for a value that is missing."""
         if self.stopped:
             raise InputError("This run has stopped. Call start() again for the next instance.")
-        inputs = [_read_feature(features, name) for name in self._policy.features]
+        policy, codes = self._policy, self._policy.codes
+        inputs = [read_feature(features, name, codes) for name in policy.features]
         cost = finite_number("cost", cost, 0)
         inputs += self.stages + 1.0, self.cost + cost
-        self.stopped = self._policy.decide(self.stages, inputs)
+        if policy.history:
+            count = len(policy.features)
+            earlier = (
+                self._inputs[:count] + self._inputs[count + 2 :] or inputs[:count] * policy.history
+            )
+            inputs += earlier[: count * policy.history]
+        self.stopped = policy.decide(self.stages, inputs)
         self._inputs, self.stages, self.cost = inputs, self.stages + 1, self.cost + cost
         if self._audit is not None:
             self._log(features, cost, self._audit)
@@ -78,9 +88,10 @@ class Run:
         require_audit(self._audit)
         if rewards is not None and len(rewards := as_python(rewards)) != self.stages:
             raise InputError(f"Give a reward for each of the {self.stages} stage(s) that ran.")
+        instance = str(instance) if _plain(instance) is None else _plain(instance)
         given = [None] * self.stages if rewards is None else list(map(_plain, rewards))
         return [
-            {**row, "instance": as_python(instance), "reward": reward}
+            {**row, "instance": instance, "reward": reward}
             for row, reward in zip(self._rows, given, strict=True)
         ]
 
@@ -121,8 +132,11 @@ def require_audit(audit: float | None) -> None:
 
 
 def _plain(value: Any) -> Any:
-    """What JSON and CSV can hold: text, a finite number or None."""
-    if isinstance(value, str):
+    """What JSON and CSV can hold: text, a whole or finite number, a truth value or None."""
+    value = value if hasattr(value, "__len__") else as_python(value)
+    if isinstance(value, (str, int)):
+        return value
+    if type(value).__name__ == "UUID":
         return str(value)
     try:
         number = as_float(value)
@@ -131,13 +145,16 @@ def _plain(value: Any) -> Any:
     return number if math.isfinite(number) else None
 
 
-def _read_feature(features: Mapping[str, float], name: str) -> float:
+def read_feature(features: Mapping[str, Any], name: str, codes: Mapping[str, Any]) -> float:
+    """A number or, if the feature is among the `codes`, its label's."""
     try:
         value = features[name]
     except KeyError:
         raise InputError(f"Feature {name!r} is missing. The policy needs it.") from None
     except (TypeError, IndexError):
         raise InputError(f"Give the features by name, as in {{{name!r}: 0.9}}.") from None
+    if name in codes:
+        return code_of(value, codes[name])
     try:
         number = value if type(value) is float else as_float(value)
         if not math.isinf(number):

@@ -61,4 +61,7 @@ def rescale(scaling: Sequence[Curve], inputs: NDArray[np.float64]) -> NDArray[np
     """Put each input on the last axis through its curve. With no curves they stay as they are."""
     if not scaling:
         return inputs
-    return np.stack([curve(inputs[..., index]) for index, curve in enumerate(scaling)], axis=-1)
+    scaled = np.empty((len(scaling), *inputs.shape[:-1]))  # so that each input is contiguous
+    for index, curve in enumerate(scaling):
+        scaled[index] = curve(inputs[..., index])
+    return np.moveaxis(scaled, 0, -1)

@@ -17,6 +17,7 @@ from jaxstop.policies import Hard, Params
 from jaxstop.problems.as_log import log_every_stage
 from jaxstop.report.page import save_report
 from jaxstop.runtime import FittedPolicy, save_policy
+from jaxstop.runtime.outcomes import Outcomes
 from jaxstop.runtime.replay import stopping_rows
 from jaxstop.sweep.folder import subfolder
 from jaxstop.sweep.fresh_test import Tested, on_fresh_instances
@@ -87,7 +88,7 @@ def _evidence(
     overhead = tested.goal.overhead
     return {
         **evidence.held_out_figures(tested.sums, tested.totals, traces, overhead),
-        **evidence.table_figures(fitted, traces, rows, overhead),
+        **evidence.table_figures(fitted, traces, Outcomes.stopping(traces, rows), overhead),
         "tested": int(tested.sums.sizes.sum()),
         "frontier": reference_curves(traces),
         "warnings": notes,

@@ -64,7 +64,10 @@ def test_the_same_seed_writes_the_same_file(cli, table, out):
     ("goal", "note"),
     [
         (("--price", 100), "first stage. To think more, try a lower --price"),
-        ((), "first stage. To think more, try --price"),
+        (
+            ("--feature", "confidence", "--ignore", "confidence"),
+            "first stage. To think more, try --price",
+        ),
         (("--max-drop", 0.001), "more groups than these 200"),
     ],
 )

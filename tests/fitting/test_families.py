@@ -12,11 +12,12 @@ from jaxstop.fitting.families import DEFAULT
 from jaxstop.fitting.families.threshold import THRESHOLD
 from jaxstop.fitting.goals import Budget, best_at_price, best_rate
 from jaxstop.fitting.group_sums import GroupSums
-from jaxstop.fitting.rules import InputScore, apply_rules
+from jaxstop.fitting.rules import InputScore, Replay
 from jaxstop.fitting.selection import Selection
 from jaxstop.fitting.splits import shuffled
 from jaxstop.fitting.thresholds import by_stage
 from jaxstop.fitting.training import Training
+from jaxstop.runtime.outcomes import Outcomes
 from jaxstop.runtime.replay import stopping_rows
 from tests.oracles import enumerate_outcomes, random_traces
 
@@ -45,9 +46,7 @@ def test_the_tuned_threshold_equals_brute_force(lengths, goal):
     options = [means(*each) for each in product([0, 1], [1, -1], range(-5, 5), range(1, 5))]
     best = max(goal.value(r, cost) for r, cost in options if cost <= getattr(goal, "budget", 99))
     rule = trained[THRESHOLD].rules[goal.choose(trained[THRESHOLD])]
-    assert goal.value(*js.evaluate(rule.deploy(traces.feature_names), traces)[:2]) == pytest.approx(
-        best
-    )
+    assert goal.value(*js.evaluate(rule.deploy(traces), traces)[:2]) == pytest.approx(best)
 
 
 def test_backward_induction_solves_the_prophet_problem():
@@ -71,15 +70,14 @@ def test_trade_offs_tell_the_truth_and_owe_nothing_to_other_rows():
     )
     trainer, seen = Training(best_at_price(0.05).price_near, DEFAULT, 0), traces.take(np.arange(90))
     trained, others = (next(trainer(each, [training, ~training])) for each in (traces, spoiled))
+    replay = Replay(traces)
     for family in DEFAULT:
         options = trained[family]
         np.testing.assert_array_equal(options[:2], others[family][:2])
-        for reward, cost, rule, stops in zip(
-            *options, apply_rules(options.rules, traces), strict=True
-        ):
-            deployed = rule.deploy(traces.feature_names)
+        for reward, cost, rule in zip(*options, strict=True):
+            deployed = rule.deploy(traces)
             assert js.evaluate(deployed, seen)[:2] == pytest.approx((reward, cost))
-            np.testing.assert_array_equal(stopping_rows(deployed, traces), stops)
+            np.testing.assert_array_equal(stopping_rows(deployed, traces), rule.rows(replay))
 
 
 @pytest.mark.parametrize("folds", [3, 5])
@@ -103,7 +101,7 @@ def test_a_leads_standard_error_matches_the_bootstrap(goal):
     rng = np.random.default_rng(0)
     traces = replace(random_traces([3] * 600), groups=np.sort(rng.integers(200, size=600)))
     sums = GroupSums.of(traces.groups)
-    pair = sums.totals(traces, [traces.starts, traces.ends])
+    pair = sums.totals(traces, [Outcomes.stopping(traces, x) for x in (traces.starts, traces.ends)])
     draws = rng.integers(200, size=(4000, 200))
     means = pair[..., draws].sum(axis=-1) / sums.sizes[draws].sum(axis=-1)
     leads = goal.value(*means[0, :2]) - goal.value(*means[1, :2])

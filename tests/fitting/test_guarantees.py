@@ -6,15 +6,16 @@ from helpers.simulated_logs import draw_groups, evidence_log
 from scipy import stats
 
 import jaxstop as js
-from jaxstop.fitting import estimates
 from jaxstop.fitting.betting import wins_bet
 from jaxstop.fitting.certificate import certify
+from jaxstop.fitting.estimates import Estimates
 from jaxstop.fitting.families import choose_families
 from jaxstop.fitting.goals import best_at_price
 from jaxstop.fitting.group_sums import GroupSums
 from jaxstop.fitting.paired_test import most_losses
 from jaxstop.fitting.promise import Promise
 from jaxstop.fitting.training import Training
+from jaxstop.runtime.outcomes import Outcomes
 from tests.oracles import cascade_traces
 
 QUICK = ("fixed", "threshold")
@@ -67,7 +68,7 @@ def test_certificates_are_wrong_no_more_often_than_allowed(population):
     truths = []
     for seed in range(100):
         rule = certify(draw_groups(population, 400, seed), promise, trainer).contender.rule
-        truths.append(js.evaluate(rule.deploy(population.feature_names), population)[:2])
+        truths.append(js.evaluate(rule.deploy(population), population)[:2])
     reward, cost = np.transpose(truths)
     assert np.mean(population.reward[population.ends].mean() - reward > 0.03) <= 0.1
     assert cost.mean() < 0.7 * population.spent[population.ends].mean()
@@ -179,7 +180,9 @@ def test_the_interval_of_a_loss_covers(harm, gain):
     rng, covered = np.random.default_rng(0), []
     for luck in rng.random((400, 100)):
         traces = js.Traces.from_arrays(np.zeros((100, 2)), 1, np.c_[luck > harm, luck < 1 - gain])
-        low, high = estimates.loss(traces, [traces.starts])["interval"]
+        low, high = Estimates(traces, [Outcomes.stopping(traces, traces.starts)], False).loss()[
+            "interval"
+        ]
         covered.append(low <= harm - gain <= high and high - low < 0.35)
     assert np.mean(covered) >= 0.93
 

@@ -1,6 +1,7 @@
 import csv
 import json
 import runpy
+import uuid
 from dataclasses import replace
 
 import numpy as np
@@ -219,3 +220,35 @@ def test_a_policy_is_checked_refitted_and_certified_from_its_own_logs_twice(cli,
         assert evidence["certified"]
         assert best - truth.reward < 0.035
         assert truth.cost < 0.85 * world.spent[world.ends].mean()
+
+
+def test_stopped_instances_need_no_grading(population):
+    rows = serve(stop_above(0.6).start, draw_groups(population, 2000, 0), 0.3, seed=0)
+    stopped = {row["instance"] for row in rows if row["stopped"]}
+    ungraded = [row | {"reward": None} if row["instance"] in stopped else row for row in rows]
+    logs = [js.read_traces(as_columns(each)) for each in (rows, ungraded)]
+    graded, sparing = (js.fit(x, max_drop=0.05, families=QUICK, folds=2) for x in logs)
+    assert sparing.evidence["certified"]
+    assert sparing.evidence["held_out"] == graded.evidence["held_out"]
+    assert js.evaluate(stop_above(0.6), logs[1]) == js.evaluate(
+        stop_above(0.6), whole_instances(logs[0])
+    )
+    with pytest.raises(js.InputError, match="reward is empty"):
+        js.fit(replace(logs[1], audit_chance=None), price=0.1)
+    with pytest.raises(js.InputError, match="reward must be finite"):
+        js.read_traces(as_columns([row | {"reward": None} for row in rows[:-1]] + rows[-1:]))
+
+
+def test_rows_keep_labels_and_ids_as_they_are():
+    run, name = stop_above(0.5).start(audit=0), uuid.uuid4()
+    run.should_stop({"margin": 1, "paid": np.True_, "group": 2**62 + 1, "user": name}, 1)
+    (row,) = run.rows(name)
+    assert json.dumps([row["paid"], row["group"]]) == f"[true, {2**62 + 1}]"
+    assert row["instance"] == row["user"] == str(name)
+
+
+def test_a_stopped_column_that_marks_every_end_may_be_called_natural(population):
+    table = replace(draw_groups(population, 500, 0), stopped=np.ones(500))
+    fits = [js.fit(table, max_drop=0.05, families=QUICK, natural_ends=x) for x in (False, True)]
+    assert [each.evidence["certified"] for each in fits] == [False, True]
+    assert "`natural_ends`" in fits[0].evidence["warnings"][0]

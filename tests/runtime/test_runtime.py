@@ -60,6 +60,13 @@ def test_a_version_3_file_opens_whole():
     assert [fitted.start().should_stop({"offer": x}, 9) for x in (0.49, 0.51)] == [False, True]
 
 
+def test_a_version_4_file_opens_whole():
+    fitted = load_policy(VERSION_1.with_name("policy-v4.json"))  # stops on the stage after "soft"
+    for first, stops in [("soft", True), ("hard", False)]:
+        run = fitted.start()
+        assert [run.should_stop({"kind": x}, 1) for x in (first, "hard")] == [False, stops]
+
+
 def test_a_gap_that_training_never_saw_goes_on_until_the_last_stage():
     run = load_policy(VERSION_1).start()
     assert [run.should_stop({"confidence": np.nan}, 500) for _ in range(4)] == [0, 0, 0, 1]

@@ -11,29 +11,29 @@ from jaxstop.fitting.families.logistic import LOGISTIC
 from jaxstop.fitting.families.mlp import SMALL_MLP
 from jaxstop.fitting.families.per_stage import PER_STAGE
 from jaxstop.fitting.families.threshold import THRESHOLD
+from jaxstop.fitting.families.value import VALUE, VALUE_WITH_HISTORY
 from jaxstop.policies import registry
 
-DEFAULT: tuple[Family, ...] = (FIXED, THRESHOLD, PER_STAGE, LOGISTIC, SMALL_MLP)
+DEFAULT: tuple[Family, ...] = (FIXED, THRESHOLD, PER_STAGE, LOGISTIC, SMALL_MLP, VALUE)
 """From the simplest."""
 
-RIVALS = (FIXED, THRESHOLD)
-"""Every fit is compared with these, whether or not it may choose them."""
+_BUILT_IN = (*DEFAULT, VALUE_WITH_HISTORY)
 
 
-def choose_families(given: Sequence[Any] | None) -> tuple[Family, ...]:
+def choose_families(given: Sequence[Any] | None, history: bool = False) -> tuple[Family, ...]:
     """The built-in ones in their own order, and then the others in the order given."""
     if given is None:
-        return DEFAULT
+        return _BUILT_IN if history else DEFAULT
     if isinstance(given, str) or not isinstance(given, Collection) or len(given) == 0:
         raise InputError(f"Choose families as a list, such as ['threshold'], not {given!r}.")
-    chosen = list(map(_as_family, given))
-    others = [family for family in chosen if family not in DEFAULT]
-    names = [family.name for family in (*{*RIVALS, *chosen} - {*others}, *others)]
+    chosen = [*map(_as_family, given), *[VALUE_WITH_HISTORY] * bool(history)]
+    others = [family for family in chosen if family not in _BUILT_IN]
+    names = [family.name for family in (*{FIXED, THRESHOLD, *chosen} - {*others}, *others)]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(
             f"Two families are named {repeated[0]!r}. Give one as GradientFamily(…, name=…)."
         )
-    return (*(family for family in DEFAULT if family in chosen), *others)
+    return (*(family for family in _BUILT_IN if family in chosen), *others)
 
 
 def _as_family(given: Any) -> Family:
@@ -41,7 +41,7 @@ def _as_family(given: Any) -> Family:
         return given
     if not isinstance(given, str):
         return GradientFamily(given)
-    by_name = {family.name: family for family in DEFAULT}
+    by_name = {family.name: family for family in _BUILT_IN}
     if given not in (known := registry.families() | by_name):
         raise InputError(
             f"Choose families among {', '.join(by_name)} and your own, not {given!r}. Your own "

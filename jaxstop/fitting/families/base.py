@@ -17,9 +17,9 @@ class Family(ABC):
     name: str
     words: str
     """What a report calls it."""
-    tie = 0.5
-    """To be chosen, it must lead the simpler ones by more than this many standard errors. Larger
-    margins lost reward on simulated logs."""
+    is_simple = False
+    """Whether it is a rule that people tune by hand. A small table favours those."""
+    uses_price = True
 
     @abstractmethod
     def prepare(self, choices: ChoicePoints, price: float) -> Any:

@@ -8,6 +8,7 @@ from jaxstop.fitting.trade_offs import TradeOffs
 
 class _Fixed(Family):
     name, words = "fixed", "a fixed stage"
+    is_simple = True
 
     def prepare(self, choices: ChoicePoints, price: float) -> TradeOffs:
         return fixed_stages(choices)

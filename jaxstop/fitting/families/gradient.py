@@ -29,7 +29,7 @@ from jaxstop.policies.registry import name_of
 from jaxstop.problems.table import PaddedTable
 
 _STEPS = 200
-_MOST_STAGES = 24
+_MOST_STAGES = 12
 _SETS_ON_A_CPU = 4  # more at once are no faster there
 _PENALTY = 0.04  # for one group, and less by the square root of their number
 

@@ -1,0 +1,46 @@
+"""What `jaxstop fit` prints."""
+
+import textwrap
+
+from jaxstop.cli.console import print_table
+from jaxstop.report.words import (
+    SEGMENT_HEADER,
+    STAGE_HEADER,
+    Fitted,
+    figure,
+    segment_rows,
+    stage_rows,
+    verdict,
+)
+from jaxstop.runtime import Router
+
+
+def print_summary(fitted: Fitted) -> None:
+    evidence, columns = fitted.evidence, ["reward", "cost", "stages"]
+    for line in [*verdict(fitted), fitted.in_words()]:
+        print(textwrap.fill(line, 100))
+    if "segments" in evidence:
+        print()
+        print_table(SEGMENT_HEADER, segment_rows(evidence["segments"]))
+    if isinstance(fitted, Router):
+        print()
+        print_table(STAGE_HEADER, stage_rows(fitted))
+    print(f"\n{evidence['instances']:,} instances in {evidence['groups']:,} groups:")
+    rival = evidence["rivals"]["chain" if isinstance(fitted, Router) else "threshold"]
+    rows = {
+        "policy, held out": evidence["held_out"],
+        "policy, in sample": evidence["in_sample"],
+        f"{rival['words']}, held out{', not certified' * ('certified' in evidence)}": rival,
+    }
+    if not isinstance(fitted, Router):
+        rows |= {"first stage only": evidence["first_stage"], "all stages": evidence["all_stages"]}
+    if evidence.get("certified"):
+        del rows["policy, held out"]  # it is from other groups than the rest, and is given above
+    columns += ["rate"] * (fitted.goal["objective"] == "rate")
+    print_table(
+        ["", *columns],
+        [
+            [label, *(figure(row.get(column, row.get("value"))) for column in columns)]
+            for label, row in rows.items()
+        ],
+    )

@@ -1,0 +1,32 @@
+"""The text by which categories and answers are compared, in a table and in a live run alike."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxstop.features.votes import answer_key
+
+UNKNOWN = -1.0
+"""The code of a label that training never met."""
+
+
+def label_of(value: Any) -> str | None:
+    """7, 7.0 and "7.0" are one label, as are True and "TRUE". None, NaN and "" are no label."""
+    if (text := answer_key(value)) is None or text.lower() == "nan":
+        return None
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    return text[:-2] if text.endswith(".0") and re.fullmatch(r"-?\d+\.0", text) else text
+
+
+def code_of(value: Any, codes: Mapping[str, int]) -> float:
+    """A category as a feature."""
+    if (label := label_of(value)) is None:
+        return float("nan")
+    if label not in codes and re.fullmatch(r"-?\d+\.\d{8,}", label):
+        label = f"{float(label):.7g}"  # a float32, which a table holds by its own few digits
+    return float(codes.get(label, UNKNOWN))
+
+
+def codes_of(categories: Mapping[str, Sequence[str]]) -> dict[str, dict[str, int]]:
+    return {name: {x: code for code, x in enumerate(labels)} for name, labels in categories.items()}

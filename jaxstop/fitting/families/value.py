@@ -1,0 +1,172 @@
+"""Regression of the gain from going on, from the last stage back, after Longstaff and Schwartz."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxstop.fitting.choice_points import ChoicePoints
+from jaxstop.fitting.families.base import Family
+from jaxstop.fitting.regression import (
+    MOST_LEVELS,
+    WAVES,
+    Layout,
+    Scale,
+    quick_cos,
+    regress,
+    sample_of,
+    scale_of,
+)
+from jaxstop.fitting.rules import Score, Scorer
+from jaxstop.fitting.thresholds import fixed_stages, scan_thresholds
+from jaxstop.fitting.trade_offs import TradeOffs, merge
+from jaxstop.policies import Value
+from jaxstop.policies.basis import Basis
+from jaxstop.runtime import Curve, FittedPolicy
+from jaxstop.runtime.replay import with_history
+from jaxstop.runtime.scaling import rescale
+
+_FEW_STAGES = 8
+_MOST_BANDS = 8
+_SHORT_HISTORY = 2  # earlier stages, where there are many
+_MOST_LEVELS_OF_A_COUNT = 12  # over many stages, whole numbers are mostly counts
+_ROWS_AT_ONCE = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class _Model:
+    """For each band of stages, a regression at each price."""
+
+    scaling: tuple[Curve, ...]
+    history: int
+    bands: tuple[int, ...]
+    bases: list[Basis]
+    weights: NDArray[np.float64]
+    """[bands, prices, terms], of the loss from going on."""
+    bias: NDArray[np.float64]
+
+    def __call__(self, scorer: Scorer) -> NDArray[np.float64]:
+        """[prices, rows]"""
+        inputs = with_history(scorer.inputs, self.history)
+        band = np.searchsorted(self.bands, scorer.inputs[:, -2] - 1, side="right") - 1
+        scaled, scores = rescale(self.scaling, inputs), np.empty((len(inputs), self.bias.shape[1]))
+        for index, basis in enumerate(self.bases):
+            rows = np.flatnonzero(band == index)
+            for some in np.array_split(rows, len(rows) // _ROWS_AT_ONCE + 1):
+                scores[some] = (
+                    basis.terms(scaled[some], quick_cos) @ self.weights[index].T + self.bias[index]
+                )
+        return scores.T
+
+
+@dataclass(frozen=True)
+class _ValueScore(Score):
+    model: _Model
+    price: int
+
+    def __call__(self, scorer: Scorer) -> NDArray[np.float64]:
+        return scorer.once(self.model)[self.price]
+
+    def deploy(
+        self, thresholds: NDArray[np.float64], cap: int, features: tuple[str, ...]
+    ) -> FittedPolicy:
+        model, first = self.model, self.model.bases[0]
+        level_columns, bend_columns = (
+            tuple(x.tolist()) for x in (first.level_columns, first.bend_columns)
+        )
+        params: dict[str, Any] = {
+            name: np.array([getattr(basis, name) for basis in model.bases])
+            for name in ("bends", "frequencies", "phases")
+        }
+        params["levels"], params["weights"] = first.levels, model.weights[:, self.price]
+        params["bias"] = model.bias[:, self.price] - thresholds[0]
+        policy = Value(
+            len(model.scaling), model.bands, level_columns, bend_columns, len(first.phases)
+        )
+        return FittedPolicy(
+            policy,
+            params,
+            features,
+            cap,
+            scaling=model.scaling,
+            stage_and_cost=True,
+            history=model.history,
+        )
+
+
+@dataclass(frozen=True)
+class _Value(Family):
+    name: str
+    words: str
+    remembers: bool
+
+    def prepare(self, choices: ChoicePoints, price: float) -> TradeOffs:
+        if choices.longest == 1:
+            return fixed_stages(choices)
+        history = choices.longest - 2 if choices.longest <= _FEW_STAGES else _SHORT_HISTORY
+        sample = sample_of(choices.traces)
+        own = choices if sample is choices.traces else ChoicePoints(sample)
+        prices = choices.few_prices(price)
+        model = _regress_backwards(own, prices, history * self.remembers)
+        scores = (_ValueScore(model, index) for index in range(len(prices)))
+        return merge([scan_thresholds(choices, x, capped=bool(choices.limits)) for x in scores])
+
+
+def _regress_backwards(choices: ChoicePoints, prices: NDArray[np.float64], history: int) -> _Model:
+    """Of many stages, only the first of each band is trained on, as if the rest had no choice."""
+    traces, bands = choices.traces, _bands(choices.longest)
+    trained = np.isin(choices.stage, bands)
+    scales = _scales(choices, trained)
+    scales += scales[:-2] * history
+    scaling = tuple(each.curve for each in scales)
+    inputs = rescale(scaling, with_history(choices.inputs, history)[trained])
+    rows, instances = choices.rows[trained], choices.instance[trained]
+    layout = Layout.of(scales, inputs, np.c_[choices.gain[trained], choices.regret[trained]])
+
+    def utility(rows: NDArray[np.intp]) -> NDArray[np.float64]:
+        return traces.reward[rows] - prices[:, None] * traces.spent[rows]
+
+    to_come, bases, found = utility(traces.ends), [], []
+    for stage in reversed(bands):
+        here = traces.stage[rows] == stage
+        now, who = utility(rows[here]), instances[here]
+        basis, sizes = layout.basis(
+            inputs[here], WAVES if choices.longest <= _FEW_STAGES else WAVES // 3
+        )
+        terms, loss = basis.terms(inputs[here], quick_cos), now - to_come[:, who]
+        found.append(regress(terms, sizes, loss, traces.weights[who], traces.groups[who]))
+        # Decided without the instance itself, or the earlier stages would count on its luck.
+        to_come[:, who] = np.where(found[-1].left_out > 0, now, to_come[:, who])
+        bases.append(basis)
+    weights, bias = np.array([x.weights for x in found]), np.array([x.bias for x in found])
+    # In no unit, so that a tie between scores is judged alike in all.
+    unit = np.ptp(traces.reward) or 1
+    return _Model(scaling, history, bands, bases[::-1], weights[::-1] / unit, bias[::-1] / unit)
+
+
+def _bands(longest: int) -> tuple[int, ...]:
+    """The first stage of each: every one that has a choice, or more of the early ones."""
+    if longest - 1 <= _MOST_BANDS:
+        return tuple(range(longest - 1))
+    firsts = np.geomspace(1, longest - 1, _MOST_BANDS + 1)[:-1].round().astype(int)
+    return tuple((np.maximum(firsts - 1, np.arange(_MOST_BANDS))).tolist())
+
+
+def _scales(choices: ChoicePoints, trained: NDArray[np.bool_]) -> list[Scale]:
+    traces, regret = choices.traces, choices.regret[trained]
+    most = MOST_LEVELS if choices.longest <= _FEW_STAGES else _MOST_LEVELS_OF_A_COUNT
+    *features, stage, cost = choices.inputs[trained].T
+    return [
+        *(
+            scale_of(values, regret, is_category=name in traces.categories, most_levels=most)
+            for name, values in zip(traces.feature_names, features, strict=True)
+        ),
+        *(scale_of(values, regret, most_levels=0) for values in (stage, cost)),
+    ]
+
+
+VALUE = _Value("value", "value regression", remembers=False)
+VALUE_WITH_HISTORY = _Value(
+    "value-history", "value regression on the stages so far", remembers=True
+)

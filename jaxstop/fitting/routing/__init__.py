@@ -1,0 +1,1 @@
+"""Fitting a router: which stages to run, and whose answer to give."""

@@ -1,0 +1,47 @@
+"""Columns of labels: categories, segments and answers."""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from jaxstop.errors import InputError
+from jaxstop.features.labels import code_of, label_of
+from jaxstop.io.sheet import Sheet, plain_id
+from jaxstop.traces import MOST_SEGMENTS
+
+MOST_CATEGORIES = 10_000
+
+
+def read_category(sheet: Sheet, column: str) -> tuple[NDArray[np.float64], tuple[str, ...]]:
+    """Each row's code, or NaN if it is empty, and the labels."""
+    return _coded(_encoded(sheet, column, MOST_CATEGORIES, "categories"))
+
+
+def read_answers(sheet: Sheet) -> NDArray[np.float64]:
+    return _coded(sheet.text("answer").dictionary_encode())[0]
+
+
+def read_segments(sheet: Sheet, column: str) -> tuple[NDArray[np.str_], NDArray[np.intp]]:
+    """The labels, and each row's place among them."""
+    encoded = _encoded(sheet, column, MOST_SEGMENTS, "segments")
+    labels, places = np.unique(
+        list(map(plain_id, encoded.dictionary.to_pylist())), return_inverse=True
+    )
+    return labels, places[encoded.indices.to_numpy()]
+
+
+def _encoded(sheet: Sheet, column: str, most: int, kind: str) -> pa.DictionaryArray:
+    encoded = sheet.text(column).dictionary_encode()
+    if len(encoded.dictionary) > most:
+        raise InputError(
+            f"{sheet.source}: {sheet.names[column]!r} passes the limit of {most:,} {kind}. Merge "
+            "the rare ones, or put its numbers into a few bands."
+        )
+    return encoded
+
+
+def _coded(encoded: pa.DictionaryArray) -> tuple[NDArray[np.float64], tuple[str, ...]]:
+    cells = encoded.dictionary.to_pylist()
+    labels = tuple(sorted({label for label in map(label_of, cells) if label is not None}))
+    codes = {label: code for code, label in enumerate(labels)}
+    return np.array([code_of(cell, codes) for cell in cells])[encoded.indices.to_numpy()], labels

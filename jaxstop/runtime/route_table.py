@@ -1,0 +1,45 @@
+"""A table in which every instance ran every stage, as a router reads it."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxstop.errors import InputError
+from jaxstop.runtime.forks import Reading, agreement
+from jaxstop.traces import Traces
+
+
+class RouteTable:
+    """Call it with a reading, for that of every instance."""
+
+    def __init__(self, traces: Traces, categories: Mapping[str, Sequence[str]]) -> None:
+        require_every_stage(traces, int(traces.lengths.max()))
+        self.traces, self.shape = traces, (len(traces.lengths), int(traces.lengths[0]))
+        self._column = cache(lambda name: traces.column(name, categories.get(name)))
+
+    def __call__(self, reading: Reading) -> NDArray[np.float64]:
+        stage, name, earlier = reading
+        if name != "answer":
+            values = self.traces.cost if name == "cost" else self._column(name)
+            return values.reshape(self.shape)[:, max(stage - 1, 0)]
+        if (answers := answer_codes(self.traces)) is None:
+            raise InputError(f"{self.traces.source}: the router needs the column 'answer'. Add it.")
+        return agreement(*answers.reshape(self.shape)[:, [stage - 1, earlier - 1]].T)
+
+
+def answer_codes(traces: Traces) -> NDArray[np.float64] | None:
+    if traces.answer_codes is None and "answer" in traces.feature_names:
+        return traces.features[:, traces.feature_names.index("answer")]
+    return traces.answer_codes
+
+
+def require_every_stage(traces: Traces, stages: int) -> None:
+    if (wrong := traces.lengths != stages).any():
+        first = int(wrong.argmax())
+        raise InputError(
+            f"{traces.locate(traces.ends[first])}: this instance has {traces.lengths[first]} "
+            f"stage(s), not {stages}. Routing needs a random sample on which every stage ran, and "
+            "each stage's result must not depend on which others ran."
+        )

@@ -1,0 +1,123 @@
+"""A policy that chooses which stages to run, and whose answer to give."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
+from typing import Any
+
+from jaxstop.errors import InputError, require_count
+from jaxstop.features.labels import codes_of
+from jaxstop.runtime.batch_columns import Features
+from jaxstop.runtime.forks import Fork, Reading, Route
+from jaxstop.runtime.route_batch import RouteBatch
+from jaxstop.runtime.route_run import RouteRun
+
+MOST_ROUTED_STAGES = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Router:
+    """What `fit(route=True)` gives. Running it changes nothing in it, so threads may share one."""
+
+    forks: Mapping[Route, Fork] = field(repr=False)
+    stages: int
+    goal: Mapping[str, Any] = field(default_factory=dict)
+    evidence: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        require_count("stages", self.stages, most=MOST_ROUTED_STAGES)
+        self._check(())
+        try:
+            self.order  # noqa: B018
+        except CycleError:
+            raise InputError("Every route must take the stages in one order.") from None
+
+    def start(self, before: Mapping[str, Any] | None = None) -> RouteRun:
+        """Begin one instance, with what is known `before` any stage."""
+        return RouteRun(self, before)
+
+    def start_batch(self, size: int, before: Features | None = None) -> RouteBatch:
+        """Begin `size` instances that go through the stages together."""
+        return RouteBatch(self, size, before)
+
+    def act(self, route: Route, seen: Mapping[Any, float]) -> int:
+        fork = self.forks[route]
+        return fork.act([seen[reading] for reading in fork.readings])
+
+    @cached_property
+    def readings(self) -> list[Reading]:
+        return sorted({reading for fork in self.forks.values() for reading in fork.readings})
+
+    @cached_property
+    def needs(self) -> list[list[str]]:
+        """What it must be told before any stage, and then of each stage."""
+        needs: list[set[str]] = [set() for _ in range(self.stages + 1)]
+        for stage, name, earlier in self.readings:
+            for each in (stage, earlier) if earlier else (stage,):
+                needs[each].add(name)
+        return [sorted(names - {"cost"}) for names in needs]
+
+    @property
+    def before(self) -> tuple[str, ...]:
+        return tuple(self.needs[0])
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """What it reads of some stage."""
+        return tuple(sorted({name for names in self.needs[1:] for name in names}))
+
+    @property
+    def adapts(self) -> bool:
+        return bool(self.readings)
+
+    @cached_property
+    def codes(self) -> dict[str, dict[str, int]]:
+        return codes_of(self.categories)
+
+    @cached_property
+    def order(self) -> list[int]:
+        """One in which every route takes its stages."""
+        sorter: TopologicalSorter[int] = TopologicalSorter()
+        for route in self.forks:
+            for earlier, later in pairwise((0, *route)):
+                sorter.add(later, earlier)
+        return list(sorter.static_order())[1:]
+
+    def name_of(self, stage: int) -> str:
+        names = self.evidence.get("stage_names")
+        return repr(names[stage - 1]) if names else f"stage {stage}"
+
+    def in_words(self) -> str:
+        """What it does, in a sentence or a few."""
+        if any(fork.basis is not None for fork in self.forks.values()):
+            firsts = " or ".join(map(self.name_of, sorted(self.forks[()].actions)))
+            return (
+                f"Start with {firsts}. After each stage, run the one or give the answer that a "
+                "regression predicts is worth most."
+            )
+        route, sentences = self.forks[()].actions[:1], []
+        while (fork := self.forks[route]).readings:
+            side = "above" if fork.weights[0] > 0 else "below"
+            sentences.append(
+                f"Unless {fork.readings[0].name!r} is {side} "
+                f"{-fork.bias[0] / fork.weights[0]:.7g}, go on to {self.name_of(fork.actions[0])}."
+            )
+            route = (*route, fork.actions[0])
+        return " ".join(
+            [f"Run {self.name_of(route[0])}{'' if sentences else ' alone'}.", *sentences]
+        )
+
+    def _check(self, route: Route) -> None:
+        """Every action leads somewhere, and nothing is read of a stage that has not run."""
+        fork = self.forks[route]
+        read = {stage for reading in fork.readings for stage in (reading.stage, reading.earlier)}
+        answered = {-action for action in fork.actions if action < 0}
+        if not (fork.actions and read <= {0, *route} and answered <= set(route)):
+            raise InputError(f"After the stages {list(route)}, it uses one that has not run.")
+        for action in fork.actions:
+            if action >= 0:
+                require_count("A stage", action, most=self.stages)
+                self._check((*route, action))
