@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
+from unicodedata import normalize
 
 from jaxstop.features.votes import answer_key
 
@@ -16,7 +17,9 @@ def label_of(value: Any) -> str | None:
         return None
     if text.lower() in ("true", "false"):
         return text.lower()
-    return text[:-2] if text.endswith(".0") and re.fullmatch(r"-?\d+\.0", text) else text
+    if text.endswith(".0") and re.fullmatch(r"-?\d+\.0", text):
+        return text[:-2]
+    return normalize("NFC", text)  # an accent can be encoded in two ways
 
 
 def code_of(value: Any, codes: Mapping[str, int]) -> float:

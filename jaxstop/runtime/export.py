@@ -65,6 +65,7 @@ from operator import mul
 from random import SystemRandom
 from types import SimpleNamespace
 from typing import Any, NamedTuple
+from unicodedata import normalize
 """
 _TAIL = '''\
 class _Policy(Decider):

@@ -74,7 +74,7 @@ def test_whole_numbers_are_tried_as_categories_and_a_default_fit_keeps_its_relea
 
 def test_a_text_column_is_read_only_when_named_and_by_its_labels(tmp_path):
     def named(table):
-        return table.assign(subject=table.subject.map("topic {}".format))
+        return table.assign(subject=table.subject.map("thème {}".format))
 
     assert js.read_traces(named(by_subject(50, 0))).feature_names == ("noise",)
     fitted = js.fit(
@@ -82,7 +82,7 @@ def test_a_text_column_is_read_only_when_named_and_by_its_labels(tmp_path):
     )
     js.save_policy(fitted, tmp_path / "policy.json")
     js.export_policy(loaded := js.load_policy(tmp_path / "policy.json"), tmp_path / "policy.py")
-    labels = ["topic 10", " topic 3", "never seen", None]
+    labels = ["the\u0300me 10", " thème 3", "never seen", None]
     stops = loaded.start_batch(4).should_stop({"subject": labels, "noise": 0}, 1).tolist()
     assert stops[:2] == [True, False]
     for start in (loaded.start, runpy.run_path(str(tmp_path / "policy.py"))["start"]):
