@@ -10,7 +10,7 @@ else:
     # Names load on first use, so that `jaxstop.runtime` and `jaxstop --help` need no JAX.
 
     def __getattr__(name: str) -> Any:
-        if name in ("ojt", "runtime"):
+        if name in ("llm", "ojt", "runtime"):
             return import_module(f"jaxstop.{name}")
         private = name.startswith("_") and name != "__all__"
         if not (private or find_spec(f"jaxstop.{name}")):  # importing a subpackage asks too

@@ -3,8 +3,9 @@
 from jaxstop._node import STATIC
 from jaxstop.adapters.boosting import BoostedBlocks
 from jaxstop.adapters.probabilities import traces_from_probabilities
-from jaxstop.adapters.recorder import record
-from jaxstop.adapters.votes import read_votes, traces_from_votes
+from jaxstop.adapters.recorder import arecord, record
+from jaxstop.adapters.vote_logs.read import read_votes
+from jaxstop.adapters.votes import traces_from_votes
 from jaxstop.cascade.detector import Detector
 from jaxstop.cascade.detector_file import load_detector, save_detector
 from jaxstop.cascade.haar import Cascade, load_cascade
@@ -99,6 +100,7 @@ __all__ = [
     "Threshold",
     "Traces",
     "adaptive_dga",
+    "arecord",
     "bounded_gradient",
     "cascade_responses",
     "ce_dga",

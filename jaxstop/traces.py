@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,6 +14,17 @@ from jaxstop.floats import as_array, as_floats
 
 MOST_SEGMENTS = 100
 """Of one column."""
+COMPARISONS = ("text", "math", "function")
+_BY_ROW = ("features", "cost", "reward", "second_cost", "answer_codes", "wave_sizes")
+
+
+class Voting(NamedTuple):
+    """How a table of votes was made, where it matters to its policy or to its report."""
+
+    compare: str = "text"
+    """One of `COMPARISONS`."""
+    agreement: bool = False
+    """Whether the reward is agreement with the full vote, for want of right answers."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,9 +64,14 @@ class Traces:
     answer_codes: NDArray[np.float64] | None = None
     """[rows]: for routing, a number for each distinct answer, and NaN for none."""
     stage_names: tuple[str, ...] = ()
+    voting: Voting | None = None
+    request_cost: NDArray[np.float64] | None = None
+    """[instances]: in a vote, the part of each stage's cost that is paid for its request."""
+    wave_sizes: NDArray[np.float64] | None = None
+    """[rows]: each stage's samples. With only a `request_cost`, it is one, and `fit` joins them."""
 
     def __post_init__(self) -> None:
-        for name in ("features", "cost", "reward", "audit_chance", "second_cost", "answer_codes"):
+        for name in (*_BY_ROW, "audit_chance", "request_cost"):
             if (values := getattr(self, name)) is not None:
                 vars(self)[name] = as_floats(name, values)
         vars(self).update(
@@ -71,17 +87,14 @@ class Traces:
         rows = int(self.lengths.sum())
         by_row = {
             "features": (rows, len(self.feature_names)),
-            "cost": (rows,),
             "reward": (rows, *self.reward.shape[1:2]),
-            "second_cost": (rows,),
-            "answer_codes": (rows,),
         }
         for name, values in self._by_instance().items():
             _require_shape(name, values, self.lengths.shape)
         for name, labels in self.segments.items():
             _require_shape(f"The segments of {name!r}", labels, self.lengths.shape)
         for name, values in self._by_row().items():
-            _require_shape(name, values, by_row[name])
+            _require_shape(name, values, by_row.get(name, (rows,)))
             wrong = (
                 np.isinf(values) if name in ("features", "answer_codes") else ~np.isfinite(values)
             )
@@ -91,6 +104,14 @@ class Traces:
             self.refuse(wrong, f"{name} must be finite")
             if name.endswith("cost"):
                 self.refuse(values < 0, f"{name} must not be negative")
+        if (sizes := self.wave_sizes) is not None:
+            self.refuse((sizes < 1) | (sizes % 1 != 0), "a wave must have 1, 2, 3 or more samples")
+        if self.request_cost is not None:
+            request = np.repeat(self.request_cost, self.lengths)
+            self.refuse(
+                ~((request >= 0) & (request <= self.cost * (1 + 1e-9))),
+                "the request's cost must be from 0 to the stage's cost, of which it is a part",
+            )
         if (chance := self.audit_chance) is not None:
             possible = (chance <= 1) & ((chance > 1 / LARGEST) | ((chance == 0) & self.is_cut))
             self.refuse(
@@ -186,6 +207,23 @@ class Traces:
         return self._running_total(0 * self.cost if self.second_cost is None else self.second_cost)
 
     @property
+    def has_waves(self) -> bool:
+        return self.request_cost is not None or self.wave_sizes is not None
+
+    @cached_property
+    def samples(self) -> NDArray[np.intp]:
+        """[rows]: those of a vote so far."""
+        sizes = self.wave_sizes
+        return self.stage + 1 if sizes is None else self._running_total(sizes).astype(np.intp)
+
+    @cached_property
+    def spent_at_once(self) -> NDArray[np.float64]:
+        """[rows]: the cost so far, had a vote asked for all those samples in one request."""
+        if self.request_cost is None:
+            return self.spent
+        return self.spent - self.stage * np.repeat(self.request_cost, self.lengths)
+
+    @property
     def is_cut(self) -> NDArray[np.bool_]:
         """[instances]: those that are known to have been `stopped`."""
         return np.zeros(len(self.lengths), bool) if self.stopped is None else self.stopped
@@ -225,7 +263,8 @@ class Traces:
                 for x in parts
             ]
         kinds = {
-            (*x._by_row(), *x._by_instance(), *x.segments, *x.categories.items()) for x in parts
+            (*x._by_row(), *x._by_instance(), *x.segments, *x.categories.items(), x.voting)
+            for x in parts
         }
         if len(kinds) != 1:
             raise InputError(
@@ -247,6 +286,7 @@ class Traces:
             second_cost_name=first.second_cost_name,
             categories=first.categories,
             stage_names=first.stage_names,
+            voting=first.voting,
             **columns,
         )
 
@@ -305,10 +345,10 @@ class Traces:
         )
 
     def _by_row(self) -> dict[str, Any]:
-        return self._given("features", "cost", "reward", "second_cost", "answer_codes")
+        return self._given(*_BY_ROW)
 
     def _by_instance(self) -> dict[str, Any]:
-        return self._given("lengths", "groups", "stopped", "audit_chance")
+        return self._given("lengths", "groups", "stopped", "audit_chance", "request_cost")
 
     def _given(self, *names: str) -> dict[str, Any]:
         return {name: values for name in names if (values := getattr(self, name)) is not None}

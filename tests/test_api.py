@@ -9,7 +9,7 @@ import pytest
 import typer
 
 import jaxstop
-from jaxstop import ojt, runtime
+from jaxstop import llm, ojt, runtime
 from jaxstop.cli import app
 
 PINNED = Path(__file__).parent / "api.txt"
@@ -54,7 +54,7 @@ def describe(name, thing):
 
 
 def public_api():
-    for module in (jaxstop, ojt, runtime):
+    for module in (jaxstop, llm, ojt, runtime):
         for name in module.__all__:
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
     for name, command in typer.main.get_command(app).commands.items():
@@ -80,7 +80,7 @@ def test_documented_attributes_are_pinned():
     assert {"jaxstop.runtime.Batch.running", "jaxstop.runtime.Run.stopped"} <= pinned()
 
 
-PUBLIC = {name: getattr(module, name) for module in (jaxstop, ojt) for name in module.__all__}
+PUBLIC = {name: getattr(module, name) for module in (jaxstop, llm, ojt) for name in module.__all__}
 
 
 @pytest.mark.parametrize("name", [name for name, x in PUBLIC.items() if callable(x)])

@@ -1,4 +1,5 @@
 import io
+import json
 import re
 import runpy
 import shlex
@@ -7,14 +8,19 @@ from pathlib import Path
 
 import demo
 import pytest
+from helpers import billing_server
 from matplotlib.image import imsave
 from skimage.data import lfw_subset
 
 import jaxstop
-from jaxstop import ojt
+from jaxstop import llm, ojt
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def write_lines(path, objects):
+    path.write_text("\n".join(map(json.dumps, objects)))
 
 
 def blocks(page, language):
@@ -25,7 +31,14 @@ def blocks(page, language):
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")))
-    runpy.run_path(str(tmp_path / "page.py"), run_name="__main__")
+    write_lines(
+        tmp_path / "prompts.jsonl",
+        ({"prompt": billing_server.prompt(x), "truth": billing_server.truth(x)} for x in range(60)),
+    )
+    with billing_server.serving() as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        monkeypatch.setenv("OPENAI_API_KEY", billing_server.KEY)
+        runpy.run_path(str(tmp_path / "page.py"), run_name="__main__")
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +49,13 @@ def files_of_the_examples(tmp_path_factory):
         shutil.copy(folder / "build" / "votes.csv", folder / name)
     fitted = jaxstop.fit(folder / "traces.csv", price=1e-4, families=["threshold"])
     jaxstop.save_policy(fitted, folder / "policy.json")
+    with billing_server.Server() as server:
+        request = {"model": "small", "n": 8, "messages": [{"content": billing_server.prompt(0)}]}
+        batch = [
+            {"custom_id": x, "response": {"body": server.complete(request)}} for x in range(60)
+        ]
+    write_lines(folder / "batch-output.jsonl", batch)
+    write_lines(folder / "answers.jsonl", ({"id": x, "answer": 0} for x in range(60)))
     (folder / "flowers.csv").write_text("width,colour\n1,red\n3,blue\n")
     (folder / "spec.toml").write_text("[optimizer]\nsteps = 5\n")
     for name, image in {"faces": lfw_subset()[0], "others": lfw_subset()[-1]}.items():
@@ -76,7 +96,7 @@ def test_the_documented_spec_has_the_runs_that_it_says(tmp_path):
 
 def test_the_api_page_lists_every_public_name():
     listed = set(re.findall(r"`(\w+)", (ROOT / "docs" / "api.md").read_text()))
-    assert {*jaxstop.__all__, *ojt.__all__} - listed == set()
+    assert {*jaxstop.__all__, *llm.__all__, *ojt.__all__} - listed == set()
 
 
 def test_links_lead_to_files():

@@ -1,7 +1,8 @@
-"""The recorder's file: a line of JSON for each call, on disk before the next call starts."""
+"""The recorder's file: a line of JSON for each call as it ends, and one for its grade."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from threading import Lock
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -12,7 +13,7 @@ from jaxstop.storage.documents import DocumentFormat
 from jaxstop.storage.files import PathLike
 from jaxstop.storage.records import Whole, as_record
 
-_FORMAT = DocumentFormat("jaxstop-recording", 1, "a recording", "record")
+_FORMAT = DocumentFormat("jaxstop-recording", 2, "a recording", "record")
 
 
 class _Line(Struct):
@@ -27,24 +28,35 @@ class _Line(Struct):
 
 
 class Journal:
+    """Threads may add to it at once."""
+
     def __init__(self, log: AppendLog) -> None:
-        self.path, self._log = log.path, log
+        self.path, self._log, self._lock = log.path, log, Lock()
         self.calls: dict[int, list[Entry]] = {}
         """By example, an entry for each stage that has run."""
+        self.spent = 0.0
+        """The cost of every graded call in the file, with those that were made again."""
         log.replay(self._remember)
 
     def add(self, entry: Entry) -> None:
-        """Save an entry. It replaces its stage's and, if it is a new call, the later stages'."""
-        self._log.append(entry)
-        self._remember(entry)
+        """Save more of a call or, if it is new, replace its stage's and the later stages'."""
+        with self._lock:
+            self._log.append(entry)
+            self._remember(entry)
 
     def _remember(self, entry: Entry) -> None:
         line = as_record(entry, _Line)
         calls, stage = self.calls.setdefault(line.example, []), line.stage
         if stage <= len(calls) and calls[stage - 1]["call"] == line.call:
-            calls[stage - 1] = entry
+            self.spent -= _paid(calls[stage - 1])
+            calls[stage - 1] = calls[stage - 1] | entry
         elif stage <= len(calls) + 1:  # otherwise the stage before it has been removed
             calls[stage - 1 :] = [entry]
+        self.spent += _paid(entry)
+
+
+def _paid(entry: Entry) -> float:
+    return entry["cost"] if "reward" in entry else 0.0
 
 
 @contextmanager

@@ -1,16 +1,30 @@
 """Early exits and model cascades."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import softmax
 
-from jaxstop.errors import InputError
-from jaxstop.features.probabilities import Prediction, probability_features
+from jaxstop.errors import InputError, as_list, unknown
+from jaxstop.features.labels import label_of
+from jaxstop.features.probabilities import (
+    Prediction,
+    by_label,
+    from_logits,
+    from_logprobs,
+    probability_features,
+)
 from jaxstop.floats import as_array, as_floats
 from jaxstop.traces import Traces
+
+_CONVERTERS: dict[str, Callable[[Any], Any]] = {
+    "probabilities": lambda output: output,
+    "logits": from_logits,
+    "logprobs": from_logprobs,
+}
 
 logger = logging.getLogger(__name__)
 
@@ -23,24 +37,52 @@ def traces_from_probabilities(
     classes: ArrayLike | None = None,
     groups: ArrayLike | None = None,
     cumulative_cost: bool = False,
+    given: str = "probabilities",
 ) -> Traces:
     """Traces of a cascade or an early-exit model, from its class probabilities.
 
     Args:
         probabilities: [instances, stages, classes], or a list with [instances, classes] for each
-            stage.
+            stage. In a list, instances may have different numbers of classes, or dicts by label.
         labels: Column numbers, or members of `classes`. With None, the last stage's answer stands
             for the right one.
         cost: Each stage's own: one number, [stages] or [instances, stages].
         classes: The names of the columns.
         groups: One for each instance. Those that share one stay on one side of any split.
         cumulative_cost: Whether each cost is the total so far, as early-exit code reports FLOPs.
+        given: What the numbers are: "probabilities", "logits", or "logprobs" of the likeliest
+            tokens, each a dict or a list as an API gives it.
 
     Returns:
         Traces whose reward is 1 where the likeliest class is the label.
     """
     labels = None if labels is None else as_array(labels)
-    stages = _by_stage(probabilities, labels)
+    if given not in _CONVERTERS:
+        raise unknown("`given` says what the numbers are, and cannot be", given, _CONVERTERS)
+    if given == "logprobs" or _is_uneven(probabilities):
+        answers, features, names = _one_by_one(probabilities, _CONVERTERS[given], labels)
+        if labels is not None and classes is not None:
+            labels = _class_numbers(labels, classes, len(as_array(classes)))
+        right = answers[:, -1] if labels is None else np.array([*map(label_of, labels.tolist())])
+    else:
+        stages = _by_stage(probabilities, labels)
+        answers, features, names = _together(softmax(stages, -1) if given == "logits" else stages)
+        right = (
+            answers[:, -1] if labels is None else _class_numbers(labels, classes, stages.shape[2])
+        )
+    if not (reward := answers == right[:, None]).any():
+        logger.warning(
+            "No answer was ever right: %r is one, and %r a label.",
+            *answers[:1, 0].tolist(),
+            *right[:1].tolist(),
+        )
+    return Traces.from_arrays(
+        features, cost, reward, groups=groups, feature_names=names, cumulative_cost=cumulative_cost
+    )
+
+
+def _together(stages: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """The answers and the features, both [instances, stages, …], and the features' names."""
     prediction, answers, columns = Prediction(), [], []
     for number, stage in enumerate(stages, start=1):
         try:
@@ -49,15 +91,46 @@ def traces_from_probabilities(
             raise InputError(f"Stage {number}: {error}") from None
         answers.append(prediction.answer)
         columns.append(np.column_stack(list(features.values())))
-    right = answers[-1] if labels is None else _class_numbers(labels, classes, stages[0].shape[1])
-    return Traces.from_arrays(
-        np.stack(columns, axis=1),
-        cost,
-        np.transpose(answers) == right[:, None],
-        groups=groups,
-        feature_names=list(features),
-        cumulative_cost=cumulative_cost,
+    return np.transpose(answers), np.stack(columns, axis=1), list(features)
+
+
+def _one_by_one(
+    stages: Any, convert: Callable[[Any], Any], labels: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """The same, where each instance has its own labels or its own number of choices."""
+    stages = [as_list("A stage's probabilities", x) for x in as_list("probabilities", stages)]
+    counts = {*map(len, stages), *([] if labels is None else [labels.size])}
+    if len(counts) != 1 or not (stages and stages[0]):
+        raise InputError(
+            "probabilities must be a list with a list for each stage, which has an entry for each "
+            f"instance, as labels has. Their lengths are {sorted(counts)}."
+        )
+    answers, rows = [], []
+    for index, outputs in enumerate(zip(*stages, strict=True)):
+        prediction = Prediction()
+        for number, output in enumerate(outputs, start=1):
+            try:
+                prediction, features = probability_features(prediction, convert(output))
+            except InputError as error:
+                raise InputError(f"Stage {number}, instance {index}: {error}") from None
+            answers.append(label_of(prediction.answer))
+            rows.append(list(features.values()))
+    shape = -1, len(stages)
+    return (
+        np.reshape(np.array(answers, object), shape),
+        np.reshape(rows, (*shape, len(features))),
+        list(features),
     )
+
+
+def _is_uneven(probabilities: Any) -> bool:
+    """Whether it is a list for each stage, of dicts or of rows that differ in length."""
+    if not isinstance(probabilities, Sequence):
+        return False
+    rows = [row for stage in probabilities if isinstance(stage, Sequence) for row in stage]
+    if any(isinstance(by_label(row), Mapping) for row in rows[:1]):
+        return True
+    return len({len(row) for row in rows if np.iterable(row)}) > 1
 
 
 def _by_stage(probabilities: Any, labels: ArrayLike | None) -> np.ndarray:

@@ -1,36 +1,21 @@
 """Traces from any chain of Python functions."""
 
-import hashlib
-import inspect
-import json
 import logging
-import math
-import secrets
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
-from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxstop.adapters.journal import Entry, Journal, open_journal
+from jaxstop.adapters.calls import Chain, Pace, is_number, make_calls, stage_name
+from jaxstop.adapters.concurrency import in_thread
+from jaxstop.adapters.journal import Entry
 from jaxstop.errors import InputError, as_list
-from jaxstop.floats import as_float, as_python, finite_number
 from jaxstop.storage.files import PathLike
-from jaxstop.storage.values import pack, unpack
 from jaxstop.traces import Traces, number_groups
 
 logger = logging.getLogger(__name__)
-
-
-class _Chain(NamedTuple):
-    stages: Sequence[Callable[[Any, Any], Any]]
-    reward: Callable[[Any, Any], float]
-    features: Callable[[Any], Mapping[str, float]]
-    cost: Callable[[Any], float] | None
 
 
 def record(
@@ -44,6 +29,9 @@ def record(
     groups: ArrayLike | None = None,
     retry_failed: bool = False,
     regrade: bool = False,
+    concurrency: int = 1,
+    max_cost: float | None = None,
+    progress: bool = True,
 ) -> Traces:
     """Run every stage on every example, and keep each call as it ends.
 
@@ -51,7 +39,8 @@ def record(
     the reward that it had.
 
     Args:
-        stages: Functions `stage(example, previous_output)`. The first is given None.
+        stages: Functions `stage(example, previous_output)`. The first is given None. They may be
+            async.
         examples: What to run them on.
         path: Where the calls are saved.
         reward: `reward(example, output)` grades a stage.
@@ -61,152 +50,56 @@ def record(
         groups: One for each example. Those that share one stay on one side of any split.
         retry_failed: Whether to try again the stages that raised.
         regrade: Whether to apply `reward`, `features` and `cost` to the saved outputs anew.
+        concurrency: The most calls to have under way at once.
+        max_cost: No call starts once those in the file have cost this much. Examples that are not
+            done are left out, with a warning.
+        progress: Whether to show it on stderr.
 
     Returns:
         The traces.
     """
     if len(stages) == 0 or not all(map(callable, stages)):
         raise InputError("stages must be a list of functions of (example, previous_output).")
-    examples, chain = (
-        as_list("examples", examples),
-        _Chain(stages, reward, features or _numbers_in, cost),
-    )
+    examples = as_list("examples", examples)
+    chain = Chain(stages, list(map(stage_name, stages)), reward, features or _numbers_in, cost)
     labels = np.arange(len(examples)) if groups is None else number_groups(groups)
     if labels.shape != (len(examples),):
         raise InputError(f"groups must have an entry for each of the {len(examples)} examples.")
-    names = list(map(_name, stages))
-    with open_journal(path, names) as journal:
-        digests = list(map(_digest, examples))
-        for index, digest in enumerate(digests):
-            if any(call["digest"] != digest for call in journal.calls.get(index, [])):
-                raise InputError(
-                    f"{path} recorded something else as example {index}. Give the examples in the "
-                    "same order, as they were before any stage changed them, or give a new file."
-                )
-        _check_grades(journal, chain, examples, regrade)
-        for index, example in enumerate(examples):
-            _complete(
-                journal, chain, example, {"example": index, "digest": digests[index]}, retry_failed
-            )
-        return _as_traces(
-            [journal.calls[index] for index in range(len(examples))], labels, path, cost is None
-        )
+    pace = Pace(concurrency, max_cost, progress)
+    calls = make_calls(chain, examples, path, pace, retry=retry_failed, regrade=regrade)
+    return _as_traces(calls, labels, path, cost is None)
 
 
-def _check_grades(journal: Journal, chain: _Chain, examples: list[Any], regrade: bool) -> None:
-    for index, example in enumerate(examples):
-        for call in [each for each in journal.calls.get(index, []) if "reward" in each]:
-            place = f"{journal.path}: example {index}, stage {call['stage']}"
-            if regrade and "output" not in call:
-                raise InputError(f"{place} has no saved output, so it cannot be graded again.")
-            if regrade:
-                _grade(journal, chain, example, unpack(call["output"]), call)
-            elif chain.cost and call["cost"] == call["seconds"]:
-                raise InputError(f"{place} has its cost in seconds. Give regrade=True.")
+async def arecord(
+    stages: Sequence[Callable[[Any, Any], Any]],
+    examples: Iterable[Any],
+    path: PathLike,
+    **options: Any,
+) -> Traces:
+    """`record` for a program that is async already. Async stages run on its own event loop.
 
+    Args:
+        stages: As for `record`.
+        examples: What to run them on.
+        path: Where the calls are saved.
+        options: The other arguments of `record`.
 
-def _complete(journal: Journal, chain: _Chain, example: Any, identity: Entry, retry: bool) -> None:
-    calls = journal.calls.get(identity["example"], [])
-    if calls and "error" in calls[-1]:
-        if not retry:
-            return
-        calls = calls[:-1]
-    if len(calls) == len(chain.stages) and "reward" in calls[-1]:
-        return
-    # A stage needs the output before it, so go back to the last that could be saved.
-    while calls and "output" not in calls[-1]:
-        logger.warning(
-            "Example %(example)d, stage %(stage)d runs again: its output could not be saved.",
-            calls[-1],
-        )
-        calls = calls[:-1]
-    output = unpack(calls[-1]["output"]) if calls else None
-    if calls and "reward" not in calls[-1]:
-        _grade(journal, chain, example, output, calls[-1])
-
-    for number, stage in list(enumerate(chain.stages, start=1))[len(calls) :]:
-        entry, start = (
-            {**identity, "stage": number, "call": secrets.token_hex(4)},
-            time.perf_counter(),
-        )
-        try:
-            output = stage(example, output)
-            if hasattr(output, "block_until_ready"):
-                output.block_until_ready()
-        except Exception as error:
-            entry["cost"] = entry["seconds"] = time.perf_counter() - start
-            journal.add({**entry, "error": f"{type(error).__name__}: {error}"})
-            return
-        entry["cost"] = entry["seconds"] = time.perf_counter() - start
-        if inspect.isawaitable(output) or inspect.isgenerator(output) or inspect.isasyncgen(output):
-            getattr(output, "close", lambda: None)()
-            raise InputError(
-                f"Stage {number} returned before its work was done. Wrap it in a function that "
-                "finishes it, with asyncio.run(...) or list(...)."
-            )
-        with suppress(TypeError, RecursionError):
-            entry["output"] = pack(output)
-        _grade(journal, chain, example, output, entry)
-
-
-def _grade(journal: Journal, chain: _Chain, example: Any, output: Any, entry: Entry) -> None:
-    """If the grading fails, the call is saved all the same: it has been paid for."""
-    place = f"Example {entry['example']}, stage {entry['stage']}"
-    try:
-        features = chain.features(output)
-        if not isinstance(features, Mapping):
-            raise InputError(f"{place}: features must give a dict of numbers by name.")
-        cost = chain.cost(output) if chain.cost else entry["seconds"]
-        entry = {
-            **entry,
-            "cost": finite_number(f"{place}: the cost", cost, 0),
-            "features": {
-                str(name): finite_number(f"{place}: {name}", value)
-                for name, value in features.items()
-                if not (_is_number(value) and math.isnan(as_float(value)))
-            },
-            "reward": finite_number(f"{place}: the reward", chain.reward(example, output)),
-        }
-    finally:
-        journal.add(entry)
+    Returns:
+        The traces.
+    """
+    return await in_thread(partial(record, stages, examples, path, **options))
 
 
 def _numbers_in(output: Any) -> dict[str, Any]:
     items = output.items() if isinstance(output, Mapping) else ()
-    return {name: value for name, value in items if _is_number(value)}
-
-
-def _is_number(value: Any) -> bool:
-    is_scalar = getattr(value, "shape", ()) == ()
-    return is_scalar and isinstance(as_python(value), Real)
-
-
-def _name(stage: Any) -> str:
-    if isinstance(stage, partial):
-        return f"{_name(stage.func)} with {_digest([stage.args, stage.keywords])}"
-    return getattr(stage, "__name__", type(stage).__name__)
-
-
-def _digest(value: Any) -> str | None:
-    """A hash of an example's plain parts, by which a resumed recording knows it again."""
-
-    def plain(other: Any) -> Any:
-        if isinstance(other, np.ndarray | np.generic) and not other.dtype.hasobject:
-            return hashlib.sha256(other.tobytes()).hexdigest() if other.ndim else other.item()
-        return type(other).__name__
-
-    try:
-        text = json.dumps(value, sort_keys=True, default=plain)
-    except (TypeError, ValueError, RecursionError):
-        return None
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return {name: value for name, value in items if is_number(value)}
 
 
 def _as_traces(
-    examples: list[list[Entry]], groups: np.ndarray, path: PathLike, timed: bool
+    examples: dict[int, list[Entry]], groups: np.ndarray, path: PathLike, timed: bool
 ) -> Traces:
-    kept = [index for index, calls in enumerate(examples) if "error" not in calls[0]]
-    failures = [calls[-1] for calls in examples if "error" in calls[-1]]
+    kept = [index for index, calls in examples.items() if "error" not in calls[0]]
+    failures = [calls[-1] for calls in examples.values() if "error" in calls[-1]]
     summary = "There are no examples."
     if failures:
         summary = (

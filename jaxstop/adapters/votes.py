@@ -1,92 +1,158 @@
 """Self-consistency: a majority vote over sampled answers."""
 
-import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxstop.adapters.vote_warnings import warn_about_votes
 from jaxstop.errors import InputError, as_list, require_count
-from jaxstop.features.votes import Vote, answer_key, vote_features
+from jaxstop.features.math_answers import math_verify, same_in_math
+from jaxstop.features.votes import Same, Vote, answer_key, as_same, wave_features
 from jaxstop.floats import as_python, finite_number
-from jaxstop.io.json_lines import read_objects
-from jaxstop.io.sheet import canonical, check_size, plain_id
-from jaxstop.storage.files import PathLike
-from jaxstop.traces import Traces
-
-_KEYS = ("question", "answers", "tokens", "truth")
-
-logger = logging.getLogger(__name__)
+from jaxstop.io.sheet import check_size
+from jaxstop.traces import Traces, Voting
 
 
-class Samples(NamedTuple):
-    """By question: the first three arguments of `traces_from_votes`."""
+class Question(NamedTuple):
+    answers: list[str | None]
+    tokens: list[float]
+    truth: str | None
 
-    answers: list[list[Any]]
-    tokens: list[list[float]]
-    truths: list[Any]
+
+class Tokens(list[list[float]]):
+    """Samples' costs from a log that also gave each question's `request_cost`.
+
+    It travels with them, since a bill without it would be far too low.
+    """
+
+    request_cost: list[float]
 
 
 def traces_from_votes(
     answers: Sequence[Sequence[Any]],
     tokens: Sequence[Sequence[float]] | float,
-    truths: Sequence[Any],
+    truths: Sequence[Any] | None,
     *,
+    waves: Sequence[int] | None = None,
+    request_cost: Sequence[float] | float | None = None,
+    compare: Any = "text",
     orders: int = 1,
     stages: int | None = None,
     seed: int = 0,
 ) -> Traces:
-    """Traces of a majority vote, with a stage for each sample.
+    """Traces of a majority vote, with a stage for each sample or each wave of samples.
 
     Args:
         answers: Each question's samples. None is one that gave no answer.
         tokens: What each sample cost.
-        truths: Each question's right answer.
+        truths: Each question's right answer. With None, the full vote's stands for it.
+        waves: How many samples each request asks for. With a `request_cost` alone, `fit` chooses.
+        request_cost: What a request costs besides its samples, such as the prompt's tokens: one
+            number, or one for each question. By default it is what `read_votes` found, if any.
+        compare: Which answers vote together: those equal as "text", or as "math". A function
+            tells if two are the same, or else gives one's plain form.
         orders: Instances for each question: its samples as logged, and then reshuffled.
-        stages: Keep only the first so many samples of each order.
+        stages: Keep only the first so many stages of each order.
         seed: For the shuffles.
 
     Returns:
         Traces whose reward is 1 where the vote's leader is right. A question is a group.
+
+    Example:
+        >>> votes = traces_from_votes([[7, 8, 8, 8]], 10, [8], waves=[1, 3], request_cost=300)
+        >>> votes.cost.tolist(), votes.reward.tolist()
+        ([310.0, 330.0], [0.0, 1.0])
     """
-    require_count("orders", orders)
+    require_count("`orders`", orders)
     require_count("stages", 1 if stages is None else stages)
-    require_count("seed", seed, least=0)
-    answers, truths = as_list("answers", answers), as_list("truths", truths)
-    counts: Any = as_list("tokens", tokens) if np.iterable(tokens) else [tokens] * len(answers)
-    if not len(answers) == len(counts) == len(truths) > 0:
-        raise InputError(
-            "answers, tokens and truths need an entry for each question, but have "
-            f"{len(answers)}, {len(counts)} and {len(truths)}."
-        )
-    questions = []
-    for index, question in enumerate(zip(answers, counts, truths, strict=True)):
-        try:
-            questions.append(_checked(*question))
-        except InputError as error:
-            raise InputError(f"Question {index}: {error}") from None
-    lengths = np.array([len(samples[:stages]) for samples, _ in questions])
+    require_count("`seed`", seed, least=0)
+    same, questions = comparison(compare), _questions(answers, tokens, truths)
+    if request_cost is None:
+        request_cost = getattr(tokens, "request_cost", None if waves is None else 0)
+    requests = _request_costs(0 if request_cost is None else request_cost, len(questions))
+    counts = [len(question.answers) for question in questions]
+    bounds = _wave_bounds(waves, max(counts))[: stages and stages + 1]
+    lengths = np.searchsorted(bounds, counts).clip(max=len(bounds) - 1)
     check_size("The table of votes", int(lengths.sum()) * orders, 0)
 
-    rng, tables = np.random.default_rng(seed), []
-    for samples, truth in questions:
+    rng, tables, winners = np.random.default_rng(seed), [], []
+    for question, count, request, length in zip(questions, counts, requests, lengths, strict=True):
+        remembered = None if same is None else cache(same)
         for order in range(orders):
-            vote, rows = Vote(), []
-            for index in (rng.permutation(len(samples)) if order else range(len(samples)))[:stages]:
-                vote, features = vote_features(vote, *samples[index])
-                rows.append(
-                    [samples[index][1], answer_key(vote.answer) == truth, *features.values()]
-                )
-            tables.append(np.array(rows, np.float64))
-    table = np.concatenate(tables)
-    if not table[:, 1].any():
-        logger.warning("No vote was ever right. Answers and truths are compared as text.")
-    groups = np.repeat(np.arange(len(questions)), orders)
-    return Traces(table[:, 2:], table[:, 0], table[:, 1], lengths[groups], groups, tuple(features))
+            places = rng.permutation(count).tolist() if order else range(count)
+            wave_places = [places[start:end] for start, end in pairwise(bounds[: length + 1])]
+            table, names, winner = _vote(question, wave_places, request, remembered)
+            tables.append(table)
+            winners += [winner] * (order == 0)
+    table, groups = np.concatenate(tables), np.repeat(np.arange(len(questions)), orders)
+    voting = Voting("function" if callable(compare) else compare, agreement=truths is None)
+    warn_about_votes(questions, winners, voting, ever_right=bool(table[:, 2].any()))
+    return Traces(
+        table[:, 3:],
+        table[:, 1],
+        table[:, 2],
+        lengths[groups],
+        groups,
+        names,
+        voting=None if voting == Voting() and request_cost is None else voting,
+        request_cost=None if request_cost is None else np.array(requests)[groups],
+        wave_sizes=None if waves is None else table[:, 0],
+    )
 
 
-def _checked(answers: Any, tokens: Any, truth: Any) -> tuple[list[tuple[str | None, float]], str]:
+def comparison(compare: Any) -> Same | None:
+    if callable(compare):
+        return as_same(compare)
+    if compare not in ("text", "math"):
+        raise InputError(f'`compare` takes "text", "math" or a function, not {compare!r}.')
+    return same_in_math if compare == "math" and math_verify() else None
+
+
+def is_right(answer: Any, truth: str | None, same: Same | None) -> bool:
+    key = answer_key(answer)
+    if key == truth or key is None or truth is None:
+        return key == truth
+    return same is not None and bool(same(truth, key))
+
+
+def _vote(
+    question: Question, waves: Sequence[Sequence[int]], request: float, same: Same | None
+) -> tuple[np.ndarray, tuple[str, ...], str | None]:
+    """Rows of samples, cost, reward and features; the features' names; and the last leader."""
+    vote, rows, leaders = Vote(), [], []
+    for wave in waves:
+        cost = request + sum(question.tokens[index] for index in wave)
+        vote, features = wave_features(vote, [question.answers[x] for x in wave], cost, same)
+        rows.append([len(wave), cost, 0, *features.values()])
+        leaders.append(vote.answer)
+    table, truth = np.array(rows, np.float64), question.truth or vote.answer
+    table[:, 2] = [is_right(leader, truth, same) for leader in leaders]
+    return table, tuple(features), vote.answer
+
+
+def _questions(answers: Any, tokens: Any, truths: Any) -> list[Question]:
+    answers = as_list("answers", answers)
+    counts = as_list("tokens", tokens) if np.iterable(tokens) else [tokens] * len(answers)
+    rights = [None] * len(answers) if truths is None else as_list("truths", truths)
+    if not len(answers) == len(counts) == len(rights) > 0:
+        raise InputError(
+            "answers, tokens and truths need an entry for each question, but have "
+            f"{len(answers)}, {len(counts)} and {len(rights)}."
+        )
+    questions = []
+    for index, question in enumerate(zip(answers, counts, rights, strict=True)):
+        try:
+            questions.append(checked_question(*question, labelled=truths is not None))
+        except InputError as error:
+            raise InputError(f"Question {index}: {error}") from None
+    return questions
+
+
+def checked_question(answers: Any, tokens: Any, truth: Any, *, labelled: bool) -> Question:
     answers, tokens = as_python(answers), as_python(tokens)
     answers = as_list("answers", answers) if _is_list(answers) else []
     if not answers:
@@ -94,75 +160,43 @@ def _checked(answers: Any, tokens: Any, truth: Any) -> tuple[list[tuple[str | No
     counts = as_list("tokens", tokens) if _is_list(tokens) else [tokens] * len(answers)
     if len(counts) != len(answers):
         raise InputError(f"it has {len(answers)} answers but {len(counts)} token counts.")
-    if (right := answer_key(truth)) is None:
+    right = answer_key(truth) if labelled else None
+    if labelled and right is None:
         raise InputError("its right answer is empty. Give it, or leave the question out.")
-    costs = [finite_number("a token count", _unquoted(count), 0) for count in counts]
-    return list(zip(map(answer_key, answers), costs, strict=True)), right
+    return Question(list(map(answer_key, answers)), list(map(token_count, counts)), right)
+
+
+def token_count(count: Any) -> float:
+    """Logs often hold their counts as text."""
+    is_digits = isinstance(count, str) and re.fullmatch(r"\s*\d+(\.\d+)?([eE][+-]?\d+)?\s*", count)
+    return finite_number("a token count", float(count) if is_digits else count, 0)
+
+
+def _request_costs(given: Any, questions: int) -> list[float]:
+    given = as_python(given)
+    costs = as_list("request_cost", given) if _is_list(given) else [given] * questions
+    if len(costs) != questions:
+        raise InputError(
+            f"`request_cost` must be one number, or one for each of the {questions} questions, "
+            f"not {len(costs)}."
+        )
+    return [finite_number("`request_cost`", cost, 0) for cost in costs]
+
+
+def _wave_bounds(waves: Any, samples: int) -> Sequence[int]:
+    """The samples before each wave, and after the last."""
+    if waves is None:
+        return range(samples + 1)
+    if not (_is_list(waves) and (waves := as_list("`waves`", waves))):
+        raise InputError(f"`waves` must list each wave's samples, as in [4, 12], not {waves!r}.")
+    for size in waves:
+        require_count("Each of `waves`", size)
+    if sum(waves) > samples:
+        raise InputError(
+            f"`waves` asks for {sum(waves)} samples, but no question has more than {samples}."
+        )
+    return np.cumsum([0, *waves]).tolist()
 
 
 def _is_list(value: Any) -> bool:
     return np.iterable(value) and not isinstance(value, str)
-
-
-def _unquoted(count: Any) -> Any:
-    """Logs often hold their counts as text."""
-    is_digits = isinstance(count, str) and re.fullmatch(r"\s*\d+(\.\d+)?([eE][+-]?\d+)?\s*", count)
-    return float(count) if is_digits else count
-
-
-def read_votes(
-    path: PathLike, keys: Mapping[str, str] | None = None, *, encoding: str | None = None
-) -> Samples:
-    """Read JSON Lines with a line for each question, or for each sample.
-
-        {"answers": ["12", "15"], "tokens": [310, 280], "truth": "12"}
-        {"question": "q7", "answer": "12", "tokens": 310, "truth": "12"}
-
-    Lines with one `question` are joined.
-
-    Args:
-        path: The file, which may be compressed.
-        keys: Its own names, as in {"truth": "gold"}.
-        encoding: As for `read_traces`.
-
-    Returns:
-        The first three arguments of `traces_from_votes`.
-    """
-    if unknown := [key for key in keys or () if key not in _KEYS]:
-        raise InputError(f"keys may rename {', '.join(_KEYS)}, not {unknown[0]!r}.")
-    names = {key: canonical((keys or {}).get(key, key)) for key in _KEYS}
-    questions: dict[Any, tuple[list[tuple[str | None, float]], str]] = {}
-    for row, found in read_objects(path, encoding):
-        line = {canonical(key): value for key, value in found.items()}
-        if names["answers"] == "answers" and "answers" not in line and "answer" in line:
-            line["answers"] = line["answer"]
-        single = not isinstance(line.get(names["answers"], []), list)
-        try:
-            needs_question = single or "question" in (keys or ())
-            for key in _KEYS if needs_question else _KEYS[1:]:
-                if names[key] not in line:
-                    raise InputError(f"it has no {names[key]!r}. Add it, or name it in `keys`.")
-            answers, tokens, truth = (line[names[key]] for key in _KEYS[1:])
-            if not (single or isinstance(tokens, list)):
-                raise InputError("tokens must be a list, with a count for each answer.")
-            samples, truth = _checked([answers] if single else answers, tokens, truth)
-            question = answer_key(line.get(names["question"]))
-            if single and question is None:
-                raise InputError("its question is empty. Fill it in.")
-            earlier, right = questions.setdefault(
-                plain_id(question) if question else row, ([], truth)
-            )
-            if right != truth:
-                raise InputError(
-                    f"the right answer is {truth!r}, but {right!r} on an earlier line."
-                )
-        except InputError as error:
-            raise InputError(f"{path}, row {row}: {error}") from None
-        earlier += samples
-    if not questions:
-        raise InputError(f"{path} is empty. Write a line for each question or sample.")
-    return Samples(
-        [[answer for answer, _ in samples] for samples, _ in questions.values()],
-        [[count for _, count in samples] for samples, _ in questions.values()],
-        [truth for _, truth in questions.values()],
-    )

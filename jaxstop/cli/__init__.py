@@ -19,6 +19,7 @@ from jaxstop.cli.fit import fit
 from jaxstop.cli.flag_names import note_handler
 from jaxstop.cli.label import label
 from jaxstop.cli.sweep import sweep
+from jaxstop.cli.traces import traces
 from jaxstop.cli.tune import tune
 
 app = typer.Typer(
@@ -28,7 +29,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (baseline, fit, evaluate, export, cascade, sweep, tune, label, devices):
+for command in (baseline, traces, fit, evaluate, export, cascade, sweep, tune, label, devices):
     app.command()(command)
 
 

@@ -5,8 +5,9 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
+from jaxstop._progress import progress_bar
 from jaxstop.cli.backend import Engine, EngineOption, HostsOption, join_hosts
-from jaxstop.cli.console import JsonFlag, SeedOption, print_json, print_table, progress_bar
+from jaxstop.cli.console import JsonFlag, SeedOption, print_json, print_table
 from jaxstop.cli.stopwatch import stopwatch
 from jaxstop.cli.table_flags import EncodingOption
 

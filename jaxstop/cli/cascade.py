@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from jaxstop.cli.console import JsonFlag, print_json, print_table, progress_bar
+from jaxstop._progress import progress_bar
+from jaxstop.cli.console import JsonFlag, print_json, print_table
 from jaxstop.cli.table_flags import EncodingOption
 
 

@@ -34,5 +34,8 @@ def export(
         before = ", ".join(f"{name!r}: ..." for name in fitted.before)
         print(f"  run = start({{{before}}})\n  while run.next_stage is not None:")
         print(f"      run.observe({{{example}}}, cost=...)\n  run.best_stage")
+    elif fitted.waves:
+        print("  run = start()\n  while run.next_samples:  # ask for so many in one request")
+        print("      run.should_stop_on_wave(answers, cost=...)\n  run.answer")
     else:
         print(f"  run = start()\n  run.should_stop({{{example}}}, cost=...)  # after each stage")

@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from jaxstop.cli.console import JsonFlag, SeedOption, print_json, progress_bar
+from jaxstop._progress import progress_bar
+from jaxstop.cli.console import JsonFlag, SeedOption, print_json
 from jaxstop.cli.flag_names import with_flags
 from jaxstop.cli.own_code import ImportOption, run_imports
 from jaxstop.cli.table_flags import (
@@ -87,6 +88,9 @@ def fit(
     limits: Annotated[
         list[str] | None,
         typer.Option("--limit", metavar="p95=X", help="On the second cost's mean or a percentile."),
+    ] = None,
+    round_trips: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="For a vote, the most waves to ask for.")
     ] = None,
     cost_unit: Annotated[str, typer.Option(metavar="UNIT", help="Such as tokens.")] = "",
     second_cost_unit: Annotated[str, typer.Option(metavar="UNIT", help="Such as ms.")] = "",
@@ -169,6 +173,7 @@ def fit(
             against=against,
             natural_ends=natural_ends,
             limits=held,
+            round_trips=round_trips,
             cost_unit=cost_unit,
             second_cost_unit=second_cost_unit,
             folds=folds,

@@ -32,13 +32,21 @@ def print_summary(fitted: Fitted) -> None:
         "policy, in sample": evidence["in_sample"],
         f"{rival['words']}, held out{', not certified' * ('certified' in evidence)}": rival,
     }
-    if not isinstance(fitted, Router):
+    if not isinstance(fitted, Router) and fitted.waves:
+        rows[f"one request for all {fitted.most_samples}"] = evidence["all_stages"]
+    elif not isinstance(fitted, Router):
         rows |= {"first stage only": evidence["first_stage"], "all stages": evidence["all_stages"]}
     if evidence.get("certified"):
         del rows["policy, held out"]  # it is from other groups than the rest, and is given above
     columns += ["rate"] * (fitted.goal["objective"] == "rate")
     print_table(
-        ["", *columns],
+        [
+            "",
+            *(
+                "requests" if x == "stages" and "samples" in evidence.get("vote", ()) else x
+                for x in columns
+            ),
+        ],
         [
             [label, *(figure(row.get(column, row.get("value"))) for column in columns)]
             for label, row in rows.items()

@@ -7,14 +7,16 @@ from typing import Any
 from jaxstop.advice import reworded
 
 _NAMED_ALIKE = (
-    "against before budget confidence cumulative_cost dry_run encoding history ignore max_drop "
-    "memory natural_ends out overhead plots price reward_range route second_cost seed "
-    "skip_unreadable wide"
+    "against answer_pattern before budget compare confidence cumulative_cost dry_run encoding "
+    "filter history ignore keep_cut_off max_drop memory natural_ends no_answer orders out overhead "
+    "plots price prices question_pattern request_cost reward_range round_trips route second_cost "
+    "seed skip_unreadable truth_column truths unlabelled waves wide"
 )
 _FLAGS = {name: f"--{name.replace('_', '-')}" for name in _NAMED_ALIKE.split()} | {
     "categories": "--category",
     "columns": "--column",
     "costs": "--cost",
+    "keys": "--key",
     "limits": "--limit",
     "segments": "--segment",
     "stages": "--stage",

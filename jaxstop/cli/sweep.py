@@ -6,8 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
+from jaxstop._progress import progress_bar
 from jaxstop.cli.backend import Engine, EngineOption, HostsOption, MemoryOption, join_hosts
-from jaxstop.cli.console import JsonFlag, SeedOption, print_json, progress_bar
+from jaxstop.cli.console import JsonFlag, SeedOption, print_json
 from jaxstop.cli.table_flags import EncodingOption
 
 ALL_DIVERGED = "Every run diverged. Try a lower learning rate, or an overhead above 0."

@@ -56,12 +56,16 @@ IgnoreOption = Annotated[
 
 
 def column_names(pairs: list[str] | None) -> dict[str, str]:
+    return names_by_role("--column", pairs, "reward=correct")
+
+
+def names_by_role(flag: str, pairs: list[str] | None, example: str) -> dict[str, str]:
     names: dict[str, str] = {}
     for pair in pairs or ():
         role, _, name = pair.partition("=")
         if not name.strip() or (role := role.strip().casefold()) in names:
             raise InputError(
-                f"--column {pair!r}: give each role once, with its name, as in reward=correct."
+                f"{flag} {pair!r}: give each role once, with its name, as in {example}."
             )
         names[role] = name
     return names

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
+from jaxstop._progress import progress_bar
 from jaxstop.cli.backend import Engine, EngineOption, MemoryOption
-from jaxstop.cli.console import JsonFlag, SeedOption, print_json, progress_bar
+from jaxstop.cli.console import JsonFlag, SeedOption, print_json
 from jaxstop.cli.sweep import (
     ALL_DIVERGED,
     PlotFormat,

@@ -19,9 +19,12 @@ def probability_features(
     before: Prediction, probabilities: Any
 ) -> tuple[Prediction, dict[str, Any]]:
     """The features of one instance's probabilities, or of an array of [instances, classes]."""
-    # An array's fixed costs pass those of a short list.
-    whole = is_numpy(probabilities) and (probabilities.ndim > 1 or probabilities.size > 64)
-    answer, first, second, entropy, log = (_of_array if whole else _of_list)(probabilities)
+    if is_numpy(probabilities):  # whose fixed costs pass those of a short list
+        read = _of_array if probabilities.ndim > 1 or probabilities.size > 64 else _of_list
+    else:
+        probabilities = by_label(probabilities)
+        read = _of_labels if isinstance(probabilities, Mapping) else _of_list
+    answer, first, second, entropy, log = read(probabilities)
     agrees = (answer == before.answer) * 1
     now = Prediction(answer, agrees * before.run_length + 1)
     return now, {
@@ -32,6 +35,67 @@ def probability_features(
         "agree_prev": agrees,
         "run_length": now.run_length,
     }
+
+
+def from_logits(logits: Any) -> Any:
+    """Their softmax: a list, or a dict if they are by label."""
+    if isinstance(logits := by_label(logits), Mapping):
+        return dict(zip(logits, from_logits(list(logits.values())), strict=True))
+    try:
+        values = list(map(as_float, as_python(logits)))
+        highest = max(values)
+    except (TypeError, ValueError):
+        values, highest = [], math.nan
+    if not math.isfinite(highest) or any(map(math.isnan, values)):
+        raise InputError(f"These are not logits: {str(logits)[:80]}. List a number for each class.")
+    total = sum(weights := [math.exp(value - highest) for value in values])
+    return [weight / total for weight in weights]
+
+
+def from_logprobs(logprobs: Any) -> dict[Any, float]:
+    """Probabilities by token, where "A" and " A" are one. Those not listed are under None."""
+    found: dict[Any, float] = {}
+    try:
+        for token, logprob in _pairs(logprobs):
+            label = token.strip() if isinstance(token, str) else token
+            found[label] = found.get(label, 0.0) + math.exp(as_float(logprob))
+    except (TypeError, ValueError, LookupError, OverflowError):
+        found = {}
+    if not (found and (total := sum(found.values())) < 1.02):
+        raise InputError(
+            f"These are not log-probabilities: {str(logprobs)[:80]}. Give a dict of them by token, "
+            "or a list of {'token': …, 'logprob': …}."
+        )
+    return {**found, None: max(1 - total, 0.0)}
+
+
+def by_label(values: Any) -> Any:
+    """A dict, if these are a list of {"label": …, "score": …}, as pipelines give them."""
+    if type(values) is list and values and isinstance(values[0], Mapping):
+        try:
+            return {each["label"]: each["score"] for each in values}
+        except (TypeError, LookupError):
+            raise _not_probabilities(values) from None
+    return values
+
+
+def _pairs(logprobs: Any) -> list[tuple[Any, Any]]:
+    if isinstance(logprobs, Mapping):
+        return list(logprobs.items())
+    entries = (each if isinstance(each, Mapping) else vars(each) for each in logprobs)
+    return [(entry["token"], entry["logprob"]) for entry in entries]
+
+
+def _of_labels(probabilities: Mapping[Any, Any]) -> tuple[Any, ...]:
+    """What is under None is the rest together, so it is neither the answer nor the runner-up."""
+    entropy = _of_list([*probabilities.values(), 0.0])[3]
+    labels = [label for label in probabilities if label is not None]
+    if not labels:
+        raise _not_probabilities(probabilities)
+    answer = max(labels, key=lambda label: as_float(probabilities[label]))
+    first, *others = sorted((as_float(probabilities[label]) for label in labels), reverse=True)
+    second = others[0] if others else min(first, as_float(probabilities.get(None, 0.0)))
+    return answer, first, second, entropy, lambda value: math.log(value or 1e-300)
 
 
 def is_numpy(array: Any) -> bool:
@@ -46,7 +110,7 @@ def _of_list(probabilities: Any) -> tuple[Any, ...]:
         valid = len(values) > 1 and ordered[0] >= 0 and abs(sum(values) - 1) < 0.02
     except (TypeError, ValueError):
         valid = False
-    if not valid or isinstance(probabilities, Mapping):
+    if not valid:
         raise _not_probabilities(probabilities)
     entropy = -sum([value * math.log(value) for value in values if value])
     return values.index(ordered[-1]), ordered[-1], ordered[-2], entropy, math.log
@@ -66,5 +130,5 @@ def _of_array(probabilities: Any) -> tuple[Any, ...]:
 def _not_probabilities(given: Any) -> InputError:
     return InputError(
         f"These are not probabilities: {str(given)[:80]}. List one for each class, none negative "
-        "and summing to 1. Put logits through a softmax, and write a lone p as [1 - p, p]."
+        "and summing to 1. Logits have a function of their own. Write a lone p as [1 - p, p]."
     )

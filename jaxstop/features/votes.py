@@ -1,11 +1,16 @@
 """Features of a majority vote, sample after sample."""
 
+import inspect
 import math
+from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
 from jaxstop.errors import InputError
 from jaxstop.floats import as_python
+
+Same = Callable[[str, str], bool]
+"""Whether two answers, whose text differs, vote together."""
 
 
 class Counts(NamedTuple):
@@ -59,23 +64,37 @@ class Vote(NamedTuple):
     run_length: int = 0
     samples: int = 0
     tokens: float = 0.0
+    forms: tuple[str, ...] = ()
+    """Each distinct answer as it first appeared, if they are not compared as text."""
 
-
-def vote_features(before: Vote, answer: Any, tokens: float) -> tuple[Vote, dict[str, float]]:
-    """A sample that gave no answer costs its tokens, and votes for nothing."""
-    key, counts, top, leader = answer_key(answer), before.counts, before.top, before.answer
-    run_length = 0
-    if key is not None:
+    def with_answer(self, answer: Any, same: Same | None) -> "Vote":
+        """A sample that gave no answer votes for nothing."""
+        counts, top, leader, latest, run_length, samples, tokens, forms = self
+        if (key := answer_key(answer)) is None:
+            return Vote(counts, top, leader, None, 0, samples + 1, tokens, forms)
+        if same is not None and key not in forms:
+            known = next((form for form in forms if same(form, key)), None)
+            key, forms = (key, (*forms, key)) if known is None else (known, forms)
         counts, count = counts.with_vote(key)
-        run_length = before.run_length + 1 if key == before.latest else 1
         leader, top = answer if count > top.first else leader, top.with_count(count)
-    now = Vote(counts, top, leader, key, run_length, before.samples + 1, before.tokens + tokens)
+        run_length = run_length + 1 if key == latest else 1
+        return Vote(counts, top, leader, key, run_length, samples + 1, tokens, forms)
+
+
+def wave_features(
+    before: Vote, answers: Sequence[Any], cost: float, same: Same | None
+) -> tuple[Vote, dict[str, float]]:
+    """After one or more further samples, which together had this cost."""
+    now = before._replace(tokens=before.tokens + cost)
+    for answer in answers:
+        now = now.with_answer(answer, same)
+    top = now.top
     return now, {
         "vote_share": top.first / now.samples,
         "lead": top.first - top.second,
         "beta_conf": top.confidence(),
-        "n_distinct": counts.distinct,
-        "run_length": run_length,
+        "n_distinct": now.counts.distinct,
+        "run_length": now.run_length,
         "log_mean_tokens": math.log(max(now.tokens / now.samples, 1e-300)),
     }
 
@@ -90,3 +109,28 @@ def answer_key(answer: Any) -> str | None:
     if not isinstance(answer, Real):
         raise InputError(f"An answer must be text, a number or None, not {str(answer)[:80]}.")
     return str(int(answer) if isinstance(answer, float) and answer.is_integer() else answer)
+
+
+def as_same(compare: Callable[..., Any]) -> Same:
+    """A user's function tells if two answers are the same, or gives one answer's plain form."""
+    try:
+        inspect.signature(compare).bind("")
+    except TypeError:
+        return compare
+    except ValueError:  # a built-in type, such as int
+        pass
+    return lambda first, second: compare(first) == compare(second)
+
+
+def choose_same(fitted_with: str, given: Any, built_in: Same | None) -> Same | None:
+    """How a run compares its answers. A policy file cannot hold a function."""
+    if callable(given):
+        return as_same(given)
+    if fitted_with == "function":
+        raise InputError(
+            "This policy compares answers by a function of yours, which it does not store. Give "
+            "it again, as in start(compare=same_answer)."
+        )
+    if given not in (None, fitted_with):
+        raise InputError(f"This policy compares answers as {fitted_with}, not as {given!r}.")
+    return built_in

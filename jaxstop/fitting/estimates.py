@@ -38,7 +38,8 @@ class Estimates:
 
     def spending(self, name: str) -> Estimate:
         """Of the "cost", the "stages" or the "second_cost"."""
-        traces, every = self.traces, getattr(Outcomes.reference(self.traces), name)
+        traces = self.traces
+        every = getattr(Outcomes.stopping(traces, traces.ends), name)
         cheapest = getattr(Outcomes.stopping(traces, traces.starts), name)
         for stage in range(traces.lengths[0] if self.against else 0):
             cheapest = np.minimum(cheapest, getattr(Outcomes.reference(traces, stage + 1), name))
@@ -48,7 +49,9 @@ class Estimates:
             mean = traces.mean(values := getattr(outcomes, name))
             ends = mean + self._unseen * (limits - mean)
             if np.ptp(values) > 0:
-                ends = np.r_[ends, _mean(traces, values, cheapest.min(), every.max())[1]]
+                # Other folds may have chosen other waves, with costs beyond those of these.
+                low, high = min(cheapest.min(), values.min()), max(every.max(), values.max())
+                ends = np.r_[ends, _mean(traces, values, low, high)[1]]
             return mean, ends
 
         return self._spanning(one)
@@ -66,9 +69,11 @@ class Estimates:
             saved = sums.add_up([full - outcomes.cost * traces.weights], traces.groups)[0]
             if not saved.any():
                 return 0.0, np.array([0, self._unseen])
-            share = float(sums.means(saved))
+            share, dearest = float(sums.means(saved)), least
+            if traces.has_waves:  # other folds may have chosen other waves
+                dearest = min(least, 1 - outcomes.stages.max())
             return share, np.r_[
-                sums.interval(saved, least, 1), share + self._unseen * (least - share)
+                sums.interval(saved, dearest, 1), share + self._unseen * (least - share)
             ]
 
         return self._spanning(one)

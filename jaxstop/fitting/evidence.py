@@ -1,6 +1,6 @@
 """What was measured of a policy, in the plain numbers that the policy file holds."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.fitting.estimates import Estimates, reward_range
+from jaxstop.fitting.families.base import Family
 from jaxstop.fitting.goals import Goal
 from jaxstop.fitting.group_sums import QUANTITIES, GroupSums, Totals
 from jaxstop.fitting.selection import HeldOut
@@ -18,6 +19,7 @@ from jaxstop.runtime.replay import Evaluation, summarise
 from jaxstop.traces import Traces
 
 _MOST_BARS = 40
+_MOST_RIVALS = 16
 
 
 def held_out_figures(
@@ -64,12 +66,10 @@ def table_figures(
     fitted: FittedPolicy | Router, traces: Traces, outcomes: Outcomes, overhead: float
 ) -> dict[str, Any]:
     """Figures of the table itself, and of the policy's `outcomes` on it."""
-    stopping = {"first_stage": traces.starts, "all_stages": traces.ends}
+    first, every = Outcomes.stopping(traces, traces.starts), Outcomes.reference(traces)
     return {
-        **{
-            name: summarise(traces, Outcomes.stopping(traces, rows), overhead)._asdict()
-            for name, rows in stopping.items()
-        },
+        "first_stage": summarise(traces, first, overhead)._asdict(),
+        "all_stages": summarise(traces, every, overhead)._asdict(),
         "instances": len(traces.lengths),
         "groups": len(np.unique(traces.groups)),
         "longest": int(traces.lengths.max()),
@@ -78,8 +78,24 @@ def table_figures(
     }
 
 
-def rivals(sums: GroupSums, goal: Goal, held_out: HeldOut) -> dict[str, Any]:
-    """Each family's held-out figures for the first goal, and how far `fit` leads it."""
+def vote_figures(traces: Traces) -> dict[str, Any]:
+    """Nothing, unless the table says that it is a vote's."""
+    if traces.voting is None and not traces.has_waves:
+        return {}
+    found: dict[str, Any] = {"agreement": bool(traces.voting and traces.voting.agreement)}
+    if traces.request_cost is not None:
+        found["samples"] = int(traces.samples.max())
+        found["request_cost"] = traces.mean(traces.request_cost)
+    return {"vote": found}
+
+
+def rivals(
+    sums: GroupSums, goal: Goal, held_out: HeldOut, always: Collection[Family]
+) -> dict[str, Any]:
+    """Each family's held-out figures for the first goal, and how far `fit` leads it.
+
+    Of many, only those are listed that won a fold, or that are to be there `always`.
+    """
 
     def figures(totals: Totals) -> dict[str, Any]:
         lead, error = sums.lead(goal, held_out.chosen[0], totals)
@@ -93,6 +109,7 @@ def rivals(sums: GroupSums, goal: Goal, held_out: HeldOut) -> dict[str, Any]:
             "folds": held_out.votes.count(family),
         }
         for family, totals in held_out.families.items()
+        if len(held_out.families) <= _MOST_RIVALS or family in (*always, *held_out.votes)
     }
 
 

@@ -10,7 +10,6 @@ from jaxstop.fitting import evidence, warnings
 from jaxstop.fitting.certificate import certify, withheld
 from jaxstop.fitting.estimates import Estimates
 from jaxstop.fitting.families import choose_families
-from jaxstop.fitting.families.threshold import THRESHOLD
 from jaxstop.fitting.frontier import (
     frontier_goals,
     held_out_curves,
@@ -34,11 +33,13 @@ from jaxstop.fitting.selection import Selection
 from jaxstop.fitting.setting import STOPPING
 from jaxstop.fitting.splits import shuffled
 from jaxstop.fitting.training import Training
+from jaxstop.fitting.waves import check_round_trips, voting_in_waves
 from jaxstop.io.trace_table import read_traces
 from jaxstop.runtime.audits import whole_instances
 from jaxstop.runtime.ends import cut_in_words, end_marker
 from jaxstop.runtime.limits import read_limits
 from jaxstop.runtime.replay import outcomes_of, summarise
+from jaxstop.runtime.waves import in_waves
 from jaxstop.traces import Traces
 
 logger = logging.getLogger(__name__)
@@ -60,6 +61,7 @@ def fit(
     against: int | str | None = None,
     natural_ends: bool = False,
     limits: Mapping[str, float] | None = None,
+    round_trips: int | None = None,
     cost_unit: str = "",
     second_cost_unit: str = "",
     folds: int = 5,
@@ -83,7 +85,8 @@ def fit(
         overhead: The time that every instance takes besides its stages.
         families: The candidates: names, subclasses of `Policy` or `GradientFamily` objects. The
             default is "fixed", "threshold", "per-stage", "logistic", "mlp" and "value". With
-            `route`, it is "single", "chain" and "value".
+            `route`, it is "single", "chain" and "value". Where it chooses a vote's waves, it is
+            "fixed", "threshold" and "per-stage".
         history: Also try a value family that reads the earlier stages' features. Its `decide`
             takes those as further inputs.
         route: Fit a `Router`, which may start at any stage, skip stages, and give the answer of
@@ -94,6 +97,7 @@ def fit(
         natural_ends: States that shorter traces had no further stage. Otherwise, logs that look
             cut short by a stopping rule get a warning, and no certificate.
         limits: On the traces' second cost, beside any goal, as in {"mean": 80, "p95": 200}.
+        round_trips: For a vote in waves, the most requests that one question may take.
         cost_unit: Such as "tokens", for the report.
         second_cost_unit: The same for the second cost.
         folds: Of the cross-validation.
@@ -119,12 +123,16 @@ def fit(
     require_count("seed", seed, least=0, most=2**32 - 1)
     allowed = () if route else choose_families(families, history)
     log = traces if isinstance(traces, Traces) else read_traces(traces)
+    check_round_trips(log, round_trips)
     log = routable(log) if route else log
     cut, whole = cut_in_words(log, natural_ends or route), whole_instances(log)
     setting, starts = STOPPING, range(1)
     if route:
         setting, starts = routing(whole, before, against), range(whole.lengths[0])
         allowed = routing_families(whole, before, families)
+    elif whole.has_waves:
+        is_default = families is None and not history
+        setting, allowed = voting_in_waves(whole, allowed, is_default, round_trips)
     check_table(whole, asked, starts)
     table, overhead = shuffled(whole, seed), asked["overhead"]
     folds = min(folds, int(table.groups.max()) + 1)
@@ -159,11 +167,15 @@ def fit(
     fitted = plan.deploy(table)
     own = outcomes_of(fitted, table)
     both = [judged, own if tested is table else outcomes_of(fitted, tested)]
-    curves = (sums.means(each[1:]) for each in (held_out.chosen, held_out.families[THRESHOLD]))
+    if table.voting is not None and not route:
+        fitted = replace(fitted, compare=table.voting.compare)
+    as_run, tested = (x if route else in_waves(x, fitted.waves) for x in (table, tested))
+    curves = (sums.means(each[1:]) for each in (held_out.chosen, held_out.families[setting.tuned]))
     found |= {
         **evidence.policy_figures(Estimates(tested, both, fitted.adapts, setting.against), asked),
         "in_sample": summarise(table, own, overhead)._asdict(),
-        **evidence.table_figures(fitted, table, own, overhead),
+        **evidence.table_figures(fitted, as_run, own, overhead),
+        **evidence.vote_figures(table),
         **(route_figures(fitted, table, setting.against) if setting.against else {}),
         "cut_short": cut is not None,
         "stopped_instances": len(log.lengths) - len(whole.lengths),
@@ -171,7 +183,7 @@ def fit(
         "folds": int(folds),
         "seed": int(seed),
         "family": family.name,
-        "rivals": evidence.rivals(sums, goal, held_out),
+        "rivals": evidence.rivals(sums, goal, held_out, [*setting.rivals, family]),
         "frontier": held_out_curves(budgets, *curves)
         | (routing_curves if route else reference_curves)(table),
     }

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from jaxstop.fitting.choice_points import ChoicePoints, spread_stages
 from jaxstop.fitting.goals import Budget
 from jaxstop.fitting.routing.plans import means_alone
+from jaxstop.runtime.waves import at_once
 from jaxstop.traces import Traces
 
 _BUDGETS = 20
@@ -19,7 +20,7 @@ _ORACLE_PRICES = 40
 
 def frontier_goals(traces: Traces, routed: bool) -> list[Budget]:
     """More of them at low costs, where the frontier bends."""
-    least, most = (traces.mean(traces.spent[rows]) for rows in (traces.starts, traces.ends))
+    least, most = (traces.mean(traces.spent_at_once[rows]) for rows in (traces.starts, traces.ends))
     least = min(means_alone(traces)[1]) if routed else least
     start = max(least, most / 1000)
     budgets = np.geomspace(start, most, _BUDGETS) if most > 0 else np.zeros(1)
@@ -39,6 +40,7 @@ def held_out_curves(
 
 def reference_curves(traces: Traces) -> dict[str, Any]:
     """What needs no training: a fixed stage, and hindsight."""
+    traces = at_once(traces)
     choices, stages = ChoicePoints(traces), spread_stages(traces.lengths, _FIXED_STAGES)
     fixed = choices.means(choices.totals_by_stage()).T[stages - 1]
     return {

@@ -19,6 +19,7 @@ from jaxstop.fitting.rules import Plan, Rule, try_plans
 from jaxstop.fitting.selection import Selection
 from jaxstop.fitting.trade_offs import TradeOffs
 from jaxstop.fitting.training import Training
+from jaxstop.fitting.waves import WavePlan, choices_in_waves, most_worth_paying, request_sizes
 from jaxstop.runtime.outcomes import Outcomes
 from jaxstop.traces import Traces
 
@@ -114,14 +115,33 @@ def _with_steps(
 ) -> Iterator[Plan]:
     """The `chosen` options, with rules between them wherever the cost would jump."""
     traces, saved, cap = choices.traces, 0.0, choices.longest
-    full = traces.mean(traces.spent[traces.ends]) or 1
+    full = traces.mean(Outcomes.reference(traces).cost) or 1
     for index in chosen:
-        if isinstance(plan := options.rules[index], Rule):
+        if isinstance(plan := options.rules[index], Rule | WavePlan):
             saving = max(1 - float(options.cost[index]) / full, 1e-9)
             count = min(int((saving - saved) / _STEP), _MOST_STEPS) if saved else _MOST_STEPS
-            yield from _approach(plan, choices, count, saved / saving, cap)
-            saved, cap = saving, plan.cap
+            if isinstance(plan, Rule):
+                yield from _approach(plan, choices, count, saved / saving, cap)
+                cap = plan.cap
+            else:
+                yield from _approach_in_waves(plan, choices, count, saved / saving)
+            saved = saving
         yield plan
+
+
+def _approach_in_waves(
+    plan: WavePlan, choices: ChoicePoints, count: int, share: float
+) -> list[WavePlan]:
+    """Steps in the same waves that are worth their requests or, to one request, larger ones."""
+    traces = choices.traces
+    if len(plan.waves) == 1:
+        larger = [size for size in request_sizes(traces)[:-1] if size > plan.waves[0]]
+        return [WavePlan.one_request(size) for size in reversed(larger) if not share]
+    joined = choices_in_waves(choices, plan.waves)
+    rules = _approach(plan.rule, joined, count, share, joined.longest)
+    plans, most = [WavePlan(plan.waves, rule) for rule in rules], most_worth_paying(choices)
+    tried = zip(plans, try_plans(plans, traces), strict=True)
+    return [each for each, outcomes in tried if traces.mean(outcomes.cost) <= most]
 
 
 def _approach(rule: Rule, choices: ChoicePoints, count: int, share: float, cap: int) -> list[Rule]:

@@ -14,6 +14,7 @@ from jaxstop.runtime import FittedPolicy
 from jaxstop.runtime.outcomes import Outcomes
 from jaxstop.runtime.route_table import RouteTable
 from jaxstop.runtime.scaling import Curve, rescale
+from jaxstop.runtime.waves import in_waves
 from jaxstop.traces import Traces
 
 OUT_OF_REACH = 1e300
@@ -90,6 +91,12 @@ class Replay:
 
     def __init__(self, traces: Traces) -> None:
         self.traces = traces
+        self._joined: dict[tuple[int, ...], Replay] = {}
+
+    def in_waves(self, waves: tuple[int, ...]) -> "Replay":
+        if waves not in self._joined:
+            self._joined[waves] = Replay(in_waves(self.traces, waves))
+        return self._joined[waves]
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -107,7 +114,7 @@ class Replay:
 
 
 class Plan(Protocol):
-    """A trained candidate: a `Rule` for stopping, or a router's forks."""
+    """A trained candidate: a `Rule` for stopping, one with its waves, or a router's forks."""
 
     def outcomes(self, replay: Replay) -> Outcomes: ...
 

@@ -1,4 +1,4 @@
-"""What differs between fitting a policy that stops and one that routes."""
+"""What differs between fitting a policy that stops, one that routes, and a vote in waves."""
 
 from typing import NamedTuple
 
@@ -20,6 +20,8 @@ class Setting(NamedTuple):
     """The one stage that the `fallback` runs, or None if it runs them all."""
     standards: tuple[int | None, ...] = (None,)
     """The same, for each policy that a certificate must hold against."""
+    tuned: Family = THRESHOLD
+    """The rival that people would tune by hand."""
 
 
 STOPPING = Setting((FIXED, THRESHOLD), THRESHOLD, fixed_stage(MOST_STAGES))

@@ -49,11 +49,15 @@ def about_cut(cut: str, log: Traces, goal: Mapping[str, Any]) -> str:
 
 def about_result(goal: Mapping[str, Any], evidence: Mapping[str, Any]) -> Iterator[str]:
     stages, objective = evidence["in_sample"]["stages"], goal["objective"]
-    if evidence["longest"] == 1:
+    samples = evidence.get("vote", {}).get("samples")
+    if evidence["longest"] == 1 and not samples:
         yield "Every instance has one stage, so there is nothing to decide. Log the later stages."
     elif evidence.get("certified") is False:
         if not evidence["cut_short"]:  # which is the reason, and has its own warning
             yield _not_certified(goal, evidence)
+    elif samples:
+        if stages == 1:
+            yield "Waves do not pay for this goal, so the policy is one request."
     elif evidence.get("certified") and evidence["saving"]["value"] < _NO_SAVING:
         yield f"This certifies no saving, or next to none. {_TO_THINK_LESS[objective]}"
     elif "against" in evidence:
@@ -94,6 +98,8 @@ def _not_certified(goal: Mapping[str, Any], evidence: Mapping[str, Any]) -> str:
         + (
             f"stage {evidence['against']['stage']} alone."
             if "against" in evidence
+            else "every sample, in one request."
+            if "samples" in evidence.get("vote", ())
             else "every stage."
         ),
         "No cheaper policy seems to lose so little, however many groups you log: try a larger "

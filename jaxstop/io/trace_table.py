@@ -23,6 +23,7 @@ from jaxstop.io.stages import (
     with_fixed_costs,
     with_stages_numbered,
 )
+from jaxstop.io.vote_columns import VOTE_COLUMNS, read_voting, vote_columns_in
 from jaxstop.io.wide import lengthen
 from jaxstop.traces import Traces, own_costs
 
@@ -97,7 +98,7 @@ def read_traces(
     if wide:
         sheet, labels = _read_wide(table, roles, labels, named, ignore, encoding)
     else:
-        optional = None if features is None else ["group", "answer", *AUDIT_ROLES]
+        optional = None if features is None else ["group", "answer", *AUDIT_ROLES, *VOTE_COLUMNS]
         wanted = Wanted([*roles.values(), *named, *ignore], optional, partial(_advice, roles))
         sheet = read_sheet(table, wanted, encoding)
     # Under keys that no name can have, since these columns may also serve in another way.
@@ -106,7 +107,15 @@ def read_traces(
     sheet = sheet if wide else with_stages_numbered(sheet, labels)
     instance = _number_ids(sheet, "instance")
     audit = audit_roles_in(sheet, roles, named, instance)
-    others = {*_REQUIRED, "group", *audit, *extras, *extras.values(), *coded}
+    others = {
+        *_REQUIRED,
+        "group",
+        *audit,
+        *extras,
+        *extras.values(),
+        *coded,
+        *vote_columns_in(sheet),
+    }
     names = (
         [*_feature_columns(sheet, others), *coded]
         if features is None
@@ -166,6 +175,7 @@ def read_traces(
         categories={x: labels_of[canonical(x)] for x in spellings if canonical(x) in coded},
         answer_codes=None if answers is None else answers[order],
         stage_names=() if all(map(str.isdecimal, labels or ())) else tuple(labels or ()),
+        **read_voting(sheet, order, continues),
         **read_audit(
             sheet, {role: numbers[role] for role in audit}, order[~np.roll(continues, -1)]
         ),

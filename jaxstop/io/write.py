@@ -11,6 +11,7 @@ import pyarrow as pa
 from jaxstop.errors import InputError
 from jaxstop.io.header import as_spreadsheet_text
 from jaxstop.io.sheet import canonical
+from jaxstop.io.vote_columns import voting_columns
 from jaxstop.storage.files import PathLike, check_writable, write_atomically
 from jaxstop.traces import Traces
 
@@ -35,6 +36,7 @@ def write_traces(traces: Traces, path: PathLike) -> None:
         columns["stopped"] = np.bincount(traces.ends, traces.stopped).astype(int)
     if traces.audit_chance is not None:
         columns["audit_chance"] = np.repeat(traces.audit_chance, traces.lengths)
+    columns |= voting_columns(traces)
     own = [
         (name, _as_labels(values, traces.categories[name]) if name in traces.categories else values)
         for name, values in zip(traces.feature_names, traces.features.T, strict=True)

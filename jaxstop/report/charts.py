@@ -34,6 +34,8 @@ _CURVES: dict[str, dict[str, Any]] = {
 
 def frontier_chart(evidence: Mapping[str, Any], width: float) -> Figure:
     figure, axes = _blank(width, 4.3)
+    vote = evidence.get("vote", {})
+    in_waves = "samples" in vote
     for name, style in _CURVES.items():
         if (curve := evidence["frontier"].get(name)) is None:
             continue
@@ -44,6 +46,8 @@ def frontier_chart(evidence: Mapping[str, Any], width: float) -> Figure:
             np.interp(places, range(len(order)), np.take(curve[x], order))
             for x in ("cost", "reward")
         )
+        if name == "fixed" and in_waves:
+            style = {**style, "label": "one request, of any size"}
         axes.plot(cost, reward, markevery=_STEPS, **style)
     for stage, each in enumerate(alone := evidence.get("by_stage", ()), start=1):
         place, label = (each["cost"], each["reward"]), "one stage alone" if stage == 1 else None
@@ -65,6 +69,7 @@ def frontier_chart(evidence: Mapping[str, Any], width: float) -> Figure:
     )
     least, most = evidence["first_stage"]["cost"], evidence["all_stages"]["cost"]
     least = min([least, *(each["cost"] for each in alone)])
+    least = min(evidence["frontier"]["fixed"]["cost"]) if in_waves else least
     if most > 10 * least > 0:
         axes.set(xscale="log", xlim=(least / 1.15, max(most, point["cost"]) * 1.15))
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 3) if most < 300 * least else (1,)))
@@ -74,7 +79,7 @@ def frontier_chart(evidence: Mapping[str, Any], width: float) -> Figure:
         axes.xaxis.set_major_locator(MaxNLocator(int(width)))
     unit = evidence.get("units", {}).get("cost")
     axes.set_xlabel(f"mean cost, {unit}" if unit else "mean cost", parse_math=False)
-    axes.set_ylabel("mean reward")
+    axes.set_ylabel("agreement with the full vote" if vote.get("agreement") else "mean reward")
     figure.legend(
         loc="outside lower center", ncols=3 if width > 5 else 2, frameon=False, fontsize=9
     )
@@ -88,7 +93,8 @@ def stops_chart(evidence: Mapping[str, Any], width: float) -> Figure:
     axes.bar(middles, share, 0.85 * span, color=_CURVES["fit"]["color"])
     axes.xaxis.set_major_locator(MaxNLocator(int(1.5 * width), integer=True, min_n_ticks=1))
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.set(xlabel="stages run", ylabel="instances", xlim=(0.4, span * len(share) + 0.6))
+    steps = "requests made" if "samples" in evidence.get("vote", ()) else "stages run"
+    axes.set(xlabel=steps, ylabel="instances", xlim=(0.4, span * len(share) + 0.6))
     return figure
 
 

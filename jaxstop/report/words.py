@@ -59,7 +59,11 @@ def verdict(fitted: Fitted) -> list[str]:
             f"Held out, it earns {reward} for a cost of {cost}{costs}, with 95% intervals. Running "
             f"{reference}."
         )
-    if "cost_interval" in evidence:
+    if evidence.get("vote", {}).get("agreement"):
+        lines.append(
+            "The reward is agreement with the full vote, not accuracy: no right answers were given."
+        )
+    if "cost_interval" in evidence or ("vote" in evidence and "in_sample" in evidence):
         lines.append(f"It spends {figure(evidence['in_sample']['cost'])}{costs} on this table.")
     if (second := evidence.get("second_cost")) is not None:
         lines.append(second_cost_in_words(second, unit(fitted, "second_cost")))
@@ -135,6 +139,8 @@ def _reference(fitted: Fitted) -> tuple[str, Mapping[str, float]]:
     if isinstance(fitted, Router):
         against = fitted.evidence["against"]
         return f"{fitted.name_of(against['stage'])} alone", against
+    if fitted.waves:
+        return f"one request for all {fitted.most_samples} samples", fitted.evidence["all_stages"]
     return "every stage", fitted.evidence["all_stages"]
 
 

@@ -1,6 +1,7 @@
 """Many instances going through the stages together."""
 
 from collections.abc import Mapping, Sequence, Set, Sized
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from jaxstop.errors import InputError, require_count
 from jaxstop.features.probabilities import Prediction, probability_features
-from jaxstop.features.votes import Vote, vote_features
+from jaxstop.features.votes import Vote, choose_same, wave_features
 from jaxstop.floats import as_floats, as_python, finite_number
 from jaxstop.runtime.batch_columns import Columns, Features
 from jaxstop.runtime.batch_log import BatchLog
-from jaxstop.runtime.run import require_audit
+from jaxstop.runtime.run import require_audit, vote_columns, wave_of
 
 
 class Batch:
@@ -22,8 +23,16 @@ class Batch:
     are one value, or one for each; `last` marks instances that have no further stage.
     """
 
-    def __init__(self, fitted: Any, size: int, audit: float | None = None, rng: Any = None) -> None:
+    def __init__(
+        self,
+        fitted: Any,
+        size: int,
+        audit: float | None = None,
+        rng: Any = None,
+        compare: Any = None,
+    ) -> None:
         require_count("size", size, least=0)
+        self._same = choose_same(fitted.compare, compare, fitted.same)
         self._fitted, self._stage = fitted, 0
         self._memory: Any = None
         self._remembered = 0
@@ -43,6 +52,12 @@ class Batch:
     def answers(self) -> Any:
         """Each instance's answer so far, as `Run.answer` gives it."""
         return self._picked if self._answers is None else self._answers
+
+    @property
+    def next_samples(self) -> int:
+        """How many samples of a vote to ask for now, for each instance in `running`."""
+        so_far = self._fitted.samples_after(self._stage - 1) if self._stage else 0
+        return self._fitted.samples_after(self._stage) - so_far if len(self.running) else 0
 
     def should_stop(
         self, features: Features, cost: ArrayLike, *, last: ArrayLike = False
@@ -100,17 +115,32 @@ class Batch:
         *,
         last: ArrayLike = False,
     ) -> NDArray[np.bool_]:
-        running = self._still_running()
+        """One more sampled answer for each."""
+        waves = [[answer] for answer in self._one_each("answers", answers)]
+        return self.should_stop_on_waves(waves, cost, features, last=last)
+
+    def should_stop_on_waves(
+        self,
+        waves: Sequence[Sequence[Any]],
+        cost: ArrayLike,
+        features: Features | None = None,
+        *,
+        last: ArrayLike = False,
+        request_cost: ArrayLike | None = None,
+    ) -> NDArray[np.bool_]:
+        """A list of `next_samples` answers for each. The rest is as in `should_stop_on_wave`."""
+        running, read = self._still_running(), Columns(len(self.running))
         before = self._recall(list) or [Vote()] * len(running)
-        if isinstance(answers, Mapping | Set | str) or not isinstance(answers, Sized):
-            raise InputError(
-                f"answers must be a list in the order of `running`, not a {type(answers).__name__}."
-            )
-        if len(answers := as_python(answers)) != len(running):
-            raise Columns(len(running)).wrong_size("answers", (len(answers),))
-        costs = np.broadcast_to(Columns(len(running)).costs(cost), len(running)).tolist()
-        votes, rows = zip(*map(vote_features, before, answers, costs), strict=True)
+        waves = list(map(wave_of, self._one_each("waves", waves)))
+        if self._fitted.waves and {*map(len, waves)} != {self.next_samples}:
+            raise InputError(f"Each instance's wave must have {self.next_samples} answers.")
+        costs = np.broadcast_to(read.costs(cost), len(running)).tolist()
+        votes, rows = zip(
+            *map(wave_features, before, waves, costs, repeat(self._same)), strict=True
+        )
         computed = {name: [row[name] for row in rows] for name in rows[0]}
+        request = None if request_cost is None else read.costs(request_cost)
+        computed |= vote_columns(self._fitted, self._stage, request)
         stops = self.should_stop(_joined(computed, features), cost, last=last)
         self._memory = [vote for vote, stopped in zip(votes, stops, strict=True) if not stopped]
         self._keep_answers(running, np.array([vote.answer for vote in votes], object))
@@ -131,6 +161,16 @@ class Batch:
         if len(self.running) == 0:
             raise InputError("Every instance has stopped. Check `running` before each stage.")
         return self.running
+
+    def _one_each(self, name: str, given: Any) -> list[Any]:
+        count = len(self._still_running())
+        if isinstance(given, Mapping | Set | str) or not isinstance(given, Sized):
+            raise InputError(
+                f"{name} must be a list in the order of `running`, not a {type(given).__name__}."
+            )
+        if len(given := as_python(given)) != count:
+            raise Columns(count).wrong_size(name, (len(given),))
+        return list(given)
 
     def _recall(self, kind: type) -> Any:
         if self._stage and not (isinstance(self._memory, kind) and self._remembered == self._stage):

@@ -21,6 +21,14 @@ class Decider:
     stage_and_cost: Any
     history: int
     codes: Any
+    waves: tuple[int, ...]
+    most_samples: Any
+
+    def samples_after(self, stage: int) -> int:
+        """How many a vote has when this stage ends. Past its waves, an audit asks for the rest."""
+        if not self.waves:
+            return stage + 1
+        return sum(self.waves[: stage + 1]) if stage < len(self.waves) else self.most_samples
 
     def decide(self, stage: int, inputs: list[float]) -> bool:
         """Whether to stop."""

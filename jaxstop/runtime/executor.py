@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from jaxstop.errors import InputError, require_count
 from jaxstop.features.labels import codes_of
+from jaxstop.features.math_answers import math_verify, same_in_math
+from jaxstop.features.votes import Same
 from jaxstop.floats import as_floats
 from jaxstop.policies import Params, Policy
 from jaxstop.policies.words import Input
@@ -18,6 +20,7 @@ from jaxstop.runtime.decider import Decider
 from jaxstop.runtime.run import Run
 from jaxstop.runtime.scaling import Curve, rescale
 from jaxstop.storage.trees import map_arrays
+from jaxstop.traces import COMPARISONS
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +40,9 @@ class FittedPolicy(Decider):
         history: How many earlier stages' features follow those, latest first. Before there were so
             many, the first stage's stand in.
         categories: The labels of each feature that is a category. Its input is a place among them.
+        waves: For a vote, how many samples to ask for at each stage. By default it is one.
+        compare: How a vote's answers are compared: as "text", as "math", or by a "function", which
+            `start` must then be given.
 
     Example:
         >>> from jaxstop import Threshold
@@ -58,9 +64,18 @@ class FittedPolicy(Decider):
     stage_and_cost: bool | None = field(default=None, kw_only=True)
     history: int = field(default=0, kw_only=True)
     categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict, kw_only=True)
+    waves: tuple[int, ...] = field(default=(), kw_only=True)
+    compare: str = field(default="text", kw_only=True)
 
     def __post_init__(self) -> None:
         require_count("stages", self.stages)
+        for size in self.waves:
+            require_count("A wave", size)
+        vars(self)["waves"] = tuple(map(int, self.waves))
+        if len(self.waves) not in (0, self.stages):
+            raise InputError(f"waves needs a size for each of the {self.stages} stage(s).")
+        if self.compare not in COMPARISONS:
+            raise InputError(f"compare must be one of {COMPARISONS}, not {self.compare!r}.")
         require_count("history", self.history, least=0, most=1000 * bool(self.stage_and_cost))
         vars(self)["params"] = map_arrays(_read_only, self.params)
         if self.stage_and_cost is None:
@@ -79,24 +94,39 @@ class FittedPolicy(Decider):
         """A policy that reads just what the problem showed it, under the problem's names."""
         return cls(policy, params, problem.feature_names, problem.stages, stage_and_cost=False)
 
-    def start(self, *, audit: float | None = None, rng: Any = None) -> Run:
+    def start(self, *, audit: float | None = None, rng: Any = None, compare: Any = None) -> Run:
         """Begin one instance.
 
         Args:
             audit: The chance that it runs every stage, whatever the policy says. With any number
                 here, 0 too, the run keeps its `rows` for your log.
             rng: For that draw, such as a NumPy generator. By default it is the system's.
+            compare: The function that a vote's traces were made with, if any.
         """
-        return Run(self, audit, rng)
+        return Run(self, audit, rng, compare)
 
-    def start_batch(self, size: int, *, audit: float | None = None, rng: Any = None) -> Batch:
+    def start_batch(
+        self, size: int, *, audit: float | None = None, rng: Any = None, compare: Any = None
+    ) -> Batch:
         """Begin `size` instances that go through the stages together, each as in `start`."""
-        return Batch(self, size, audit, rng)
+        return Batch(self, size, audit, rng, compare)
 
     @property
     def last_stage(self) -> int:
         """Where an audited run ends: the longest trace that it was fitted on, beyond any cap."""
         return int(self.evidence.get("longest", self.stages))
+
+    @property
+    def most_samples(self) -> int:
+        """Of a vote in waves: all that it was fitted on, which an audited run asks for."""
+        return int(self.evidence.get("vote", {}).get("samples", sum(self.waves)))
+
+    @cached_property
+    def same(self) -> Same | None:
+        if self.compare != "math":
+            return None
+        math_verify()  # or the first answers, if they were plain numbers, would hide its absence
+        return same_in_math
 
     @property
     def adapts(self) -> bool:
@@ -109,6 +139,11 @@ class FittedPolicy(Decider):
 
     def in_words(self) -> str:
         """What it does, in a sentence or two."""
+        if len(self.waves) == 1:
+            return f"Ask for {self.waves[0]} sample{'s' * (self.waves[0] > 1)} in one request."
+        if self.waves:
+            rule = self.policy.in_words(self.params, self.inputs())
+            return f"Ask for samples in waves of {', '.join(map(str, self.waves))}. {rule}"
         capped = self.stages < self.last_stage
         if "family" in self.evidence and not self.adapts:
             return f"Always stop after stage {self.stages}." if capped else "Run every stage."

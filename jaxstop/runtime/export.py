@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from jaxstop import errors, floats
-from jaxstop.features import labels, probabilities, votes
+from jaxstop.features import labels, math_answers, probabilities, votes
 from jaxstop.policies import Policy, basis
 from jaxstop.policies.registry import name_of
 from jaxstop.runtime import decider, forks, route_run, run, scaling
@@ -41,7 +41,8 @@ _HEAD = '''\
     run.should_stop(features, cost)    # after each stage: a dict of FEATURES, that stage's own cost
 
 A policy fitted on an adapter's features also takes the raw output, through
-`run.should_stop_on_probabilities` or `run.should_stop_on_answer`.
+`run.should_stop_on_probabilities` or its kin. A vote asks for `run.next_samples` samples, and gives
+their answers to `run.should_stop_on_wave`. It needs math-verify if COMPARE is "math".
 """
 '''
 _ROUTER_HEAD = '''\
@@ -56,10 +57,13 @@ _ROUTER_HEAD = '''\
 _IMPORTS = """\
 from __future__ import annotations
 
+import inspect
 import math
 import re
+import threading
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from numbers import Real
 from operator import mul
 from random import SystemRandom
@@ -71,6 +75,7 @@ _TAIL = '''\
 class _Policy(Decider):
     features, stages, stage_and_cost = FEATURES, STAGES, STAGE_AND_COST
     last_stage, history, codes = LAST_STAGE, HISTORY, codes_of(CATEGORIES)
+    waves, most_samples, compare, same = WAVES, MOST_SAMPLES, COMPARE, staticmethod(_SAME)
     scaling = [SimpleNamespace(**curve) for curve in SCALING]
     family = _Family(**SETTINGS)
 
@@ -84,9 +89,9 @@ class _Policy(Decider):
 _POLICY = _Policy()
 
 
-def start(*, audit: float | None = None, rng: Any = None) -> Run:
+def start(*, audit: float | None = None, rng: Any = None, compare: Any = None) -> Run:
     """Begin one instance. With the chance `audit` it runs every stage, and it keeps its `rows`."""
-    return Run(_POLICY, audit, rng)
+    return Run(_POLICY, audit, rng, compare)
 '''
 _ROUTER_TAIL = '''\
 class _Router:
@@ -141,13 +146,19 @@ def _policy_source(fitted: FittedPolicy) -> str:
         "LAST_STAGE": fitted.last_stage,
         "HISTORY": int(fitted.history),
         "CATEGORIES": dict(fitted.categories),
+        "WAVES": fitted.waves,
+        "MOST_SAMPLES": fitted.most_samples,
+        "COMPARE": fitted.compare,
         "FAMILY": name_of(type(policy)),
         "PICKS_AN_ANSWER": policy.picks_an_answer(),
         "SETTINGS": _plain_settings(policy),
         "PARAMS": as_lists(policy.params_for_export(fitted.params)),
         "SCALING": [vars(curve) for curve in fitted.scaling],
     }
-    own = [*map(_definitions, [probabilities, run, decider]), _plain_form(policy), _TAIL]
+    same = ["_SAME = None"]
+    if fitted.compare == "math":
+        same = [_definitions(math_answers), "_SAME = same_in_math"]
+    own = [*map(_definitions, [probabilities, run, decider]), *same, _plain_form(policy), _TAIL]
     _check_agreement(fitted, source := _joined(_HEAD, constants, own))
     return source
 

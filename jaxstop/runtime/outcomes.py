@@ -41,7 +41,10 @@ class Outcomes(NamedTuple):
 
     @classmethod
     def reference(cls, traces: Traces, stage: int | None = None) -> "Outcomes":
-        """Of this stage alone, counted from 1, or else of running every stage."""
+        """Of this stage alone, counted from 1, or else of every stage: a vote's in one request."""
+        if stage is None and traces.request_cost is not None:
+            rows, ones = traces.ends, np.ones(len(traces.lengths))
+            return cls(traces.reward[rows], traces.spent_at_once[rows], ones, 0 * ones)
         if stage is None:
             return cls.stopping(traces, traces.ends)
         rows = traces.starts + stage - 1

@@ -20,7 +20,7 @@ from jaxstop.storage.files import PathLike, write_atomically
 from jaxstop.storage.trees import as_lists, read_arrays
 from jaxstop.storage.values import pack, unpack
 
-_FORMAT = DocumentFormat("jaxstop-policy", 4, "a policy file", "`jaxstop fit`", 100_000_000)
+_FORMAT = DocumentFormat("jaxstop-policy", 5, "a policy file", "`jaxstop fit`", 100_000_000)
 _NOT_STORED = {"not_stored": True}
 
 logger = logging.getLogger(__name__)
@@ -77,6 +77,8 @@ def encode_policy(fitted: FittedPolicy | Router) -> tuple[bytes, dict[str, Any]]
         "stage_and_cost": fitted.stage_and_cost,
         "history": fitted.history,
         "stages": fitted.stages,
+        "waves": fitted.waves,
+        "compare": fitted.compare,
         **_describe(fitted.policy, left_out),
         "params": as_lists(fitted.params),
         "scaling": [vars(curve) for curve in fitted.scaling],
@@ -179,6 +181,8 @@ def _from_document(given: Mapping[str, Any], document: dict[str, Any]) -> Any:
         stage_and_cost=bool(document["stage_and_cost"]) if version > 2 else True,
         history=document["history"] if version > 3 else 0,
         categories=categories,
+        waves=tuple(document["waves"]) if version > 4 else (),
+        compare=document["compare"] if version > 4 else "text",
     )
 
 

@@ -14,6 +14,7 @@ from jaxstop.runtime.forks import follow
 from jaxstop.runtime.outcomes import Outcomes
 from jaxstop.runtime.route_table import RouteTable, require_every_stage
 from jaxstop.runtime.router import Router
+from jaxstop.runtime.waves import in_waves
 from jaxstop.traces import Traces
 
 logger = logging.getLogger(__name__)
@@ -64,6 +65,7 @@ def evaluate(fitted: FittedPolicy | Router, traces: Traces) -> Evaluation:
 
 def replayable(fitted: FittedPolicy | Router, traces: Traces) -> Traces:
     """The most of a log on which the policy's results are known, and fairly weighted."""
+    traces = traces if isinstance(fitted, Router) else in_waves(traces, fitted.waves)
     if traces.audit_chance is None or isinstance(fitted, Router):
         return whole_instances(traces)
     inputs, cut = policy_inputs(fitted, traces), traces.is_cut
@@ -84,6 +86,7 @@ def outcomes_of(fitted: FittedPolicy | Router, traces: Traces) -> Outcomes:
         raise InputError("A fitted policy only stops, so it needs one reward a row, not several.")
     if isinstance(fitted, Router):
         return Outcomes.routed(traces, *routes_taken(fitted, traces))
+    traces = in_waves(traces, fitted.waves)
     return Outcomes.stopping(traces, stopping_rows(fitted, traces))
 
 

@@ -7,8 +7,14 @@ from typing import Any
 
 from jaxstop.errors import InputError
 from jaxstop.features.labels import code_of
-from jaxstop.features.probabilities import Prediction, is_numpy, probability_features
-from jaxstop.features.votes import Vote, vote_features
+from jaxstop.features.probabilities import (
+    Prediction,
+    from_logits,
+    from_logprobs,
+    is_numpy,
+    probability_features,
+)
+from jaxstop.features.votes import Vote, choose_same, wave_features
 from jaxstop.floats import as_float, as_python, finite_number
 
 
@@ -18,8 +24,12 @@ class Run:
     A call that is refused has no effect. A run belongs to one thread; its policy may be shared.
     """
 
-    def __init__(self, policy: Any, audit: float | None = None, rng: Any = None) -> None:
+    def __init__(
+        self, policy: Any, audit: float | None = None, rng: Any = None, compare: Any = None
+    ) -> None:
         self._policy = policy
+        self._same = choose_same(policy.compare, compare, policy.same)
+        self._unbilled = 0.0
         self._memory: Any = None
         self._inputs: list[float] = []
         self._audit = audit if audit is None else finite_number("audit", audit, 0, 1)
@@ -56,22 +66,63 @@ class Run:
     def should_stop_on_probabilities(
         self, probabilities: Any, cost: float, features: Mapping[str, float] | None = None
     ) -> bool:
-        """Decide from a probability for each class, and any `features` of your own."""
-        if hasattr(probabilities, "shape") and len(probabilities.shape) > 1:
-            if probabilities.shape[0] != 1 or len(probabilities.shape) > 2:
-                raise InputError("Give one instance's probabilities, not several rows of them.")
-            probabilities = (
-                probabilities[0] if is_numpy(probabilities) else as_python(probabilities)[0]
-            )
-        step = probability_features(self._recall(Prediction), probabilities)
+        """Decide from a probability for each class, in a list or by label, and any `features`."""
+        step = probability_features(self._recall(Prediction), _one_row(probabilities))
         return self._advance(*step, cost, features)
+
+    def should_stop_on_logits(
+        self, logits: Any, cost: float, features: Mapping[str, float] | None = None
+    ) -> bool:
+        """Decide from a logit for each class, in a list or by label."""
+        return self.should_stop_on_probabilities(from_logits(_one_row(logits)), cost, features)
+
+    def should_stop_on_logprobs(
+        self, logprobs: Any, cost: float, features: Mapping[str, float] | None = None
+    ) -> bool:
+        """Decide from the log-probabilities of the few likeliest tokens, as an API lists them."""
+        return self.should_stop_on_probabilities(from_logprobs(logprobs), cost, features)
 
     def should_stop_on_answer(
         self, answer: Any, cost: float, features: Mapping[str, float] | None = None
     ) -> bool:
         """Decide from one more sampled answer, or None if the sample gave none."""
-        step = vote_features(self._recall(Vote), answer, finite_number("cost", cost, 0))
-        return self._advance(*step, cost, features)
+        return self.should_stop_on_wave([answer], cost, features)
+
+    def should_stop_on_wave(
+        self,
+        answers: Sequence[Any],
+        cost: float,
+        features: Mapping[str, float] | None = None,
+        *,
+        request_cost: float | None = None,
+    ) -> bool:
+        """Decide from the answers to one request, and its whole cost.
+
+        If they are fewer than `next_samples`, the wave stays open for the rest. `request_cost` is
+        the prompt's part of the cost, which `rows` need if they are to be fitted on again.
+        """
+        answers, cost = wave_of(answers), finite_number("cost", cost, 0)
+        if request_cost is not None:
+            request_cost = finite_number("request_cost", request_cost, 0, cost)
+        before, policy = self._recall(Vote), self._policy
+        vote, computed = wave_features(before, answers, cost, self._same)
+        if policy.waves and not self.stopped:
+            if len(answers) > (wanted := self.next_samples):
+                raise InputError(f"This wave has room for {wanted} samples, not {len(answers)}.")
+            if len(answers) < wanted:
+                self._memory, self._unbilled = vote, self._unbilled + cost
+                return False
+        logged = vote_columns(policy, self.stages, request_cost) if self._audit is not None else {}
+        stops = self._advance(vote, {**computed, **logged}, self._unbilled + cost, features)
+        self._unbilled = 0.0
+        return stops
+
+    @property
+    def next_samples(self) -> int:
+        """How many samples of a vote to ask for now. It is 0 once the run has stopped."""
+        if self.stopped or not self._policy.waves:
+            return int(not self.stopped)
+        return self._policy.samples_after(self.stages) - getattr(self._memory, "samples", 0)
 
     @property
     def answer(self) -> Any:
@@ -112,7 +163,7 @@ class Run:
         self.answers.append(self.answer)
 
     def _recall(self, kind: type) -> Any:
-        if self.stages and not isinstance(self._memory, kind):
+        if (self.stages or self._memory) and not isinstance(self._memory, kind):
             raise InputError("Use the same should_stop method at every stage of a run.")
         return self._memory or kind()
 
@@ -124,6 +175,36 @@ class Run:
         if self.answers:
             self.answers[-1] = memory.answer
         return stops
+
+
+def wave_of(answers: Any) -> list[Any]:
+    answers = as_python(answers)
+    if isinstance(answers, (str, bytes, Mapping)) or not hasattr(answers, "__len__"):
+        raise InputError(f"A wave must be a list of answers, not {str(answers)[:80]!r}.")
+    if len(answers) == 0:
+        raise InputError("A wave needs at least one answer. Give None for a sample that gave none.")
+    return list(answers)
+
+
+def vote_columns(policy: Any, stage: int, request_cost: Any) -> dict[str, Any]:
+    """What a vote's row must say, so that a policy fitted on it again is still the same kind."""
+    if not (policy.waves or policy.compare != "text"):
+        return {}
+    columns = {"vote_compare": policy.compare}
+    if policy.waves:
+        before = policy.samples_after(stage - 1) if stage else 0
+        columns["vote_samples"] = policy.samples_after(stage) - before
+        if request_cost is not None:
+            columns["vote_request_cost"] = request_cost
+    return columns
+
+
+def _one_row(values: Any) -> Any:
+    if not (hasattr(values, "shape") and len(values.shape) > 1):
+        return values
+    if values.shape[0] != 1 or len(values.shape) > 2:
+        raise InputError("Give one instance's probabilities, not several rows of them.")
+    return values[0] if is_numpy(values) else as_python(values)[0]
 
 
 def require_audit(audit: float | None) -> None:

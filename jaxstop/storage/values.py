@@ -1,36 +1,46 @@
 """Python values as JSON that reads back with the same types."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 
-def pack(value: Any) -> Any:
-    """JSON that `unpack` turns back into an equal value. It raises `TypeError` if there is none."""
+def _refuse(value: Any) -> Any:
+    raise TypeError(type(value).__name__)
+
+
+def pack(value: Any, other: Callable[[Any], dict[str, Any]] = _refuse) -> Any:
+    """JSON that `unpack` turns back into an equal value. It raises `TypeError` if there is none.
+
+    `other` may pack further types, each as a dict.
+    """
     if value is None or type(value) in (bool, int, float, str):
         return value
     if hasattr(value, "block_until_ready"):  # a JAX array comes back as a NumPy one
         return pack(np.asarray(value))
     if type(value) is list:
-        return [pack(item) for item in value]
+        return [pack(item, other) for item in value]
     if type(value) is tuple:
-        return {"tuple": pack(list(value))}
+        return {"tuple": pack(list(value), other)}
     if type(value) is dict:
-        return {"dict": [[pack(key), pack(item)] for key, item in value.items()]}
+        return {"dict": [[pack(key), pack(item, other)] for key, item in value.items()]}
     if (
         type(value) is np.ndarray or isinstance(value, np.generic)
     ) and value.dtype.char in "?bBhHiIlLqQefdU":
         return {"array": value.ravel().tolist(), "dtype": value.dtype.str, "shape": value.shape}
-    raise TypeError(type(value).__name__)
+    return other(value)
 
 
-def unpack(packed: Any) -> Any:
+def unpack(packed: Any, other: Callable[[dict[str, Any]], Any] = _refuse) -> Any:
     if isinstance(packed, list):
-        return [unpack(item) for item in packed]
+        return [unpack(item, other) for item in packed]
     if not isinstance(packed, dict):
         return packed
     if "tuple" in packed:
-        return tuple(unpack(packed["tuple"]))
+        return tuple(unpack(packed["tuple"], other))
     if "dict" in packed:
-        return dict(unpack(packed["dict"]))
-    return np.array(packed["array"], packed["dtype"]).reshape(packed["shape"])[()]
+        return dict(unpack(packed["dict"], other))
+    if "array" in packed:
+        return np.array(packed["array"], packed["dtype"]).reshape(packed["shape"])[()]
+    return other(packed)

@@ -61,7 +61,7 @@ def test_serving_probabilities_decides_as_the_table_does(classes):
 
 
 @pytest.mark.parametrize(
-    "given", [[2.0, -1.0], [0.9], [0.2, 0.2], [np.nan, 1], ["a", "b"], 0.9, None, {0: 0.6, 1: 0.4}]
+    "given", [[2.0, -1.0], [0.9], [0.2, 0.2], [np.nan, 1], ["a", "b"], 0.9, None, {0: 0.6, 1: 0.6}]
 )
 def test_what_is_not_probabilities_is_refused(given):
     fitted = js.FittedPolicy(js.Threshold(), {"thresholds": np.ones(1)}, (), 3)
@@ -69,6 +69,56 @@ def test_what_is_not_probabilities_is_refused(given):
         fitted.start().should_stop_on_probabilities(given, 1)
     with pytest.raises(js.InputError, match="probabilities"):
         js.traces_from_probabilities([[given]], [0], 1)
+
+
+def test_logits_dicts_and_top_tokens_give_the_features_of_their_probabilities():
+    chances = np.random.default_rng(0).dirichlet([1, 1, 1], (2, 40))
+    labels, names = np.arange(40) % 3, np.array(["A", "B", "C"])
+    expected = js.traces_from_probabilities(list(chances), labels, 1)
+    fitted = policy_on(expected)
+
+    def each(make):
+        return [[make(row) for row in stage] for stage in chances]
+
+    forms = [
+        ("logits", list(np.log(chances) + 700), labels),
+        ("logits", each(lambda row: dict(zip(names, np.log(row) - 3, strict=True))), names[labels]),
+        ("probabilities", each(lambda row: dict(enumerate(row))), labels),
+        (
+            "probabilities",
+            each(lambda row: [{"label": x, "score": p} for x, p in zip(names, row, strict=True)]),
+            names[labels],
+        ),
+        ("probabilities", each(lambda row: [*row, *[0] * int(9 * row[0])]), labels),
+        (
+            "logprobs",
+            each(
+                lambda row: [
+                    {"token": s + x, "logprob": np.log(p / 2)}
+                    for x, p in zip(names, row, strict=True)
+                    for s in ("", " ")
+                ]
+            ),
+            names[labels],
+        ),
+    ]
+    for given_as, outputs, rights in forms:
+        traces = js.traces_from_probabilities(outputs, rights, 1, given=given_as)
+        np.testing.assert_allclose(traces.features, expected.features, atol=1e-9)
+        assert (traces.reward == expected.reward).all()
+        stops = [getattr(fitted.start(), f"should_stop_on_{given_as}")(x, 1) for x in outputs[0]]
+        assert stops == (stopping_rows(fitted, expected) == expected.starts).tolist()
+
+
+def test_tokens_that_are_not_listed_are_neither_the_answer_nor_the_runner_up():
+    top = {"A": np.log(0.3), "B": np.log(0.1)}
+    found = columns(traces := js.traces_from_probabilities([[top]], ["A"], 1, given="logprobs"))
+    assert (traces.reward[0], found["confidence"][0], found["margin"][0]) == pytest.approx(
+        (1, 0.3, 0.2)
+    )
+    assert found["entropy"][0] == pytest.approx(stats.entropy([0.3, 0.1, 0.6]))
+    with pytest.raises(js.InputError, match="instance 0: These are not log-probabilities"):
+        js.traces_from_probabilities([[{"A": 0.7, "B": 0.3}]], ["A"], 1, given="logprobs")
 
 
 @pytest.mark.parametrize(("labels", "message"), [([1, 2], "label 2 is not"), ([0] * 3, "shape")])

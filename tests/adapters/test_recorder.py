@@ -1,14 +1,16 @@
+import asyncio
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
+from openai.types import CompletionUsage
 
 import jaxstop as js
-from jaxstop.adapters import recorder
 
 
 class Chain:
@@ -106,14 +108,59 @@ def test_new_grades_need_no_new_calls(path):
     assert (set(traces.reward), set(traces.cost), len(chain.calls)) == ({7}, {10}, 9)
 
 
-async def later(example, previous):
-    return 1
+@pytest.mark.parametrize("kind", ["threads", "async", "arecord"])
+def test_calls_overlap_up_to_the_limit(path, kind):
+    meeting, running, most = threading.Barrier(3, timeout=20), set(), []
+
+    def blocking(example, previous):
+        running.add(example)
+        most.append(len(running))
+        meeting.wait()
+        running.remove(example)
+        return {"total": example + (previous or {"total": 0})["total"]}
+
+    async def awaiting(example, previous):
+        return await asyncio.to_thread(blocking, example, previous)
+
+    arguments = [blocking if kind == "threads" else awaiting] * 2, range(6), path
+    options = {"reward": lambda *_: 1, "concurrency": 3}
+    traces = (
+        asyncio.run(js.arecord(*arguments, **options))
+        if kind == "arecord"
+        else js.record(*arguments, **options)
+    )
+    assert max(most) == 3
+    assert traces.features[:, 0].tolist() == [x * stage for x in range(6) for stage in (1, 2)]
+
+
+def test_calls_under_way_are_saved_though_the_grading_is_interrupted(path):
+    meeting, calls = threading.Barrier(4, timeout=20), []
+
+    def stage(example, previous):
+        calls.append(example)
+        return meeting.wait()
+
+    def interrupted(example, output):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        js.record([stage], range(8), path, reward=interrupted, concurrency=4)
+    assert len(js.record([stage], range(8), path, reward=max, concurrency=4).lengths) == 8
+    assert sorted(calls) == list(range(8))
+
+
+def test_a_cap_counts_earlier_calls_and_leaves_out_unfinished_examples(path, caplog):
+    chain = Chain(path)
+    for _ in range(2):
+        assert chain.record(max_cost=45).lengths.tolist() == [3]
+    assert (len(chain.calls), "1 of 3 examples done" in caplog.text) == (5, True)
+    assert chain.record().features.tolist() == TOTALS
+    assert len(chain.calls) == 9
 
 
 @pytest.mark.parametrize(
     ("stage", "examples", "message"),
     [
-        (later, [1], "before its work was done"),
         (lambda x, _: (n for n in [x]), [1], "before its work was done"),
         (max, {"question": ["why"]}, "examples must be a list"),
     ],
@@ -125,7 +172,7 @@ def test_what_would_be_recorded_wrongly_is_refused(path, stage, examples, messag
 
 def test_only_the_stage_is_timed(path, monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(recorder.time, "perf_counter", lambda: now[0])
+    monkeypatch.setattr("time.perf_counter", lambda: now[0])
 
     def wait(seconds):
         now[0] += seconds
@@ -169,3 +216,16 @@ def test_a_version_1_recording_resumes(path):
     traces = js.record([draft, check], [0, 1], path, reward=lambda e, out: 1, retry_failed=True)
     assert traces.features[:, 0].tolist() == [0, 1, 0.5, 9]
     assert traces.reward.tolist() == [0, 1, 1, 1]
+
+
+def test_a_version_2_recording_resumes(path):
+    def ask(example, previous):
+        raise AssertionError("it has been paid for")
+
+    def check(example, previous):
+        assert isinstance(previous, CompletionUsage)
+        return {"tokens": previous.total_tokens}
+
+    shutil.copy(Path(__file__).with_name("recording-v2.jsonl"), path)
+    traces = js.record([ask, check], [0], path, reward=lambda e, out: 1, retry_failed=True)
+    assert traces.features[1].tolist() == [12]

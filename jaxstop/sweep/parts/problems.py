@@ -28,6 +28,7 @@ from jaxstop.problems.mail_sorter import MailSorter
 from jaxstop.problems.table import Table
 from jaxstop.runtime import Curve, FittedPolicy
 from jaxstop.runtime.scaling import rescale
+from jaxstop.runtime.waves import waves_of
 from jaxstop.storage.files import read_bytes
 from jaxstop.sweep.parts.own import call, label, settings_of
 from jaxstop.sweep.records import Count, Kind, NonNegative, Part
@@ -159,9 +160,14 @@ class LoggedTable(_Logged, frozen=True):
 
     def fitted(self, data: Data, policy: Policy, params: Params) -> FittedPolicy:
         names, stages = data.splits[0].feature_names[:-2], data.splits[0].stages
-        return FittedPolicy(
+        fitted = FittedPolicy(
             policy, params, names, stages, scaling=data.scaling, stage_and_cost=True
         )
+        if (table := data.test_traces) is None or table.voting is None:
+            return fitted
+        waves = waves_of(table) if table.has_waves else ()
+        waves += waves[-1:] * (stages - len(waves))
+        return replace(fitted, waves=waves[:stages], compare=table.voting.compare)
 
 
 class LoggedCascade(_Logged, frozen=True, kw_only=True):

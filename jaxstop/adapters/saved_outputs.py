@@ -1,0 +1,64 @@
+"""What a recording may keep of a stage: its output whole, and its error without any key."""
+
+import re
+import sys
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+from jaxstop.storage.values import pack, unpack
+
+_KEY_HEADERS = ("authorization", "api-key", "x-api-key")
+_KEY = re.compile(r"\bsk-[\w*.-]{6,}|(?i:(?<=\bbearer )|(?<=key=)|(?<=token=))[^\s&'\"]+")
+_LONGEST_ERROR = 2000
+
+
+def save_output(output: Any) -> Any:
+    """It raises `TypeError` for what cannot be saved."""
+    return pack(output, _pack_response)
+
+
+def restore_output(saved: Any) -> Any:
+    return unpack(saved, _unpack_response)
+
+
+def as_json(response: Any) -> Any:
+    """An SDK's response as the server sent it. They are pydantic's models."""
+    if not hasattr(response, "model_dump"):
+        return response
+    return response.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
+
+
+def error_without_keys(error: BaseException) -> str:
+    """Servers and proxies quote the key that they refuse."""
+    text = f"{type(error).__name__}: {error}"
+    with suppress(AttributeError, RuntimeError, TypeError):
+        headers = error.request.headers  # type: ignore[attr-defined]
+        for key in (headers.get(name, "").removeprefix("Bearer ") for name in _KEY_HEADERS):
+            text = text.replace(key, "[key]") if len(key) > 3 else text
+    return _KEY.sub("[key]", text)[:_LONGEST_ERROR]
+
+
+def _pack_response(value: Any) -> dict[str, Any]:
+    if not hasattr(value, "model_dump"):
+        raise TypeError(type(value).__name__)
+    try:
+        fields = as_json(value)
+    except ValueError as error:
+        raise TypeError(type(value).__name__) from error
+    return {"model": [type(value).__module__, type(value).__name__], "fields": fields}
+
+
+def _unpack_response(packed: dict[str, Any]) -> Any:
+    """A file names its class, so only a package that the program has imported is looked in."""
+    (module, name), fields = packed["model"], packed["fields"]
+    kind: Any = None
+    if module in sys.modules or (module.partition(".")[0] in sys.modules and "._" not in module):
+        with suppress(ImportError):
+            kind = getattr(import_module(module), name, None)
+    if not hasattr(kind, "model_validate"):
+        return fields
+    try:
+        return kind.model_validate(fields)
+    except ValueError:  # an SDK is as lenient with a server that strays from its schema
+        return kind.model_construct(**fields)

@@ -1,0 +1,1 @@
+"""Sampled answers from the files that people have."""

@@ -1,0 +1,187 @@
+"""A log's lines, gathered into questions."""
+
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from jaxstop.adapters.vote_logs import layouts
+from jaxstop.adapters.vote_logs.layouts import KEYS, Line, Reading
+from jaxstop.adapters.vote_logs.truths import read_truths
+from jaxstop.adapters.votes import Tokens, checked_question
+from jaxstop.errors import InputError
+from jaxstop.features.replies import checked_pattern, checked_prices, extractor, matched_part
+from jaxstop.features.votes import answer_key
+from jaxstop.io.json_lines import read_objects
+from jaxstop.io.sheet import plain_id
+from jaxstop.storage.files import PathLike
+
+_BEFORE_A_COUNT = r"(?i)^(.+?)(?:[-_:/#.](?:sample|run|rep|s|n)?[-_]?\d+)?$"
+
+logger = logging.getLogger(__name__)
+
+
+class Samples(NamedTuple):
+    """By question: the first three arguments of `traces_from_votes`."""
+
+    answers: list[list[Any]]
+    tokens: list[list[float]]
+    truths: list[Any] | None
+
+    @property
+    def request_cost(self) -> list[float] | None:
+        """If the log gives one. `traces_from_votes` finds it with the `tokens`."""
+        return getattr(self.tokens, "request_cost", None)
+
+
+@dataclass
+class _Gathered:
+    truth: str | None
+    answers: list[Any] = field(default_factory=list)
+    tokens: list[float] = field(default_factory=list)
+    request_costs: list[float] = field(default_factory=list)
+
+
+def read_votes(
+    path: PathLike,
+    keys: Mapping[str, str] | None = None,
+    *,
+    truths: PathLike | None = None,
+    truth_column: str | None = None,
+    unlabelled: bool = False,
+    answer_pattern: Any = None,
+    question_pattern: str | None = None,
+    no_answer: Sequence[str] = (),
+    keep_cut_off: bool = False,
+    filter: str | None = None,
+    prices: tuple[float, float] = (1, 1),
+    encoding: str | None = None,
+) -> Samples:
+    """Read OpenAI's Batch output, lm-evaluation-harness's samples, or any JSON Lines.
+
+        {"answers": ["12", "15"], "tokens": [310, 280], "truth": "12"}
+        {"question": "q7", "answer": "12", "tokens": 310, "truth": "12"}
+
+    Lines with one `question` are joined.
+
+    Args:
+        path: The file, which may be compressed.
+        keys: Its own names or paths, as in {"truth": "gold", "answers": "choices.*.text"}. They
+            may add "request_cost", and "total_tokens" for one count of all a line's answers.
+        truths: A table with the questions' ids and their right answers.
+        truth_column: Its column of those, unless that is truth, target, label, gold or answer.
+        unlabelled: Read no right answers, so that a vote is judged by agreement.
+        answer_pattern: A regular expression whose last match in a reply, or that match's first
+            group, is the answer. Or a function of the reply.
+        question_pattern: The same for the part of an id that names its question. In a batch with
+            one reply a request, it is by default all but a final count: "q7" of "q7-2".
+        no_answer: Answers that stand for none.
+        keep_cut_off: Whether a batch's replies that ran out of tokens still give answers.
+        filter: Which of lm-evaluation-harness's. By default it is the first with every sample.
+        prices: What a prompt's token costs, and a reply's.
+        encoding: As for `read_traces`.
+
+    Returns:
+        The first three arguments of `traces_from_votes`.
+    """
+    if unknown := [key for key in keys or () if key not in KEYS]:
+        raise InputError(f"`keys` may rename {', '.join(KEYS)}, not {unknown[0]!r}.")
+    if unlabelled and truths is not None:
+        raise InputError("Give `truths` or `unlabelled`, not both.")
+    if truth_column is not None and truths is None:
+        raise InputError("`truth_column` belongs to `truths`. Give that too.")
+    extract = None if answer_pattern is None else extractor(answer_pattern)
+    labelled = not unlabelled and truths is None
+    reading = Reading(
+        os.fspath(path), keys or {}, labelled, extract, filter, checked_prices(prices), keep_cut_off
+    )
+    if not (objects := list(read_objects(path, encoding))):
+        raise InputError(f"{path} is empty. Write a line for each question or sample.")
+    if not keys and layouts.is_batch(objects[0][1]):
+        # A batch comes back in the order that it ran, in which short replies may be first.
+        lines = sorted(layouts.batch_lines(objects, reading), key=lambda x: _natural(x[1].question))
+        _refuse_repeats(lines, reading.path)
+        if question_pattern is None and all(len(line.answers) == 1 for _, line in lines):
+            question_pattern = _BEFORE_A_COUNT
+        if labelled:
+            logger.warning(
+                "%s holds no right answers. Give `truths`, or agreement is the reward.", path
+            )
+        labelled = False
+    elif not keys and layouts.is_lm_eval(objects[0][1]):
+        lines = list(layouts.lm_eval_lines(objects, reading))
+    else:
+        lines = list(layouts.keyed_lines(objects, reading))
+    questions = _gather(lines, reading.path, labelled, question_pattern)
+    if question_pattern is _BEFORE_A_COUNT and len(questions) == 1 < len(lines):
+        raise InputError(
+            f"{path}: every id is {next(iter(questions))!r} and a count, so they seem one "
+            "question. Say with `question_pattern` which part of an id names its question."
+        )
+    if truths is not None:
+        known = read_truths(truths, truth_column, list(questions), encoding)
+        questions = {key: each for key, each in questions.items() if key in known}
+        for key, each in questions.items():
+            each.truth = known[key]
+    return _as_samples(
+        list(questions.values()), [no_answer] if isinstance(no_answer, str) else no_answer
+    )
+
+
+def _gather(
+    lines: Sequence[tuple[int, Line]], path: str, labelled: bool, pattern: str | None
+) -> dict[str, _Gathered]:
+    """A line with no id is a question of its own, under its row."""
+    questions: dict[str, _Gathered] = {}
+    naming = None if pattern is None else checked_pattern(pattern)
+    for row, line in lines:
+        try:
+            own = checked_question(line.answers, line.tokens, line.truth, labelled=labelled)
+            key = plain_id(answer_key(line.question) or "")
+            if naming is not None:
+                if not (found := naming.search(key)):
+                    raise InputError(f"its id {key!r} does not match `question_pattern`.")
+                key = matched_part(found)
+            question = questions.setdefault(key or f"row {row}", _Gathered(own.truth))
+            if question.truth != own.truth:
+                raise InputError(
+                    f"the right answer is {own.truth!r}, but {question.truth!r} on an earlier line."
+                )
+        except InputError as error:
+            raise InputError(f"{path}, row {row}: {error}") from None
+        question.answers += own.answers
+        question.tokens += own.tokens
+        question.request_costs += [] if line.request_cost is None else [line.request_cost]
+    if not questions:
+        raise InputError(f"{path} has no request that succeeded.")
+    return questions
+
+
+def _as_samples(questions: Sequence[_Gathered], no_answer: Sequence[str]) -> Samples:
+    tokens, nothing = [each.tokens for each in questions], set(map(answer_key, no_answer))
+    if all(each.request_costs for each in questions):
+        tokens = billed = Tokens(tokens)
+        billed.request_cost = [fmean(each.request_costs) for each in questions]
+    return Samples(
+        [[None if answer in nothing else answer for answer in each.answers] for each in questions],
+        tokens,
+        None if questions[0].truth is None else [each.truth for each in questions],
+    )
+
+
+def _refuse_repeats(lines: Sequence[tuple[int, Line]], path: str) -> None:
+    counts = Counter(str(line.question) for _, line in lines)
+    for row, line in reversed(lines):
+        if counts[str(line.question)] > 1:
+            raise InputError(
+                f"{path}, row {row}: the custom_id {line.question!r} is on an earlier line too. "
+                "Give each request an id of its own, and each line once."
+            )
+
+
+def _natural(key: Any) -> list[tuple[int, str]]:
+    return [(len(x) * x.isdecimal(), x) for x in re.split(r"(\d+)", str(key))]

@@ -1,0 +1,48 @@
+"""Right answers from a second file."""
+
+import logging
+from collections.abc import Sequence
+
+from jaxstop.errors import InputError
+from jaxstop.io.sheet import Wanted, canonical, plain_id
+from jaxstop.io.sources import read_sheet
+from jaxstop.storage.files import PathLike
+
+_USUAL_NAMES = ("truth", "target", "label", "gold", "answer")
+
+logger = logging.getLogger(__name__)
+
+
+def read_truths(
+    path: PathLike, column: str | None, questions: Sequence[str], encoding: str | None
+) -> dict[str, str]:
+    """By question, for those that have one. Their ids are in the column that holds most of them."""
+    sheet = read_sheet(path, Wanted([column] if column else []), encoding)
+    names = [x for x in ([canonical(column)] if column else _USUAL_NAMES) if x in sheet.columns]
+    if not names:
+        raise InputError(
+            f"{sheet.source}: no column is named {' or '.join(_USUAL_NAMES)}. Name the one with "
+            "the right answers, as `truth_column`."
+        )
+    wanted = set(questions)
+    columns = (sheet.text(name).to_pylist() for name in sheet.columns if name != names[0])
+    ids = max(([*map(plain_id, x)] for x in columns), key=lambda x: len(wanted & {*x}), default=[])
+    if not wanted & {*ids}:
+        raise InputError(
+            f"{sheet.source}: no column holds the questions' ids, such as {questions[0]!r}. Add "
+            "one, or say with `question_pattern` which part of an id names its question."
+        )
+    truths: dict[str, str] = {}
+    for index, (key, truth) in enumerate(zip(ids, sheet.text(names[0]).to_pylist(), strict=True)):
+        if truth and key in wanted and truths.setdefault(key, truth) != truth:
+            raise sheet.error(
+                index, f"{key!r} has {truth!r}, but {truths[key]!r} on an earlier row."
+            )
+    if not truths:
+        raise InputError(f"{sheet.source}: {sheet.names[names[0]]!r} is empty. Fill it in.")
+    if missing := [key for key in questions if key not in truths]:
+        logger.warning(
+            "%s has no right answer for %d question(s), such as %r. They are left out.",
+            *(sheet.source, len(missing), missing[0]),
+        )
+    return truths

@@ -1,0 +1,57 @@
+"""The columns in which a table of votes says how it was made. They are no features."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxstop.io.numbers import read_numbers
+from jaxstop.io.sheet import Sheet
+from jaxstop.traces import COMPARISONS, Traces, Voting
+
+VOTE_COLUMNS = ("vote_compare", "vote_reward", "vote_samples", "vote_request_cost")
+_REWARDS = ("accuracy", "agreement")
+
+
+def vote_columns_in(sheet: Sheet) -> list[str]:
+    """The first marks a table of votes. Without it, the others may be a user's own features."""
+    return [x for x in VOTE_COLUMNS if x in sheet.columns and VOTE_COLUMNS[0] in sheet.columns]
+
+
+def read_voting(
+    sheet: Sheet, order: NDArray[np.intp], continues: NDArray[np.bool_]
+) -> dict[str, Any]:
+    """The fields of `Traces`."""
+    if not (present := vote_columns_in(sheet)):
+        return {}
+    agreement = "vote_reward" in present and _one_of(sheet, "vote_reward", _REWARDS) == "agreement"
+    numbers = read_numbers(sheet, [x for x in VOTE_COLUMNS[2:] if x in present], [])
+    sizes, request = (numbers.get(name) for name in VOTE_COLUMNS[2:])
+    return {
+        "voting": Voting(_one_of(sheet, "vote_compare", COMPARISONS), agreement),
+        "wave_sizes": None if sizes is None else sizes[order],
+        # A cache may make a question's later requests cheaper, and a part is at most the whole.
+        "request_cost": None
+        if request is None
+        else np.minimum.reduceat(request[order], np.flatnonzero(~continues)),
+    }
+
+
+def voting_columns(traces: Traces) -> dict[str, Any]:
+    if traces.voting is None and not traces.has_waves:
+        return {}
+    voting, request = traces.voting or Voting(), traces.request_cost
+    values = (
+        np.full(len(traces.cost), voting.compare),
+        np.full(len(traces.cost), _REWARDS[voting.agreement]),
+        traces.wave_sizes,
+        None if request is None else np.repeat(request, traces.lengths),
+    )
+    return {name: x for name, x in zip(VOTE_COLUMNS, values, strict=True) if x is not None}
+
+
+def _one_of(sheet: Sheet, column: str, allowed: tuple[str, ...]) -> str:
+    cells = np.char.lower(np.array(sheet.text(column).to_pylist()))
+    advice = f". Write one of {', '.join(allowed)}, and the same on every row."
+    sheet.refuse(column, (cells != cells[0]) | ~np.isin(cells, allowed), advice)
+    return str(cells[0])

@@ -1,0 +1,228 @@
+"""From prompts to traces, with every response kept whole."""
+
+import inspect
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxstop.adapters.calls import Chain, Pace, digest_of, make_calls
+from jaxstop.adapters.concurrency import awaited
+from jaxstop.adapters.saved_outputs import as_json, restore_output
+from jaxstop.adapters.votes import comparison, is_right, traces_from_votes
+from jaxstop.errors import InputError, as_list, require_count
+from jaxstop.features.labels import label_of
+from jaxstop.features.replies import Reply
+from jaxstop.features.votes import answer_key
+from jaxstop.llm.model import Model, as_messages, checked_models
+from jaxstop.storage.files import PathLike
+from jaxstop.traces import Traces
+
+_PATIENCE = 20  # failures in a row: the key or the address is wrong
+_MOST_SAMPLES = 10_000
+_OF_THE_CONNECTION = ("extra_headers", "extra_query", "timeout")
+
+logger = logging.getLogger(__name__)
+
+
+def record_votes(
+    model: Model,
+    prompts: Iterable[Any],
+    path: PathLike,
+    *,
+    samples: int,
+    truths: Sequence[Any] | None = None,
+    compare: Any = "text",
+    orders: int = 1,
+    concurrency: int = 8,
+    max_cost: float | None = None,
+    progress: bool = True,
+) -> Traces:
+    """Ask for each prompt's samples in one request, or in more if the server gives fewer.
+
+    Calling it again makes only the calls that are missing or failed, so the model's `answer` and
+    `prices` can be changed for nothing.
+
+    Args:
+        model: The one that will be served.
+        prompts: Each is text, or a list of messages.
+        path: Where the responses are saved.
+        samples: Of the full vote.
+        truths: The right answers. Without them, the reward is agreement with the full vote.
+        compare: As for `traces_from_votes`.
+        orders: The same.
+        concurrency: The most requests to have under way at once.
+        max_cost: No request starts once those in the file have cost this much, at its prices.
+        progress: Whether to show it on stderr.
+
+    Returns:
+        Traces with each request's cost, in which `fit` chooses the waves.
+    """
+    checked_models([model])
+    require_count("samples", samples, most=_MOST_SAMPLES)
+    require_count("orders", orders)
+    comparison(compare)
+    prompts, truths = _checked(prompts, truths)
+
+    def ask(prompt: Any, previous: Any) -> dict[str, Any]:
+        missing = previous["missing"] if previous else samples
+        output = _asked(model, prompt, missing, samples - missing)
+        return output | {"missing": max(missing - len(output["response"]["choices"]), 0)}
+
+    chain = _chain([model] * samples, [ask] * samples)._replace(
+        features=lambda output: {"missing": output["missing"]},
+        ends_after=lambda call: call["features"]["missing"] == 0,
+    )
+    replies = _replies(chain, prompts, path, Pace(concurrency, max_cost, progress, _PATIENCE))
+    one_by_one = samples > 1 and all(len(each) == samples for each in replies.values())
+    if one_by_one:
+        logger.warning(
+            "%s gave one sample a request, so each sample pays for its prompt.", model.name
+        )
+    answers, tokens, requests = [], [], []
+    for each in replies.values():
+        answers.append([answer for reply in each for answer in model.answers(reply)][:samples])
+        shares = [share for reply in each for share in reply.costs(model.prices)[1]][:samples]
+        tokens.append(list(map(model.cost, each)) if one_by_one else shares)
+        requests.append(0.0 if one_by_one else each[0].costs(model.prices)[0])
+    _warn_of_no_answers(model, [answer for each in answers for answer in each])
+    rights = None if truths is None else [truths[index] for index in replies]
+    return traces_from_votes(
+        answers, tokens, rights, request_cost=requests, compare=compare, orders=orders
+    )
+
+
+def record_models(
+    models: Sequence[Model],
+    prompts: Iterable[Any],
+    path: PathLike,
+    *,
+    truths: Sequence[Any] | None = None,
+    compare: Any = "text",
+    concurrency: int = 8,
+    max_cost: float | None = None,
+    progress: bool = True,
+) -> Traces:
+    """Ask every model every prompt, for a cascade or a router. It resumes as `record_votes` does.
+
+    Args:
+        models: From the cheapest. Ask for `logprobs` and `top_logprobs`, which give the features.
+        prompts: Each is text, or a list of messages.
+        path: Where the responses are saved.
+        truths: The right answers. Without them, the last model's stand for them.
+        compare: How an answer is compared with the right one, as for `traces_from_votes`.
+        concurrency: The most requests to have under way at once.
+        max_cost: No request starts once those in the file have cost this much, at their prices.
+        progress: Whether to show it on stderr.
+
+    Returns:
+        Traces with a stage for each model.
+    """
+    if len(models := checked_models(models)) < 2:
+        raise InputError("A cascade or a router needs at least two models.")
+    same, (prompts, truths) = comparison(compare), _checked(prompts, truths)
+    chain = _chain(models, [lambda prompt, _, x=x: _asked(x, prompt) for x in models])
+    replies = _replies(chain, prompts, path, Pace(concurrency, max_cost, progress, _PATIENCE))
+    seen = [list(map(Model.features, models, each)) for each in replies.values()]
+    answers = [[features.pop("answer") for features in each] for each in seen]
+    rights = [each[-1] for each in answers] if truths is None else [truths[x] for x in replies]
+    names = list(seen[0][0])
+    values = np.array([[list(features.values()) for features in each] for each in seen])
+    for index, model in enumerate(models):
+        _warn_of_no_answers(model, [each[index] for each in answers])
+        if (
+            index + 1 < len(models)
+            and np.isnan(values[:, index, names.index("mean_logprob")]).all()
+        ):
+            logger.warning(
+                "%s gave no log-probabilities, so little tells when to trust it. Give its Model "
+                "logprobs=True and top_logprobs=5, if its server has them.",
+                model.name,
+            )
+    known = ~np.isnan(values).all(axis=(0, 1))
+    traces = Traces.from_arrays(
+        values[..., known],
+        [list(map(Model.cost, models, each)) for each in replies.values()],
+        [
+            [is_right(answer, answer_key(right), same) for answer in each]
+            for each, right in zip(answers, rights, strict=True)
+        ],
+        feature_names=np.array(names)[known].tolist(),
+    )
+    labels = [label_of(answer) for each in answers for answer in each]
+    codes = {label: code for code, label in enumerate(dict.fromkeys(labels))} | {None: np.nan}
+    stage_names = tuple(model.name for model in models)
+    return replace(
+        traces,
+        answer_codes=np.array([codes[label] for label in labels]),
+        stage_names=stage_names if len(set(stage_names)) == len(models) else (),
+    )
+
+
+def _checked(prompts: Iterable[Any], truths: Any) -> tuple[list[Any], list[Any] | None]:
+    """Before anything is paid for."""
+    if isinstance(prompts, str) or not (
+        messages := [*map(as_messages, as_list("prompts", prompts))]
+    ):
+        raise InputError("prompts must be a list of at least one prompt.")
+    if truths is not None:
+        truths = as_list("truths", truths)
+        if len(truths) != len(messages) or None in map(answer_key, truths):
+            raise InputError(f"truths must have an answer for each of the {len(messages)} prompts.")
+    return messages, truths
+
+
+def _asked(model: Model, prompt: Any, samples: int = 1, so_far: int = 0) -> dict[str, Any]:
+    response = model.ask(prompt, samples, so_far)
+    response = as_json(awaited(response) if inspect.isawaitable(response) else response)
+    if not (isinstance(response, dict) and response.get("choices")):
+        raise InputError(f"{model.name} gave no reply, but {str(response)[:300]}")
+    return {"model": _name(model), "response": response}
+
+
+def _chain(models: Sequence[Model], stages: Sequence[Callable[[Any, Any], Any]]) -> Chain:
+    """Its grades hold only the costs. The rest is read from the responses on every call."""
+    by_name = {_name(model): model for model in models}
+
+    def cost(output: dict[str, Any]) -> float:
+        model = by_name[output["model"]]
+        return model.cost(model.read(output["response"]))
+
+    return Chain(stages, list(map(_name, models)), lambda *_: 0, lambda _: {}, cost)
+
+
+def _name(model: Model) -> str:
+    sampling = {key: x for key, x in model.settings.items() if key not in _OF_THE_CONNECTION}
+    return f"{model.name} with {digest_of(sampling)}"
+
+
+def _replies(
+    chain: Chain, prompts: list[Any], path: PathLike, pace: Pace
+) -> dict[int, list[Reply]]:
+    """By the place of its prompt, for each that has them all."""
+    ended = make_calls(chain, prompts, path, pace, retry=True, regrade=True)
+    whole = {index: calls for index, calls in ended.items() if chain.is_whole(calls)}
+    if failed := [calls[-1] for index, calls in ended.items() if index not in whole]:
+        summary = (
+            f"Requests failed, so {len(prompts) - len(whole):,} of {len(prompts):,} prompts "
+            f"are left out. To go on, call this again. Prompt {failed[0]['example']}: "
+            f"{failed[0]['error']}"
+        )
+        if not whole:
+            raise InputError(summary)
+        logger.warning("%s", summary)
+    return {
+        index: [Reply.of(restore_output(call["output"])["response"]) for call in calls]
+        for index, calls in whole.items()
+    }
+
+
+def _warn_of_no_answers(model: Model, answers: list[Any]) -> None:
+    if (count := answers.count(None)) > len(answers) / 10:
+        logger.warning(
+            "%d of %d replies of %s gave no answer: they were refused, or cut off (see "
+            "keep_cut_off), or its `answer` found none.",
+            *(count, len(answers), model.name),
+        )
