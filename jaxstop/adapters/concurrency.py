@@ -26,7 +26,10 @@ def run_jobs(jobs: Iterable[Job], concurrency: int, may_call: Callable[[], bool]
 
     def advance(job: Job, result: Any) -> None:
         with suppress(StopIteration):
-            while (call := job.send(result)) and may_call() and not (caller and caller[1].is_set()):
+            while True:
+                call = job.send(result)
+                if not may_call() or (caller and caller[1].is_set()):
+                    return
                 if concurrency > 1:
                     running[pool.submit(copy_context().run, call)] = job
                     return

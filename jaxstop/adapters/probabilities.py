@@ -130,7 +130,7 @@ def _is_uneven(probabilities: Any) -> bool:
     rows = [row for stage in probabilities if isinstance(stage, Sequence) for row in stage]
     if any(isinstance(by_label(row), Mapping) for row in rows[:1]):
         return True
-    return len({len(row) for row in rows if np.iterable(row)}) > 1
+    return len({len(list(row)) for row in rows if np.iterable(row)}) > 1
 
 
 def _by_stage(probabilities: Any, labels: ArrayLike | None) -> np.ndarray:

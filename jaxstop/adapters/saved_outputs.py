@@ -1,8 +1,10 @@
 """What a recording may keep of a stage: its output whole, and its error without any key."""
 
+import os
 import re
 import sys
 from contextlib import suppress
+from functools import reduce
 from importlib import import_module
 from typing import Any
 
@@ -32,11 +34,15 @@ def as_json(response: Any) -> Any:
 def error_without_keys(error: BaseException) -> str:
     """Servers and proxies quote the key that they refuse."""
     text = f"{type(error).__name__}: {error}"
+    keys = [value for name, value in os.environ.items() if name.endswith("API_KEY")]
     with suppress(AttributeError, RuntimeError, TypeError):
         headers = error.request.headers  # type: ignore[attr-defined]
-        for key in (headers.get(name, "").removeprefix("Bearer ") for name in _KEY_HEADERS):
-            text = text.replace(key, "[key]") if len(key) > 3 else text
-    return _KEY.sub("[key]", text)[:_LONGEST_ERROR]
+        keys += [headers.get(name, "").removeprefix("Bearer ") for name in _KEY_HEADERS]
+    return _KEY.sub("[key]", reduce(without_key, keys, text))[:_LONGEST_ERROR]
+
+
+def without_key(text: str, key: Any) -> str:
+    return text.replace(key, "[key]") if isinstance(key, str) and len(key) > 3 else text
 
 
 def _pack_response(value: Any) -> dict[str, Any]:

@@ -1,9 +1,10 @@
 """One model behind a client, with all that recording and serving must do alike."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
-from jaxstop.adapters.saved_outputs import as_json
+from jaxstop.adapters.saved_outputs import as_json, without_key
 from jaxstop.errors import InputError
 from jaxstop.features.replies import Reply, checked_prices, extractor
 from jaxstop.features.votes import answer_key
@@ -59,6 +60,16 @@ class Model:
         return self._client.chat.completions.create(
             model=self.name, messages=as_messages(prompt), **settings
         )
+
+    @contextmanager
+    def hiding_key(self) -> Iterator[None]:
+        """Around a request. The SDK's errors hold the server's words, but not the key to remove."""
+        try:
+            yield
+        except Exception as error:
+            hidden = without_key(str(error), getattr(self._client, "api_key", None))
+            error.args = error.args if hidden == str(error) else (hidden,)
+            raise
 
     def answers(self, reply: Reply) -> list[Any]:
         answers = reply.answers(self._extract, self._keep_cut_off)

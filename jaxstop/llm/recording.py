@@ -175,8 +175,9 @@ def _checked(prompts: Iterable[Any], truths: Any) -> tuple[list[Any], list[Any] 
 
 
 def _asked(model: Model, prompt: Any, samples: int = 1, so_far: int = 0) -> dict[str, Any]:
-    response = model.ask(prompt, samples, so_far)
-    response = as_json(awaited(response) if inspect.isawaitable(response) else response)
+    with model.hiding_key():
+        response = model.ask(prompt, samples, so_far)
+        response = as_json(awaited(response) if inspect.isawaitable(response) else response)
     if not (isinstance(response, dict) and response.get("choices")):
         raise InputError(f"{model.name} gave no reply, but {str(response)[:300]}")
     return {"model": _name(model), "response": response}

@@ -72,7 +72,7 @@ class Served(ABC):
         """Make the requests that are still to be made."""
         while request := self._next_request():
             model, *counts = request
-            with self._calling():
+            with self._calling(), model.hiding_key():
                 response = model.ask(self._prompt, *counts)
             if inspect.iscoroutine(response):
                 response.close()
@@ -84,7 +84,7 @@ class Served(ABC):
         """The same with an async client."""
         while request := self._next_request():
             model, *counts = request
-            with self._calling():
+            with self._calling(), model.hiding_key():
                 response = model.ask(self._prompt, *counts)
                 response = await response if inspect.isawaitable(response) else response
             self._pay(model, response)

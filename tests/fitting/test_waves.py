@@ -103,7 +103,7 @@ def test_round_trips_are_limited_and_the_report_names_the_rival(tmp_path, cli):
 
 
 def test_given_waves_are_kept_by_every_family():
-    policy = js.fit(table(300, 100, 10, waves=[3, 5]), price=1e-4)
+    policy = js.fit(table(300, 100, 10, waves=[3, 5]), price=2e-5)
     assert policy.waves == (3, 5)
     assert "logistic" in policy.evidence["rivals"]
     with pytest.raises(js.InputError, match="cannot be split"):

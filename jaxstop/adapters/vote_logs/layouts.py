@@ -92,7 +92,8 @@ def keyed_lines(objects: Objects, reading: Reading) -> Lines:
 
 def batch_lines(objects: Objects, reading: Reading) -> Lines:
     """The output of OpenAI's Batch API. A request that failed was not billed, and is left out."""
-    failed, cut_off = [], []
+    failed: list[Any] = []
+    cut_off: list[Any] = []
 
     def read(found: dict[str, Any]) -> Line | None:
         if not is_batch(found):
