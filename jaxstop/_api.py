@@ -6,9 +6,10 @@ from jaxstop.adapters.probabilities import traces_from_probabilities
 from jaxstop.adapters.recorder import arecord, record
 from jaxstop.adapters.vote_logs.read import read_votes
 from jaxstop.adapters.votes import traces_from_votes
+from jaxstop.cascade.cascade_file import Cascade, load_cascade
 from jaxstop.cascade.detector import Detector
 from jaxstop.cascade.detector_file import load_detector, save_detector
-from jaxstop.cascade.haar import Cascade, load_cascade
+from jaxstop.cascade.mining import mine_negatives
 from jaxstop.cascade.problem import CascadeProblem
 from jaxstop.cascade.responses import Responses, cascade_responses, load_responses
 from jaxstop.core.episode import Outcome
@@ -49,6 +50,8 @@ from jaxstop.problems.check import check_problem
 from jaxstop.problems.mail_sorter import MailSorter
 from jaxstop.problems.simulator import Simulator
 from jaxstop.problems.table import Table
+from jaxstop.pruning.evidence import Pruned
+from jaxstop.pruning.prune import prune
 from jaxstop.report.page import save_report
 from jaxstop.runtime import (
     Curve,
@@ -88,6 +91,7 @@ __all__ = [
     "Policy",
     "Prior",
     "Problem",
+    "Pruned",
     "Ranges",
     "RejectOnly",
     "Responses",
@@ -120,7 +124,9 @@ __all__ = [
     "load_policy",
     "load_responses",
     "map_runs",
+    "mine_negatives",
     "price",
+    "prune",
     "random_baseline",
     "random_params",
     "random_search",

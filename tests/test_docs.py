@@ -14,6 +14,7 @@ from skimage.data import lfw_subset
 
 import jaxstop
 from jaxstop import llm, ojt
+from tests.scenes import write_scenes
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -58,9 +59,11 @@ def files_of_the_examples(tmp_path_factory):
     write_lines(folder / "answers.jsonl", ({"id": x, "answer": 0} for x in range(60)))
     (folder / "flowers.csv").write_text("width,colour\n1,red\n3,blue\n")
     (folder / "spec.toml").write_text("[optimizer]\nsteps = 5\n")
-    for name, image in {"faces": lfw_subset()[0], "others": lfw_subset()[-1]}.items():
-        (folder / name).mkdir()
-        imsave(folder / name / "one.png", image, cmap="gray")
+    (folder / "detector.toml").write_text(blocks(ROOT / "docs" / "detectors.md", "toml")[0])
+    write_scenes(folder / "photos", 9)
+    (folder / "faces").mkdir()
+    for index, image in enumerate(lfw_subset()[:20]):
+        imsave(folder / "faces" / f"{index}.png", image, cmap="gray")
     return folder
 
 
@@ -72,7 +75,11 @@ def test_the_commands_run(page, files_of_the_examples, cli, monkeypatch):
     for line in "".join(blocks(page, "sh")).splitlines():
         program, *arguments = shlex.split(line, comments=True) or [""]
         if program.endswith("jaxstop"):
-            quick = {"fit": ["--family=threshold"], "baseline": ["--policies=1000"]}
+            quick = {
+                "fit": ["--family=threshold"],
+                "baseline": ["--policies=1000"],
+                "prune": ["--keep=0.6"],
+            }
             assert cli(*arguments, *quick.get(arguments[0], [])).code == 0, line
         elif program.endswith("python"):
             source = (ROOT / arguments[0]).read_text()

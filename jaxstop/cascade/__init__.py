@@ -1,1 +1,1 @@
-"""OpenCV's Haar cascades as stopping problems."""
+"""OpenCV's cascades as stopping problems."""

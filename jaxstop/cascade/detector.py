@@ -8,7 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jaxstop.cascade.haar import Cascade, least_passing
+from jaxstop.cascade import warnings
+from jaxstop.cascade.cascade_file import Cascade, least_passing
 from jaxstop.cascade.images import Images, read_windows
 from jaxstop.cascade.responses import Responses
 from jaxstop.cascade.stages import stage_runner
@@ -111,15 +112,31 @@ class Detector:
         tpr, fpr = (100 * float(accepted[label == kind].mean()) for kind in (1, 0))
         return Figures._make([*means, tpr, fpr])
 
-    def export_xml(self, cascade: Cascade, path: PathLike) -> None:
-        """Write the cascade with these thresholds, for stock OpenCV to load."""
+    def beside_stock(
+        self, responses: Responses, rewards: ArrayLike = RIGHT_OR_WRONG
+    ) -> dict[str, dict[str, float]]:
+        """The figures of both. It warns if this one rejects every image, or would flood a scan."""
+        both = {"detector": self, "stock": Detector.stock(responses)}
+        figures = {name: each.judge(responses, rewards)._asdict() for name, each in both.items()}
+        accepted, stock = (each.decide(responses).accepted for each in both.values())
+        warnings.about_decisions(responses.label, accepted, stock)
+        return figures
+
+    def export_xml(self, cascade: Cascade, path: PathLike, *, raise_only: bool = False) -> None:
+        """Write the cascade with these thresholds, for stock OpenCV to load.
+
+        With `raise_only`, none goes below the cascade's own, so it accepts no window anew.
+        """
         self._check_cascade(cascade.digest)
         if (self.high[:-1] < NEVER).any() or (self.weights != np.eye(len(self.low))).any():
             raise InputError(
                 "OpenCV can only reject early, on each stage's own sum. Make the detector with "
-                'score="stage" and RejectOnly, or run this one with classify.'
+                'score="stage" and RejectOnly ("reject_only" in a sweep), or run this one with '
+                "classify."
             )
-        write_atomically(path, cascade.xml_passing_from(self.low))
+        low = np.maximum(self.low, least_passing(cascade.threshold)) if raise_only else self.low
+        write_atomically(path, cascade.xml_passing_from(low))
+        warnings.about_thresholds(cascade, low)
 
     def _walk(
         self, low_contrast: NDArray[np.bool_], sums: Callable[[int, np.ndarray], np.ndarray]
@@ -140,4 +157,4 @@ class Detector:
 
     def _check_cascade(self, digest: str) -> None:
         if digest != self.cascade:
-            raise InputError("This detector was made for another cascade. Load the same XML.")
+            raise InputError("This detector was made for another cascade. Give the same `xml`.")

@@ -46,6 +46,10 @@ def load_detector(path: PathLike) -> Detector:
     return _FORMAT.read(path, _from_document)
 
 
+def is_detector_file(path: PathLike) -> bool:
+    return _FORMAT.is_format_of(path)
+
+
 def _from_document(document: dict[str, Any]) -> Detector:
     stored = as_record(document, _DetectorFile)
     check_shift(stored.shift)

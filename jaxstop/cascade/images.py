@@ -1,28 +1,27 @@
-"""Images from a folder, a .mat or .npy file, or memory, framed as a cascade's windows."""
+"""Images from a folder, a .mat, .npy or .vec file, or memory, framed as a cascade's windows."""
 
 import logging
+import math
 import os
-from collections.abc import Iterable, Iterator
-from functools import cache
+import struct
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from jaxstop.cascade.folders import ImageFolder
 from jaxstop.cascade.opencv import opencv
-from jaxstop.cascade.pixels import CHANNELS, as_grey, peaks_by_dtype, to_grey
+from jaxstop.cascade.pixels import CHANNELS, to_grey
 from jaxstop.errors import InputError, check_memory, require_count
 from jaxstop.floats import as_array
 from jaxstop.storage.files import PathLike, read_bytes
 
 Images: TypeAlias = PathLike | Iterable[ArrayLike]
 
-_MOST_BYTES = 1_000_000_000
-_IMAGE_SUFFIXES = {
-    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".bmp", ".tif", ".tiff", ".webp", ".gif"),
-    *(".pgm", ".ppm", ".pbm", ".pnm", ".avif", ".heic"),
-}
+_MOST_VEC_BYTES = 1_000_000_000
+_VEC_HEADER = 12
 _MOST_STRETCH = 4  # an array whose images would be stretched more is being read on the wrong axis
 
 logger = logging.getLogger(__name__)
@@ -38,7 +37,9 @@ def read_windows(
     elif not isinstance(images, str | os.PathLike):
         greys = to_grey("The images", [as_array(image) for image in images])
     elif os.path.isdir(images):
-        greys = _from_folder(Path(images), skip_unreadable)
+        greys = iter(ImageFolder(images, skip_unreadable))
+    elif Path(images).suffix.lower() == ".vec":
+        greys = iter(_from_vec(images, window))
     else:
         greys = to_grey(str(images), _best_reading(images, _readings(images), window))
     framed = [_frame(grey, window, shift) for grey in greys]
@@ -56,61 +57,29 @@ def _frame(image: NDArray[np.uint8], window: tuple[int, int], shift: int) -> NDA
     return cv2.resize(image[rows], window[::-1], interpolation=cv2.INTER_AREA)
 
 
-def _from_folder(folder: Path, skip_unreadable: bool) -> Iterator[NDArray[np.uint8]]:
-    visible = list(_visible_files(folder, set()))
-    if others := [path for path in visible if path.suffix.lower() not in _IMAGE_SUFFIXES]:
-        logger.warning("Left out %d file(s) not named as images, like %s.", len(others), others[0])
-    paths = [path for path in visible if path.suffix.lower() in _IMAGE_SUFFIXES]
-    # Only images of more than 8 bits need a second pass, for the scale that they share.
-    peaks = cache(lambda: peaks_by_dtype(x for x in map(_decode, paths) if x is not None))
-    found = False
-    for path in paths:
-        if (image := _decode(path)) is not None:
-            found = True
-            yield as_grey(
-                str(path), image, 255 if image.dtype == np.uint8 else peaks()[image.dtype]
-            )
-        elif skip_unreadable:
-            logger.warning("Skipped %s, which is not a readable image.", path)
-        else:
-            raise InputError(
-                f"{path} is not a readable image. Remove it, or use `skip_unreadable`."
-            )
-    if not found:
-        raise InputError(f"{folder} holds no readable image. Put PNG, JPEG or similar files there.")
-
-
-def _visible_files(folder: Path, visited: set[Path]) -> Iterator[Path]:
-    """The files under a folder, sorted by path. Linked folders are followed, once each."""
-    visited.add(folder.resolve())
-    try:
-        paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-    except OSError as error:
-        raise InputError(f"{folder}: {error.strerror}. Give a folder that you can read.") from error
-    for path in paths:
-        if not path.is_dir():
-            yield path
-        elif path.resolve() not in visited:
-            yield from _visible_files(path, visited)
-
-
-def _decode(path: Path) -> np.ndarray | None:
-    """In RGB order, with all its bits."""
-    cv2 = opencv()
-    try:
-        content = np.frombuffer(read_bytes(path, _MOST_BYTES), np.uint8)
-        image = cv2.imdecode(content, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH)
-    except (InputError, cv2.error) as error:
-        check_memory(path, error)
-        return None
-    return image if image is None or image.ndim == 2 else image[..., 2::-1]
+def _from_vec(path: PathLike, window: tuple[int, int]) -> NDArray[np.uint8]:
+    """As `opencv_createsamples` writes it. It holds each sample's area, but not its shape."""
+    content, pixels = read_bytes(path, _MOST_VEC_BYTES), window[0] * window[1]
+    count, area = struct.unpack("<ii", content[:8].ljust(8, b"\0"))
+    if min(count, area) < 1 or len(content) < _VEC_HEADER + count * (1 + 2 * area):
+        raise InputError(f"{path} is empty, cut short or not from opencv_createsamples.")
+    side = math.isqrt(area)
+    if area != pixels and not (side**2 == area and window[0] == window[1]):
+        raise InputError(
+            f"{path} holds samples of {area} pixels, and the cascade's window has {pixels}. "
+            f"Make it with -w {window[1]} -h {window[0]}."
+        )
+    sample = np.dtype(
+        [("gap", "u1"), ("pixels", "<i2", window if area == pixels else (side, side))]
+    )
+    return np.frombuffer(content, sample, count, _VEC_HEADER)["pixels"].astype(np.uint8)
 
 
 def _read_array(path: PathLike) -> np.ndarray:
     suffix = Path(path).suffix.lower()
     if not os.path.isfile(path) or suffix not in (".npy", ".mat"):
         fault = "is none of them" if os.path.exists(path) else "does not exist"
-        raise InputError(f"Give a folder of images, a .mat or a .npy file: {path} {fault}.")
+        raise InputError(f"Give a folder of images, a .mat, a .npy or a .vec file: {path} {fault}.")
     try:
         if suffix == ".npy":
             return np.asarray(np.lib.format.open_memmap(path, "r"))

@@ -27,3 +27,12 @@ def bundled_cascades() -> dict[str, Path]:
     """The XML files that come with OpenCV, by file name."""
     folder = getattr(getattr(opencv(), "data", None), "haarcascades", None)
     return {path.name: path for path in sorted(Path(folder).glob("*.xml"))} if folder else {}
+
+
+def classifier_of(xml: str) -> Any:
+    """It holds scratch space, so no two threads may share one."""
+    cv2 = opencv()
+    storage = cv2.FileStorage(xml, cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
+    classifier = cv2.CascadeClassifier()
+    classifier.read(storage.getFirstTopLevelNode())
+    return classifier

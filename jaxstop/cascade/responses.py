@@ -14,7 +14,7 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.cascade.haar import Cascade
+from jaxstop.cascade.cascade_file import Cascade, least_passing
 from jaxstop.cascade.images import Images, read_windows
 from jaxstop.cascade.opencv import opencv
 from jaxstop.cascade.stages import stage_runner
@@ -22,6 +22,7 @@ from jaxstop.errors import InputError, check_memory
 from jaxstop.storage.files import PathLike, check_writable, read_bytes, write_atomically
 
 _VERSION = 1
+_FEW_FOUND = 0.1
 _MOST_BYTES = 4_000_000_000
 
 logger = logging.getLogger(__name__)
@@ -72,8 +73,8 @@ def cascade_responses(
 
     Args:
         cascade: From `load_cascade`.
-        positives: A folder, a .mat or .npy file, or arrays. Images not of the window's size are
-            scaled to it.
+        positives: A folder, a .mat, .npy or .vec file, or arrays. Images not of the window's size
+            are scaled to it.
         negatives: The same.
         cache: An .npz file. It is rebuilt if it is damaged, or if anything that it depends on has
             changed.
@@ -95,12 +96,10 @@ def cascade_responses(
     if cache is not None:
         with suppress(InputError):
             if (stored := load_responses(cache)).key == key:
-                return stored
+                return _with_warnings(stored)
 
     runner, stages = stage_runner(cascade), len(cascade.threshold)
     low_contrast = runner.low_contrast(windows)
-    if 2 * low_contrast[label == 1].sum() > label.sum():
-        logger.warning("Most positives are too flat for OpenCV. Check their range of values.")
     sums, usable = np.zeros((len(windows), stages)), windows[~low_contrast]
     for stage in range(stages):
         sums[~low_contrast, stage] = runner.sums(stage, usable)
@@ -112,6 +111,20 @@ def cascade_responses(
         arrays, content = {name: getattr(result, name) for name in _STORED}, io.BytesIO()
         np.savez(content, version=_VERSION, checksum=_digest(*arrays.values()), **arrays)
         write_atomically(cache, content.getvalue())
+    return _with_warnings(result)
+
+
+def _with_warnings(result: Responses) -> Responses:
+    positives = result[result.label == 1]
+    count, passed = len(positives.label), positives.responses >= least_passing(result.threshold)
+    if 2 * positives.low_contrast.sum() > count:
+        logger.warning("Most positives are too flat for OpenCV. Check their range of values.")
+    elif (found := (passed.all(axis=1) & ~positives.low_contrast).sum()) < _FEW_FOUND * count:
+        logger.warning(
+            "The stock cascade accepts only %d of the %d positives. Check that it is for this "
+            "object, and that they are framed as it expects: `shift` moves the frame.",
+            *(found, count),
+        )
     return result
 
 

@@ -18,6 +18,7 @@ from jaxstop.cli.failures import failures_in_words
 from jaxstop.cli.fit import fit
 from jaxstop.cli.flag_names import note_handler
 from jaxstop.cli.label import label
+from jaxstop.cli.prune import prune
 from jaxstop.cli.sweep import sweep
 from jaxstop.cli.traces import traces
 from jaxstop.cli.tune import tune
@@ -29,7 +30,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (baseline, traces, fit, evaluate, export, cascade, sweep, tune, label, devices):
+_COMMANDS = (baseline, traces, fit, evaluate, export, prune, cascade, sweep, tune, label, devices)
+for command in _COMMANDS:
     app.command()(command)
 
 

@@ -1,45 +1,72 @@
 """`jaxstop cascade`"""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from jaxstop._progress import progress_bar
-from jaxstop.cli.console import JsonFlag, print_json, print_table
+from jaxstop.cli.console import JsonFlag, SeedOption, print_json, print_table
 from jaxstop.cli.table_flags import EncodingOption
+from jaxstop.storage.files import check_writable
+
+XmlOption = Annotated[
+    Path,
+    typer.Option(metavar="FILE", help="A Haar or LBP cascade: a path, or one of OpenCV's own."),
+]
+SkipUnreadableFlag = Annotated[
+    bool, typer.Option("--skip-unreadable", help="Leave out files that are not images.")
+]
+USUAL_XML = Path("haarcascade_frontalface_alt.xml")
 
 
 def cascade(
-    positives: Annotated[Path, typer.Option(metavar="P", help="A folder, a .mat or a .npy file.")],
+    positives: Annotated[
+        Path, typer.Option(metavar="P", help="A folder, or a .mat, .npy or .vec.")
+    ],
     negatives: Annotated[Path, typer.Option(metavar="N", help="The same, for the other class.")],
     out: Annotated[Path, typer.Option(metavar="FILE.npz", help="The cache to write, or reuse.")],
-    xml: Annotated[
-        Path, typer.Option(metavar="FILE", help="A Haar cascade: a path, or one of OpenCV's own.")
-    ] = Path("haarcascade_frontalface_alt.xml"),
+    xml: XmlOption = USUAL_XML,
+    mine: Annotated[
+        int | None,
+        typer.Option(metavar="COUNT", help="N holds whole photographs: take so many windows."),
+    ] = None,
     shift: Annotated[
         int,
         typer.Option(
             min=-10_000, max=10_000, help="Frame each scaled image this many of its pixels higher."
         ),
     ] = 0,
-    skip_unreadable: Annotated[
-        bool, typer.Option("--skip-unreadable", help="Leave out files that are not images.")
-    ] = False,
+    skip_unreadable: SkipUnreadableFlag = False,
+    seed: SeedOption = 0,
     encoding: EncodingOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Cache every stage's response of an OpenCV cascade on labelled images."""
+    from jaxstop.cascade.cascade_file import load_cascade
     from jaxstop.cascade.detector import Detector
-    from jaxstop.cascade.haar import load_cascade
+    from jaxstop.cascade.mining import mine_negatives
     from jaxstop.cascade.responses import cascade_responses
-    from jaxstop.report.words import figure
 
+    check_writable(out)
+    loaded = load_cascade(xml, encoding=encoding)
+    mined = None
+    if mine is not None:
+        with progress_bar("Mining negatives") as progress:
+            mined = mine_negatives(
+                loaded,
+                negatives,
+                mine,
+                seed=seed,
+                skip_unreadable=skip_unreadable,
+                progress=progress,
+            )
     with progress_bar("Running the stages") as progress:
         result = cascade_responses(
-            load_cascade(xml, encoding=encoding),
+            loaded,
             positives,
-            negatives,
+            negatives if mined is None else mined,
             cache=out,
             shift=shift,
             skip_unreadable=skip_unreadable,
@@ -59,6 +86,17 @@ def cascade(
         "{positives:,} positives and {negatives:,} negatives, {low_contrast:,} too flat for "
         "OpenCV to look at; {stages} stages.\n".format(**counts)
     )
-    row = ["the XML's thresholds", *map(figure, (stock.tpr, stock.fpr, stock.stages))]
-    print_table(["", "true positives, %", "false positives, %", "stages"], [row])
+    print_detectors({"stock": stock._asdict()})
     print(f"\n{out} was up to date." if result.cached else f"\nWrote {out}.")
+
+
+def print_detectors(figures: Mapping[str, Any]) -> None:
+    from jaxstop.report.words import figure
+
+    names = {"detector": "this detector", "stock": "the XML's thresholds"}
+    rows = [
+        [name, *(figure(figures[key][x]) for x in ("tpr", "fpr", "stages"))]
+        for key, name in names.items()
+        if key in figures
+    ]
+    print_table(["", "true positives, %", "false positives, %", "stages"], rows)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from jaxstop.cli.cascade import print_detectors
 from jaxstop.cli.console import JsonFlag, print_json, print_table
 from jaxstop.cli.own_code import ImportOption, run_imports
 from jaxstop.cli.table_flags import (
@@ -26,8 +27,8 @@ if TYPE_CHECKING:
 
 
 def evaluate(
-    policy: Annotated[Path, typer.Argument(help="A policy file from `jaxstop fit`.")],
-    traces: Annotated[Path, typer.Argument(help="A trace table with the policy's features.")],
+    policy: Annotated[Path, typer.Argument(help="A policy file, or a detector file.")],
+    traces: Annotated[Path, typer.Argument(help="A trace table, or cached responses.")],
     segments: SegmentOption = None,
     second_cost: SecondCostOption = None,
     columns: ColumnOption = None,
@@ -42,6 +43,7 @@ def evaluate(
 ) -> None:
     """Replay a policy on a log: its exact means, and whether anything has moved since the fit."""
     from jaxstop import runtime
+    from jaxstop.cascade.detector_file import is_detector_file
     from jaxstop.io.trace_table import read_traces
     from jaxstop.report.words import (
         SEGMENT_HEADER,
@@ -51,6 +53,9 @@ def evaluate(
         unit,
     )
 
+    if is_detector_file(policy):
+        _evaluate_detector(policy, traces, as_json)
+        return
     run_imports(modules)
     fitted = runtime.load_policy(policy)
     names = fitted.features
@@ -97,6 +102,14 @@ def evaluate(
         print(f"\nOutside what the fit promised: {'; '.join(moved)}. Consider fitting again.")
     else:
         print("\nNothing has moved outside what the fit promised.")
+
+
+def _evaluate_detector(detector: Path, responses: Path, as_json: bool) -> None:
+    from jaxstop.cascade.detector_file import load_detector
+    from jaxstop.cascade.responses import load_responses
+
+    figures = load_detector(detector).beside_stock(load_responses(responses))
+    (print_json if as_json else print_detectors)(figures)
 
 
 def _breakdown(fitted: "FittedPolicy | Router", log: "Traces") -> dict[str, Any]:

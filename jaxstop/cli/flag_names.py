@@ -8,9 +8,10 @@ from jaxstop.advice import reworded
 
 _NAMED_ALIKE = (
     "against answer_pattern before budget compare confidence cumulative_cost dry_run encoding "
-    "filter history ignore keep_cut_off max_drop memory natural_ends no_answer orders out overhead "
-    "plots price prices question_pattern request_cost reward_range round_trips route second_cost "
-    "seed skip_unreadable truth_column truths unlabelled waves wide"
+    "filter history ignore keep keep_cut_off max_drop max_size memory min_neighbors min_size "
+    "natural_ends no_answer orders out overhead picture plots price prices question_pattern "
+    "raise_only request_cost reward_range round_trips route scale_factor second_cost seed shift "
+    "skip_unreadable truth_column truths unlabelled waves wide xml"
 )
 _FLAGS = {name: f"--{name.replace('_', '-')}" for name in _NAMED_ALIKE.split()} | {
     "categories": "--category",

@@ -8,6 +8,7 @@ import typer
 
 from jaxstop._progress import progress_bar
 from jaxstop.cli.backend import Engine, EngineOption, HostsOption, MemoryOption, join_hosts
+from jaxstop.cli.cascade import print_detectors
 from jaxstop.cli.console import JsonFlag, SeedOption, print_json
 from jaxstop.cli.table_flags import EncodingOption
 
@@ -105,3 +106,5 @@ def print_winner(name: str, best: dict[str, Any]) -> None:
         if figures and figures["low"] is not None:
             low, high = figure(figures["low"]), figure(figures["high"])
             print(f"  {label}: {figure(figures[key])} (95%: {low} to {high}).")
+    if "detector" in best:
+        print_detectors(best)

@@ -1,8 +1,10 @@
 """Versioned JSON files."""
 
 import json
+import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from jaxstop.errors import InputError
@@ -31,6 +33,13 @@ class DocumentFormat(NamedTuple):
         text = json.dumps(document, indent=indent, ensure_ascii=False, default=lambda x: x.tolist())
         text = _LIST_OF_NUMBERS.sub(lambda found: f"[{' '.join(found[1].split())}]", text)
         return f"{text}\n".encode()
+
+    def is_format_of(self, path: PathLike) -> bool:
+        """For a command that takes several formats. Whatever is wrong is left for `read` to say."""
+        with suppress(InputError, ValueError, RecursionError, AttributeError):
+            if os.path.isfile(path):  # a pipe can be read only once
+                return json.loads(read_bytes(path, self.most_bytes)).get("format") == self.name
+        return False
 
     def read(
         self,

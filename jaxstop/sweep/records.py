@@ -21,6 +21,7 @@ _IN_WORDS: dict[type, str] = {
     types.DictType: "a table of names",
     types.FloatType: "a number",
     types.IntType: "a whole number",
+    types.TupleType: "two lists of two numbers",
     types.VarTupleType: "a list of names",
 }
 

@@ -43,7 +43,9 @@ def save_winner(
     result = {"test": tested.figures(), "file": f"best/{path.name}"}
     if (detector := part.detector(recipe.data, policy, params)) is not None:
         save_detector(detector, path)
-        return result
+        responses = recipe.data.test_responses
+        assert responses is not None
+        return result | detector.beside_stock(responses, part.rewards)
 
     found = {"test": result["test"], "tested_hard": hard}
     fitted = replace(part.fitted(recipe.data, policy, params), goal=_goal(recipe, tested))

@@ -13,9 +13,9 @@ import numpy as np
 from msgspec import Meta
 
 from jaxstop.advice import reworded
-from jaxstop.cascade.detector import Detector
+from jaxstop.cascade.detector import RIGHT_OR_WRONG, Detector
 from jaxstop.cascade.problem import CascadeProblem
-from jaxstop.cascade.responses import load_responses
+from jaxstop.cascade.responses import Responses, load_responses
 from jaxstop.core.problem import Problem
 from jaxstop.errors import InputError
 from jaxstop.fitting.choice_points import ChoicePoints
@@ -31,7 +31,7 @@ from jaxstop.runtime.scaling import rescale
 from jaxstop.runtime.waves import waves_of
 from jaxstop.storage.files import read_bytes
 from jaxstop.sweep.parts.own import call, label, settings_of
-from jaxstop.sweep.records import Count, Kind, NonNegative, Part
+from jaxstop.sweep.records import Count, Kind, NonNegative, Number, Part
 from jaxstop.traces import Traces
 
 _SHARES = (0.6, 0.8)  # where the training instances end, and the scoring ones
@@ -54,6 +54,7 @@ class Data(NamedTuple):
     digest: str = ""
     scaling: tuple[Curve, ...] = ()
     test_traces: Traces | None = None
+    test_responses: Responses | None = None
 
     @property
     def finite(self) -> bool:
@@ -174,8 +175,10 @@ class LoggedCascade(_Logged, frozen=True, kw_only=True):
     overhead: NonNegative = 40_000.0
     score: Literal["stage", "running_sum", "logistic"] = "stage"
     images: Count = 1000
+    rewards: tuple[tuple[Number, Number], tuple[Number, Number]] = RIGHT_OR_WRONG
 
     usual_policy = "band"
+    fixed = ("rewards",)
     choose_data = "path", "score", "images"
     keep_the_task = "score", "images"
 
@@ -191,9 +194,13 @@ class LoggedCascade(_Logged, frozen=True, kw_only=True):
         first = min(int(_SHARES[0] * count), self.images)
         images = np.array([each[:count] for each in classes])
         blocks = np.split(images, [first, (first + count) // 2], axis=1)
-        problem = CascadeProblem(responses[blocks[0].ravel()], score=self.score)
+        problem = CascadeProblem(
+            responses[blocks[0].ravel()], rewards=self.rewards, score=self.score
+        )
         score, test = (problem.on(responses[block.ravel()]) for block in blocks[1:])
-        return Data((problem, score, test), _digest(path))
+        return Data(
+            (problem, score, test), _digest(path), test_responses=responses[blocks[2].ravel()]
+        )
 
     def detector(self, data: Data, policy: Policy, params: Params) -> Detector | None:
         return None if policy.as_band(params) is None else data.splits[0].detector(policy, params)

@@ -65,8 +65,9 @@ def test_the_last_sum_is_the_one_that_opencv_reports(responses, windows):
 FAULTS = {
     "cut short": DEFAULT[:50_000],
     "not XML": "\x89PNG",
-    "not a Haar cascade": "<html></html>",
-    "its features are LBP": DEFAULT.replace("HAAR", "LBP"),
+    "not a Haar or LBP cascade": "<html></html>",
+    "its features are HOG": DEFAULT.replace("HAAR", "HOG"),
+    "does not suit features of type LBP": DEFAULT.replace("HAAR", "LBP"),
     "points to nothing": DEFAULT.replace("0 -1 0 4.01", "0 -1 9999 4.01"),
     "'1 -1 0' points": DEFAULT.replace("0 -1 0 4.01", "1 -1 0 4.01"),
     "1 nodes and 1 leaves": DEFAULT.replace("3.3794190734624863e-02 ", ""),

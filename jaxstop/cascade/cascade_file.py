@@ -1,12 +1,12 @@
-"""A Haar cascade's XML: reading it, splitting it into stages, and changing its thresholds."""
+"""A cascade's XML: reading it, splitting it into stages, and changing its thresholds."""
 
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
@@ -14,13 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.cascade.old_format import converted, is_old
-from jaxstop.cascade.opencv import bundled_cascades
+from jaxstop.cascade.opencv import bundled_cascades, classifier_of
 from jaxstop.errors import InputError
 from jaxstop.storage.files import PathLike, decode, read_bytes
 
 DEFAULT_CASCADE = "haarcascade_frontalface_alt.xml"
 _MOST_BYTES = 100_000_000
 _LARGEST_WINDOW = 1000
+_CATEGORIES = {"HAAR": 0, "LBP": 256}  # a node has a threshold, or a bit for each category
 _ALWAYS = 1e9  # a threshold that no stage's sum comes near
 _EPSILON = np.float32(1e-5)  # OpenCV takes this off every threshold, in float32
 
@@ -29,18 +30,19 @@ class Tree(NamedTuple):
     """A weak classifier."""
 
     nodes: list[tuple[int, int, int, str]]
-    """Left, right, feature and threshold. A child of −i or 0 is leaf i."""
+    """Left, right, feature and test. A child of −i or 0 is leaf i."""
     leaves: list[str]
 
 
 @dataclass(frozen=True, eq=False)
 class Cascade:
-    """A checked Haar cascade. Get one from `load_cascade`."""
+    """A checked Haar or LBP cascade. Get one from `load_cascade`."""
 
     window: tuple[int, int]
     """Height and width."""
     threshold: NDArray[np.float64] = field(repr=False)
     """[stages], as the XML has them."""
+    _kind: str
     _stages: list[list[Tree]] = field(repr=False)
     _features: list[str] = field(repr=False)
     _content: bytes = field(repr=False)
@@ -54,35 +56,58 @@ class Cascade:
     def digest(self) -> str:
         return hashlib.sha256(self._content).hexdigest()
 
-    def one_stage_xml(self, stage: int) -> str:
-        """A cascade of that stage and its own features alone, which passes every window."""
-        trees = self._stages[stage]
+    @property
+    def greatest_sums(self) -> NDArray[np.float64]:
+        """[stages]: what no window's sum can pass."""
+        return np.array([sum(max(map(float, x.leaves)) for x in trees) for trees in self._stages])
+
+    def classifier(self, least: NDArray[np.float64] | None = None) -> Any:
+        """OpenCV's, as it would load this file or the one from `xml_passing_from`."""
+        threshold = self.threshold if least is None else _thresholds_passing_from(least)
+        return classifier_of(self._xml_of(list(enumerate(threshold))))
+
+    def one_stage_classifier(self, stage: int) -> Any:
+        """Of that stage alone, which passes every window."""
+        return classifier_of(self._xml_of([(stage, -_ALWAYS)]))
+
+    def unskipping_classifier(self, stages: int | None = None) -> Any:
+        """Of the first stages, or all, behind one that passes everything.
+
+        A scan skips the window after one that the first stage rejects. With this, it skips none.
+        """
+        return classifier_of(self._xml_of([(0, -_ALWAYS), *enumerate(self.threshold[:stages])]))
+
+    def _xml_of(self, thresholds: list[tuple[int, Any]]) -> str:
+        trees = (tree for stage, _ in thresholds for tree in self._stages[stage])
         used = sorted({node[2] for tree in trees for node in tree.nodes})
         renumbered = {feature: index for index, feature in enumerate(used)}
-        classifiers = "\n".join(
-            "<_><internalNodes>{}</internalNodes><leafValues>{}</leafValues></_>".format(
-                " ".join(f"{a} {b} {renumbered[f]} {cut}" for a, b, f, cut in tree.nodes),
-                " ".join(tree.leaves),
+
+        def classifiers(trees: Iterable[Tree]) -> str:
+            return "\n".join(
+                "<_><internalNodes>{}</internalNodes><leafValues>{}</leafValues></_>".format(
+                    " ".join(f"{a} {b} {renumbered[f]} {test}" for a, b, f, test in tree.nodes),
+                    " ".join(tree.leaves),
+                )
+                for tree in trees
             )
-            for tree in trees
+
+        stages = "".join(
+            f"<_><stageThreshold>{threshold:.17e}</stageThreshold>"
+            f"<weakClassifiers>{classifiers(self._stages[stage])}</weakClassifiers></_>"
+            for stage, threshold in thresholds
         )
         features = "\n".join(self._features[feature] for feature in used)
         return (
             '<?xml version="1.0"?>\n<opencv_storage><cascade>'
-            "<stageType>BOOST</stageType><featureType>HAAR</featureType>"
+            f"<stageType>BOOST</stageType><featureType>{self._kind}</featureType>"
             f"<height>{self.window[0]}</height><width>{self.window[1]}</width>"
-            "<featureParams><maxCatCount>0</maxCatCount></featureParams>"
-            f"<stages><_><stageThreshold>{-_ALWAYS}</stageThreshold>"
-            f"<weakClassifiers>{classifiers}</weakClassifiers></_></stages>"
-            f"<features>{features}</features></cascade></opencv_storage>\n"
+            f"<featureParams><maxCatCount>{_CATEGORIES[self._kind]}</maxCatCount></featureParams>"
+            f"<stages>{stages}</stages><features>{features}</features></cascade></opencv_storage>\n"
         )
 
     def xml_passing_from(self, least: NDArray[np.float64]) -> bytes:
         """The same file, licence and all, in which each stage passes sums from `least` up."""
-        near = (np.clip(least, -_ALWAYS, _ALWAYS) + _EPSILON).astype(np.float32)
-        options = np.array([near, np.nextafter(near, -np.inf), np.nextafter(near, np.inf)])
-        best = np.abs(least_passing(options) - least).argmin(axis=0)
-        written = iter(options[best, np.arange(len(least))])
+        written = iter(_thresholds_passing_from(least))
         return re.sub(
             rb"(?s)(<!--.*?-->)|<stageThreshold>.*?</stageThreshold>",
             lambda found: found[1] or b"<stageThreshold>%.9e</stageThreshold>" % next(written),
@@ -95,8 +120,15 @@ def least_passing(threshold: NDArray[np.floating]) -> NDArray[np.float64]:
     return (threshold.astype(np.float32) - _EPSILON).astype(np.float64)
 
 
+def _thresholds_passing_from(least: NDArray[np.float64]) -> NDArray[np.float32]:
+    near = (np.clip(least, -_ALWAYS, _ALWAYS) + _EPSILON).astype(np.float32)
+    options = np.array([near, np.nextafter(near, -np.inf), np.nextafter(near, np.inf)])
+    best = np.abs(least_passing(options) - least).argmin(axis=0)
+    return options[best, np.arange(len(least))]
+
+
 def load_cascade(xml: PathLike = DEFAULT_CASCADE, *, encoding: str | None = None) -> Cascade:
-    """Read and check a Haar cascade.
+    """Read and check a Haar or LBP cascade.
 
     Args:
         xml: A path, or the file name of one that OpenCV bundles.
@@ -109,21 +141,21 @@ def load_cascade(xml: PathLike = DEFAULT_CASCADE, *, encoding: str | None = None
     path = xml if os.path.exists(xml) else bundled.get(os.fspath(xml))
     if path is None:
         others = f", or one of OpenCV's own: {', '.join(bundled)}" if bundled else ""
-        raise InputError(f"{xml}: no such file. Give the path of a Haar cascade's XML{others}.")
+        raise InputError(f"{xml}: no such file. Give the path of a cascade's XML{others}.")
     content = read_bytes(path, _MOST_BYTES)
     if encoding is not None:
         content = re.sub(
             r"""\s+encoding=["'].*?["']""", "", decode(path, content, encoding), count=1
         ).encode()
-    fix = "Give a whole Haar cascade, as opencv_traincascade writes it."
+    fix = "Give a whole cascade, as opencv_traincascade writes it."
     try:
         root = ElementTree.fromstring(content)
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise InputError(f"{xml} is not XML, or is cut short ({error}). {fix}") from None
     kind = root.findtext("*/featureType", "").strip()
-    if kind != "HAAR" and not is_old(root):
+    if kind not in _CATEGORIES and not is_old(root):
         its = f": its features are {kind}" if kind else ""
-        raise InputError(f"{xml} is not a Haar cascade{its}. {fix}")
+        raise InputError(f"{xml} is not a Haar or LBP cascade{its}. {fix}")
     try:
         if is_old(root):
             content = converted(root, content)
@@ -138,12 +170,19 @@ def _parse(root: Element, content: bytes) -> Cascade:
     (height,), (width,) = (map(int, _numbers(root, tag)) for tag in ("height", "width"))
     if not 3 <= min(height, width) <= max(height, width) <= _LARGEST_WINDOW:
         raise ValueError(f"its window is {width} × {height}")
-    features = [_feature(each, height, width) for each in _items(root, "features")]
+    kind = root.findtext("featureType", "").strip()
+    if kind not in _CATEGORIES or _numbers(root, "featureParams/maxCatCount") != [
+        str(_CATEGORIES[kind])
+    ]:
+        raise ValueError(f"<maxCatCount> does not suit features of type {kind}")
+    feature = _lbp_feature if kind == "LBP" else _haar_feature
+    features = [feature(each, height, width) for each in _items(root, "features")]
     stages = list(_items(root, "stages"))
     return Cascade(
         (height, width),
         np.array([float(_numbers(stage, "stageThreshold")[0]) for stage in stages]),
-        [[_tree(each, len(features)) for each in _items(s, "weakClassifiers")] for s in stages],
+        kind,
+        [[_tree(x, len(features), kind) for x in _items(s, "weakClassifiers")] for s in stages],
         features,
         content,
     )
@@ -163,13 +202,14 @@ def _numbers(parent: Element, tag: str) -> list[str]:
     return [str(int(w)) if w.lstrip("-").isdecimal() else f"{float(w):.17e}" for w in words]
 
 
-def _tree(element: Element, features: int) -> Tree:
+def _tree(element: Element, features: int, kind: str) -> Tree:
     words, leaves = _numbers(element, "internalNodes"), _numbers(element, "leafValues")
-    if len(words) != 4 * (len(leaves) - 1):
-        raise ValueError(f"a tree has {len(words) / 4:g} nodes and {len(leaves)} leaves")
+    size = 3 + (_CATEGORIES[kind] // 32 or 1)
+    if len(words) != size * (len(leaves) - 1):
+        raise ValueError(f"a tree has {len(words) / size:g} nodes and {len(leaves)} leaves")
     nodes = [
-        (int(words[i]), int(words[i + 1]), int(words[i + 2]), words[i + 3])
-        for i in range(0, len(words), 4)
+        (int(words[i]), int(words[i + 1]), int(words[i + 2]), " ".join(words[i + 3 : i + size]))
+        for i in range(0, len(words), size)
     ]
     for index, (left, right, feature, _) in enumerate(nodes):
         leads_on = all(-len(leaves) < c <= 0 or index < c < len(nodes) for c in (left, right))
@@ -178,7 +218,15 @@ def _tree(element: Element, features: int) -> Tree:
     return Tree(nodes, leaves)
 
 
-def _feature(element: Element, height: int, width: int) -> str:
+def _lbp_feature(element: Element, height: int, width: int) -> str:
+    """Its rectangle is the first of 3 × 3."""
+    x, y, w, h = map(int, _numbers(element, "rect"))
+    if min(x, y, w, h) < 0 or x + 3 * w > width or y + 3 * h > height:
+        raise ValueError(f"the rectangle '{x} {y} {w} {h}' does not fit its window")
+    return f"<_><rect>{x} {y} {w} {h}</rect></_>"
+
+
+def _haar_feature(element: Element, height: int, width: int) -> str:
     tilted = int(element.findtext("tilted", "0"))
     rects = [_numbers(rect, ".") for rect in _items(element, "rects")]
     for rect in rects:

@@ -1,0 +1,117 @@
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+from matplotlib.image import imread
+from scipy.stats import binomtest
+
+import jaxstop as js
+from jaxstop.cascade.cascade_file import least_passing
+from jaxstop.cascade.photos import shuffled_photos
+from jaxstop.cascade.scan import Scan, matched
+from jaxstop.pruning.evidence import Comparison
+from jaxstop.pruning.survey import Surveyor
+from tests.scenes import scenes, write_scenes
+
+STOCK = cv2.data.haarcascades + "haarcascade_frontalface_alt.xml"
+
+
+@pytest.fixture(scope="module")
+def cascade():
+    return js.load_cascade()
+
+
+def boxes(xml, photo, *settings):
+    return np.reshape(cv2.CascadeClassifier(str(xml)).detectMultiScale(photo, *settings), (-1, 4))
+
+
+@pytest.mark.parametrize("raised", [0, 0.7])
+@pytest.mark.parametrize("scan", [Scan(1.1, 0), Scan(1.25, 0, (36, 36), (50, 50))])
+def test_a_survey_knows_which_windows_opencv_finds(cascade, tmp_path, scan, raised):
+    low = least_passing(cascade.threshold) + raised * (np.arange(22) < 3)
+    (tmp_path / "c.xml").write_bytes(cascade.xml_passing_from(low))
+    rng, wrong, count = np.random.default_rng(0), 0, 0
+    for photo in shuffled_photos(scenes(4), rng):
+        found = Surveyor(cascade, scan, rng)(photo, 1).detections(low)
+        settings = scan.scale_factor, 0, 0, scan.min_size, scan.max_size
+        truth = boxes(tmp_path / "c.xml", photo.pixels(), *settings)
+        wrong += len(set(map(tuple, found)) ^ set(map(tuple, truth)))
+        count += len(truth)
+    assert count > 30
+    assert wrong <= 0.02 * count  # at the edges, and after a long run of rejections
+
+
+@pytest.mark.optimised
+def test_a_pruned_cascade_does_less_and_its_report_is_opencvs_own(cli, cascade, tmp_path):
+    folder, out = write_scenes(tmp_path / "photos", 18), tmp_path / "fast.xml"
+    result = cli("prune", folder, "--out", out, "--keep=0.9", "--min-neighbors=2", "--json").json
+    assert sorted(result["learned_from"] + result["held_out"]) == sorted(
+        path.name for path in folder.iterdir()
+    )
+
+    def fates(photos):
+        pairs = [matched(boxes(STOCK, x, 1.1, 2), boxes(out, x, 1.1, 2)) for x in photos]
+        kept, old = map(np.concatenate, zip(*pairs, strict=True))
+        return {"kept": kept.sum(), "lost": (~kept).sum(), "new": (~old).sum()}
+
+    assert result["boxes"] == fates(cv2.imread(str(folder / x), 0) for x in result["held_out"])
+    fresh = fates(scenes(30, seed=1))
+    assert fresh["kept"] > 0.8 * (fresh["kept"] + fresh["lost"]) > 20 * fresh["new"]
+
+    pruned, background = js.load_cascade(out), js.mine_negatives(cascade, scenes(3, seed=2), 300)
+    found = [js.cascade_responses(each, [], background) for each in (cascade, pruned)]
+    before, after = (js.Detector.stock(each).decide(each).stages for each in found)
+    assert (after <= before).all()
+    assert after.mean() < before.mean() / 2
+    assert imread(result["picture"]).std() > 0.1
+
+
+def test_boxes_that_share_their_fate_widen_the_interval():
+    def kept(lost):
+        photo, seconds = shuffled_photos(scenes(1), np.random.default_rng(0))[0], np.array([2, 1])
+        each = [Comparison(photo, [0] * (10 - x), [0] * x, [], seconds) for x in lost]
+        return js.Pruned.of(each, []).kept
+
+    exact = binomtest(90, 100).proportion_ci()
+    assert kept([1] * 10) == pytest.approx((0.9, exact.low, exact.high))
+    assert kept([10] + [0] * 9).low < 0.6
+
+
+def test_a_box_is_matched_once():
+    one, two = np.array([[0, 0, 10, 10]]), np.array([[1, 0, 10, 10], [0, 1, 10, 10], [6, 0, 9, 9]])
+    assert [each.sum() for each in matched(two, one)] == [1, 1]
+
+
+def test_copies_count_once_and_a_huge_photograph_is_shrunk(caplog):
+    huge, small = np.zeros((3000, 4000), np.uint8), next(scenes(1))
+    photos = shuffled_photos([huge, small, small.copy()], np.random.default_rng(0))
+    assert sorted(photo.pixels().shape for photo in photos) == [small.shape, (1732, 2309)]
+    assert "Shrank 1" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("count", "flags", "message"),
+    [
+        (0, [], "There are 0 photographs. To --keep 0.97, give at least 9 photographs, with about"),
+        (9, ["--keep=0.99"], "100 to learn from"),
+        (9, ["--min-size=500"], "makes 0 detections"),
+        (9, ["--keep=97"], "--keep must"),
+        (9, ["--scale-factor=1"], "--scale-factor must"),
+        (9, ["--min-size=3by4"], "--min-size must"),
+        (9, ["--min-size=50", "--max-size=40x60"], "above --max-size"),
+    ],
+)
+def test_what_cannot_be_pruned_is_refused(cli, tmp_path, count, flags, message):
+    folder = write_scenes(tmp_path / "photos", count)
+    result = cli("prune", folder, "--out", tmp_path / "fast.xml", *flags)
+    assert (result.code, list(tmp_path.iterdir())) == (2, [folder])
+    assert message in result.err
+
+
+def test_an_unreadable_photograph_is_named(cli, tmp_path):
+    folder = write_scenes(tmp_path / "photos", 2)
+    shutil.copy(STOCK, folder / "broken.jpg")
+    command = "prune", folder, "--out", tmp_path / "fast.xml"
+    assert "broken.jpg is not a readable image" in cli(*command).err
+    assert "There are 2 photographs" in cli(*command, "--skip-unreadable").err
