@@ -68,6 +68,33 @@ def test_a_recording_is_capped_resumed_and_read_anew_for_nothing(server, path):
     assert whole.spent_at_once[whole.ends].sum() == pytest.approx(server.bill())
 
 
+def test_prompts_that_failed_do_not_hold_up_the_rest(server, path):
+    server.status = lambda number: 400
+    with pytest.raises(js.InputError):
+        record(server, path, 30, concurrency=1)
+    server.status = lambda number: 400 if number > 30 else 200
+    assert len(record(server, path, 30, concurrency=1).lengths) == 10
+    assert [x["messages"][0]["content"] for x in server.requests[20:30]] == [
+        *map(prompt, range(20, 30))
+    ]
+
+
+def test_an_unreadable_response_is_saved_and_asked_for_again(server, path):
+    server.alter = lambda body: (
+        body | {"usage": None, "id": "odd"} if len(server.requests) == 2 else body
+    )
+    assert len(record(server, path, 4, concurrency=1).lengths) == 3
+    assert '"odd"' in path.read_text()
+    assert len(record(server, path, 4).lengths) == 4
+
+
+def test_samples_can_be_added_to_a_recording_or_left_out(server, path):
+    for samples, requests in [(4, 1), (2, 1), (7, 2)]:
+        traces = llm.record_votes(model(server), [prompt(0)], path, samples=samples)
+        assert (traces.lengths.tolist(), len(server.requests)) == ([samples], requests)
+    assert server.requests[-1]["n"] == 3
+
+
 def test_a_refused_key_ends_a_recording_soon_and_is_written_nowhere(server, path):
     server.status = lambda number: 401
     with pytest.raises(js.InputError, match=r"Refused \[key\]") as recording:

@@ -28,6 +28,14 @@ _MOST_AT_ONCE = 1024
 logger = logging.getLogger(__name__)
 
 
+class Unusable(InputError):
+    """A stage fails with this to have what it paid for saved all the same."""
+
+    def __init__(self, message: str, output: Any) -> None:
+        super().__init__(message)
+        self.output = output
+
+
 class Chain(NamedTuple):
     stages: Sequence[Callable[[Any, Any], Any]]
     names: list[str]
@@ -71,6 +79,7 @@ def make_calls(
             recording.check_grades(index, example, regrade)
         ended = [recording.has_ended(index) for index in range(len(examples))]
         missing = [index for index in range(len(examples)) if not ended[index]]
+        missing.sort(key=recording.has_failed)  # or those that always fail would use up patience
 
         def job(count: int, index: int) -> Job:
             yield from recording.complete(index, examples[index], digests[index])
@@ -98,11 +107,12 @@ class _Recording:
         self._journal, self._chain, self._retry = journal, chain, retry
         self.failures_in_a_row = 0
 
+    def has_failed(self, index: int) -> bool:
+        return any("error" in call for call in self._journal.calls.get(index, []))
+
     def has_ended(self, index: int) -> bool:
-        calls = self._journal.calls.get(index, [])
-        return self._chain.is_whole(calls) or bool(
-            calls and "error" in calls[-1] and not self._retry
-        )
+        is_whole = self._chain.is_whole(self._journal.calls.get(index, []))
+        return is_whole or (self.has_failed(index) and not self._retry)
 
     def check_grades(self, index: int, example: Any, regrade: bool) -> None:
         """Grade what a crash left ungraded, so that its cost is known before any new call."""
@@ -149,6 +159,8 @@ class _Recording:
                 output.block_until_ready()
         except Exception as error:
             entry["error"] = error_without_keys(error)
+            if isinstance(error, Unusable):
+                entry["unusable"] = save_output(error.output)
         entry["cost"] = entry["seconds"] = time.perf_counter() - start
         if inspect.isgenerator(output) or inspect.isasyncgen(output):
             raise InputError(

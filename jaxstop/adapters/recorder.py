@@ -12,6 +12,7 @@ from jaxstop.adapters.calls import Chain, Pace, is_number, make_calls, stage_nam
 from jaxstop.adapters.concurrency import in_thread
 from jaxstop.adapters.journal import Entry
 from jaxstop.errors import InputError, as_list
+from jaxstop.groups import numbered
 from jaxstop.storage.files import PathLike
 from jaxstop.traces import Traces, number_groups
 
@@ -129,7 +130,7 @@ def _as_traces(
         cost,
         reward,
         np.array([len(examples[index]) for index in kept]),
-        np.unique(groups[kept], return_inverse=True)[1],
+        numbered(groups[kept]),
         names,
         str(path),
     )

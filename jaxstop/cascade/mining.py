@@ -1,5 +1,6 @@
 """Negatives from whole photographs."""
 
+import logging
 import os
 from collections.abc import Callable
 
@@ -16,6 +17,8 @@ _SCAN = Scan(scale_factor=1.25, min_neighbors=1)
 _ON_AN_OBJECT = 0.2  # overlap with a detection
 _MOST_WINDOWS = 200_000
 
+logger = logging.getLogger(__name__)
+
 
 def mine_negatives(
     cascade: Cascade,
@@ -28,7 +31,7 @@ def mine_negatives(
 ) -> NDArray[np.uint8]:
     """Windows of background: half are drawn evenly, and half pass the first third of the stages.
 
-    None overlaps anything that the cascade detects. An object that it misses may be among them.
+    None frames anything that the cascade detects. An object that it misses may be among them.
 
     Args:
         cascade: From `load_cascade`.
@@ -64,6 +67,8 @@ def mine_negatives(
             f"{source} gave no negatives. Give at least one photograph with some contrast, larger "
             f"than the cascade's window of {cascade.window[1]} × {cascade.window[0]}."
         )
+    if len(windows) < count:
+        logger.warning("The photographs gave only %d of the %d negatives.", len(windows), count)
     return windows
 
 
@@ -76,3 +81,9 @@ def _beside(
         for level, at in zip(levels, places, strict=True)
     ]
     return rng.permutation(np.concatenate(clear))
+
+
+def spread_first(windows: NDArray[np.uint8], count: int) -> NDArray[np.uint8]:
+    """A sweep takes only the first `count` negatives, so make those span all the photographs."""
+    first = np.linspace(0, len(windows) - 1, min(count, len(windows))).astype(int)
+    return np.r_[windows[first], np.delete(windows, first, axis=0)]

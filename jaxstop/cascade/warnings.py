@@ -10,7 +10,7 @@ from jaxstop.cascade.opencv import opencv
 from jaxstop.cascade.scan import Scan
 
 _REJECTS = "This detector rejects %s. Reward a true positive more, or give a larger overhead."
-_SPARE_WINDOWS = 20
+_SPARE_SHARE, _SPARE_WINDOWS = 0.0005, 20
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ def about_decisions(
     negatives = label == 0
     if not accepted.any():
         logger.warning(_REJECTS, "every one of these images")
-    elif accepted[negatives].sum() > 2 * stock[negatives].sum():
+    elif accepted[negatives].sum() > 2 * stock[negatives].sum() + _SPARE_SHARE * negatives.sum():
         logger.warning(
             "This detector accepts %d of %d negatives, and the stock cascade %d. That may suit "
             "crops, but a scan has some 500,000 negatives, and it would flood one with boxes. "

@@ -46,13 +46,15 @@ def cascade(
     """Cache every stage's response of an OpenCV cascade on labelled images."""
     from jaxstop.cascade.cascade_file import load_cascade
     from jaxstop.cascade.detector import Detector
-    from jaxstop.cascade.mining import mine_negatives
+    from jaxstop.cascade.images import read_windows
+    from jaxstop.cascade.mining import mine_negatives, spread_first
     from jaxstop.cascade.responses import cascade_responses
 
     check_writable(out)
     loaded = load_cascade(xml, encoding=encoding)
-    mined = None
+    images: tuple[Any, Any] = positives, negatives
     if mine is not None:
+        crops = read_windows(positives, loaded.window, shift, skip_unreadable)
         with progress_bar("Mining negatives") as progress:
             mined = mine_negatives(
                 loaded,
@@ -62,11 +64,11 @@ def cascade(
                 skip_unreadable=skip_unreadable,
                 progress=progress,
             )
+        images = crops, spread_first(mined, len(crops))
     with progress_bar("Running the stages") as progress:
         result = cascade_responses(
             loaded,
-            positives,
-            negatives if mined is None else mined,
+            *images,
             cache=out,
             shift=shift,
             skip_unreadable=skip_unreadable,

@@ -34,7 +34,8 @@ def export(
         check_writable(out, xml)
         if out.suffix.lower() != ".xml":
             raise InputError(f"{policy} is a detector, so end the name of `out` with .xml.")
-        load_detector(policy).export_xml(load_cascade(xml), out, raise_only=raise_only)
+        cascade = load_cascade(xml, encoding=encoding)
+        load_detector(policy).export_xml(cascade, out, raise_only=raise_only)
         if as_json:
             print_json({"out": str(out)})
         else:

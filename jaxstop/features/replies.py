@@ -62,7 +62,8 @@ class Reply(NamedTuple):
     def features(self) -> dict[str, float]:
         """Of the first choice. Without log-probabilities, those that need them are NaN."""
         tokens = self.choices[0].logprobs
-        logprobs = [max(token["logprob"], _LEAST_LOGPROB) for token in tokens] or [math.nan]
+        given = (token["logprob"] for token in tokens if token.get("logprob") is not None)
+        logprobs = [max(each, _LEAST_LOGPROB) for each in given] or [math.nan]
         first: Mapping[str, float] = {}
         if tokens and (likeliest := tokens[0].get("top_logprobs")):
             first = probability_features(Prediction(), from_logprobs(likeliest))[1]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxstop.adapters.calls import Chain, Pace, digest_of, make_calls
+from jaxstop.adapters.calls import Chain, Pace, Unusable, digest_of, make_calls
 from jaxstop.adapters.concurrency import awaited
 from jaxstop.adapters.saved_outputs import as_json, restore_output
 from jaxstop.adapters.votes import comparison, is_right, traces_from_votes
@@ -43,7 +43,7 @@ def record_votes(
     """Ask for each prompt's samples in one request, or in more if the server gives fewer.
 
     Calling it again makes only the calls that are missing or failed, so the model's `answer` and
-    `prices` can be changed for nothing.
+    `prices` can be changed for nothing, and `samples` can be raised.
 
     Args:
         model: The one that will be served.
@@ -67,25 +67,31 @@ def record_votes(
     prompts, truths = _checked(prompts, truths)
 
     def ask(prompt: Any, previous: Any) -> dict[str, Any]:
-        missing = previous["missing"] if previous else samples
-        output = _asked(model, prompt, missing, samples - missing)
-        return output | {"missing": max(missing - len(output["response"]["choices"]), 0)}
+        so_far = previous["samples"] if previous else 0
+        output = _asked(model, prompt, samples - so_far, so_far)
+        return output | {"samples": so_far + len(output["response"]["choices"])}
 
-    chain = _chain([model] * samples, [ask] * samples)._replace(
-        features=lambda output: {"missing": output["missing"]},
-        ends_after=lambda call: call["features"]["missing"] == 0,
+    chain = _chain([model], [ask] * samples)._replace(
+        features=lambda output: {"samples": output["samples"]},
+        ends_after=lambda call: call["features"]["samples"] >= samples,
     )
     replies = _replies(chain, prompts, path, Pace(concurrency, max_cost, progress, _PATIENCE))
-    one_by_one = samples > 1 and all(len(each) == samples for each in replies.values())
+    one_by_one = all(len(each) >= max(samples, 2) for each in replies.values())
     if one_by_one:
         logger.warning(
             "%s gave one sample a request, so each sample pays for its prompt.", model.name
+        )
+    elif any(len(each[0].choices) < samples for each in replies.values()):
+        logger.warning(
+            "Some prompts' samples took several requests, but the evidence counts one for each "
+            "wave. If the server of %s caps n, record and serve with supports_n=False.",
+            model.name,
         )
     answers, tokens, requests = [], [], []
     for each in replies.values():
         answers.append([answer for reply in each for answer in model.answers(reply)][:samples])
         shares = [share for reply in each for share in reply.costs(model.prices)[1]][:samples]
-        tokens.append(list(map(model.cost, each)) if one_by_one else shares)
+        tokens.append(list(map(model.cost, each[:samples])) if one_by_one else shares)
         requests.append(0.0 if one_by_one else each[0].costs(model.prices)[0])
     _warn_of_no_answers(model, [answer for each in answers for answer in each])
     rights = None if truths is None else [truths[index] for index in replies]
@@ -178,8 +184,10 @@ def _asked(model: Model, prompt: Any, samples: int = 1, so_far: int = 0) -> dict
     with model.hiding_key():
         response = model.ask(prompt, samples, so_far)
         response = as_json(awaited(response) if inspect.isawaitable(response) else response)
-    if not (isinstance(response, dict) and response.get("choices")):
-        raise InputError(f"{model.name} gave no reply, but {str(response)[:300]}")
+    try:
+        model.read(response)
+    except InputError as error:
+        raise Unusable(f"{error} It began: {str(response)[:200]}", response) from None
     return {"model": _name(model), "response": response}
 
 
@@ -196,7 +204,7 @@ def _chain(models: Sequence[Model], stages: Sequence[Callable[[Any, Any], Any]])
 
 def _name(model: Model) -> str:
     sampling = {key: x for key, x in model.settings.items() if key not in _OF_THE_CONNECTION}
-    return f"{model.name} with {digest_of(sampling)}"
+    return f"{model.name} with the settings {digest_of(sampling)}"
 
 
 def _replies(

@@ -35,6 +35,9 @@ class CallFailed(RuntimeError):
         super().__init__(error_without_keys(error))
         self.served, self.error = served, error
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RuntimeError, self.args  # a client cannot go to another process
+
 
 class Served(ABC):
     """One prompt's `answer`, with its `responses` and what they were billed."""

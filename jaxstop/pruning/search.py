@@ -84,7 +84,7 @@ class Search:
         """`risk` is the smoothed share of detections that may go, on the surveys `included`."""
         shared = (self._options, self._support, self._background, self._needed)
         by_detection = np.repeat(included, list(map(len, self.detections)))
-        chosen = _run(*shared, risk, by_detection, jax.random.key(seed))
+        chosen = _run(*shared, float(risk), by_detection, jax.random.key(seed))
         raised = self._options[np.arange(self._raised), np.asarray(chosen)]
         return np.r_[raised, self._stock[self._raised :]]
 
@@ -92,13 +92,13 @@ class Search:
         self, surveys: Sequence[Survey], rng: np.random.Generator
     ) -> tuple[Windows, np.ndarray]:
         """As many for each detection: a sample if it has more, and padding if it has fewer."""
-        parts, weights = [], []
+        parts, weights, size = [], [], _SUPPORT if self._needed > 1 else 1
         for survey, detections in zip(surveys, self.detections, strict=True):
             owners = survey.owners(detections)
             for index in range(len(detections)):
                 own = rng.permutation(np.flatnonzero(owners == index))
-                parts.append(survey.accepted.take(np.resize(own, _SUPPORT)))
-                weights.append((np.arange(_SUPPORT) < len(own)) * max(len(own) / _SUPPORT, 1))
+                parts.append(survey.accepted.take(np.resize(own, size)))
+                weights.append((np.arange(size) < len(own)) * max(len(own) / size, 1))
         return Windows.joined(parts), np.concatenate(weights)
 
     def _background_windows(
@@ -138,7 +138,7 @@ def _run(
     def surviving(chosen: Array) -> Array:
         # A count of detections would ignore those left with barely enough windows, and on new
         # photographs their like are lost. So each counts by a smooth step in its windows.
-        windows = support.outcomes(options, chosen).reward.reshape(-1, _SUPPORT).sum(axis=1)
+        windows = support.outcomes(options, chosen).reward.reshape(len(included), -1).sum(axis=1)
         return (
             included * windows**_STEEPNESS / (windows**_STEEPNESS + (needed - 0.5) ** _STEEPNESS)
         ).sum()

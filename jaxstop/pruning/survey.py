@@ -13,7 +13,7 @@ from jaxstop.cascade.stages import stage_runner
 from jaxstop.errors import InputError
 
 _NEIGHBOURS = 12  # to the left, which tell whether a scan visits a window
-_MOST_ACCEPTED = 20_000
+_MOST_ACCEPTED, _MOST_UNGROUPED = 20_000, 3000  # windows of a photograph
 _SAMPLED = 600  # windows of a photograph
 
 
@@ -74,10 +74,11 @@ class Surveyor:
         if not (levels := list(scan.levels(photo.pixels(factor), self._window))):
             return None
         found = [level.accepted(self._classifier) for level in levels]
-        if (count := sum(map(len, found))) > _MOST_ACCEPTED:
+        most = _MOST_ACCEPTED if scan.min_neighbors else _MOST_UNGROUPED
+        if (count := sum(map(len, found))) > most:
             raise InputError(
                 f"The cascade accepts {count:,} windows of {photo.name}, and pruning takes at most "
-                f"{_MOST_ACCEPTED:,}. Give the `min_size` and the crops that you would scan."
+                f"{most:,}. Give the `min_size` and the crops that you would scan."
             )
         return Survey(
             scan,

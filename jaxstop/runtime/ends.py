@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxstop.groups import numbered
 from jaxstop.runtime.audits import fault_in_words
 from jaxstop.traces import Traces
 
@@ -81,7 +82,7 @@ def _readings(traces: Traces) -> Iterator[tuple[str, _Rows]]:
         spending.where(rows.stage < _NEAR_THE_LONGEST * traces.stage.max()),
     )
     # Fitted on half of the groups, and judged on the rest.
-    fitting = np.unique(traces.groups, return_inverse=True)[1][rows.instance] % 2 == 0
+    fitting = numbered(traces.groups)[rows.instance] % 2 == 0
     blended = rows._replace(values=_blend(rows, fitting))
     yield "a blend of the features is high", blended.where(~fitting)
 

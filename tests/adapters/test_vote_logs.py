@@ -106,3 +106,19 @@ def test_a_log_that_cannot_be_read_says_what_to_give(log, cli, tmp_path, lines, 
     result = cli("traces", log(*lines), "--out", "t.csv", *flags)
     assert (result.code, (tmp_path / "t.csv").exists()) == (2, False)
     assert message in result.err
+
+
+def test_ids_that_only_look_like_samples_are_not_joined(log):
+    path = log(*(chat(f"{x}_{n}", "1", prompt=50 + n) for x in "ab" for n in range(2)))
+    with pytest.raises(js.InputError, match="'a_0' and 'a_1' seem samples"):
+        js.read_votes(path)
+    assert len(js.read_votes(path, question_pattern="^.").answers) == 2
+
+
+def test_a_row_counter_is_not_taken_for_the_ids(log, tmp_path):
+    path, gold = log(chat("0", "x", "x"), chat("1", "y", "y")), tmp_path / "gold.csv"
+    gold.write_text("index,id,answer\n0,1,y\n1,0,x\n")
+    assert js.read_votes(path, truths=gold).truths == ["x", "y"]
+    gold.write_text("index,number,answer\n0,1,y\n1,0,x\n")
+    with pytest.raises(js.InputError, match="'index' or in 'number'"):
+        js.read_votes(path, truths=gold)

@@ -107,6 +107,7 @@ def read_votes(
         _refuse_repeats(lines, reading.path)
         if question_pattern is None and all(len(line.answers) == 1 for _, line in lines):
             question_pattern = _BEFORE_A_COUNT
+            _refuse_unlike_prompts(lines, reading.path)
         if labelled:
             logger.warning(
                 "%s holds no right answers. Give `truths`, or agreement is the reward.", path
@@ -130,6 +131,20 @@ def read_votes(
     return _as_samples(
         list(questions.values()), [no_answer] if isinstance(no_answer, str) else no_answer
     )
+
+
+def _refuse_unlike_prompts(lines: Sequence[tuple[int, Line]], path: str) -> None:
+    """Ids such as algebra_1 and algebra_2 may be two questions, and not two samples of one."""
+    first: dict[str, Line] = {}
+    for _, line in lines:
+        if found := re.search(_BEFORE_A_COUNT, str(line.question)):
+            other = first.setdefault(matched_part(found), line)
+            if other.request_cost != line.request_cost:
+                raise InputError(
+                    f"{path}: {other.question!r} and {line.question!r} seem samples of one "
+                    "question, but their prompts differ in length. If they are, say with "
+                    "`question_pattern` which part of an id names its question."
+                )
 
 
 def _gather(

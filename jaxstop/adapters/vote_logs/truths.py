@@ -9,6 +9,7 @@ from jaxstop.io.sources import read_sheet
 from jaxstop.storage.files import PathLike
 
 _USUAL_NAMES = ("truth", "target", "label", "gold", "answer")
+_USUAL_IDS = ("id", "custom_id", "doc_id", "question_id", "question")
 
 logger = logging.getLogger(__name__)
 
@@ -25,12 +26,23 @@ def read_truths(
             "the right answers, as `truth_column`."
         )
     wanted = set(questions)
-    columns = (sheet.text(name).to_pylist() for name in sheet.columns if name != names[0])
-    ids = max(([*map(plain_id, x)] for x in columns), key=lambda x: len(wanted & {*x}), default=[])
+    columns = {
+        name: [*map(plain_id, sheet.text(name).to_pylist())]
+        for name in sheet.columns
+        if name != names[0]
+    }
+    ranks = {name: (len(wanted & {*x}), name in _USUAL_IDS) for name, x in columns.items()}
+    best = [name for name, rank in ranks.items() if rank == max(ranks.values())]
+    ids = columns[best[0]] if best else []
     if not wanted & {*ids}:
         raise InputError(
             f"{sheet.source}: no column holds the questions' ids, such as {questions[0]!r}. Add "
             "one, or say with `question_pattern` which part of an id names its question."
+        )
+    if others := [name for name in best if columns[name] != ids]:
+        raise InputError(
+            f"{sheet.source}: the questions' ids could be in {sheet.names[best[0]]!r} or in "
+            f"{sheet.names[others[0]]!r}. Name the right one, and no other, 'id'."
         )
     truths: dict[str, str] = {}
     for index, (key, truth) in enumerate(zip(ids, sheet.text(names[0]).to_pylist(), strict=True)):
