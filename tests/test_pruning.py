@@ -62,9 +62,17 @@ def test_a_pruned_cascade_does_less_and_its_report_is_opencvs_own(cli, cascade, 
     pruned, background = js.load_cascade(out), js.mine_negatives(cascade, scenes(3, seed=2), 300)
     found = [js.cascade_responses(each, [], background) for each in (cascade, pruned)]
     before, after = (js.Detector.stock(each).decide(each).stages for each in found)
-    assert (after <= before).all()
-    assert after.mean() < before.mean() / 2
+    assert pruned.cost.cumsum()[after - 1].mean() < cascade.cost.cumsum()[before - 1].mean() / 2
     assert imread(result["picture"]).std() > 0.1
+
+
+def test_an_open_gate_changes_no_box_and_keeps_the_licence(cascade, tmp_path):
+    gated, photo = cascade.with_gate(1, 5), next(scenes(1))
+    (tmp_path / "g.xml").write_bytes(gated.xml_passing_from(least_passing(gated.threshold)))
+    assert js.load_cascade(tmp_path / "g.xml").cost[:4].tolist() == [3, 5, 16, 21]
+    before, after = (sorted(boxes(x, photo, 1.1, 0).tolist()) for x in (STOCK, tmp_path / "g.xml"))
+    assert before == after != []
+    assert "Intel License Agreement" in (tmp_path / "g.xml").read_text()
 
 
 def test_boxes_that_share_their_fate_widen_the_interval():

@@ -1,9 +1,10 @@
-"""A cascade's XML: reading it, splitting it into stages, and changing its thresholds."""
+"""A cascade's XML: reading it, splitting it into stages, and changing those."""
 
 import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -105,6 +106,21 @@ class Cascade:
             f"<stages>{stages}</stages><features>{features}</features></cascade></opencv_storage>\n"
         )
 
+    def with_gate(self, stage: int, size: int) -> "Cascade":
+        """With a new stage before that one, made of so many of its first weak classifiers.
+
+        It passes everything until its threshold is raised.
+        """
+        root = ElementTree.fromstring(self._content)
+        stages = root[0].findall("stages")[0]
+        gate = deepcopy(stages[stage])
+        del gate.findall("weakClassifiers")[0][size:]
+        _set_text(gate, maxWeakCount=size, stageThreshold=-_ALWAYS)
+        stages.insert(stage, gate)
+        _set_text(root[0], stageNum=len(stages))
+        opening = self._content.rpartition(f"<{root.tag}".encode())[0]  # it holds the licence
+        return _parse(root[0], opening + ElementTree.tostring(root, short_empty_elements=False))
+
     def xml_passing_from(self, least: NDArray[np.float64]) -> bytes:
         """The same file, licence and all, in which each stage passes sums from `least` up."""
         written = iter(_thresholds_passing_from(least))
@@ -186,6 +202,12 @@ def _parse(root: Element, content: bytes) -> Cascade:
         features,
         content,
     )
+
+
+def _set_text(parent: Element, **values: float) -> None:
+    for child in parent:
+        if child.tag in values:
+            child.text = str(values[child.tag])
 
 
 def _items(parent: Element, tag: str) -> Iterator[Element]:

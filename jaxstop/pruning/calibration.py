@@ -12,6 +12,8 @@ from jaxstop.pruning.survey import Survey
 
 FOLDS = 3
 _RISKS = np.geomspace(0.2, 2, 9)  # times the share that may be lost
+_USUAL_RISK = 0.65  # the same
+_LOSSES_TO_TRUST = 6  # with so many to count, cross-validation weighs as much as the usual risk
 
 
 def calibrated_thresholds(
@@ -25,9 +27,11 @@ def calibrated_thresholds(
     """Cross-validation counts real boxes, as OpenCV groups them. A photograph is in one fold."""
     from scipy.optimize import isotonic_regression
 
-    search, seed, allowed = Search(cascade, surveys, rng), int(rng.integers(2**31)), 1 - keep
+    search, seed = Search(cascade, surveys, rng), int(rng.integers(2**31))
     boxes = np.array(list(map(len, search.detections)))
     fold_of = _balanced_folds(np.bincount(photo_of, boxes))[photo_of]
+
+    allowed = 1 - keep
 
     def lost(risk: float, fold: int) -> int:
         low = search.thresholds(risk, fold_of != fold, seed)
@@ -44,8 +48,11 @@ def calibrated_thresholds(
         if min(losses[-2:]) > allowed:
             break
     rising = isotonic_regression(losses).x + 1e-9 * np.arange(len(losses))
-    risk = float(np.interp(allowed, rising, risks))
-    low = search.thresholds(max(risk, 1e-9), np.ones(len(surveys), bool), seed)
+    validated = max(float(np.interp(allowed, rising, risks)), risks[1] / 4)
+    objects = (boxes / np.bincount(photo_of)[photo_of]).sum()  # each has several views
+    trust = allowed * objects / (allowed * objects + _LOSSES_TO_TRUST)
+    risk = validated**trust * (_USUAL_RISK * allowed) ** (1 - trust)
+    low = search.thresholds(risk, np.ones(len(surveys), bool), seed)
     return np.maximum(low, least_passing(cascade.threshold))
 
 

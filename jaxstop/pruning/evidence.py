@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.cascade.cascade_file import Cascade
 from jaxstop.cascade.photos import Photo
 from jaxstop.cascade.scan import Boxes, Scan, matched
 from jaxstop.groups import influence, standard_error
@@ -78,13 +77,12 @@ class Pruned:
 
 
 def compare(
-    cascade: Cascade,
-    low: NDArray[np.float64],
+    classifiers: tuple[Any, Any],
     scan: Scan,
     photos: Sequence[Photo],
     progress: Callable[[float], object],
 ) -> list[Comparison]:
-    classifiers = cascade.classifier(), cascade.classifier(low)
+    """The stock cascade comes first."""
     comparisons: list[Comparison] = []
     for done, photo in enumerate(photos):
         progress(done / len(photos))

@@ -20,6 +20,8 @@ from jaxstop.storage.files import PathLike, check_writable, write_atomically
 Progress = Callable[[float], object]
 
 _FEWEST_PHOTOS = 9
+_GATED = 1  # a gate before the first stage would change which windows a scan skips
+_SHORTEST_GATED = 12  # weak classifiers
 _VIEWS = 3  # a photograph that is shrunk by a part of the scan's step shows it new windows
 _MOST_WINDOWS_FOR_VIEWS = 1e8
 _ENOUGH_PHOTOS, _ENOUGH_LOSSES = 20, 30
@@ -43,7 +45,7 @@ def prune(
     skip_unreadable: bool = False,
     progress: Progress = lambda share: None,
 ) -> Pruned:
-    """Raise a cascade's thresholds, for the quickest scan that keeps a share of its detections.
+    """Make a cascade reject sooner, for the quickest scan that keeps a share of its detections.
 
     It learns from two thirds of the photographs, and is measured on the rest.
 
@@ -84,16 +86,20 @@ def prune(
     if len(chosen) < _FEWEST_PHOTOS:
         raise InputError(f"There are {len(chosen)} photographs. {_what_is_needed(keep)}")
     held_out, rest = chosen[: len(chosen) // 3], chosen[len(chosen) // 3 :]
-    surveys, photo_of = _survey(cascade, scan, rest, keep, rng, part(0.02, 0.55))
-    low = calibrated_thresholds(cascade, surveys, photo_of, keep, rng, part(0.55, 0.85))
-    comparisons = compare(cascade, low, scan, held_out, part(0.85, 1))
+    gated = _gated(cascade)
+    surveys, photo_of = _survey(gated, scan, rest, keep, rng, part(0.02, 0.55))
+    low = calibrated_thresholds(gated, surveys, photo_of, keep, rng, part(0.55, 0.85))
+    if gated is not cascade and low[_GATED] <= least_passing(gated.threshold)[_GATED]:
+        gated, low = cascade, np.delete(low, _GATED)
+    classifiers = cascade.classifier(), gated.classifier(low)
+    comparisons = compare(classifiers, scan, held_out, part(0.85, 1))
     if not any(len(each.kept) + len(each.lost) for each in comparisons):
         raise InputError(
             f"The cascade detects nothing in the {len(held_out)} held-out photographs, so nothing "
             "can be measured. Add photographs that show the object."
         )
     result = Pruned.of(comparisons, [rest[index] for index in np.unique(photo_of)])
-    write_atomically(out, cascade.xml_passing_from(low))
+    write_atomically(out, gated.xml_passing_from(low))
     if picture is not None:
         save_figure(picture_of(result, comparisons), picture)
     if result.kept.high < keep:
@@ -101,6 +107,13 @@ def prune(
     if result.speed_up.value < _LEAST_SPEED_UP:
         logger.warning("It is hardly faster than the stock cascade. Try a lower `keep`.")
     return result
+
+
+def _gated(cascade: Cascade) -> Cascade:
+    """OpenCV runs a stage to its end, though its first third could reject the easiest windows."""
+    if len(cascade.cost) <= _GATED or (size := int(cascade.cost[_GATED])) < _SHORTEST_GATED:
+        return cascade
+    return cascade.with_gate(_GATED, size // 3)
 
 
 def _survey(
