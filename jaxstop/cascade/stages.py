@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from jaxstop.cascade.cascade_file import Cascade
 
-_COLUMN = 500
 _this_thread = threading.local()
 
 
@@ -26,26 +25,12 @@ class StageRunner:
 
         `sums` cannot tell: it gets 0 for them, as if they had passed.
         """
-        return np.isnan(self._scan(0, windows, with_sums=False))
+        detect = self._classifiers[0].detectMultiScale
+        return np.array([len(detect(window, 2, 0)) == 0 for window in windows], bool)
 
     def sums(self, stage: int, windows: NDArray[np.uint8]) -> NDArray[np.float64]:
-        return self._scan(stage, windows, with_sums=True)
-
-    def _scan(self, stage: int, windows: NDArray[np.uint8], with_sums: bool) -> NDArray[np.float64]:
-        """One call scans a column of windows, which costs far less than a call for each."""
-        count, height, width = windows.shape
-        pitch = height + height % 2  # a scan takes every other row
-        classifier, found = self._classifiers[stage], np.full(count, np.nan)
-        for first in range(0, count, _COLUMN):
-            column = np.pad(windows[first : first + _COLUMN], [(0, 0), (0, pitch - height), (0, 0)])
-            column = np.pad(column.reshape(-1, width), [(0, 1), (0, 0)])  # or the last is missed
-            if with_sums:
-                boxes, _, sums = classifier.detectMultiScale3(column, 2, 0, outputRejectLevels=True)
-            else:
-                sums = np.zeros(len(boxes := classifier.detectMultiScale(column, 2, 0)))
-            index, between = np.divmod(np.reshape(boxes, (-1, 4))[:, 1].astype(int), pitch)
-            found[first + index[between == 0]] = np.ravel(sums)[between == 0]
-        return found
+        detect = self._classifiers[stage].detectMultiScale3
+        return np.array([detect(window, 2, 0, outputRejectLevels=True)[2][0] for window in windows])
 
 
 def stage_runner(cascade: Cascade) -> StageRunner:
