@@ -10,7 +10,10 @@ import jaxstop as js
 from jaxstop.cascade.cascade_file import least_passing
 from jaxstop.cascade.photos import shuffled_photos
 from jaxstop.cascade.scan import Scan, matched
+from jaxstop.cascade.stages import LeafReader, stage_runner
 from jaxstop.pruning.evidence import Comparison
+from jaxstop.pruning.gates import Gate, copied_gates, learned_gates
+from jaxstop.pruning.search import Search
 from jaxstop.pruning.survey import Surveyor
 from tests.scenes import scenes, write_scenes
 
@@ -66,10 +69,43 @@ def test_a_pruned_cascade_does_less_and_its_report_is_opencvs_own(cli, cascade, 
     assert imread(result["picture"]).std() > 0.1
 
 
-def test_an_open_gate_changes_no_box_and_keeps_the_licence(cascade, tmp_path):
-    gated, photo = cascade.with_gate(1, 5), next(scenes(1))
+@pytest.mark.parametrize("name", ["alt", "alt2"])  # stumps, and trees
+def test_the_leaves_that_are_read_add_up_to_opencvs_own_sums(name):
+    cascade, photo = js.load_cascade(f"haarcascade_frontalface_{name}.xml"), next(scenes(1))
+    (height, width), ends = cascade.window, cascade.cost.cumsum().astype(int)
+    windows = np.array([photo[x : x + height, x : x + width] for x in range(4, 40)])
+    windows = windows[~stage_runner(cascade).low_contrast(windows)]
+    leaves = LeafReader(cascade, ends[4])(windows)
+    values = np.array([list(map(float, tree.leaves)) for tree in cascade.weak_classifiers])
+    for stage, members in enumerate(np.split(np.arange(ends[4]), ends[:4])):
+        truth = stage_runner(cascade).sums(stage, windows)
+        assert truth.std() > 0
+        assert Gate(members, values[members]).sums(leaves) == pytest.approx(truth, abs=1e-5)
+
+
+@pytest.mark.optimised
+@pytest.mark.parametrize("make_gates", [copied_gates, learned_gates])
+def test_opencv_finds_the_windows_that_a_search_expects(cascade, tmp_path, make_gates):
+    rng, scan = np.random.default_rng(0), Scan(1.1, 0)
+    photos = shuffled_photos(scenes(6), rng)
+    surveys = [Surveyor(cascade, scan, rng)(photo, 1) for photo in photos]
+    search = Search(cascade, surveys, make_gates, np.arange(6) < 3, rng)
+    low = search.thresholds(0.2, seed=0)
+    gated, least = search.pruned(low)
+    (tmp_path / "g.xml").write_bytes(gated.xml_passing_from(least))
+    pairs = [[boxes(x, y.pixels(), 1.1, 0) for x in (STOCK, tmp_path / "g.xml")] for y in photos]
+    lost = sum((~matched(*pair)[0]).sum() for pair in pairs[3:])
+    assert len(gated.cost) > len(cascade.cost)
+    assert search.work(low) < 0.5
+    assert search.lost(low) == pytest.approx(lost, rel=0.1)
+    assert lost > 10
+
+
+def test_open_gates_change_no_box_and_keep_the_licence(cascade, tmp_path):
+    gates = [Gate(np.arange(size), np.ones((size, 2))) for size in (5, 30)]
+    gated, photo = cascade.with_stages(1, gates), next(scenes(1))
     (tmp_path / "g.xml").write_bytes(gated.xml_passing_from(least_passing(gated.threshold)))
-    assert js.load_cascade(tmp_path / "g.xml").cost[:4].tolist() == [3, 5, 16, 21]
+    assert js.load_cascade(tmp_path / "g.xml").cost[:4].tolist() == [3, 5, 30, 16]
     before, after = (sorted(boxes(x, photo, 1.1, 0).tolist()) for x in (STOCK, tmp_path / "g.xml"))
     assert before == after != []
     assert "Intel License Agreement" in (tmp_path / "g.xml").read_text()

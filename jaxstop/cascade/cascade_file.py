@@ -53,6 +53,11 @@ class Cascade:
         """[stages]: the number of weak classifiers."""
         return np.array([len(trees) for trees in self._stages], np.float64)
 
+    @property
+    def weak_classifiers(self) -> list[Tree]:
+        """Of every stage, in order."""
+        return [tree for trees in self._stages for tree in trees]
+
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(self._content).hexdigest()
@@ -65,21 +70,27 @@ class Cascade:
     def classifier(self, least: NDArray[np.float64] | None = None) -> Any:
         """OpenCV's, as it would load this file or the one from `xml_passing_from`."""
         threshold = self.threshold if least is None else _thresholds_passing_from(least)
-        return classifier_of(self._xml_of(list(enumerate(threshold))))
+        return self._classifier_of(self._stages, threshold)
 
     def one_stage_classifier(self, stage: int) -> Any:
         """Of that stage alone, which passes every window."""
-        return classifier_of(self._xml_of([(stage, -_ALWAYS)]))
+        return self.summing_classifier(self._stages[stage])
+
+    def summing_classifier(self, trees: list[Tree]) -> Any:
+        """Of one stage with these weak classifiers, which passes every window."""
+        return self._classifier_of([trees], [-_ALWAYS])
 
     def unskipping_classifier(self, stages: int | None = None) -> Any:
         """Of the first stages, or all, behind one that passes everything.
 
         A scan skips the window after one that the first stage rejects. With this, it skips none.
         """
-        return classifier_of(self._xml_of([(0, -_ALWAYS), *enumerate(self.threshold[:stages])]))
+        return self._classifier_of(
+            [self._stages[0], *self._stages[:stages]], [-_ALWAYS, *self.threshold[:stages]]
+        )
 
-    def _xml_of(self, thresholds: list[tuple[int, Any]]) -> str:
-        trees = (tree for stage, _ in thresholds for tree in self._stages[stage])
+    def _classifier_of(self, stages: list[list[Tree]], thresholds: Iterable[float]) -> Any:
+        trees = (tree for stage in stages for tree in stage)
         used = sorted({node[2] for tree in trees for node in tree.nodes})
         renumbered = {feature: index for index, feature in enumerate(used)}
 
@@ -92,31 +103,39 @@ class Cascade:
                 for tree in trees
             )
 
-        stages = "".join(
+        listed = "".join(
             f"<_><stageThreshold>{threshold:.17e}</stageThreshold>"
-            f"<weakClassifiers>{classifiers(self._stages[stage])}</weakClassifiers></_>"
-            for stage, threshold in thresholds
+            f"<weakClassifiers>{classifiers(stage)}</weakClassifiers></_>"
+            for stage, threshold in zip(stages, thresholds, strict=True)
         )
         features = "\n".join(self._features[feature] for feature in used)
-        return (
+        return classifier_of(
             '<?xml version="1.0"?>\n<opencv_storage><cascade>'
             f"<stageType>BOOST</stageType><featureType>{self._kind}</featureType>"
             f"<height>{self.window[0]}</height><width>{self.window[1]}</width>"
             f"<featureParams><maxCatCount>{_CATEGORIES[self._kind]}</maxCatCount></featureParams>"
-            f"<stages>{stages}</stages><features>{features}</features></cascade></opencv_storage>\n"
+            f"<stages>{listed}</stages><features>{features}</features></cascade></opencv_storage>\n"
         )
 
-    def with_gate(self, stage: int, size: int) -> "Cascade":
-        """With a new stage before that one, made of so many of its first weak classifiers.
+    def with_stages(self, index: int, added: Iterable[tuple[np.ndarray, np.ndarray]]) -> "Cascade":
+        """With new stages at that index, which pass everything until their thresholds are raised.
 
-        It passes everything until its threshold is raised.
+        Each is some indices into `weak_classifiers`, and a row of new leaf values for each.
         """
         root = ElementTree.fromstring(self._content)
         stages = root[0].findall("stages")[0]
-        gate = deepcopy(stages[stage])
-        del gate.findall("weakClassifiers")[0][size:]
-        _set_text(gate, maxWeakCount=size, stageThreshold=-_ALWAYS)
-        stages.insert(stage, gate)
+        stock = stages.findall("_/weakClassifiers/_")
+
+        def new_stage(members: np.ndarray, values: np.ndarray) -> Element:
+            stage, trees = deepcopy(stages[0]), [deepcopy(stock[member]) for member in members]
+            for tree, row in zip(trees, values, strict=True):
+                leaves = row[: len(_numbers(tree, "leafValues"))]
+                _set_text(tree, leafValues=" ".join(f"{value:.9e}" for value in leaves))
+            stage.findall("weakClassifiers")[0][:] = trees
+            _set_text(stage, maxWeakCount=len(trees), stageThreshold=-_ALWAYS)
+            return stage
+
+        stages[index:index] = [new_stage(*each) for each in added]
         _set_text(root[0], stageNum=len(stages))
         opening = self._content.rpartition(f"<{root.tag}".encode())[0]  # it holds the licence
         return _parse(root[0], opening + ElementTree.tostring(root, short_empty_elements=False))
@@ -204,7 +223,7 @@ def _parse(root: Element, content: bytes) -> Cascade:
     )
 
 
-def _set_text(parent: Element, **values: float) -> None:
+def _set_text(parent: Element, **values: object) -> None:
     for child in parent:
         if child.tag in values:
             child.text = str(values[child.tag])

@@ -1,59 +1,71 @@
-"""The risk at which thresholds keep their promise on photographs that they did not learn from."""
+"""The gates and the risk that keep the promise on photographs that they did not learn from."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import starmap
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.cascade.cascade_file import Cascade, least_passing
-from jaxstop.cascade.scan import matched
+from jaxstop.fitting.workers import in_parallel
+from jaxstop.pruning.gates import GateMaker, copied_gates, learned_gates
 from jaxstop.pruning.search import Search
 from jaxstop.pruning.survey import Survey
 
 FOLDS = 3
-_RISKS = np.geomspace(0.2, 2, 9)  # times the share that may be lost
-_USUAL_RISK = 0.65  # the same
+_RISKS = np.geomspace(0.25, 1.9, 6)  # times the share that may be lost
+_USUAL_RISK: dict[GateMaker, float] = {copied_gates: 0.65, learned_gates: 0.5}  # the same
 _LOSSES_TO_TRUST = 6  # with so many to count, cross-validation weighs as much as the usual risk
 
 
-def calibrated_thresholds(
+def calibrated_cascade(
     cascade: Cascade,
     surveys: Sequence[Survey],
     photo_of: NDArray[np.intp],
     keep: float,
     rng: np.random.Generator,
     progress: Callable[[float], object],
-) -> NDArray[np.float64]:
-    """Cross-validation counts real boxes, as OpenCV groups them. A photograph is in one fold."""
-    from scipy.optimize import isotonic_regression
+) -> tuple[Cascade, NDArray[np.float64]]:
+    """With its gates, and the least sum that each stage passes.
 
-    search, seed = Search(cascade, surveys, rng), int(rng.integers(2**31))
-    boxes = np.array(list(map(len, search.detections)))
+    Learned gates suit some cascades and overfit others. So each kind is held to the promise by
+    cross-validation, with a photograph in one fold, and the one that leaves less work wins.
+    """
+    stock, seed, allowed = least_passing(cascade.threshold), int(rng.integers(2**31)), 1 - keep
+    boxes = np.array([len(survey.detections(stock)) for survey in surveys])
     fold_of = _balanced_folds(np.bincount(photo_of, boxes))[photo_of]
-
-    allowed = 1 - keep
-
-    def lost(risk: float, fold: int) -> int:
-        low = search.thresholds(risk, fold_of != fold, seed)
-        return sum(
-            (~matched(search.detections[index], surveys[index].detections(low))[0]).sum()
-            for index in np.flatnonzero(fold_of == fold).tolist()
-        )
-
-    risks, losses = [0.0], [0.0]
-    for done, risk in enumerate(allowed * _RISKS):
-        progress(done / len(_RISKS))
-        risks.append(risk)
-        losses.append(sum(lost(risk, fold) for fold in range(FOLDS)) / boxes.sum())
-        if min(losses[-2:]) > allowed:
-            break
-    rising = isotonic_regression(losses).x + 1e-9 * np.arange(len(losses))
-    validated = max(float(np.interp(allowed, rising, risks)), risks[1] / 4)
+    included = [fold_of != fold for fold in range(FOLDS + 1)]  # the last leaves none out
     objects = (boxes / np.bincount(photo_of)[photo_of]).sum()  # each has several views
     trust = allowed * objects / (allowed * objects + _LOSSES_TO_TRUST)
-    risk = validated**trust * (_USUAL_RISK * allowed) ** (1 - trust)
-    low = search.thresholds(risk, np.ones(len(surveys), bool), seed)
-    return np.maximum(low, least_passing(cascade.threshold))
+
+    def calibrated(done: int, make_gates: GateMaker) -> tuple[Search, NDArray[np.float64]]:
+        search = partial(Search, cascade, surveys, make_gates)
+        *folds, whole = in_parallel(search, included, rng.spawn(len(included)))
+
+        def lost_share(risk: float) -> float:
+            progress((done + np.mean(allowed * _RISKS < risk)) / len(_USUAL_RISK))
+            return sum(fold.lost(fold.thresholds(risk, seed)) for fold in folds) / boxes.sum()
+
+        validated, usual = _risk_that_loses(allowed, lost_share), _USUAL_RISK[make_gates] * allowed
+        return whole, whole.thresholds(validated**trust * usual ** (1 - trust), seed)
+
+    rivals = starmap(calibrated, enumerate(_USUAL_RISK))
+    search, low = min(rivals, key=lambda rival: rival[0].work(rival[1]))
+    return search.pruned(low)
+
+
+def _risk_that_loses(allowed: float, lost_share: Callable[[float], float]) -> float:
+    from scipy.optimize import isotonic_regression
+
+    risks, losses = [0.0], [0.0]
+    for risk in allowed * _RISKS:
+        risks.append(risk)
+        losses.append(lost_share(risk))
+        if losses[-1] > allowed:
+            break
+    rising = isotonic_regression(losses).x + 1e-9 * np.arange(len(losses))
+    return max(float(np.interp(allowed, rising, risks)), risks[1] / 4)
 
 
 def _balanced_folds(boxes: np.ndarray) -> NDArray[np.intp]:

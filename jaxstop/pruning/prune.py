@@ -12,7 +12,7 @@ from jaxstop.cascade.cascade_file import Cascade, least_passing
 from jaxstop.cascade.photos import Photo, Photos, shuffled_photos
 from jaxstop.cascade.scan import Scan, Size, as_size
 from jaxstop.errors import InputError, require_count, require_number
-from jaxstop.pruning.calibration import FOLDS, calibrated_thresholds
+from jaxstop.pruning.calibration import FOLDS, calibrated_cascade
 from jaxstop.pruning.evidence import Pruned, compare
 from jaxstop.pruning.survey import Survey, Surveyor
 from jaxstop.storage.files import PathLike, check_writable, write_atomically
@@ -20,8 +20,6 @@ from jaxstop.storage.files import PathLike, check_writable, write_atomically
 Progress = Callable[[float], object]
 
 _FEWEST_PHOTOS = 9
-_GATED = 1  # a gate before the first stage would change which windows a scan skips
-_SHORTEST_GATED = 12  # weak classifiers
 _VIEWS = 3  # a photograph that is shrunk by a part of the scan's step shows it new windows
 _MOST_WINDOWS_FOR_VIEWS = 1e8
 _ENOUGH_PHOTOS, _ENOUGH_LOSSES = 20, 30
@@ -86,11 +84,8 @@ def prune(
     if len(chosen) < _FEWEST_PHOTOS:
         raise InputError(f"There are {len(chosen)} photographs. {_what_is_needed(keep)}")
     held_out, rest = chosen[: len(chosen) // 3], chosen[len(chosen) // 3 :]
-    gated = _gated(cascade)
-    surveys, photo_of = _survey(gated, scan, rest, keep, rng, part(0.02, 0.55))
-    low = calibrated_thresholds(gated, surveys, photo_of, keep, rng, part(0.55, 0.85))
-    if gated is not cascade and low[_GATED] <= least_passing(gated.threshold)[_GATED]:
-        gated, low = cascade, np.delete(low, _GATED)
+    surveys, photo_of = _survey(cascade, scan, rest, keep, rng, part(0.02, 0.55))
+    gated, low = calibrated_cascade(cascade, surveys, photo_of, keep, rng, part(0.55, 0.85))
     classifiers = cascade.classifier(), gated.classifier(low)
     comparisons = compare(classifiers, scan, held_out, part(0.85, 1))
     if not any(len(each.kept) + len(each.lost) for each in comparisons):
@@ -107,13 +102,6 @@ def prune(
     if result.speed_up.value < _LEAST_SPEED_UP:
         logger.warning("It is hardly faster than the stock cascade. Try a lower `keep`.")
     return result
-
-
-def _gated(cascade: Cascade) -> Cascade:
-    """OpenCV runs a stage to its end, though its first third could reject the easiest windows."""
-    if len(cascade.cost) <= _GATED or (size := int(cascade.cost[_GATED])) < _SHORTEST_GATED:
-        return cascade
-    return cascade.with_gate(_GATED, size // 3)
 
 
 def _survey(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any, NamedTuple
 
 import jax
@@ -12,19 +13,21 @@ from numpy.typing import NDArray
 
 from jaxstop._node import STATIC
 from jaxstop.cascade.cascade_file import Cascade, least_passing
+from jaxstop.cascade.scan import matched
 from jaxstop.core.episode import Outcome, expect_episode
 from jaxstop.core.problem import Problem, Stage
 from jaxstop.optim.base import train
 from jaxstop.optim.cross_entropy import cross_entropy
 from jaxstop.policies import Hard, RejectOnly
+from jaxstop.pruning.gates import Gate, GateMaker
 from jaxstop.pruning.survey import Survey, Windows
 
-_RAISED = 7  # stages. Later ones do too little of a scan's work to be worth a detection.
+_RAISED = 8  # stages and gates. Later ones do too little of the work to be worth a detection.
 _SHARES = np.linspace(0, 0.9, 64) ** 2  # of the accepted windows, that one threshold may reject
 _MARGIN = 1e-4  # below a sum, so that no rounding rejects the many windows that may share it
 _STEEPNESS = 3
-_VISIT = 4.0  # the work of visiting a window, in weak classifiers
-_BACKGROUND, _SUPPORT = 3000, 24  # windows in all, and for each detection
+_VISIT = 1.0  # what a skipped window saves beside its stages, in weak classifiers
+_BACKGROUND, _SUPPORT = 3000, 16  # windows in all, and for each detection
 _STEPS, _POPULATION, _ELITES = 24, 48, 8
 
 
@@ -48,30 +51,42 @@ class _Sample(NamedTuple):
     visits: Any
     """[options, windows]: each one's weight times its chance of a visit, by first threshold."""
 
-    def outcomes(self, options: Array, chosen: Array) -> Outcome:
+    def outcomes(self, options: Any, chosen: Any) -> Outcome:
         """Weighted, for each window."""
         stages = len(self.sums)
         low = jnp.append(options[jnp.arange(stages - 1), chosen], 0)
+        costs = self.costs * (low > -jnp.inf)[:, None]  # a gate that stays open is left out
         outcome = jax.vmap(
             lambda window: expect_episode(
                 _WindowProblem(stages), Hard(RejectOnly(stages)), {"low": low}, window
             ),
             in_axes=1,
-        )((self.sums, self.costs))
+        )((self.sums, costs))
         return Outcome(*(each * self.visits[chosen[0]] for each in outcome))
 
 
 class Search:
-    """Cross-entropy runs on the surveys of some photographs."""
+    """Gates and cross-entropy runs that learn from the surveys `included`.
+
+    The others only keep the arrays' shapes, so that every fold shares one compilation.
+    """
 
     def __init__(
-        self, cascade: Cascade, surveys: Sequence[Survey], rng: np.random.Generator
+        self,
+        cascade: Cascade,
+        surveys: Sequence[Survey],
+        make_gates: GateMaker,
+        included: NDArray[np.bool_],
+        rng: np.random.Generator,
     ) -> None:
-        self._stock, self._cost = least_passing(cascade.threshold), cascade.cost
+        self._cascade, self._included = cascade, included
+        self._gates = gates = make_gates(cascade, list(compress(surveys, included)), rng)
+        self._surveys = surveys = [_with_gates(survey, gates) for survey in surveys]
+        self._stock = np.insert(least_passing(cascade.threshold), 1, [-np.inf] * len(gates))
+        self._cost = np.insert(cascade.cost, 1, [len(gate.members) for gate in gates])
         self._raised = min(_RAISED, len(self._cost))
         self._needed = surveys[0].scan.min_neighbors + 1
-        self.detections = [survey.detections(self._stock) for survey in surveys]
-        """The stock cascade's, for each survey."""
+        self._detections = [survey.detections(self._stock) for survey in surveys]
         support, weights = self._supporting_windows(surveys, rng)
         sums = support.sums[weights > 0, : self._raised]
         options = np.quantile(sums, _SHARES, axis=0, method="lower") - _MARGIN
@@ -80,20 +95,36 @@ class Search:
         self._support = self._sample(support, weights)
         self._background = self._sample(*self._background_windows(surveys, rng))
 
-    def thresholds(self, risk: float, included: np.ndarray, seed: int) -> NDArray[np.float64]:
-        """`risk` is the smoothed share of detections that may go, on the surveys `included`."""
+    def thresholds(self, risk: float, seed: int) -> NDArray[np.float64]:
+        """`risk` is the smoothed share of detections that may go. The gates' come second."""
         shared = (self._options, self._support, self._background, self._needed)
-        by_detection = np.repeat(included, list(map(len, self.detections)))
+        by_detection = np.repeat(self._included, list(map(len, self._detections)))
         chosen = _run(*shared, float(risk), by_detection, jax.random.key(seed))
         raised = self._options[np.arange(self._raised), np.asarray(chosen)]
         return np.r_[raised, self._stock[self._raised :]]
+
+    def work(self, low: NDArray[np.float64]) -> float:
+        """Of a scan with those `thresholds`, as a share of the stock cascade's."""
+        chosen = (self._options >= low[: self._raised, None]).argmax(axis=1)
+        after, before = (self._background.outcomes(self._options, x) for x in (chosen, 0 * chosen))
+        return float(after.time.sum() / before.time.sum())
+
+    def lost(self, low: NDArray[np.float64]) -> int:
+        """Real boxes, as OpenCV groups them, on the surveys that are not included."""
+        others = compress(zip(self._surveys, self._detections, strict=True), ~self._included)
+        return sum(int((~matched(stock, x.detections(low))[0]).sum()) for x, stock in others)
+
+    def pruned(self, low: NDArray[np.float64]) -> tuple[Cascade, NDArray[np.float64]]:
+        """The cascade with the gates that reject anything, and its stages' thresholds."""
+        used = low > -np.inf
+        return self._cascade.with_stages(1, compress(self._gates, used[1:])), low[used]
 
     def _supporting_windows(
         self, surveys: Sequence[Survey], rng: np.random.Generator
     ) -> tuple[Windows, np.ndarray]:
         """As many for each detection: a sample if it has more, and padding if it has fewer."""
         parts, weights, size = [], [], _SUPPORT if self._needed > 1 else 1
-        for survey, detections in zip(surveys, self.detections, strict=True):
+        for survey, detections in zip(surveys, self._detections, strict=True):
             owners = survey.owners(detections)
             for index in range(len(detections)):
                 own = rng.permutation(np.flatnonzero(owners == index))
@@ -118,6 +149,15 @@ class Search:
         costs = np.c_[np.tile(self._cost[:first], (count, 1)), rest]
         visits = [weights * windows.chance_of_visit(low) for low in self._options.T]
         return _Sample(*(jnp.asarray(each, float) for each in (sums.T, costs.T, np.array(visits))))
+
+
+def _with_gates(survey: Survey, gates: Sequence[Gate]) -> Survey:
+    def gated(windows: Windows) -> Windows:
+        first, rest = np.hsplit(windows.sums, [1])
+        sums = np.column_stack([first, *(gate.sums(windows.leaves) for gate in gates), rest])
+        return windows._replace(sums=sums.astype(np.float32))
+
+    return survey._replace(accepted=gated(survey.accepted), background=gated(survey.background))
 
 
 @jax.jit

@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 from jaxstop.cascade.cascade_file import Cascade, least_passing
 from jaxstop.cascade.photos import Photo
 from jaxstop.cascade.scan import Boxes, Level, Scan, chance_of_visit, drawn_places, overlaps
-from jaxstop.cascade.stages import stage_runner
+from jaxstop.cascade.stages import LeafReader, stage_runner
 from jaxstop.errors import InputError
 
+CANDIDATES = 480  # the first weak classifiers, of which gates are made
 _NEIGHBOURS = 12  # to the left, which tell whether a scan visits a window
 _MOST_ACCEPTED, _MOST_UNGROUPED = 20_000, 3000  # windows of a photograph
-_SAMPLED = 600  # windows of a photograph
+_SAMPLED = 200  # windows of a photograph
 
 
 class Windows(NamedTuple):
@@ -22,13 +23,15 @@ class Windows(NamedTuple):
     """[windows, stages]. They are −∞ after the stage at which the stock cascade rejects."""
     before: NDArray[np.float32]
     """[windows, neighbours]: the first stage's sum, nearest first. ∞ where it would not run."""
+    leaves: NDArray[np.unsignedinteger]
+    """[windows, candidates]: the leaf that each of those weak classifiers reaches."""
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def take(self, these: Any) -> Self:
-        return self._replace(sums=self.sums[these], before=self.before[these])
+        return type(self)(*(each[these] for each in self))
 
     def chance_of_visit(self, low: Any) -> Any:
         return chance_of_visit(low[0] > self.before.T)
@@ -67,6 +70,7 @@ class Surveyor:
         self._window, self._scan, self._rng = cascade.window, scan, rng
         self._runner, self._low = stage_runner(cascade), least_passing(cascade.threshold)
         self._classifier = cascade.unskipping_classifier()
+        self._leaves = LeafReader(cascade, CANDIDATES)
 
     def __call__(self, photo: Photo, factor: float) -> Survey | None:
         """Of the photograph shrunk by `factor`, or None if that is too small to scan."""
@@ -105,4 +109,5 @@ class Surveyor:
         for stage in range(1, len(self._low)):
             going = sums[:, stage - 1] >= self._low[stage - 1]
             sums[going, stage] = self._runner.sums(stage, windows[going])
-        return Windows(sums.astype(np.float32), first[:, 1:].astype(np.float32))
+        before = first[:, 1:].astype(np.float32)
+        return Windows(sums.astype(np.float32), before, self._leaves(windows))
