@@ -5,26 +5,19 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxstop.cascade.logistic import logistic_weights
+
 _RIDGE = 10.0  # on weights of raw sums, which boosting already puts on a scale like log-odds
 
 
 def _logistic(sums: np.ndarray, label: np.ndarray) -> NDArray[np.float64]:
     """Row k is a logistic regression of the label on the first k + 1 sums."""
-    from scipy.optimize import minimize
-    from scipy.special import expit
-
     sign, stages = 2.0 * label - 1, sums.shape[1]
     signed = sign[:, None] * np.c_[np.ones(len(sums)), sums - sums.mean(axis=0)]
-
-    def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
-        inputs, penalised = signed[:, : len(line)], np.r_[0, line[1:]]
-        margin = inputs @ line
-        value = np.logaddexp(0, -margin).sum() + _RIDGE / 2 * penalised @ penalised
-        return value, _RIDGE * penalised - expit(-margin) @ inputs
-
+    ridge = np.r_[0, np.full(stages, _RIDGE)]  # the intercept is free
     weights, line = np.zeros((stages, stages)), np.zeros(1)
     for stage in range(stages):
-        line = minimize(loss, np.r_[line, 0], jac=True, method="L-BFGS-B").x
+        line = logistic_weights(signed[:, : stage + 2], line, ridge[: stage + 2])
         weights[stage, : stage + 1] = line[1:]
     return weights
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.cascade.cascade_file import Cascade, least_passing
+from jaxstop.cascade.logistic import logistic_weights
 from jaxstop.pruning.survey import CANDIDATES, Survey, Windows
 
 _SHORTEST_TO_COPY = 12  # weak classifiers in a stage
@@ -95,18 +96,11 @@ def _selected(
     accepted: np.ndarray, background: np.ndarray, size: int
 ) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
     """Columns of votes and their weights, by forward selection for a logistic regression."""
-    from scipy.optimize import minimize
     from scipy.special import expit, logit
 
     columns = np.c_[np.ones(2 * _DRAWN), np.r_[accepted, background]].T.copy()
     labels = np.repeat([1, 0], _DRAWN)
     shares = np.where(labels, _ACCEPTED_WEIGHT, 1 - _ACCEPTED_WEIGHT) / _DRAWN
-
-    def loss(weights: np.ndarray, chosen: np.ndarray) -> tuple[float, np.ndarray]:
-        logits = weights @ chosen
-        value = shares @ (np.logaddexp(0, logits) - labels * logits)
-        slope = chosen @ (shares * (expit(logits) - labels))
-        return value + _RIDGE / 2 * weights @ weights, slope + _RIDGE * weights
 
     members, squares = [0], columns**2
     weights = logit([_ACCEPTED_WEIGHT])  # the intercept's
@@ -120,6 +114,6 @@ def _selected(
         gains = (columns @ (shares * (labels - chance))) ** 2 / unexplained
         gains[members] = -1
         members.append(int(gains.argmax()))
-        start = np.append(weights, 0)
-        weights = minimize(loss, start, (columns[members],), "L-BFGS-B", jac=True).x
+        signed = columns[members] * (2 * labels - 1)
+        weights = logistic_weights(signed.T, weights, _RIDGE, shares)
     return np.array(members[1:]) - 1, weights[1:]
