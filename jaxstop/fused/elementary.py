@@ -15,6 +15,7 @@ from jaxstop.fused.graph import (
     BOOL,
     Node,
     apply,
+    as_nodes,
     bitcast,
     clip,
     constant,
@@ -41,8 +42,9 @@ def _is_double(x: Node) -> bool:
     return x.dtype.itemsize == 8
 
 
-def _horner(coefficients: Sequence[float], x: Node) -> Node:
-    total = constant(coefficients[-1], x.dtype)
+def horner(coefficients: Sequence[float | Node], x: Node) -> Node:
+    """The polynomial with these coefficients, lowest degree first."""
+    total = as_nodes(coefficients[-1], x)[0]
     for coefficient in coefficients[-2::-1]:
         total = total * x + coefficient
     return total
@@ -69,7 +71,7 @@ def _exp_parts(x: Node) -> tuple[Node, Node]:
     power = rounded - rounder
     rest = x - power * _LN2_HIGH - power * _LN2_LOW
     half = bitcast(bitcast(rounded, f"u{x.dtype.itemsize}") << info.nmant, x.dtype)
-    return half, rest * _horner(_fit(_slope_of_expm1, 11 if _is_double(x) else 5, 0, 0.35), rest)
+    return half, rest * horner(_fit(_slope_of_expm1, 11 if _is_double(x) else 5, 0, 0.35), rest)
 
 
 def exp(x: Node) -> Node:
@@ -100,7 +102,7 @@ def log(x: Node) -> Node:
     exponent = (bits - bitcast(constant(0.5**0.5, x.dtype), whole)) >> info.nmant
     near_one = bitcast(bits - (exponent << info.nmant), x.dtype)
     ratio = (near_one - 1) / (near_one + 1)
-    series = _horner([2 / (2 * k + 1) for k in range(11 if _is_double(x) else 5)], ratio * ratio)
+    series = horner([2 / (2 * k + 1) for k in range(11 if _is_double(x) else 5)], ratio * ratio)
     finite = convert(convert(exponent, np.int32), x.dtype) * _LN2 + ratio * series
     not_positive = where(equal(x, 0), constant(-np.inf, x.dtype), np.nan)
     return where(x > 0, where(x < np.inf, finite, x), not_positive)
@@ -120,7 +122,7 @@ def _wave(name: str, x: Node, half_turns: float) -> Node:
     whole = apply("rint", angle * (1 / math.pi) + half_turns)
     removed = whole - half_turns
     rest = convert(angle - removed * _PI_HIGH - removed * _PI_LOW, x.dtype)
-    sine = rest * _horner([(-1) ** k / math.factorial(2 * k + 1) for k in range(7)], rest * rest)
+    sine = rest * horner([(-1) ** k / math.factorial(2 * k + 1) for k in range(7)], rest * rest)
     even, huge = equal(apply("floor", whole * 0.5), whole * 0.5), abs(x) > _LARGEST_ANGLE
     return where(huge, from_libm(name, x, wanted=huge), where(even, sine, -sine))
 
@@ -143,7 +145,7 @@ def erfc(x: Node) -> Node:
     if _is_double(x):
         return from_libm("erfc", x)
     t = 2 / (2 + abs(x))
-    tail = t * _horner(_fit(_erfc_over_gaussian, 10, 0.58, 0.42), t - 0.58) * exp(-x * x)
+    tail = t * horner(_fit(_erfc_over_gaussian, 10, 0.58, 0.42), t - 0.58) * exp(-x * x)
     return where(x < 0, 2 - tail, tail)
 
 
@@ -153,7 +155,7 @@ def erf(x: Node) -> Node:
     series = [
         2 / math.sqrt(math.pi) * (-1) ** k / math.factorial(k) / (2 * k + 1) for k in range(7)
     ]
-    return where(abs(x) < 0.5, x * _horner(series, x * x), 1 - erfc(x))
+    return where(abs(x) < 0.5, x * horner(series, x * x), 1 - erfc(x))
 
 
 def integer_power(x: Node, exponent: int) -> Node:
@@ -191,6 +193,6 @@ def erf_inv(x: Node) -> Node:
     w = -log((1 - x) * (1 + x))
     degree, radius = (26, 1.9) if _is_double(x) else (9, 0.9)
     centre = math.sqrt(5) + radius
-    middle = _horner(_fit(_erf_inv_over_x, degree, 2.5, 2.5), w - 2.5)
-    tail = _horner(_fit(_erf_inv_tail, degree, centre, radius), apply("sqrt", w) - centre)
+    middle = horner(_fit(_erf_inv_over_x, degree, 2.5, 2.5), w - 2.5)
+    tail = horner(_fit(_erf_inv_tail, degree, centre, radius), apply("sqrt", w) - centre)
     return x * where(equal(abs(x), 1), np.inf, where(w < 5, middle, tail))

@@ -13,13 +13,12 @@ from jaxstop.fused import graph, loops
 from jaxstop.fused.arrays import entry_type, to_entries, to_memory
 from jaxstop.fused.graph import INDEX, Memory, Node, Unsupported
 from jaxstop.fused.loops import Tensors
-from jaxstop.fused.primitives import RULES
-from jaxstop.fused.primitives.layout import reverse
+from jaxstop.fused.primitives import RULES, parameters_for
+from jaxstop.fused.primitives.composite import COMPOSITES, written_out
+from jaxstop.fused.primitives.layout import flip
 from jaxstop.fused.tensor import Index, Tensor, filled, read, settled, store
 
 _CALLS = "jit closed_call eval_jaxpr remat2 custom_jvp_call custom_vjp_call custom_vmap_call"
-_WRITTEN_BY_JAX = {"random_gamma": "impl", "call_hi_primitive": "to_lojax"}
-"""Primitives with a method that writes them with others."""
 
 
 class Translation(NamedTuple):
@@ -49,6 +48,9 @@ def translate(traced: Any, per_run: Sequence[bool]) -> Translation:
             writes = [w for array, x in outputs for w in store(array, run * array.size, x)]
         except RecursionError:
             raise Unsupported("hundreds of slices or calls, each of the one before") from None
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            # A later JAX may give a primitive's operands or parameters another form.
+            raise Unsupported(f"a primitive in a form that it does not know ({error!r})") from error
     return Translation(writes, interpreter.constants, built.slow, interpreter.equations)
 
 
@@ -113,20 +115,11 @@ class _Interpreter:
         if name in _CALLS.split():
             called = parameters.get("jaxpr") or parameters.get("call_jaxpr") or parameters["call"]
             return self.call(called, operands, [each in used for each in equation.outvars])
-        if name in _WRITTEN_BY_JAX:
-            shapes = [jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in equation.invars]
-            written_out = jax.make_jaxpr(
-                partial(getattr(equation.primitive, _WRITTEN_BY_JAX[name]), **parameters)
-            )
-            inner = written_out(*shapes)
-            if all(each.primitive is not equation.primitive for each in inner.eqns):
-                return self.call(inner, operands)
+        if name in COMPOSITES:
+            return self.call(written_out(equation), operands)
         if (rule := RULES.get(name) or self._control.get(name)) is None:
             raise Unsupported(f"the primitive `{name}`")
-        try:
-            results = rule(*operands, **parameters)
-        except TypeError as error:  # a later JAX may have added a parameter
-            raise Unsupported(f"this form of the primitive `{name}` ({error})") from error
+        results = rule(*operands, **parameters_for(name, rule, parameters))
         results = [results] if isinstance(results, Tensor) else results
         if [(x.shape, x.dtype) for x in results] != expected:
             raise Unsupported(f"this use of the primitive `{name}`")
@@ -152,12 +145,19 @@ class _Interpreter:
         self._met[id(array)] = array, tensor  # with the array, so that its id stays its own
         return tensor
 
-    def _scan(self, *operands: Tensor, jaxpr: Any, length: int, **given: Any) -> Tensors:
-        if "ft_in" in given:  # as JAX has it from 0.11
-            shared, carried, _ = map(len, given["ft_in"].unpack())
-        else:
-            shared, carried = given["num_consts"], given["num_carry"]
-        facing = partial(reverse, dimensions=[0]) if given["reverse"] else lambda x: x
+    def _scan(
+        self,
+        *operands: Tensor,
+        jaxpr: Any,
+        length: int,
+        reverse: bool,
+        num_consts: Any = None,
+        num_carry: Any = None,
+        ft_in: Any = None,  # which holds both counts from JAX 0.11
+    ) -> Tensors:
+        counts = (num_consts, num_carry) if ft_in is None else map(len, ft_in.unpack()[:2])
+        shared, carried = counts
+        facing = partial(flip, dimensions=[0]) if reverse else lambda x: x
         sequences = list(map(facing, operands[shared + carried :]))
 
         def step(carries: Tensors, turn: Any) -> tuple[Tensors, Tensors]:
@@ -169,9 +169,15 @@ class _Interpreter:
         last, stacked = loops.scan(step, first, length, innermost=innermost)
         return [*last, *map(facing, stacked)]
 
-    def _while(self, *operands: Tensor, cond_jaxpr: Any, body_jaxpr: Any, **given: Any) -> Tensors:
-        first = given["cond_nconsts"]
-        second = first + given["body_nconsts"]
+    def _while(
+        self,
+        *operands: Tensor,
+        cond_jaxpr: Any,
+        body_jaxpr: Any,
+        cond_nconsts: int,
+        body_nconsts: int,
+    ) -> Tensors:
+        first, second = cond_nconsts, cond_nconsts + body_nconsts
 
         def going(held: Tensors) -> Tensor:
             return self.call(cond_jaxpr, [*operands[:first], *held])[0]
@@ -193,7 +199,7 @@ class _Interpreter:
 
         return loops.while_loop(any_going, masked, operands[second:])
 
-    def _cond(self, which: Tensor, *operands: Tensor, branches: Any, **_: Any) -> Tensors:
+    def _cond(self, which: Tensor, *operands: Tensor, branches: Any) -> Tensors:
         if which.only.op == "constant":
             return self.call(branches[which.only.detail], operands)
         results: Tensors = list(map(_zeros, branches[0].out_avals))

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from jaxstop._cores import cores
 from jaxstop.fused.graph import Axis, Memory, Node
+from jaxstop.fused.primitives.reductions import LONGEST_SUM_OF_SINGLES
 
-LONGEST_SUM_OF_SINGLES = 256
-"""A longer sum is taken in float64. It does not drift, and its order does not show in float32."""
 FEWEST_RUNS_THAT_AGREE = 8
 """Kernels that are laid out for this many runs or more all give the same bits."""
 _GAIN_TO_SPREAD = 1.2

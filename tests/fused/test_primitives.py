@@ -37,6 +37,12 @@ def on_floats(x, y):
         "lgamma": lax.lgamma(abs(x)),
         "rint and log2": (jnp.rint(x), jnp.log2(x)),
         "powers": [x**power for power in (-3, -1, 0, 1, 2, 5, 1.5)] + [0.9**x],
+        "polynomials": (
+            jnp.polyval(jnp.array([0.5, -2, 1]), x),
+            jax.scipy.special.ndtr(x),
+            jax.scipy.special.ndtri(jax.nn.sigmoid(x.clip(-3, 3))),
+            jnp.sinc(x.clip(-3, 3)),
+        ),
         "clamp": lax.clamp(y, x, y + 1),
         "converted": [x.astype(dtype) for dtype in [*INTEGERS, int, bool, "float32"]],
         "bits": lax.bitcast_convert_type(x, f"int{8 * x.itemsize}"),
@@ -209,8 +215,11 @@ def random_numbers(x, n):
 
 def distributions(seed):
     key = jax.random.key(seed)
-    has_gamma = jax.__version_info__ < (0, 11)
-    return has_gamma and jax.random.beta(key, 2.0, 0.7), jax.random.poisson(key, 3.5, (2,))
+    return {
+        "gamma": (jax.random.gamma(key, 0.5, (9,)), jax.random.beta(key, 2.0, 0.7)),
+        "made from gamma": (jax.random.dirichlet(key, jnp.ones(3)), jax.random.t(key, 5.0)),
+        "poisson": jax.random.poisson(key, jnp.array([3.5, 40.0])),
+    }
 
 
 ON_ARRAYS = [layouts, totals, sorts, lookups, control_flow, random_numbers]
@@ -263,7 +272,9 @@ def test_every_rule_is_tested_above():
     calls = [(f, x, x if f is layouts else n) for f in ON_ARRAYS]
     calls += [(on_floats, x[0, 0], x[0, 0]), (on_integers, n, n)]
     met = {name for f, *given in calls for name in primitives(jax.make_jaxpr(f)(*given).jaxpr)}
-    only_in_some_versions_of_jax = {"le_to", "log2", "lt_to", "one_minus_square", "stage"}
+    only_in_some_versions_of_jax = {
+        *("le_to", "log2", "lt_to", "one_minus_square", "polynomial", "stage", "fmuladd")
+    }
     assert set(RULES) - met <= only_in_some_versions_of_jax
 
 

@@ -1,11 +1,16 @@
 """A rule for each of JAX's primitives that the engine has.
 
-A rule takes the primitive's operands as tensors and its parameters as keywords.
+A rule takes the primitive's operands as tensors, and names each parameter that it reads. JAX adds
+primitives and parameters in most releases. One that is not known here is refused, never ignored,
+so that the program goes to XLA and keeps its meaning.
 """
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
+from jaxstop.fused.graph import Unsupported
 from jaxstop.fused.primitives import elementwise, layout, lookups, random, reductions
 
 RULES: dict[str, Callable[..., Any]] = {
@@ -15,3 +20,24 @@ RULES: dict[str, Callable[..., Any]] = {
     **random.RULES,
     **reductions.RULES,
 }
+
+_HINTS = {
+    *("sharding", "out_sharding", "out_shardings", "devices", "srcs", "copy_semantics"),
+    *("precision", "accuracy", "unroll", "indices_are_sorted", "unique_indices", "is_stable"),
+    *("weak_type", "name", "impl", "update_consts", "branches_platforms", "ft_out"),
+}
+"""Parameters that steer XLA, or that say what an array's type says already."""
+
+
+def parameters_for(name: str, rule: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a primitive's parameters that its rule reads. The rest must not matter."""
+    read = _parameter_names(rule)
+    for key, value in given.items():
+        if key not in read and key not in _HINTS and value is not None:
+            raise Unsupported(f"the parameter `{key}` of the primitive `{name}`")
+    return {key: value for key, value in given.items() if key in read}
+
+
+@lru_cache(256)
+def _parameter_names(rule: Callable[..., Any]) -> frozenset[str]:
+    return frozenset(inspect.signature(rule).parameters)

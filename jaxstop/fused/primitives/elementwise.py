@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -67,7 +66,7 @@ def _shift(op: str, kind: str, x: Node, by: Node) -> Node:
     return shifted if kind == "i" else where(by > last, 0, shifted)
 
 
-def saturating_convert(x: Node, dtype: np.dtype) -> Node:
+def _convert(x: Node, dtype: np.dtype) -> Node:
     """Floats beyond an integer type go to its ends, and NaN goes to 0."""
     if x.dtype.kind != "f" or dtype.kind not in "iu":
         return convert(x, dtype)
@@ -127,6 +126,8 @@ _FUNCTIONS: dict[str, Callable[..., Node]] = {
     "abs": abs,
     "not": lambda x: ~x,
     "sign": _sign,
+    "polynomial": lambda x, *coefficients: elementary.horner(coefficients, x),
+    "fmuladd": lambda x, y, z: x * y + z,
     "square": lambda x: x * x,
     "one_minus_square": lambda x: (1 + x) * (1 - x),
     "log2": lambda x: from_libm("log2", x),
@@ -148,14 +149,6 @@ _FUNCTIONS: dict[str, Callable[..., Node]] = {
 }
 
 
-def _rule(function: Callable[..., Node], parameter: str | None = None) -> Callable[..., Tensor]:
-    def rule(*operands: Tensor, **parameters: Any) -> Tensor:
-        settings = [parameters[parameter]] if parameter else []
-        return each(lambda *entries: function(*entries, *settings), *operands)
-
-    return rule
-
-
 def _reduce_precision(x: Tensor, *, exponent_bits: int, mantissa_bits: int) -> Tensor:
     """`jax.checkpoint` asks for the precision that an array has already."""
     info = np.finfo(x.dtype)
@@ -164,11 +157,11 @@ def _reduce_precision(x: Tensor, *, exponent_bits: int, mantissa_bits: int) -> T
     return x
 
 
-RULES = {
+RULES: dict[str, Callable[..., Tensor]] = {
     "reduce_precision": _reduce_precision,
-    **{name: _rule(function) for name, function in _FUNCTIONS.items()},
-    "convert_element_type": _rule(saturating_convert, "new_dtype"),
-    "bitcast_convert_type": _rule(_bitcast, "new_dtype"),
-    "integer_pow": _rule(elementary.integer_power, "y"),
-    "round": _rule(_round, "rounding_method"),
+    **{name: partial(each, function) for name, function in _FUNCTIONS.items()},
+    "convert_element_type": lambda x, new_dtype: each(partial(_convert, dtype=new_dtype), x),
+    "bitcast_convert_type": lambda x, new_dtype: each(partial(_bitcast, dtype=new_dtype), x),
+    "integer_pow": lambda x, y: each(partial(elementary.integer_power, exponent=y), x),
+    "round": lambda x, rounding_method: each(partial(_round, ties_to_even=rounding_method), x),
 }

@@ -23,7 +23,7 @@ from jaxstop.fused.tensor import (
 )
 
 
-def _broadcast_in_dim(x: Tensor, *, shape: Shape, broadcast_dimensions: Shape, **_: Any) -> Tensor:
+def _broadcast_in_dim(x: Tensor, *, shape: Shape, broadcast_dimensions: Shape) -> Tensor:
     pairs = list(zip(broadcast_dimensions, x.shape, strict=True))
     return x.view(shape, lambda i: (i[d] if size > 1 else 0 for d, size in pairs))
 
@@ -33,7 +33,7 @@ def transpose(x: Tensor, *, permutation: Sequence[int]) -> Tensor:
     return x.view((x.shape[d] for d in permutation), lambda i: (i[place] for place in places))
 
 
-def _reshape(x: Tensor, *, new_sizes: Shape, dimensions: Shape | None = None, **_: Any) -> Tensor:
+def _reshape(x: Tensor, *, new_sizes: Shape, dimensions: Shape | None = None) -> Tensor:
     """Only the dimensions that are split or merged need arithmetic. The rest keep their index."""
     x = x if dimensions is None else transpose(x, permutation=dimensions)
 
@@ -66,7 +66,7 @@ def _slice(x: Tensor, *, start_indices: Shape, limit_indices: Shape, strides: An
     )
 
 
-def reverse(x: Tensor, *, dimensions: Sequence[int]) -> Tensor:
+def flip(x: Tensor, *, dimensions: Sequence[int]) -> Tensor:
     last = [size - 1 for size in x.shape]
     return x.view(
         x.shape, lambda i: (p * -1 + last[d] if d in dimensions else p for d, p in enumerate(i))
@@ -113,26 +113,26 @@ def _tile(x: Tensor, *, reps: Shape) -> Tensor:
     )
 
 
-def iota(*, dtype: np.dtype, shape: Shape, dimension: int, **_: Any) -> Tensor:
+def iota(*, dtype: np.dtype, shape: Shape, dimension: int) -> Tensor:
     return Tensor(shape, dtype, lambda i: convert(as_node(i[dimension]), dtype))
 
 
 _UNCHANGED = "copy stop_gradient optimization_barrier name device_put stage"
 
 RULES: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(_UNCHANGED.split(), lambda *operands, **_: operands),
+    **dict.fromkeys(_UNCHANGED.split(), lambda *operands: operands),
     "broadcast_in_dim": _broadcast_in_dim,
     "transpose": transpose,
     "reshape": _reshape,
     "squeeze": _squeeze,
     "slice": _slice,
-    "rev": reverse,
+    "rev": flip,
     "pad": _pad,
     "split": _split,
     "unstack": _unstack,
     "tile": _tile,
     "iota": iota,
-    "empty": lambda shape, dtype, **_: filled(shape, constant(0, dtype)),
+    "empty": lambda shape, dtype: filled(shape, constant(0, dtype)),
     "concatenate": lambda *parts, dimension: concatenate(parts, dimension),
     "stack": lambda *parts, axis: stack(parts, axis),
 }

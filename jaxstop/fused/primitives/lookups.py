@@ -94,7 +94,6 @@ def _gather(
     slice_sizes: Shape,
     mode: GatherScatterMode,
     fill_value: Any,
-    **_: Any,
 ) -> Tensor:
     offset_dims, collapsed, indexed, batching, vectors_batching = dimension_numbers
     kept = without(range(len(x.shape)), [*collapsed, *batching])
@@ -125,7 +124,6 @@ def _scatter(
     dimension_numbers: Any,
     mode: GatherScatterMode,
     update_jaxpr: Any,
-    **_: Any,
 ) -> Tensor:
     if op == "set" and update_jaxpr is not None:
         raise Unsupported("`.at[...].apply`")

@@ -38,7 +38,7 @@ def _blocks(keys: Tensor, shape: Shape, finish: Callable[..., Node]) -> Tensor:
 
 
 def _bits(
-    keys: Tensor, *, bit_width: int, shape: Shape, num_streams: int = 1, out_sharding: Any = None
+    keys: Tensor, *, bit_width: int, shape: Shape, num_streams: int = 1
 ) -> Tensor | list[Tensor]:
     if (num_streams, bit_width) == (2, 32):
         return [_blocks(keys, shape, lambda *words, side=side: words[side]) for side in range(2)]
@@ -47,12 +47,12 @@ def _bits(
     return _blocks(keys, shape, lambda high, low: convert(high ^ low, f"u{bit_width // 8}"))
 
 
-def _seed(seeds: Tensor, **_: Any) -> Tensor:
+def _seed(seeds: Tensor) -> Tensor:
     unsigned = f"u{seeds.dtype.itemsize}"
     return each(lambda seed: convert(convert(seed, unsigned), KEY), seeds)
 
 
-def _wrap(words: Tensor, **_: Any) -> Tensor:
+def _wrap(words: Tensor) -> Tensor:
     return tabulate(words.shape[:-1], lambda i: _join(words.at((*i, 0)), words.at((*i, 1))))
 
 
@@ -72,7 +72,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "random_wrap": _wrap,
     "random_unwrap": _unwrap,
     "random_clone": lambda keys: keys,
-    "random_split": lambda keys, shape, out_sharding=None: _blocks(keys, shape, _join),
+    "random_split": lambda keys, shape: _blocks(keys, shape, _join),
     "random_fold_in": lambda keys, data: each(lambda *x: _join(*_encrypt(*x)), keys, data),
     "random_bits": _bits,
     "threefry2x32": _threefry,

@@ -10,10 +10,9 @@ import numpy as np
 
 from jaxstop.fused import graph
 from jaxstop.fused.graph import Node, Unsupported, as_node, convert, equal, is_nan, where
-from jaxstop.fused.lanes import LONGEST_SUM_OF_SINGLES
 from jaxstop.fused.loops import Tensors, scan
 from jaxstop.fused.primitives.elementwise import combine, each, on_type, total_order
-from jaxstop.fused.primitives.layout import iota, reverse, transpose
+from jaxstop.fused.primitives.layout import flip, iota, transpose
 from jaxstop.fused.tensor import (
     SHORT,
     Index,
@@ -30,11 +29,13 @@ from jaxstop.fused.tensor import (
     without,
 )
 
+LONGEST_SUM_OF_SINGLES = 256
+"""A longer sum is taken in float64. It does not drift, and its order does not show in float32."""
 _LARGEST_PRODUCT = 2**18
 _LONGEST_FOR_TOP_K = 4096  # which sorts it all
 
 
-def _reduce(op: str, x: Tensor, *, axes: Sequence[int], **_: Any) -> Tensor:
+def _reduce(op: str, x: Tensor, *, axes: Sequence[int]) -> Tensor:
     op, shape = on_type(op, x.dtype), without(x.shape, axes)
     if not x.size:
         return filled(shape, graph.identity(op, x.dtype))
@@ -65,7 +66,7 @@ def _arg_best(op: str, x: Tensor, *, axes: Sequence[int], index_dtype: np.dtype)
 
 
 def _dot_general(
-    x: Tensor, y: Tensor, *, dimension_numbers: Any, preferred_element_type: Any, **_: Any
+    x: Tensor, y: Tensor, *, dimension_numbers: Any, preferred_element_type: Any
 ) -> Tensor:
     dtype = np.dtype(preferred_element_type or x.dtype)
     (x_summed, y_summed), (x_batch, y_batch) = dimension_numbers
@@ -85,10 +86,11 @@ def _dot_general(
     return _reduce("add", Tensor(shape, dtype, term), axes=range(third, len(shape)))
 
 
-def _cumulative(op: str, x: Tensor, *, axis: int, **direction: bool) -> Tensor:
-    facing = partial(reverse, dimensions=[axis] if direction["reverse"] else [])
+def _cumulative(op: str, x: Tensor, *, axis: int, reverse: bool) -> Tensor:
+    facing = partial(flip, dimensions=[axis] if reverse else [])
     if op == "add" and x.dtype == np.float32 and x.shape[axis] > LONGEST_SUM_OF_SINGLES:
-        exact = _cumulative(op, each(partial(convert, to=np.float64), x), axis=axis, **direction)
+        doubles = each(partial(convert, to=np.float64), x)
+        exact = _cumulative(op, doubles, axis=axis, reverse=reverse)
         return each(partial(convert, to=x.dtype), exact)
     others = without(range(len(x.shape)), [axis])
     rows = transpose(facing(x), permutation=[axis, *others])
@@ -160,7 +162,7 @@ def _in_order(x: Tensor, order: Tensor, axis: int) -> Tensor:
     return tabulate(order.shape, lambda i: x.at(replaced(i, axis, plain(order.at(i)))))
 
 
-def _sort(*operands: Tensor, dimension: int, num_keys: int, **_: Any) -> list[Tensor]:
+def _sort(*operands: Tensor, dimension: int, num_keys: int) -> list[Tensor]:
     def key(x: Node) -> Node:
         """Zeros are equal whatever their sign, and NaN is last."""
         if x.dtype.kind == "f":
@@ -171,7 +173,7 @@ def _sort(*operands: Tensor, dimension: int, num_keys: int, **_: Any) -> list[Te
     return [_in_order(x, order, dimension) for x in operands]
 
 
-def _top_k(x: Tensor, *, k: int, axis: int = -1, **_: Any) -> list[Tensor]:
+def _top_k(x: Tensor, *, k: int, axis: int = -1) -> list[Tensor]:
     axis %= len(x.shape)
     graph.current().slow |= x.shape[axis] > _LONGEST_FOR_TOP_K
     order = _sort_order([each(lambda entry: ~total_order(entry), x)], axis)
