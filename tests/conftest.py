@@ -60,6 +60,22 @@ def as_on_a_gpu():
 
 
 @pytest.fixture
+def emulated_gpu(monkeypatch):
+    """The fused engine prints a GPU's kernels, and CPU threads run them."""
+    monkeypatch.setenv("JAXSTOP_EMULATE_GPU", "1")
+
+
+@pytest.fixture(params=["lanes", "a thread", "a warp"])
+def back_end(request, monkeypatch):
+    """Each way in which the fused engine lays a run out: a CPU's, and a GPU's two."""
+    if request.param != "lanes":
+        request.getfixturevalue("emulated_gpu")
+        width = {"a thread": 1, "a warp": 32, "a block": 64}[request.param]
+        monkeypatch.setattr("jaxstop.fused.gpu.kernel.WIDTHS", [width])
+    return request.param
+
+
+@pytest.fixture
 def cli(capsys):
     """Run the command in this process."""
 

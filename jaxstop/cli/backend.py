@@ -31,7 +31,7 @@ class Engine(StrEnum):
 
 
 EngineOption = Annotated[
-    Engine, typer.Option(help="What runs it. On a CPU, auto takes fused wherever that pays.")
+    Engine, typer.Option(help="What runs it. auto takes fused wherever that pays.")
 ]
 MemoryOption = Annotated[
     float | None,

@@ -7,9 +7,15 @@ from jaxstop.cli.backend import HostsOption, join_hosts
 from jaxstop.cli.console import JsonFlag, print_json
 from jaxstop.cli.gpus import installed_gpus
 
+_RUNS_ON = {
+    "cpu": "The fused engine runs on the CPU.",
+    "gpu": "The fused engine runs on the GPU, where it has given XLA's answers in a trial.",
+    "emulated gpu": "The fused engine runs a GPU's kernels on CPU threads, which is for tests.",
+}
+
 
 def devices(hosts: HostsOption = None, as_json: JsonFlag = False) -> None:
-    """Show the devices that JAX can use, and any GPU that it cannot."""
+    """Show the devices that JAX can use, any GPU that it cannot, and the fused engine's verdict."""
     speaks = join_hosts(hosts)
 
     import jax
@@ -20,6 +26,7 @@ def devices(hosts: HostsOption = None, as_json: JsonFlag = False) -> None:
         found, failure = [], f"JAX could not start: {str(error) or 'see JAX_PLATFORMS.'} "
     unused = [] if any(each.platform == "gpu" for each in found) else installed_gpus()
     warning = (failure + (_advice(unused) if unused else "")).strip() or None
+    fused, reason = _fused_engine() if found else (None, "JAX could not start.")
     if not speaks:
         return
     if as_json:
@@ -27,15 +34,29 @@ def devices(hosts: HostsOption = None, as_json: JsonFlag = False) -> None:
             {"platform": d.platform, "kind": d.device_kind, "process": d.process_index}
             for d in found
         ]
-        print_json(
-            {"jax": jax.__version__, "devices": listed, "unused_gpus": unused, "warning": warning}
-        )
+        report = {"devices": listed, "unused_gpus": unused, "warning": warning}
+        print_json({"jax": jax.__version__, **report, "fused": fused, "fused_reason": reason})
         return
     print(f"JAX {jax.__version__}")
     for (process, kind), count in Counter((d.process_index, d.device_kind) for d in found).items():
         print(f"  {count} × {kind}" + (f", in process {process}" if hosts else ""))
+    if found:
+        print(reason or _RUNS_ON[str(fused)])
     if warning:
         print(f"\n{warning}")
+
+
+def _fused_engine() -> tuple[str | None, str | None]:
+    """Its back end, or why there is none."""
+    from jaxstop._backend import backend
+    from jaxstop.core.fused_runs import gpu
+    from jaxstop.fused import Unsupported
+
+    try:
+        gpu()
+    except Unsupported as obstacle:
+        return None, f"The fused engine cannot run here, because of {obstacle}. XLA takes its work."
+    return backend().name, None
 
 
 def _advice(gpus: list[str]) -> str:

@@ -13,9 +13,8 @@ import numpy as np
 from jax.extend.random import threefry2x32_p
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, UInt32
 
-from jaxstop._backend import on_a_gpu
 from jaxstop._threefry import threefry as written_out
-from jaxstop.core.runs import tracing_for_a_gpu, tracing_for_xla
+from jaxstop.core.tracing import tracing_for_launches, tracing_for_xla
 
 _BITS = 21  # three uniforms from each 64-bit block
 _MOST_BLOCKS_TO_UNROLL = 3
@@ -69,10 +68,10 @@ def uniforms(address: Address, count: int) -> Float[Array, " count"]:
     """
     blocks, three = range(1, 1 + -(-count // 3)), partial(_three_uniforms, address)
     if len(blocks) > _MOST_BLOCKS_TO_UNROLL:
-        each = jax.vmap(three) if tracing_for_a_gpu() else partial(jax.lax.map, three)
+        each = jax.vmap(three) if tracing_for_launches() else partial(jax.lax.map, three)
         return jnp.stack(each(np.array(blocks)), axis=-1).ravel()[:count]
     drawn = [u for index in blocks for u in three(index)][:count]
-    steers = tracing_for_xla() and not on_a_gpu()
+    steers = tracing_for_xla() and not tracing_for_launches()
     return jnp.stack([u / jnp.ceil(u) for u in drawn] if steers else drawn)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxstop._backend import on_a_gpu
+from jaxstop._backend import backend
 
 _AXIS = "devices"
 
@@ -50,9 +50,7 @@ def compile_for_devices(function: Callable[..., Any], *examples: Any) -> Any:
 
     A GPU would otherwise choose its kernels by timing them, and two processes could round unalike.
     """
-    options: dict[str, Any] = {}
-    if on_a_gpu():
-        options["compiler_options"] = {"xla_gpu_deterministic_ops": True}
+    options: dict[str, Any] = {"compiler_options": {"xla_gpu_deterministic_ops": True}}
     if jax.device_count() > 1:
         everywhere = NamedSharding(_mesh(), PartitionSpec())
         options |= {"in_shardings": everywhere, "out_shardings": everywhere}
@@ -61,7 +59,7 @@ def compile_for_devices(function: Callable[..., Any], *examples: Any) -> Any:
 
 def in_float64(function: Callable[..., Any], *arrays: Any, **static: Any) -> Any:
     """Apply a function that suits both NumPy and JAX where the arrays are, with no copy."""
-    if not on_a_gpu():
+    if not backend().has_own_memory:
         return function(*jax.device_get(arrays), **static)
     with jax.enable_x64():
         return _jitted(function, *static)(*arrays, **static)

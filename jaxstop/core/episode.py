@@ -12,8 +12,8 @@ from jaxstop._backend import full_precision
 from jaxstop.core.bits import Address, uniforms
 from jaxstop.core.objectives import Means
 from jaxstop.core.problem import Problem, Stage
-from jaxstop.core.runs import tracing_for_a_gpu
 from jaxstop.core.stages import MOST_STAGES_TO_UNROLL, all_stages, scan_stages
+from jaxstop.core.tracing import tracing_for_launches
 from jaxstop.errors import InputError
 from jaxstop.policies import Params, Policy
 
@@ -119,7 +119,7 @@ def expect_drawn_episode(
 def _suits_all_at_once(params: Params, stages: int) -> bool:
     size = sum(map(jnp.size, jax.tree.leaves(params)))
     is_long = stages > MOST_STAGES_TO_UNROLL
-    return is_long and stages * size <= _MOST_COPIED and tracing_for_a_gpu()
+    return is_long and stages * size <= _MOST_COPIED and tracing_for_launches()
 
 
 def _sample_at_once(

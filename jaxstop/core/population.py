@@ -10,16 +10,17 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxstop._backend import on_a_gpu
+from jaxstop._backend import backend
 from jaxstop.core.bits import Address, seed_from
-from jaxstop.core.devices import across_devices, across_hosts, in_float64
+from jaxstop.core.devices import across_devices, in_float64
 from jaxstop.core.episode import sample_episode
 from jaxstop.core.memory import intermediate_bytes
 from jaxstop.core.objectives import Means
 from jaxstop.core.params import check_params, float_params, nan_if_diverged
 from jaxstop.core.problem import Problem
-from jaxstop.core.runs import Fuser, runs_to_fill_the_cores, tracing_for_xla
+from jaxstop.core.runs import Fuser
 from jaxstop.core.stages import MOST_STAGES_TO_UNROLL
+from jaxstop.core.tracing import tracing_for_launches, tracing_for_xla
 from jaxstop.errors import InputError, require_count
 from jaxstop.policies import Params, Policy
 
@@ -30,6 +31,7 @@ MOST_INDICES = 2**31 - 2**24
 # float64. Blocks depend on the episode count alone, so chunking cannot change a sum.
 _MOST_EPISODES_IN_BLOCK = 128
 _EPISODES_INTERLEAVED = 4  # hides the generator's latency
+_RUNS_ON_XLA = 50_000
 _LARGEST_ON_A_GPU = 2**31  # bytes, in any one value of a chunk
 
 
@@ -109,21 +111,18 @@ def simulate_in_chunks(
         require_count("chunk_size", chunk_size)
     block_size = _block_size(episodes)
     fuser, on_xla = compilers(block_size, episodes, engine)
-    plenty = (np.zeros(runs_to_fill_the_cores(), np.int32),) * 2  # one layout for every chunk size
+    plenty = (np.zeros(backend().runs_to_fill, np.int32),) * 2  # one layout for every chunk size
     fused, dtype = fuser((simulation, 0, 0, 0), plenty), jnp.result_type(float)
 
-    if chunk_size is None and on_a_gpu():
-        largest = max(intermediate_bytes(fuser.function, (simulation, 0, 0, 0), (0, 0)))
-        chunk_size = jax.device_count() * int(np.clip(_LARGEST_ON_A_GPU // largest, 1, 2**20))
-    chunk_size = chunk_size or _chunk_size_on_a_cpu(simulation.policy, fused is not None)
+    chunk_size = chunk_size or jax.device_count() * _runs_at_once(simulation, fuser, bool(fused))
     members, all_blocks = even_part(size, chunk_size), -(-episodes // block_size)
     shape = (blocks := even_part(all_blocks, chunk_size // members)), members
-    runs = tuple(np.indices(shape, np.int32).reshape(2, -1)) if fused else None
+    runs = _places(shape, on_device=backend().has_own_memory) if fused else None
     for start in range(0, size, members):
         count, totals = min(members, size - start), Means(0, 0)
         for first in range(0, all_blocks, blocks):
             shared = simulation, first, start, size - 1
-            sums = across_hosts(partial(fused, shared), runs) if fused else on_xla(shared, shape)
+            sums = fused(shared, runs) if fused else on_xla(shared, shape)
             if all_blocks > 1:
                 kept = min(blocks, all_blocks - first)
                 sums = in_float64(_add_blocks, totals, sums, blocks=blocks, kept=kept)
@@ -160,10 +159,19 @@ def _block_size(episodes: int) -> int:
     return next((size for size in nearby if episodes % size == 0), even)
 
 
-def _chunk_size_on_a_cpu(policy: Policy, fused: bool) -> int:
-    """Runs enough to keep every core busy, and fewer for a policy with many parameters."""
-    size = sum(np.size(leaf) for leaf in jax.tree.leaves(policy.prior().mean))
-    return jax.device_count() * max(1, (350_000 if fused else 50_000) * 64 // max(64, size))
+def _runs_at_once(simulation: Simulation, fuser: Fuser, fused: bool) -> int:
+    """Enough to keep a device busy, and fewer for a policy with many parameters."""
+    if not fused and tracing_for_launches():  # with all of a block's episodes side by side
+        largest = max(intermediate_bytes(fuser.function, (simulation, 0, 0, 0), (0, 0)))
+        return int(np.clip(_LARGEST_ON_A_GPU // largest, 1, 2**20))
+    size = sum(np.size(leaf) for leaf in jax.tree.leaves(simulation.policy.prior().mean))
+    return max(1, (backend().fused_rollouts if fused else _RUNS_ON_XLA) * 64 // max(64, size))
+
+
+@lru_cache(2)
+def _places(shape: tuple[int, int], *, on_device: bool) -> tuple[Any, ...]:
+    """Each run's block and policy, within a chunk."""
+    return tuple((jnp if on_device else np).indices(shape, np.int32).reshape(2, -1))
 
 
 def _row(population: Params, place: Array) -> Params:
@@ -178,7 +186,7 @@ def compilers(block_size: int, episodes: int, engine: str) -> tuple[Fuser, Calla
         runs = tuple(jnp.indices(shape, jnp.int32).reshape(2, -1))
         return across_devices(jax.vmap(partial(sum_block, shared)), runs)
 
-    return Fuser(sum_block, engine, every_host=True), jax.jit(sum_blocks, static_argnums=1)
+    return Fuser(sum_block, engine, everywhere=True), jax.jit(sum_blocks, static_argnums=1)
 
 
 def _sum_block(block_size: int, episodes: int, shared: Any, run: Any) -> Means:
@@ -199,7 +207,7 @@ def _sum_block(block_size: int, episodes: int, shared: Any, run: Any) -> Means:
     at_once = 1
     if problem.stages <= MOST_STAGES_TO_UNROLL and not tracing_for_xla():
         at_once = _EPISODES_INTERLEAVED
-    elif problem.stages <= MOST_STAGES_TO_UNROLL and on_a_gpu():
+    elif problem.stages <= MOST_STAGES_TO_UNROLL and tracing_for_launches():
         at_once = block_size  # with no loop, the parameters are read once
 
     def add(turn: Array, totals: Means) -> Means:

@@ -1,11 +1,11 @@
-"""JAX's arrays as the kernel holds them: a key is 64 bits, and true in memory is the int32 −1."""
+"""JAX's arrays as a kernel reads and writes them. A key is one entry of 64 bits."""
 
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxstop.fused.graph import BOOL, INDEX, Unsupported
+from jaxstop.fused.graph import BOOL, Unsupported
 from jaxstop.fused.primitives.random import KEY
 
 
@@ -24,27 +24,24 @@ def entry_type(dtype: Any) -> np.dtype:
     raise Unsupported(f"the type {dtype}")
 
 
-def stored_type(dtype: np.dtype) -> np.dtype:
-    return INDEX if dtype == BOOL else dtype
-
-
 def to_entries(array: Any, dtype: Any) -> np.ndarray:
     """The array in NumPy, with entries of `entry_type(dtype)`."""
     if not is_key(dtype):
         return np.asarray(array, entry_type(dtype))
-    words = np.asarray(jax.random.key_data(array), entry_type(dtype))
-    return np.asarray(words[..., 0] << 32 | words[..., 1])
+    return np.ascontiguousarray(jax.random.key_data(array)).view(entry_type(dtype))[..., 0]
 
 
-def to_memory(array: Any, dtype: Any) -> np.ndarray:
-    entries = to_entries(array, dtype)
-    return np.ascontiguousarray(-entries.astype(INDEX) if entries.dtype == BOOL else entries)
+def in_words(aval: Any, runs: int) -> jax.ShapeDtypeStruct:
+    """The array that takes every run's value of an output. A key takes two words."""
+    if is_key(aval.dtype):
+        return jax.ShapeDtypeStruct((runs, *aval.shape, 2), np.uint32)
+    return jax.ShapeDtypeStruct((runs, *aval.shape), entry_type(aval.dtype))
 
 
-def from_memory(array: np.ndarray, dtype: Any) -> Any:
+def from_words(array: Any, dtype: Any) -> Any:
+    """An output as JAX gives it, from the array that the kernel has filled."""
     if is_key(dtype):
-        words = np.stack([array >> 32, array], axis=-1).astype(np.uint32)
-        return jax.random.wrap_key_data(jax.device_put(words), impl="threefry2x32")
+        return jax.random.wrap_key_data(jax.device_put(array), impl="threefry2x32")
     if dtype == jax.dtypes.float0:
         return np.zeros(array.shape, dtype)
     return array.astype(dtype, copy=False)

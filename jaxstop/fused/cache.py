@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from platformdirs import user_cache_path
 
 from jaxstop.errors import InputError
 from jaxstop.storage.files import is_private, write_atomically
@@ -16,9 +17,13 @@ _FORMAT = b"jaxstop-kernel 1\n"
 _MOST_BYTES = 200_000_000
 
 
-def cached(key: str, make: Callable[[], bytes]) -> bytes:
-    """What `make` gives, where `key` holds all that it depends on. A damaged entry is made anew."""
-    if (folder := _folder()) is None:
+def cached(key: str, make: Callable[[], bytes], *, always: bool = False) -> bytes:
+    """What `make` gives, where `key` holds all that it depends on. A damaged entry is made anew.
+
+    With `always`, it is kept in the user's cache folder even where JAX has been given none, unless
+    the cache has been turned off.
+    """
+    if (folder := _folder(always)) is None:
         return make()
     path = folder / hashlib.sha256(key.encode()).hexdigest()
     with suppress(OSError):
@@ -37,13 +42,16 @@ def _entry(path: Path, content: bytes) -> bytes:
     return _FORMAT + hashlib.sha256(path.name.encode() + content).digest() + content
 
 
-def _folder() -> Path | None:
+def _folder(always: bool) -> Path | None:
     config: Any = jax.config
     parent = config.jax_compilation_cache_dir
-    if not parent or "://" in parent or not config.jax_enable_compilation_cache:
+    if parent is None and always:
+        parent = str(user_cache_path("jaxstop") / "compiled")
+    if not parent or "://" in parent or not (always or config.jax_enable_compilation_cache):
         return None
     with suppress(OSError):
-        (folder := Path(parent, "fused")).mkdir(mode=0o700, parents=True, exist_ok=True)
+        Path(parent).mkdir(mode=0o700, parents=True, exist_ok=True)
+        (folder := Path(parent, "fused")).mkdir(mode=0o700, exist_ok=True)
         if is_private(folder) and is_private(folder.parent):  # whoever writes there runs code here
             return folder
     return None

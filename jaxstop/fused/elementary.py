@@ -20,6 +20,7 @@ from jaxstop.fused.graph import (
     clip,
     constant,
     convert,
+    current,
     equal,
     is_nan,
     node,
@@ -36,6 +37,16 @@ def from_libm(name: str, *args: Node, wanted: Node | None = None) -> Node:
     """The C library's function, called for each lane in turn, unless it is `wanted` in none."""
     wanted = constant(True, BOOL) if wanted is None else wanted
     return node("libm", args[0].dtype, wanted, *args, detail=name)
+
+
+def _unless_native(function: Callable[[Node], Node]) -> Callable[[Node], Node]:
+    """Take the library's function of the same name, where that is the faster."""
+    return lambda x: from_libm(function.__name__, x) if _has_native() else function(x)
+
+
+def _has_native() -> bool:
+    """A GPU's library is inlined, uses the card's own units for them, and is what XLA calls."""
+    return current().platform == "cuda"
 
 
 def _is_double(x: Node) -> bool:
@@ -74,6 +85,7 @@ def _exp_parts(x: Node) -> tuple[Node, Node]:
     return half, rest * horner(_fit(_slope_of_expm1, 11 if _is_double(x) else 5, 0, 0.35), rest)
 
 
+@_unless_native
 def exp(x: Node) -> Node:
     info = np.finfo(x.dtype)
     half, excess = _exp_parts(clip(x, info.minexp * _LN2, (info.maxexp + 1) * _LN2))
@@ -86,15 +98,18 @@ def _moderate_expm1(x: Node) -> Node:
     return power * excess + (power - 1)
 
 
+@_unless_native
 def expm1(x: Node) -> Node:
     return where(x > 40, exp(x), _moderate_expm1(x))
 
 
+@_unless_native
 def tanh(x: Node) -> Node:
     excess = _moderate_expm1(x + x)
     return excess / (excess + 2)
 
 
+@_unless_native
 def log(x: Node) -> Node:
     """With x = 2ᵉm and m near 1, log m = 2 artanh((m − 1) / (m + 1)), whose series is short."""
     info, whole = np.finfo(x.dtype), f"i{x.dtype.itemsize}"
@@ -108,6 +123,7 @@ def log(x: Node) -> Node:
     return where(x > 0, where(x < np.inf, finite, x), not_positive)
 
 
+@_unless_native
 def log1p(x: Node) -> Node:
     """The last factor makes up for what was lost in rounding 1 + x."""
     rounded = 1 + x
@@ -127,10 +143,12 @@ def _wave(name: str, x: Node, half_turns: float) -> Node:
     return where(huge, from_libm(name, x, wanted=huge), where(even, sine, -sine))
 
 
+@_unless_native
 def sin(x: Node) -> Node:
     return _wave("sin", x, 0)
 
 
+@_unless_native
 def cos(x: Node) -> Node:
     return _wave("cos", x, 0.5)
 
@@ -141,6 +159,7 @@ def _erfc_over_gaussian(t: float) -> float:
     return math.erfc(x) * math.exp(x * x) / t
 
 
+@_unless_native
 def erfc(x: Node) -> Node:
     if _is_double(x):
         return from_libm("erfc", x)
@@ -149,6 +168,7 @@ def erfc(x: Node) -> Node:
     return where(x < 0, 2 - tail, tail)
 
 
+@_unless_native
 def erf(x: Node) -> Node:
     if _is_double(x):
         return from_libm("erf", x)
@@ -170,7 +190,7 @@ def integer_power(x: Node, exponent: int) -> Node:
 def power(x: Node, y: Node) -> Node:
     """Singles go through doubles, because exp magnifies the logarithm's error."""
     y = convert(y, x.dtype)
-    if _is_double(x):
+    if _is_double(x) or _has_native():
         return from_libm("pow", x, y)
     size = convert(exp(convert(y, np.float64) * log(convert(abs(x), np.float64))), x.dtype)
     size = where(equal(y, 0) | equal(abs(x), 1) & ~is_nan(y) | equal(x, 1), 1, size)

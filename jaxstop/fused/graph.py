@@ -20,6 +20,10 @@ class Unsupported(Exception):
     """The engine cannot run this. The message names what is in the way."""
 
 
+class DeviceFailure(Unsupported):
+    """It is a GPU or its driver that is in the way, not the program, so the user should be told."""
+
+
 class Axis(NamedTuple):
     """A dimension that is looped over. Where loops nest, the greater axis is the outer one."""
 
@@ -111,6 +115,8 @@ class Graph:
 
     root: Loop
     innermost: Loop
+    platform: str
+    """JAX's name for what will run it: "cpu" or "cuda"."""
     size: int = 0
     slow: bool = False
     """Whether it has work for which XLA has a far better method."""
@@ -122,10 +128,10 @@ current = _graph.get
 
 
 @contextmanager
-def building() -> Iterator[Graph]:
+def building(platform: str) -> Iterator[Graph]:
     """Nodes that are made inside belong to a new graph."""
     root = Loop()
-    token = _graph.set(graph := Graph(root, root))
+    token = _graph.set(graph := Graph(root, root, platform))
     try:
         with np.errstate(all="ignore"):
             yield graph

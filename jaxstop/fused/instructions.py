@@ -49,6 +49,7 @@ _OPERATIONS = {
     "max": _row(_intrinsic("maximum", 2, "nsz"), _intrinsic("smax", 2), _intrinsic("umax", 2)),
     "neg": _row("fneg {type} {0}"),
     "abs": _row(_intrinsic("fabs")),
+    "fma": _row(_intrinsic("fma", 3)),
     "copysign": _row(_intrinsic("copysign", 2)),
     **{name: _row(_intrinsic(name)) for name in ("sqrt", "floor", "ceil", "rint")},
     **{name: _row(None, _plain(name)) for name in ("and", "or", "xor")},
@@ -59,9 +60,13 @@ _OPERATIONS = {
 }
 
 
-def operation(op: str, dtype: np.dtype, lanes: int | None, *operands: str) -> str:
-    """`dtype` is that of the operands."""
-    return _OPERATIONS[op][dtype.kind].format(*operands, type=type_of(dtype, lanes))
+def operation(
+    op: str, dtype: np.dtype, lanes: int | None, *operands: str, exact: bool = False
+) -> str:
+    """`dtype` is that of the operands. If it is `exact`, LLVM may take no liberty with it."""
+    form = _OPERATIONS[op][dtype.kind]
+    form = form.replace(" contract", "").replace(" nsz", "") if exact else form
+    return form.format(*operands, type=type_of(dtype, lanes))
 
 
 def conversion(source: np.dtype, target: np.dtype) -> str:

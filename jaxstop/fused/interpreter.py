@@ -10,7 +10,7 @@ import numpy as np
 from jax.extend.core import Literal, jaxprs_in_params
 
 from jaxstop.fused import graph, loops
-from jaxstop.fused.arrays import entry_type, to_entries, to_memory
+from jaxstop.fused.arrays import entry_type, to_entries
 from jaxstop.fused.graph import INDEX, Memory, Node, Unsupported
 from jaxstop.fused.loops import Tensors
 from jaxstop.fused.primitives import RULES, parameters_for
@@ -31,12 +31,12 @@ class Translation(NamedTuple):
     equations: int
 
 
-def translate(traced: Any, per_run: Sequence[bool]) -> Translation:
+def translate(traced: Any, per_run: Sequence[bool], platform: str) -> Translation:
     """`per_run` says which inputs have a row for each run. All the outputs do."""
     if traced.effects:
         raise Unsupported(f"a side effect ({type(next(iter(traced.effects))).__name__})")
     avals = [*traced.in_avals, *traced.out_avals]
-    with graph.building() as built:
+    with graph.building(platform) as built:
         run, interpreter = graph.node("run", INDEX), _Interpreter(len(avals))
         arrays = [Memory(x.size, entry_type(x.dtype), place) for place, x in enumerate(avals)]
         inputs = [
@@ -134,7 +134,7 @@ class _Interpreter:
         if id(array) in self._met:
             return self._met[id(array)][1]
         memory = Memory(entries.size, entries.dtype, self._first_constant + len(self.constants))
-        self.constants.append(to_memory(array, aval.dtype).copy())  # its owner may change it
+        self.constants.append(entries.copy())  # its owner may change it
 
         def entry(index: Index) -> Node:
             if any(type(position) is Node for position in index):
@@ -210,6 +210,7 @@ class _Interpreter:
 
 
 def _platform_index(*, platforms: Sequence[Any]) -> Tensor:
-    """Which branch of `jax.lax.platform_dependent` a CPU takes. None stands for the default."""
-    fitting = (number for number, names in enumerate(platforms) if not names or "cpu" in names)
+    """Which branch of `jax.lax.platform_dependent` to take. None stands for the default."""
+    platform = graph.current().platform
+    fitting = (number for number, names in enumerate(platforms) if not names or platform in names)
     return filled((), graph.constant(next(fitting), INDEX))

@@ -158,8 +158,27 @@ def _rolled_scan(step: Step, first: Tensors, length: int) -> tuple[Tensors, Tens
     counter, *held = carries.enter()
     turn = counter.only
     following, outputs = step(held, turn)
-    stacks = [(Memory(length * y.size, y.dtype), carries.scalar(zero), y) for y in outputs]
-    for memory, written, y in stacks:
-        written.args += (graph.after(0, store(memory, turn * y.size, y)),)
+    stacks = [_Stack(carries, y, turn, length) for y in outputs]
     last = carries.leave([filled((), turn + 1), *following], turn + 1 < length)
-    return last[1:], [read(m, carries.result(w), (length, *y.shape)) for m, w, y in stacks]
+    return last[1:], [each.stacked() for each in stacks]
+
+
+class _Stack:
+    """One output of every turn. Where only a scalar's last value is read, it takes no memory."""
+
+    def __init__(self, carries: _Carries, y: Tensor, turn: Node, length: int) -> None:
+        self._carries, self._shape = carries, (length, *y.shape)
+        self._memory = Memory(length * y.size, y.dtype)
+        self._written = carries.scalar(graph.as_node(0))
+        self._written.args += (graph.after(0, store(self._memory, turn * y.size, y)),)
+        if not y.shape:
+            self._latest = carries.scalar(graph.constant(0, y.dtype))
+            self._latest.args += (y.only,)
+
+    def stacked(self) -> Tensor:
+        """Once the loop has been left."""
+        whole = read(self._memory, self._carries.result(self._written), self._shape)
+        if len(self._shape) > 1:
+            return whole
+        last, final = (self._shape[0] - 1,), self._carries.result(self._latest)
+        return Tensor(whole.shape, whole.dtype, lambda i: final if i == last else whole.at(i))

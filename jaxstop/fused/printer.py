@@ -1,70 +1,68 @@
-"""From a schedule to the text of the kernel.
+"""From a schedule to LLVM's text: what the back ends share.
 
-The kernel takes the addresses of its arrays, scratch memory, a flag that asks it to stop, and the
-first run and the end. Spare lanes repeat the last run.
+A back end says where the runs and the entries of long axes go, and where memory lies.
 """
 
-import math
+from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 from jaxstop.fused.emitter import Block, Emitter, Place, Value, index
 from jaxstop.fused.graph import Axis, Loop, Memory, Node
-from jaxstop.fused.instructions import FLUSH_DENORMALS, conversion, literal
-from jaxstop.fused.lanes import Lanes, differing_by_run
-from jaxstop.fused.schedule import Nest, Step, schedule
+from jaxstop.fused.instructions import conversion, literal
+from jaxstop.fused.schedule import Nest, Schedule, Step
+
+Span = tuple[Axis, ...]
+"""The axes of an array that the printer makes, outermost first."""
 
 
-class Source(NamedTuple):
-    text: str
-    scratch_bytes: int
-    """For each thread."""
-
-
-def print_kernel(nodes: list[Node], lanes: Lanes, architecture: str) -> Source:
-    bodies = schedule(nodes)
-    printer = _Printer(bodies, lanes, set() if lanes.axes else differing_by_run(nodes))
-    with printer.inside(Block(None)) as body:
-        printer.print_steps(next((x for loop, x in bodies.items() if loop.parent is None), []))
-    flush, restore = FLUSH_DENORMALS[architecture]
-    declarations = "\n".join(printer.declarations)
-    text = f"""{declarations}
-        define void @kernel(ptr %arrays, ptr noalias align 64 %scratch, ptr %stop,
-                            i32 %first, i32 %end) nounwind alignstack(64) "no-builtins" {{
-        entry:
-            {flush}
-            {printer.entry.text()}
-            %last = sub i32 %end, 1
-            br label %runs
-        runs:
-            %base = phi i32 [%first, %entry], [%following, %written]
-            {body.text()}
-            br label %written
-        written:
-            %following = add i32 %base, {lanes.runs}
-            %more = icmp slt i32 %following, %end
-            br i1 %more, label %runs, label %exit
-        exit:
-            {restore}
-            ret void
-        }}"""
-    return Source(text, printer.scratch_bytes)
-
-
-class _Printer(Emitter):
-    def __init__(
-        self, bodies: dict[Loop, list[Step]], lanes: Lanes, varying: set[Node | Memory]
-    ) -> None:
-        super().__init__(lanes.width)
-        self._bodies, self._varying = bodies, varying
-        self._spread, self._turns = lanes.axes, lanes.turns
+class Printer(Emitter):
+    def __init__(self, schedule: Schedule, *layout: Any) -> None:
+        """`layout` is for the back end's emitter."""
+        super().__init__(*layout)
+        self._schedule = schedule
         self._places: dict[Any, Place] = {}
         self._computed_in: dict[Node, Block] = {}
-        self._total_spans: dict[Node, Sequence[Axis]] = {}
+        self._total_spans: dict[Node, Span] = {}
 
-    def print_steps(self, steps: list[Step]) -> None:
+    def print_run(self) -> str:
+        """The lines for one run. Those that must come before them all are then in `entry`."""
+        with self.inside(Block(None)) as body:
+            self._turn(self._schedule.outermost)
+        return body.text()
+
+    @abstractmethod
+    def _run(self) -> Value:
+        """The number of the run."""
+
+    @abstractmethod
+    def _allocate(self, memory: Memory) -> Place: ...
+
+    @abstractmethod
+    def _kept(self, value: Value, source: Block, span: Span) -> Value:
+        """A value from loops along `span` that have ended. `source` gains a line to keep it."""
+
+    @abstractmethod
+    def _total_place(self, total: Node, span: Span) -> Place:
+        """Where a reduction is accumulated."""
+
+    @abstractmethod
+    def _combined(self, nest: Nest, totals: list[Node], found: list[Value]) -> list[Value]:
+        """Whole totals, from the parts of them that the lanes or threads have `found`."""
+
+    def _varies(self, node: Node) -> bool:
+        return False
+
+    def _position(self, axis: Axis) -> Value:
+        """The index along an open loop's axis."""
+        return self._offset([axis])
+
+    def _turns(self, axis: Axis) -> int:
+        return axis.size
+
+    def _steps(self, steps: list[Step]) -> None:
         for step in steps:
             if isinstance(step, Nest):
                 self._nest(step)
@@ -72,7 +70,7 @@ class _Printer(Emitter):
                 self._loop(step.detail)
             elif step.op == "write":
                 (memory, op), (offset, x) = step.detail, map(self._value, step.args)
-                self._update(self._memory(memory), offset, x, op)
+                self._write(self._memory(memory), offset, x, op)
             elif step.op == "reduce":
                 self._accumulate(step)
             else:
@@ -81,12 +79,9 @@ class _Printer(Emitter):
     def _compute(self, node: Node) -> Value:
         match node.op:
             case "run":
-                runs = self.apply("add", index("%base"), self.lane_numbers())
-                return index("%base") if self._spread else self.apply("min", runs, index("%last"))
-            case "index" if node.detail in self._spread:
-                return self.apply("min", self._by_lane(node.detail), index(node.detail.size - 1))
+                return self._run()
             case "index":
-                return self._offset([node.detail])
+                return self._position(node.detail)
             case "carry":
                 return self.load(self._places[node])
             case "result":
@@ -104,7 +99,7 @@ class _Printer(Emitter):
             case "bitcast":
                 return self.cast("bitcast", operands[0], node.dtype)
             case "libm":
-                return self.call_by_lane(node.detail, operands[0], operands[1:])
+                return self.call(node.detail, operands[0], operands[1:])
         return self.apply(node.op, *operands)
 
     def _define(self, node: Node, value: Value) -> None:
@@ -112,29 +107,26 @@ class _Printer(Emitter):
 
     def _value(self, node: Node) -> Value:
         if node.op == "constant":
-            return Value(literal(node.detail), node.dtype, False)
+            return Value(literal(node.detail), node.dtype)
         for block in self.block.outwards():
             if node in block.known:
                 return block.known[node]
-        self.block.known[node] = self._compute(node) if node.free else self._kept(node)
+        if node.free:
+            self.block.known[node] = self._compute(node)
+        else:
+            source, still_open = self._computed_in[node], set(self.block.outwards())
+            span = [b.axis for b in source.outwards() if b.axis and b not in still_open]
+            self.block.known[node] = self._kept(source.known[node], source, tuple(span[::-1]))
         return self.block.known[node]
 
-    def _kept(self, node: Node) -> Value:
-        """A value from a loop that has ended, which now gains a line to keep it."""
-        source, still_open = self._computed_in[node], set(self.block.outwards())
-        span = tuple(b.axis for b in source.outwards() if b.axis and b not in still_open)[::-1]
-        if (source, node, span) not in self._places:
-            value, size = source.known[node], math.prod(map(self._turns, span))
-            place = self._places[source, node, span] = self.scratch(size, *value[1:])
-            with self.inside(source):
-                self.store(place, self._offset(span), value)
-        return self.load(self._places[source, node, span], self._offset(span))
+    def _open_along(self, axis: Axis) -> Block:
+        return next(block for block in self.block.outwards() if block.axis == axis)
 
     def _offset(self, span: Sequence[Axis]) -> Value:
         """Where the open loops are, in an array over these of their axes."""
         if not span:
             return index(0)
-        counter = index(next(b.counter for b in self.block.outwards() if b.axis == span[-1]))
+        counter = index(self._open_along(span[-1]).counter)
         if len(span) == 1:
             return counter
         if (key := tuple(span)) not in self.block.known:
@@ -142,35 +134,21 @@ class _Printer(Emitter):
             self.block.known[key] = self.apply("add", row, counter)
         return self.block.known[key]
 
-    def _by_lane(self, axis: Axis) -> Value:
-        """Each lane's index along a spread axis. On the last turn, some lie past its end."""
-        first = self.apply("mul", self._offset([axis]), index(self.lanes))
-        return self.apply("add", first, self.lane_numbers())
-
     def _memory(self, memory: Memory) -> Place:
         if memory not in self._places:
-            if memory.argument is None:
-                place = self.scratch(memory.size, memory.dtype, memory in self._varying)
-            else:
-                with self.inside(self.entry):
-                    address = self.assign(f"getelementptr ptr, ptr %arrays, i32 {memory.argument}")
-                    place = Place(self.assign(f"load ptr, ptr {address}"), memory.dtype, False)
-            self._places[memory] = place
+            self._places[memory] = self._allocate(memory)
         return self._places[memory]
 
-    def _update(self, place: Place, offset: Value, x: Value, op: str) -> None:
+    def _write(self, place: Place, offset: Value, x: Value, op: str) -> None:
         replaces = op in ("", "set")
         self.store(place, offset, x if replaces else self.apply(op, self.load(place, offset), x))
 
     def _accumulate(self, total: Node) -> None:
-        (x, identity), outermost = map(self._value, total.args), total.nest[0]
-        if outermost in self._spread and outermost not in total.axes:
-            if "inside" not in self.block.known:
-                limit = index(outermost.size)
-                self.block.known["inside"] = self.apply("lt", self._by_lane(outermost), limit)
-            x = self.select(self.block.known["inside"], x, identity)
-        offset = self._offset(self._total_spans[total])
-        self._update(self._places[total], offset, x, total.detail[0])
+        place, offset = self._places[total], self._offset(self._total_spans[total])
+        self.store(place, offset, self._with_term(total, self.load(place, offset)))
+
+    def _with_term(self, total: Node, so_far: Value) -> Value:
+        return self.apply(total.detail[0], so_far, self._value(total.args[0]))
 
     @contextmanager
     def _along(self, axes: Sequence[Axis]) -> Iterator[Value]:
@@ -184,36 +162,40 @@ class _Printer(Emitter):
         open_axes, by_span = {block.axis for block in self.block.outwards()}, defaultdict(list)
         for total in nest.totals:
             span = self._total_spans[total] = tuple(a for a in total.axes if a not in open_axes)
-            kind = total.dtype, total in self._varying or total.nest[0] in self._spread
-            size = math.prod(axis.size for axis in span)
-            self._places[total] = self.scratch(size, *kind) if span else self.variable(*kind)
+            self._places[total] = self._total_place(total, span)
             by_span[span].append(total)
         for span, totals in by_span.items():
             with self._along(span) as offset:
                 for total in totals:
                     self.store(self._places[total], offset, self._value(total.args[1]))
-        with self._along([nest.axis]):
-            self.print_steps(nest.steps)
+        self._entries(nest)
         for span, totals in by_span.items():
             with self._along(span) as offset:
-                for total in totals:
-                    found = self.load(self._places[total], offset)
-                    across = nest.axis in self._spread
-                    self._define(total, self.fold(total.detail[0], found) if across else found)
+                found = [self.load(self._places[total], offset) for total in totals]
+                for total, value in zip(totals, self._combined(nest, totals, found), strict=True):
+                    self._define(total, value)
+
+    def _entries(self, nest: Nest) -> None:
+        """The nest's steps, for each index along its axis."""
+        with self._along([nest.axis]):
+            self._steps(nest.steps)
 
     def _loop(self, loop: Loop) -> None:
-        steps, name = self._bodies[loop], self.name()
+        steps, name = self._schedule.bodies[loop], self.name()
         carries = [step for step in steps if isinstance(step, Node) and step.op == "carry"]
         for carry in carries:
-            self._places[carry] = self.variable(carry.dtype, carry in self._varying)
+            self._places[carry] = self.variable(carry.dtype, self._varies(carry))
             self.store(self._places[carry], None, self._value(carry.args[0]))
         self.line(f"br label %{name}.top\n{name}.top:")
         anyone = self.anyone(self.load(self._places[loop.going]))
-        self.line(f"br i1 {anyone}, label %{name}.check, label %{name}.after\n{name}.check:")
-        stop = self.assign(f"trunc i32 {self.assign('load volatile i32, ptr %stop')} to i1")
-        self.line(f"br i1 {stop}, label %exit, label %{name}.body\n{name}.body:")
-        with self.inside(self.open()):
-            self.print_steps(steps)
+        self.line(f"br i1 {anyone}, label %{name}.body, label %{name}.after\n{name}.body:")
+        with self.inside(self.open()) as body:
+            body.times = loop.turns
+            self._turn(self._schedule.bodies[loop])
             for carry in carries:
                 self.store(self._places[carry], None, self._value(carry.args[1]))
         self.line(f"br label %{name}.top\n{name}.after:")
+
+    @abstractmethod
+    def _turn(self, steps: list[Step]) -> None:
+        """A run's steps or a loop's, and a look at the flag by which the caller asks it to stop."""

@@ -13,7 +13,6 @@ from typing import NamedTuple, TypeAlias
 from jaxstop.fused.graph import Axis, Loop, Node
 
 # A value that a later loop needs is either kept or computed again, whichever costs less.
-_MOST_KEPT_IN_CACHE = 8192
 _COST_IN_CACHE, _COST_IN_MEMORY = 2, 30  # of keeping one, in operations
 
 
@@ -29,6 +28,16 @@ class Nest(NamedTuple):
 Step: TypeAlias = Node | Nest
 
 
+class Schedule(NamedTuple):
+    bodies: dict[Loop, list[Step]]
+    """The steps of one turn of each loop."""
+
+    @property
+    def outermost(self) -> list[Step]:
+        """The steps of a whole run."""
+        return next((steps for loop, steps in self.bodies.items() if loop.parent is None), [])
+
+
 def needed(writes: Iterable[Node]) -> list[Node]:
     """The nodes that these depend on, but for those that are free."""
     found = set(waiting := list(writes))
@@ -40,12 +49,12 @@ def needed(writes: Iterable[Node]) -> list[Node]:
     return _in_order(found)
 
 
-def schedule(nodes: list[Node]) -> dict[Loop, list[Step]]:
-    """The steps of one turn of each loop."""
-    order, by_loop = _Order(nodes), defaultdict(list)
+def schedule(nodes: list[Node], most_cached: int) -> Schedule:
+    """`most_cached` is how many of a run's values can be kept cheaply."""
+    order, by_loop = _Order(nodes, most_cached), defaultdict(list)
     for each in nodes:
         by_loop[each.loop].append(each)
-    return {loop: order.arrange(members, 0) for loop, members in by_loop.items()}
+    return Schedule({loop: order.arrange(members, 0) for loop, members in by_loop.items()})
 
 
 def _in_order(nodes: Iterable[Node]) -> list[Node]:
@@ -53,7 +62,8 @@ def _in_order(nodes: Iterable[Node]) -> list[Node]:
 
 
 class _Order:
-    def __init__(self, nodes: list[Node]) -> None:
+    def __init__(self, nodes: list[Node], most_cached: int) -> None:
+        self._most_cached = most_cached
         # Between nodes of one loop. An inner loop stands for everything inside it.
         self._needs: dict[Node, set[Node]] = defaultdict(set)
         self._users: dict[Node, set[Node]] = defaultdict(set)
@@ -116,7 +126,7 @@ class _Order:
 
         again = latest = earlier(group)
         entries = sum(math.prod(each.size for each in x.axes[depth:]) for x in again)
-        most = len(again) * (_COST_IN_CACHE if entries <= _MOST_KEPT_IN_CACHE else _COST_IN_MEMORY)
+        most = len(again) * (_COST_IN_CACHE if entries <= self._most_cached else _COST_IN_MEMORY)
         while latest and len(again) <= most:
             latest = earlier(latest) - again
             again = again | latest

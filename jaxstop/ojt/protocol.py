@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 import jaxstop.core  # noqa: F401  (makes agents, tasks and metrics pytrees)
 from jaxstop._backend import full_precision
-from jaxstop.core.runs import tracing_for_a_gpu
+from jaxstop.core.tracing import tracing_for_launches
 from jaxstop.ojt.agents import Agent, View, check_roles
 from jaxstop.ojt.metrics import UNLIMITED, Metric
 from jaxstop.ojt.neighbours import NONE, Belief, Model, NearestNeighbours
@@ -132,7 +132,7 @@ def run(agent: Agent, task: Task, metric: Metric, *, intervention: bool = True) 
 
 def _question_if(needed: Array, agent: Agent, view: View) -> Array:
     """Under vmap `cond` would always ask. A loop is skipped once no run has a question left."""
-    if tracing_for_a_gpu():  # which would have to ask the host about that loop in every round
+    if tracing_for_launches():  # which would have to ask the host about that loop in every round
         return jnp.where(needed, jnp.asarray(agent.question(view), int), NONE)
 
     def ask(loop: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxstop._backend import on_a_gpu
+from jaxstop._backend import backend
 from jaxstop._node import STATIC
 from jaxstop.errors import InputError, require_count, require_number
 from jaxstop.policies.base import Array, Params, Policy, Prior, feature_index, sigmoid
@@ -130,8 +130,8 @@ class SigmoidGrid(Policy, name="grid"):
     def _look_up(self, row: Array, value: Array) -> Array:
         xp = row.__array_namespace__()
         edges = xp.asarray(self.edges)
-        if xp is np or not on_a_gpu():
+        if xp is np or backend().scatters:
             return row[edges.searchsorted(value, side="right")]
-        # There a search is a loop of kernels, and a lookup's gradient adds in no fixed order.
+        # On a GPU a search is a slow loop, and a lookup's gradient adds in no fixed order.
         place = (value[..., None] >= edges).sum(axis=-1, keepdims=True)
         return xp.where(place == xp.arange(self.bins), row, 0).sum(axis=-1)

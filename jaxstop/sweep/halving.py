@@ -8,14 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxstop._backend import on_a_gpu
+from jaxstop._backend import backend
 from jaxstop.sweep.one_run import curve_steps
 from jaxstop.sweep.records import Tune
 from jaxstop.sweep.runner import Runner
 from jaxstop.sweep.spec import Spec
 from jaxstop.sweep.study import Study
-
-_NARROWEST = 32  # on a CPU, fewer runs at once take no less time
 
 
 @dataclass
@@ -85,12 +83,8 @@ def _width(spec: Spec) -> int:
     """One width for every rung, and so one compilation. Idle lanes are free, except on a CPU."""
     options = tuning_options(spec)
     runs = options.batch * len(spec.seeds)
-    if on_a_gpu():
-        return runs
-    return min(
-        runs,
-        max(runs // options.factor ** (options.rungs - 1), _NARROWEST * jax.device_count()),
-    )
+    last_rung = runs // options.factor ** (options.rungs - 1)
+    return min(runs, max(last_rung, backend().narrowest_batch * jax.device_count()))
 
 
 def tuning_options(spec: Spec) -> Tune:

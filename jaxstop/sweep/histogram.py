@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstop._backend import on_a_gpu
+from jaxstop._backend import backend
 from jaxstop.core.devices import in_float64
 
 _MOST_BINS = 128
@@ -34,7 +34,7 @@ class Histogram:
             for index, count in finer.items():
                 self._counts[index // 2] += count
         first, last = np.floor(np.array([low, high]) / self.width)
-        if on_a_gpu() and last - first < _MOST_BINS_ON_A_GPU:
+        if backend().has_own_memory and last - first < _MOST_BINS_ON_A_GPU:
             counts = np.asarray(in_float64(count_bins, values, self.width, first))
             indices, counts = first + np.flatnonzero(counts), counts[counts > 0]
         else:

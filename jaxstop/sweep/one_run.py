@@ -65,18 +65,33 @@ class Trained(NamedTuple):
 
 def whole_run(recipe: Recipe, shared: Shared, run: Run) -> Trained:
     """The loops' lengths are traced, so that one compilation serves any span of steps."""
-    state, step = _resume(recipe, shared, run, shared.steps[0])
+    trained = finish(recipe, shared, _advance(recipe, shared, run, shared.steps))
+    return trained._replace(state=None) if run.state is None else trained
+
+
+def timed_stretch(recipe: Recipe, given: tuple[Shared, Array], run: Run) -> tuple[Any, Trained]:
+    """The state and the totals after some steps, and results that hold once they are the last."""
+    shared, (first, last) = given
+    run = _advance(recipe, shared, run, shared.steps.clip(first, last))
+    trained = finish(recipe, shared, run, wanted=last == shared.steps[-1])
+    return (run.state, run.totals), trained._replace(state=None)
+
+
+def _advance(recipe: Recipe, shared: Shared, run: Run, steps: Array) -> Run:
+    """Train from the first of `steps` to the last, adding to each point of the curve in turn."""
+    state, step = _resume(recipe, shared, run, steps[0])
 
     def add_step(index: Array, carry: Any) -> Any:
         state, value = step(carry[0], index)
         return state, carry[1] + value
 
-    def span(state: Any, bounds: Any) -> Any:
-        return jax.lax.fori_loop(bounds[0], bounds[1], add_step, (state, jnp.zeros(())))
+    def span(state: Any, point: Any) -> Any:
+        first, last, total = point
+        return jax.lax.fori_loop(first, last, add_step, (state, total))
 
-    state, totals = jax.lax.scan(span, state, (shared.steps[:-1], shared.steps[1:]))
-    trained = finish(recipe, shared, run._replace(state=keys_as_numbers(state), totals=totals))
-    return trained._replace(state=None) if run.state is None else trained
+    totals = jnp.zeros(CURVE_POINTS) if run.totals is None else run.totals
+    state, totals = jax.lax.scan(span, state, (steps[:-1], steps[1:], totals))
+    return run._replace(state=keys_as_numbers(state), totals=totals)
 
 
 def stretch(
@@ -99,9 +114,11 @@ def stretch(
     return run._replace(state=keys_as_numbers(state), totals=totals)
 
 
-def finish(recipe: Recipe, shared: Shared, run: Run) -> Trained:
+def finish(recipe: Recipe, shared: Shared, run: Run, wanted: Array | None = None) -> Trained:
+    """Scoring is costly, and is skipped where it is not `wanted`."""
     flat, _ = ravel_pytree(run.state.params)
-    scores = _score(recipe.varied(run.numbers), shared, run.state.params)
+    score = partial(_score, recipe.varied(run.numbers), shared, run.state.params)
+    scores = score() if wanted is None else jax.lax.cond(wanted, score, lambda: jnp.zeros(3))
     healthy = jnp.isfinite(flat).all() & jnp.isfinite(scores).all()
     curve = run.totals / jnp.diff(shared.steps)
     return Trained(jnp.where(healthy, scores, jnp.nan), curve, flat, run.state)

@@ -10,7 +10,7 @@ import numpy as np
 from jax.experimental.multihost_utils import broadcast_one_to_all
 from numpy.typing import NDArray
 
-from jaxstop._backend import on_a_gpu
+from jaxstop._backend import backend
 from jaxstop.core.population import even_part
 from jaxstop.errors import InputError
 from jaxstop.storage.files import PathLike
@@ -24,7 +24,7 @@ from jaxstop.sweep.runner import Runner
 from jaxstop.sweep.spec import read_spec
 from jaxstop.sweep.study import Study
 
-_LARGE = 100  # from this many runs, a batch holds at most a tenth
+_LARGE = 100  # from this many runs, a sweep is saved in several batches
 
 
 def run_sweep(
@@ -143,11 +143,9 @@ def _open(
 
 def batch_size(runs: int, in_sweep: int) -> int:
     """A GPU takes all that fit. On a CPU more are no faster, and a kill should lose few."""
-    if on_a_gpu():
-        return runs
     devices = jax.device_count()
-    most = 512 * devices
+    most = backend().widest_batch * devices
     if in_sweep >= _LARGE:
-        most = min(most, in_sweep // 10)
+        most = min(most, in_sweep // backend().fewest_batches)
     width = even_part(runs, most)
     return width if width < devices else min(width + -width % devices, most)

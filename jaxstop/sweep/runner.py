@@ -8,14 +8,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstop.core.devices import across_hosts, least_of_hosts
+from jaxstop._backend import backend
+from jaxstop.core.devices import least_of_hosts
+from jaxstop.core.fused_runs import FusedRuns
 from jaxstop.core.params import keys_as_numbers
-from jaxstop.core.runs import Fuser, runs_to_fill_the_cores
+from jaxstop.core.runs import Fuser
 from jaxstop.errors import InputError
-from jaxstop.fused.lanes import FEWEST_RUNS_THAT_AGREE
+from jaxstop.fused.cpu.lanes import FEWEST_RUNS_THAT_AGREE
 from jaxstop.sweep.checkpoint import Checkpoint
 from jaxstop.sweep.checks import first_state
-from jaxstop.sweep.one_run import CURVE_POINTS, Run, Shared, Trained, curve_steps, whole_run
+from jaxstop.sweep.fused_batch import FusedBatch
+from jaxstop.sweep.one_run import (
+    CURVE_POINTS,
+    Run,
+    Shared,
+    Trained,
+    curve_steps,
+    timed_stretch,
+    whole_run,
+)
 from jaxstop.sweep.recipe import Recipe
 from jaxstop.sweep.xla_batch import XlaBatch
 
@@ -43,7 +54,7 @@ class Runner:
         Where more are `available`, the fused engine takes enough to fill its lanes. Runs with a
         `first_pause`, in steps, take and give their optimiser's state.
         """
-        self._has_state = first_pause is not None
+        self._has_state = first_pause is not None or backend().pauses
         if not self._compile_fused(width, max(available, width), memory):
             self.engine, self._has_state = "xla", True
             steps = first_pause or self.recipe.settings["optimizer.steps"]
@@ -51,12 +62,16 @@ class Runner:
             self.width = self.compiled.width
 
     def _compile_fused(self, width: int, available: int, memory: float) -> bool:
-        full = jax.process_count() * least_of_hosts(runs_to_fill_the_cores())
-        self.width = min(width + -width % full, available)
-        fuser = Fuser(partial(whole_run, self.recipe), self._wanted, every_host=True)
-        if (fused := fuser(*self._examples(max(self.width, FEWEST_RUNS_THAT_AGREE)))) is None:
+        """The kernel is laid out for the whole batch, so memory and resuming change no result."""
+        full = jax.process_count() * least_of_hosts(backend().runs_to_fill)
+        self.width, pauses = min(width + -width % full, available), backend().pauses
+        shared, runs = self._examples(max(self.width, FEWEST_RUNS_THAT_AGREE))
+        function = partial(timed_stretch if pauses else whole_run, self.recipe)
+        given = (shared, shared.steps[:2]) if pauses else shared
+        if (fused := Fuser(function, self._wanted, everywhere=True)(given, runs)) is None:
             return False
-        needed = fused.kernel.bytes_needed(self.width)
+        while (needed := fused.kernel.bytes_needed(self.width)) > memory and self.width > 1:
+            self.width = -(-self.width // 2)
         if not least_of_hosts(int(needed <= memory)):
             if self._wanted == "auto":
                 return False
@@ -64,7 +79,8 @@ class Runner:
                 f"The fused engine needs {needed / 1e9:.2g} GB, and the limit is "
                 f"{memory / 1e9:.2g}. Raise `memory`, or use the engine auto."
             )
-        self.engine, self.compiled = "fused", fused
+        self.engine, self.width = "fused", least_of_hosts(self.width)
+        self.compiled = FusedBatch(fused) if pauses else fused
         return True
 
     def __call__(
@@ -85,13 +101,13 @@ class Runner:
         for start in range(0, len(seeds), self.width):
             end = start + self.width
             if self.engine == "fused":  # which takes any width
-                batch = _take(runs, range(start, min(end, len(seeds))))
-                parts.append(across_hosts(partial(self.compiled, shared), batch))
-            else:
-                parts.append(self._on_xla(shared, _take(runs, range(start, end)), checkpoint))
+                end = min(end, len(seeds))
+            parts.append(self._train(shared, _take(runs, range(start, end)), checkpoint))
         return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: len(seeds)], *parts)
 
-    def _on_xla(self, shared: Shared, runs: Run, checkpoint: Checkpoint | None) -> Trained:
+    def _train(self, shared: Shared, runs: Run, checkpoint: Checkpoint | None) -> Trained:
+        if isinstance(self.compiled, FusedRuns):  # which does not pause
+            return self.compiled(shared, runs)
         first, on_the_way = int(shared.steps[0]), lambda step, runs: None
         if checkpoint is not None:
             (first, runs), on_the_way = checkpoint.restore(runs), checkpoint.offer

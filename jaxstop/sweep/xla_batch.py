@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxstop._backend import full_precision, on_a_gpu
+from jaxstop._backend import backend, full_precision
 from jaxstop.core.devices import across_devices, compile_for_devices
 from jaxstop.core.memory import bytes_needed, intermediate_bytes
 from jaxstop.core.population import even_part
@@ -35,7 +35,8 @@ class XlaBatch:
 
         width, trial = runs, _TRIAL_WIDTH * unit
         # Asked for more than the card has, its compiler prints errors.
-        if on_a_gpu() and runs > trial and self._most_bytes_a_run() * runs / unit > memory:
+        is_wide = backend().has_own_memory and runs > trial
+        if is_wide and self._most_bytes_a_run() * runs / unit > memory:
             width = int(0.9 * trial * memory / self._compile(trial))
         while True:
             width = even_part(runs, max(width // unit * unit, unit))

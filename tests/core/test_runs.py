@@ -152,13 +152,11 @@ def test_an_array_that_it_closes_over_is_read_once_as_by_jit():
     assert mapped(places).tolist() == before == [0, 1, 2]
 
 
-def test_auto_leaves_large_products_and_gpus_to_xla(monkeypatch):
+def test_auto_leaves_large_products_to_xla():
     def fuses(size):
         return Fuser(lambda _, x: x @ x, "auto")(None, np.ones((32, size, size))) is not None
 
     assert (fuses(12), fuses(200)) == (True, False)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    assert not fuses(12)
 
 
 @pytest.mark.parametrize(("size", "fuses"), [(100, True), (5000, False)])

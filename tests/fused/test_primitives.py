@@ -182,7 +182,7 @@ def control_flow(x, n):
         "never taken": lax.scan(
             lambda y, i: (lax.cond(i < 0, endless, abs, y), y), 1.0, jnp.arange(3)
         ),
-        "platform": lax.platform_dependent(x, cpu=abs, default=jnp.sin),
+        "platform": lax.platform_dependent(x, cpu=abs, cuda=abs, default=jnp.sin),
         "gradient": jax.grad(lambda y: lax.scan(jax.checkpoint(swap), (y[0], y[1]), y)[1][0].sum())(
             safe
         ),
@@ -242,7 +242,7 @@ def arrays(dtype, *shape, runs=RUNS):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "uint64", *INTEGERS, "bool"])
-def test_arithmetic(dtype):
+def test_arithmetic(dtype, back_end):
     function = {"f": on_floats, "b": on_booleans}.get(np.dtype(dtype).kind, on_integers)
     with jax.enable_x64(dtype.endswith("64")):
         holds_for_any_seed(function, *[arrays(dtype, runs=999)] * 2)
@@ -250,14 +250,14 @@ def test_arithmetic(dtype):
 
 @pytest.mark.parametrize("function", ON_ARRAYS)
 @pytest.mark.parametrize(("shape", "bits"), SHAPES_AND_BITS, ids=str)
-def test_arrays(function, shape, bits):
+def test_arrays(function, shape, bits, back_end):
     second = f"{'float' if function is layouts else 'int'}{bits}"
     with jax.enable_x64(bits == 64):
         kinds = arrays(f"float{bits}", *shape), arrays(second, *shape)
         holds_for_any_seed(function, *kinds, slack=30 if function is totals else 3)
 
 
-def test_distributions_that_loop():
+def test_distributions_that_loop(back_end):
     holds_for_any_seed(distributions, arrays("int32"), slack=30)
 
 

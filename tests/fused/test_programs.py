@@ -70,6 +70,7 @@ def loop(kind, body, values, x, y, turn):
     return last if kind == "scan" else stacked[x[0, 0] % 3] + stacked.sum(0)
 
 
+@pytest.mark.usefixtures("back_end")
 @pytest.mark.parametrize(
     ("shape", "runs"),
     [((2, 3), 19), ((3, 10), 5), ((9, 9), 33), ((11, 9), 2), ((261, 2), 1)],

@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxstop._backend import full_precision, on_a_gpu
+from jaxstop._backend import backend, full_precision
 from jaxstop.core.estimators import Estimator, ValueFunction, exact_sum, value_function
 from jaxstop.core.objectives import price
 from jaxstop.core.runs import Fuser
@@ -30,7 +30,6 @@ from jaxstop.problems.table import PaddedTable
 
 _STEPS = 200
 _MOST_STAGES = 12
-_SETS_ON_A_CPU = 4  # more at once are no faster there
 _PENALTY = 0.04  # for one group, and less by the square root of their number
 
 MakeOptimizer: TypeAlias = Callable[[ValueFunction], Optimizer]
@@ -108,7 +107,7 @@ class GradientFamily(Family):
         """For each set, a score for each of its runs."""
         table_of, episodes = as_tables(prepared)
         policy = self._policy_for(table_of(prepared[0]))
-        size, parts = len(prepared) if on_a_gpu() else _SETS_ON_A_CPU, []
+        size, parts = backend().training_sets or len(prepared), []
         for first in range(0, len(prepared), size):
             some = [prepared[min(index, len(prepared) - 1)] for index in range(first, first + size)]
             sets = ((table_of(x), x.prices, x.logits, _PENALTY / x.groups**0.5) for x in some)
@@ -156,7 +155,8 @@ def _train_all(
     places = tuple(np.indices(shape, np.int32).reshape(2, -1))
     if (fused := _fuser(family, episodes)(shared, places)) is None:
         return jax.device_get(train_on_xla(family, episodes, policy, key, *sets))
-    return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), fused(shared, places))
+    trained = jax.device_get(fused(shared, places))
+    return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), trained)
 
 
 @partial(jax.jit, static_argnums=(0, 1))

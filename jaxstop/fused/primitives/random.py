@@ -7,49 +7,66 @@ import jax
 import numpy as np
 
 from jaxstop._threefry import threefry
-from jaxstop.fused.graph import Node, Unsupported, as_node, constant, convert, where
+from jaxstop.fused.graph import Node, Unsupported, as_node, constant, convert, current, where
 from jaxstop.fused.primitives.elementwise import each
-from jaxstop.fused.tensor import Index, Shape, Tensor, offset, tabulate
+from jaxstop.fused.tensor import Index, Shape, Tensor, long_axes, offset, tabulate
 
 KEY, _WORD = np.dtype(np.uint64), np.dtype(np.uint32)
 
 
-def _join(high: Node, low: Node) -> Node:
+def _wide(high: Node, low: Node) -> Node:
     return convert(high, KEY) << 32 | convert(low, KEY)
 
 
+def _join(first: Node, second: Node) -> Node:
+    """The first word is the low one, so that a key lies in memory as JAX's two words do."""
+    key = _wide(second, first)
+    current().known["words", key] = first, second
+    return key
+
+
 def _words(key: Node) -> tuple[Node, Node]:
-    return convert(key >> 32, _WORD), convert(key, _WORD)
+    joined: Any = current().known.get(("words", key))
+    return joined or (convert(key, _WORD), convert(key >> 32, _WORD))
 
 
 def _encrypt(key: Node, counter: Any) -> tuple[Node, Node]:
     return threefry(*_words(key), constant(0, _WORD), convert(as_node(counter), _WORD))
 
 
-def _blocks(keys: Tensor, shape: Shape, finish: Callable[..., Node]) -> Tensor:
+def _blocks(keys: Tensor, shape: Shape, finish: Callable[..., Node]) -> Callable[[Index], Node]:
     """For each key, an array of `shape` whose entries come from their own row-major numbers."""
     if not jax.threefry_partitionable.value:
         raise Unsupported("random numbers with jax_threefry_partitionable turned off")
     rank = len(keys.shape)
-    return tabulate(
-        (*keys.shape, *shape),
-        lambda i: finish(*_encrypt(keys.at(i[:rank]), offset(i[rank:], shape))),
-    )
+    return lambda i: finish(*_encrypt(keys.at(i[:rank]), offset(i[rank:], shape)))
+
+
+def _split(keys: Tensor, *, shape: Shape) -> Tensor:
+    """Many keys are each made where they are used, so a key for every step takes no memory."""
+    split = Tensor((*keys.shape, *shape), KEY, _blocks(keys, shape, _join))
+    return split if any(long_axes(shape)) else tabulate(split.shape, split.at)
 
 
 def _bits(
     keys: Tensor, *, bit_width: int, shape: Shape, num_streams: int = 1
 ) -> Tensor | list[Tensor]:
+    def drawn(finish: Callable[..., Node]) -> Tensor:
+        return tabulate((*keys.shape, *shape), _blocks(keys, shape, finish))
+
     if (num_streams, bit_width) == (2, 32):
-        return [_blocks(keys, shape, lambda *words, side=side: words[side]) for side in range(2)]
+        return [drawn(lambda first, _: first), drawn(lambda _, second: second)]
     if bit_width == 64:
-        return _blocks(keys, shape, _join)
-    return _blocks(keys, shape, lambda high, low: convert(high ^ low, f"u{bit_width // 8}"))
+        return drawn(_wide)
+    return drawn(lambda first, second: convert(first ^ second, f"u{bit_width // 8}"))
 
 
 def _seed(seeds: Tensor) -> Tensor:
-    unsigned = f"u{seeds.dtype.itemsize}"
-    return each(lambda seed: convert(convert(seed, unsigned), KEY), seeds)
+    def key(seed: Node) -> Node:
+        high = convert(seed >> 32, _WORD) if seed.dtype.itemsize == 8 else constant(0, _WORD)
+        return _join(high, convert(convert(seed, f"u{seed.dtype.itemsize}"), _WORD))
+
+    return each(key, seeds)
 
 
 def _wrap(words: Tensor) -> Tensor:
@@ -72,7 +89,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "random_wrap": _wrap,
     "random_unwrap": _unwrap,
     "random_clone": lambda keys: keys,
-    "random_split": lambda keys, shape: _blocks(keys, shape, _join),
+    "random_split": _split,
     "random_fold_in": lambda keys, data: each(lambda *x: _join(*_encrypt(*x)), keys, data),
     "random_bits": _bits,
     "threefry2x32": _threefry,

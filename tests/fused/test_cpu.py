@@ -13,11 +13,12 @@ import pytest
 
 import jaxstop as js
 from jaxstop.core.runs import Fuser
-from jaxstop.fused import cache, lanes, machine
+from jaxstop.fused import cache, llvm
+from jaxstop.fused.cpu import lanes
 from tests.fused.agreement import assert_same, awkward
 from tests.fused.test_primitives import control_flow, lookups, on_floats
 
-ARM = machine.Processor("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
+ARM = llvm.Processor("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
 X86 = {
     4: ("x86-64-v2", "+sse4.2"),
     8: ("x86-64-v3", "+avx2,+fma"),
@@ -51,7 +52,7 @@ def test_every_width_gives_the_same_bits(monkeypatch):
     keys, results = jax.random.split(jax.random.key(0), 37), []
     monkeypatch.setattr(lanes, "cores", lambda: 1)
     for width in (1, 2, 4, 8, 16):
-        monkeypatch.setattr(machine.Processor, "lanes", width)
+        monkeypatch.setattr(llvm.Processor, "lanes", width)
         runs = fused(training, keys)
         assert runs.kernel.lanes.width == width
         results.append(runs(None, keys))
@@ -61,10 +62,10 @@ def test_every_width_gives_the_same_bits(monkeypatch):
 
 @pytest.mark.parametrize("width", X86)
 def test_every_x86_instruction_set_gives_what_xla_gives(width, assortment, monkeypatch):
-    host, (name, features), (batch, expected) = machine.host(), X86[width], assortment
+    host, (name, features), (batch, expected) = llvm.host(), X86[width], assortment
     if not set(features.split(",")) <= set(host.features.split(",")):
         pytest.skip(f"this processor cannot run {name}")
-    monkeypatch.setattr(machine, "host", lambda: host._replace(name=name, features=features))
+    monkeypatch.setattr(llvm, "host", lambda: host._replace(name=name, features=features))
     monkeypatch.setattr(lanes, "cores", lambda: 1)
     runs = fused(assorted, batch)
     assert runs.kernel.lanes.width == width
@@ -73,9 +74,9 @@ def test_every_x86_instruction_set_gives_what_xla_gives(width, assortment, monke
 
 def test_it_compiles_for_aarch64(assortment, monkeypatch):
     compiled = []
-    monkeypatch.setattr(machine, "host", lambda: ARM)
+    monkeypatch.setattr(llvm, "host", lambda: ARM)
     monkeypatch.setattr(
-        machine, "load", lambda *given: compiled.append(machine.object_code(*given))
+        llvm, "load", lambda text, arm, _: compiled.append(llvm.object_code(text, arm, False))
     )
     assert fused(assorted, assortment[0]).kernel.lanes.width <= 4
     assert struct.unpack_from("<4s14xH", compiled[0]) == (b"\x7fELF", 183)  # EM_AARCH64
@@ -137,8 +138,8 @@ def test_ctrl_c_ends_a_run_that_would_never_end():
 @pytest.fixture
 def compilations(tmp_path, monkeypatch):
     """Counts them, with a cache in `tmp_path`."""
-    made, object_code = [], machine.object_code
-    monkeypatch.setattr(machine, "object_code", lambda *x: made.append(x) or object_code(*x))
+    made, object_code = [], llvm.object_code
+    monkeypatch.setattr(llvm, "object_code", lambda *x: made.append(x) or object_code(*x))
     before = jax.config.jax_compilation_cache_dir
     jax.config.update("jax_compilation_cache_dir", str(tmp_path))
     yield made

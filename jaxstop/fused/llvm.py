@@ -1,6 +1,5 @@
 """LLVM itself: the processor that it compiles for, and code that can be called."""
 
-import ctypes
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -11,7 +10,6 @@ from jaxstop.fused.cache import cached
 from jaxstop.fused.graph import Unsupported
 from jaxstop.fused.instructions import FLUSH_DENORMALS
 
-_SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int32] * 2)
 _importing = Lock()
 
 
@@ -31,14 +29,15 @@ class Processor(NamedTuple):
         return 16 if "+avx512f" in features else 8 if "+avx2" in features else 4
 
 
-def _llvm() -> Any:
+def binding() -> Any:
+    """llvmlite, which is imported only once a kernel is wanted."""
     try:
-        from llvmlite import binding
+        from llvmlite import binding as llvm
     except (ImportError, OSError) as error:
         raise Unsupported(f"the lack of llvmlite ({error})") from None
     with _importing:
-        _initialise(binding)
-    return binding
+        _initialise(llvm)
+    return llvm
 
 
 @cache
@@ -48,7 +47,7 @@ def _initialise(llvm: Any) -> None:
 
 
 def host() -> Processor:
-    llvm = _llvm()
+    llvm = binding()
     features = llvm.get_host_cpu_features().flatten()
     processor = Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
     if processor.architecture not in FLUSH_DENORMALS or sys.platform not in ("linux", "darwin"):
@@ -57,31 +56,48 @@ def host() -> Processor:
 
 
 def _target_machine(processor: Processor) -> Any:
-    target = _llvm().Target.from_triple(processor.triple)
+    target = binding().Target.from_triple(processor.triple)
     return target.create_target_machine(processor.name, processor.features, opt=2, jit=True)
 
 
-def object_code(text: str, processor: Processor) -> bytes:
-    llvm, machine = _llvm(), _target_machine(processor)
-    module = llvm.parse_assembly(text, llvm.create_context())
-    module.triple, module.data_layout = processor.triple, str(machine.target_data)
+def parse(text: str, machine: Any, context: Any = None) -> Any:
+    """The text as a module for this machine."""
+    module = binding().parse_assembly(text, context or binding().create_context())
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    # The graph is simple already, so LLVM need only put the variables in registers.
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return module
+
+
+def optimise(module: Any, machine: Any, *, fully: bool) -> None:
+    """A CPU's vectors need only their variables put in registers. Scalars gain from the rest."""
+    llvm = binding()
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.slp_vectorization = False
+    builder = llvm.create_pass_builder(machine, options)
+    if fully:
+        passes = builder.getModulePassManager()
+    else:
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+    passes.run(module, builder)
+
+
+def object_code(text: str, processor: Processor, fully: bool) -> bytes:
+    machine = _target_machine(processor)
+    optimise(module := parse(text, machine), machine, fully=fully)
     return machine.emit_object(module)
 
 
-def load(text: str, processor: Processor) -> Callable[..., None]:
-    """The kernel, as a function that lets other threads run meanwhile."""
-    llvm = _llvm()
-    code = cached(
-        f"{llvm.llvm_version_info} {processor} {text}", lambda: object_code(text, processor)
-    )
+def load(
+    text: str, processor: Processor, signature: Any, *, fully: bool = False
+) -> Callable[..., None]:
+    """The text's function `kernel`, which lets other threads run meanwhile."""
+    llvm = binding()
+    key = f"{llvm.llvm_version_info} {processor} {text}"
+    code = cached(key, lambda: object_code(text, processor, fully))
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(processor))
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    function = _SIGNATURE(engine.get_function_address("kernel"))
+    function = signature(engine.get_function_address("kernel"))
     vars(function)["engine"] = engine  # which owns the code
     return function

@@ -1,0 +1,120 @@
+"""The text of a CPU's kernel, in which each node is one instruction on a vector.
+
+The kernel takes the addresses of its arrays, scratch memory, a flag that asks it to stop, and the
+first run and the end. Spare lanes repeat the last run.
+"""
+
+import math
+from typing import NamedTuple
+
+from jaxstop.fused.cpu.lanes import Lanes, differing_by_run
+from jaxstop.fused.cpu.vectors import VectorEmitter
+from jaxstop.fused.emitter import Block, Place, Value, index
+from jaxstop.fused.graph import Axis, Memory, Node
+from jaxstop.fused.instructions import FLUSH_DENORMALS
+from jaxstop.fused.printer import Printer, Span
+from jaxstop.fused.schedule import Nest, Step, schedule
+
+_MOST_KEPT_IN_CACHE = 8192
+
+
+class Source(NamedTuple):
+    text: str
+    scratch_bytes: int
+    """For each thread."""
+
+
+def print_kernel(nodes: list[Node], lanes: Lanes, architecture: str) -> Source:
+    printer = _LanePrinter(nodes, lanes)
+    body = printer.print_run()
+    flush, restore = FLUSH_DENORMALS[architecture]
+    declarations = "\n".join(printer.declarations)
+    text = f"""{declarations}
+        define void @kernel(ptr %arrays, ptr noalias align 64 %scratch, ptr %stop,
+                            i32 %first, i32 %end) nounwind alignstack(64) "no-builtins" {{
+        entry:
+            {flush}
+            {printer.entry.text()}
+            %last = sub i32 %end, 1
+            br label %runs
+        runs:
+            %base = phi i32 [%first, %entry], [%following, %written]
+            {body}
+            br label %written
+        written:
+            %following = add i32 %base, {lanes.runs}
+            %more = icmp slt i32 %following, %end
+            br i1 %more, label %runs, label %exit
+        exit:
+            {restore}
+            ret void
+        }}"""
+    return Source(text, printer.scratch_bytes)
+
+
+class _LanePrinter(Printer, VectorEmitter):
+    def __init__(self, nodes: list[Node], lanes: Lanes) -> None:
+        super().__init__(schedule(nodes, _MOST_KEPT_IN_CACHE), lanes.width)
+        self._layout, self._spread = lanes, lanes.axes
+        self._varying = set() if lanes.axes else differing_by_run(nodes)
+
+    def _varies(self, node: Node) -> bool:
+        return node in self._varying
+
+    def _turns(self, axis: Axis) -> int:
+        return self._layout.turns(axis)
+
+    def _run(self) -> Value:
+        if self._spread:
+            return index("%base")
+        runs = self.apply("add", index("%base"), self.lane_numbers())
+        return self.apply("min", runs, index("%last"))
+
+    def _position(self, axis: Axis) -> Value:
+        if axis not in self._spread:
+            return super()._position(axis)
+        return self.apply("min", self._by_lane(axis), index(axis.size - 1))
+
+    def _by_lane(self, axis: Axis) -> Value:
+        """Each lane's index along a spread axis. On the last turn, some lie past its end."""
+        first = self.apply("mul", self._offset([axis]), index(self.lanes))
+        return self.apply("add", first, self.lane_numbers())
+
+    def _allocate(self, memory: Memory) -> Place:
+        if memory.argument is None:
+            return self.scratch(memory.size, memory.dtype, memory in self._varying)
+        with self.inside(self.entry):
+            address = self.assign(f"getelementptr ptr, ptr %arrays, i32 {memory.argument}")
+            return Place(self.assign(f"load ptr, ptr {address}"), memory.dtype)
+
+    def _kept(self, value: Value, source: Block, span: Span) -> Value:
+        if (key := (source, value, span)) not in self._places:
+            size = math.prod(map(self._turns, span))
+            self._places[key] = self.scratch(size, value.dtype, value.varying)
+            with self.inside(source):
+                self.store(self._places[key], self._offset(span), value)
+        return self.load(self._places[key], self._offset(span))
+
+    def _total_place(self, total: Node, span: Span) -> Place:
+        kind = total.dtype, total in self._varying or total.nest[0] in self._spread
+        size = math.prod(axis.size for axis in span)
+        return self.scratch(size, *kind) if span else self.variable(*kind)
+
+    def _with_term(self, total: Node, so_far: Value) -> Value:
+        (x, identity), outermost = map(self._value, total.args), total.nest[0]
+        if outermost in self._spread and outermost not in total.axes:
+            if "inside" not in self.block.known:
+                limit = index(outermost.size)
+                self.block.known["inside"] = self.apply("lt", self._by_lane(outermost), limit)
+            x = self.select(self.block.known["inside"], x, identity)
+        return self.apply(total.detail[0], so_far, x)
+
+    def _combined(self, nest: Nest, totals: list[Node], found: list[Value]) -> list[Value]:
+        if nest.axis not in self._spread:
+            return found
+        return [self.fold(total.detail[0], x) for total, x in zip(totals, found, strict=True)]
+
+    def _turn(self, steps: list[Step]) -> None:
+        flag = self.assign("load volatile i32, ptr %stop")
+        self.leave_if(self.assign(f"trunc i32 {flag} to i1"))
+        self._steps(steps)

@@ -1,0 +1,105 @@
+"""LLVM's text for vectors of lanes: moving between lanes, and to and from memory."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxstop.fused.emitter import Emitter, Place, Value, index
+from jaxstop.fused.graph import BOOL, INDEX
+from jaxstop.fused.instructions import type_of
+
+CACHE_LINE = 64
+
+
+def stored_type(dtype: np.dtype) -> np.dtype:
+    """In memory, true is the int32 −1, which is the mask that a comparison of vectors gives."""
+    return INDEX if dtype == BOOL else dtype
+
+
+class VectorEmitter(Emitter):
+    def __init__(self, lanes: int) -> None:
+        super().__init__()
+        self.lanes, self.scratch_bytes = lanes, 0
+
+    def fold(self, op: str, x: Value) -> Value:
+        """All the lanes combined into one scalar."""
+        for level in range((self.lanes - 1).bit_length()):
+            partners = self.typed(self.lane_numbers(flipping=1 << level))
+            swapped = self.assign(f"shufflevector {self.typed(x)}, {self.typed(x)}, {partners}")
+            x = self.apply(op, x, x._replace(text=swapped))
+        return Value(self.assign(f"extractelement {self.typed(x)}, i32 0"), x.dtype, False)
+
+    def lane_numbers(self, flipping: int = 0) -> Value:
+        numbers = ", ".join(f"i32 {lane ^ flipping}" for lane in range(self.lanes))
+        return Value(f"<{numbers}>", INDEX, True)
+
+    def anyone(self, flag: Value) -> str:
+        reduced = f"call i1 @llvm.vector.reduce.or({self.typed(flag)})"
+        return self.assign(reduced) if flag.varying else flag.text
+
+    def call(self, function: str, wanted: Value, operands: Sequence[Value]) -> Value:
+        dtype, varying = operands[0].dtype, any(x.varying for x in operands)
+        entry, called = type_of(dtype), self.declare(function, dtype, len(operands))
+        result = self.variable(dtype, varying)
+        with self.when(self.anyone(wanted)), self.counting(self.lanes if varying else 1) as lane:
+            listed = ", ".join(f"{entry} {self._in_lane(x, lane.counter)}" for x in operands)
+            found = Value(self.assign(f"call {called}({listed})"), dtype, False)
+            self.store(result._replace(varying=False), index(lane.counter), found)
+        return self.load(result)
+
+    def _in_lane(self, x: Value, lane: str) -> str:
+        return self.assign(f"extractelement {self.typed(x)}, i32 {lane}") if x.varying else x.text
+
+    def variable(self, dtype: np.dtype, varying: bool) -> Place:
+        with self.inside(self.entry):
+            pointer = self.assign(f"alloca {self.type(stored_type(dtype), varying)}")
+        return Place(pointer, dtype, varying)
+
+    def scratch(self, size: int, dtype: np.dtype, varying: bool) -> Place:
+        pointer = f"getelementptr i8, ptr %scratch, i64 {self.scratch_bytes}"
+        needed = size * stored_type(dtype).itemsize * (self.lanes if varying else 1)
+        # An odd number of lines, so that arrays of one size do not compete for a set of the cache.
+        self.scratch_bytes += (-(-needed // CACHE_LINE) | 1) * CACHE_LINE
+        with self.inside(self.entry):
+            return Place(self.assign(pointer), dtype, varying)
+
+    def _address(self, place: Place, offset: Value) -> str:
+        """The address of an entry or, for a varying offset, of each lane's."""
+        stored = stored_type(place.dtype)
+        if offset.varying and place.varying:
+            offset = self.apply("mul", offset, index(self.lanes))
+            offset = self.apply("add", offset, self.lane_numbers())
+        stride = self.type(stored, place.varying and not offset.varying)
+        pointer = self.assign(f"getelementptr {stride}, ptr {place.pointer}, {self.typed(offset)}")
+        return f"<{self.lanes} x ptr> {pointer}" if offset.varying else f"ptr {pointer}"
+
+    def load(self, place: Place, offset: Value | None = None) -> Value:
+        offset, stored = offset or index(0), stored_type(place.dtype)
+        address, varying = self._address(place, offset), place.varying or offset.varying
+        kind, size = self.type(stored, varying), stored.itemsize
+        if offset.varying:
+            rest = f"i32 {size}, {self.type(BOOL, True)} splat (i1 1), {kind} poison"
+            text = self.assign(f"call {kind} {self._masked('gather', stored)}({address}, {rest})")
+        else:
+            text = self.assign(f"load {kind}, {address}, align {size}")
+        found = Value(text, stored, varying)
+        return self.apply("lt", found, index(0)) if place.dtype == BOOL else found
+
+    def store(self, place: Place, offset: Value | None, x: Value) -> None:
+        offset = offset or index(0)
+        x = self.widened(x, place.varying or offset.varying)
+        x = self.cast("sext", x, INDEX) if x.dtype == BOOL else x
+        operands, size = f"{self.typed(x)}, {self._address(place, offset)}", x.dtype.itemsize
+        if offset.varying:
+            rest = f"i32 {size}, {self.type(BOOL, True)} splat (i1 1)"
+            self.line(f"call void {self._masked('scatter', x.dtype)}({operands}, {rest})")
+        else:
+            self.line(f"store {operands}, align {size}")
+
+    def _masked(self, access: str, dtype: np.dtype) -> str:
+        entry = f"{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}"
+        name = f"@llvm.masked.{access}.v{self.lanes}{entry}.v{self.lanes}p0"
+        kind, rest = self.type(dtype, True), f"<{self.lanes} x ptr>, i32, {self.type(BOOL, True)}"
+        declared = f"{kind} {name}({rest}, {kind})" if access == "gather" else ""
+        self.declarations[f"declare {declared or f'void {name}({kind}, {rest})'}"] = None
+        return name

@@ -1,0 +1,86 @@
+"""An NVIDIA card, through its driver. JAX owns its memory and its streams."""
+
+import ctypes
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from ctypes import byref, c_char_p, c_int, c_int32, c_size_t, c_void_p
+from typing import Any
+
+from jaxstop.fused.gpu.device import Device, Launch, Source
+from jaxstop.fused.gpu.ptx import to_ptx
+from jaxstop.fused.graph import DeviceFailure
+
+# From cuda.h.
+_MULTIPROCESSORS, _HAS_WATCHDOG, _MAJOR, _MINOR = 16, 17, 75, 76
+_PORTABLE_AND_MAPPED = 3
+# Each has four schedulers, and about three warps hide the wait for an instruction's result.
+WARPS_A_MULTIPROCESSOR = 12
+
+
+class Card(Device):
+    """Kernels are loaded apart from any context, so they also run on this host's other cards."""
+
+    platform = "CUDA"
+
+    def __init__(self, ordinal: int, library: str = "libcuda.so.1") -> None:
+        super().__init__()
+        try:
+            self._driver = ctypes.CDLL(library)
+        except OSError as error:
+            raise DeviceFailure(f"the lack of NVIDIA's driver ({error})") from None
+        self._call("cuInit", 0)
+        self._card = self._get(c_int, "cuDeviceGet", ordinal)
+        self._context = self._get(c_void_p, "cuDevicePrimaryCtxRetain", self._card)  # XLA's too
+        self._capability = 10 * self._attribute(_MAJOR) + self._attribute(_MINOR)
+        self.warps = WARPS_A_MULTIPROCESSOR * self._attribute(_MULTIPROCESSORS)
+        self.has_watchdog = bool(self._attribute(_HAS_WATCHDOG))
+        name = self._get(ctypes.c_char * 256, "cuDeviceGetName", 256, self._card).value.decode()
+        self.description = f"{name}, driver {self._get(c_int, 'cuDriverGetVersion').value}"
+        with self._current():  # every card can read this memory, at the host's own address
+            flag = self._get(c_void_p, "cuMemHostAlloc", c_size_t(4), _PORTABLE_AND_MAPPED)
+        self.stop = c_int32.from_address(flag.value)
+
+    def load(self, source: Source) -> Launch:
+        ptx = to_ptx(source, self._capability)
+
+        def launch(
+            blocks: int, runs: int, arrays: Sequence[int], stream: Callable[[], int]
+        ) -> None:
+            values = [c_int32(runs), *map(c_void_p, [ctypes.addressof(self.stop), *arrays])]
+            pointers = (c_void_p * len(values))(*map(ctypes.addressof, values))
+            sizes = blocks, 1, 1, source.threads, 1, 1
+            self._call("cuLaunchKernel", kernel, *sizes, 0, c_void_p(stream()), pointers, None)
+
+        with self._current():
+            library = self._get(c_void_p, "cuLibraryLoadData", ptx, None, None, 0, None, None, 0)
+            kernel = self._get(c_void_p, "cuLibraryGetKernel", library, b"kernel")
+            # With no runs it reads no array. A kernel that cannot launch must fail now, while
+            # XLA can still take the work.
+            launch(1, 0, [0] * (source.arrays + 1), lambda: 0)
+            self._call("cuStreamSynchronize", None)
+        return launch
+
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        self._call("cuCtxPushCurrent_v2", self._context)
+        try:
+            yield
+        finally:
+            self._get(c_void_p, "cuCtxPopCurrent_v2")
+
+    def _attribute(self, number: int) -> int:
+        return self._get(c_int, "cuDeviceGetAttribute", number, self._card).value
+
+    def _get(self, kind: Any, function: str, *arguments: Any) -> Any:
+        """The result of a function that writes it through its first argument."""
+        self._call(function, byref(result := kind()), *arguments)
+        return result
+
+    def _call(self, function: str, *arguments: Any) -> None:
+        if not hasattr(self._driver, function):
+            raise DeviceFailure(f"a driver that is too old to have {function}")
+        if code := getattr(self._driver, function)(*arguments):
+            self._driver.cuGetErrorName(code, byref(name := c_char_p(b"an error")))
+            raise DeviceFailure(
+                f"{(name.value or b'an error').decode()} from the driver's {function}"
+            )

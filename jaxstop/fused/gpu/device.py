@@ -1,0 +1,55 @@
+"""What runs a GPU's kernel: a card, or CPU threads that stand in for one."""
+
+import ctypes
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from threading import Lock
+from typing import NamedTuple, TypeAlias
+
+WARP = 32
+"""The threads that a card steps together."""
+
+
+class Source(NamedTuple):
+    """LLVM's text for a function `team`, which every device runs unchanged.
+
+    It takes its thread's number, its block's, the count of blocks and that of runs, all as int32;
+    then the address of the stop flag, those of its arrays, and that of its memory off the chip.
+    The device defines the functions `barrier`, `divide` and `root`, and those of the C library,
+    whose names here begin `libm.`.
+    """
+
+    text: str
+    arrays: int
+    threads: int
+    """In a block."""
+
+    def parameters(self, attributes: str = "") -> str:
+        """The last of `team`'s parameters, from the count of runs, with these on its arrays."""
+        arrays = (f"ptr {attributes} %array{number}" for number in range(self.arrays))
+        return ", ".join(["i32 %runs", "ptr %stop", *arrays, "ptr %off_chip"])
+
+
+Launch: TypeAlias = Callable[[int, int, Sequence[int], Callable[[], int]], None]
+"""Takes the blocks, the runs, the arrays' addresses, and a function that gives XLA's stream."""
+
+
+class Device(ABC):
+    platform: str
+    """XLA's name for where its arrays lie."""
+    description: str
+    """All that its results could depend on."""
+    warps: int
+    """How many it needs at once to be busy."""
+    has_watchdog = False
+    """Whether the system ends a kernel that runs for seconds, as it does on a desktop's card."""
+    stop: ctypes.c_int32
+    """A flag that the host writes, and that kernels read as they run."""
+
+    def __init__(self) -> None:
+        self.in_use = Lock()
+        """Held from a launch to its end, so that the flag stops no other caller's kernel."""
+
+    @abstractmethod
+    def load(self, source: Source) -> Launch:
+        """Compile the text. It raises `DeviceFailure` if the kernel will not compile or launch."""

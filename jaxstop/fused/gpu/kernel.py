@@ -1,0 +1,114 @@
+"""A run compiled for a GPU: the width of its team, whether that beats XLA, and its launch."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxstop.fused.arrays import from_words, in_words, is_key
+from jaxstop.fused.gpu import ffi
+from jaxstop.fused.gpu.device import WARP, Device
+from jaxstop.fused.gpu.printer import Program, print_kernel
+from jaxstop.fused.graph import DeviceFailure, Node, Unsupported
+from jaxstop.fused.kernel import MOST_INDEXED, Kernel, interruptibly
+
+WIDTHS = (1, 32, 64, 128, 256)
+"""Of a team. A wider one would leave each thread under 255 registers."""
+_WAVES = 8  # of blocks. With more runs than that, a team takes several in turn.
+_MOST_OFF_CHIP = 2**30  # bytes, unless one block needs more
+
+# Times are in instructions of a warp that has a scheduler to itself, which take about 2 ns each.
+# They follow from an H100's data sheet, and have not been tuned on a card.
+_SLOW_ACCESS, _XLA_LAUNCH, _WATCHDOG = 20, 1500, 500_000_000
+_XLA_SLOWDOWN = 3  # on the same arithmetic, since its values go through memory
+
+
+class GpuKernel(Kernel):
+    """Calling it is a JAX computation, on arrays that stay on the device."""
+
+    def __init__(
+        self,
+        traced: Any,
+        per_run: Sequence[bool],
+        runs: int,
+        device: Device,
+        widths: Sequence[int] = (),
+    ) -> None:
+        self._device, self._widths = device, widths or WIDTHS
+        super().__init__(traced, per_run, runs, "cuda")
+
+    def _lay_out(self, nodes: list[Node], runs: int) -> None:
+        """Widen the team while that is faster. The width sets the order of sums."""
+        first = len(self._traced.in_avals)
+        outputs = range(first, first + len(self._traced.out_avals))
+        longest = max((each.nest[0].size for each in nodes if each.nest), default=0)
+        alone = self.program = print_kernel(nodes, self._widths[0], outputs)
+        for width in self._widths[1:]:
+            if longest <= self.program.width:
+                break
+            wider = print_kernel(nodes, width, outputs)
+            if self._time(wider, runs) >= self._time(self.program, runs):
+                break
+            self.program = wider
+        if self.program.footprint.off_chip > MOST_INDEXED:
+            raise Unsupported(f"a need for {self.program.footprint.off_chip / 1e9:.0f} GB a block")
+        time, share_of_card = self._time(self.program, runs), runs / WARP / self._device.warps
+        on_xla = _XLA_LAUNCH * alone.launches + _XLA_SLOWDOWN * alone.instructions * share_of_card
+        self.pays &= time <= on_xla and not (self._device.has_watchdog and time > _WATCHDOG)
+
+    def _time(self, program: Program, runs: int) -> float:
+        """A run's own time, until there are more warps than the device can take at once."""
+        one_run = program.instructions + _SLOW_ACCESS * program.footprint.slow_accesses
+        return one_run * max(1, -(-runs * program.width // WARP) / self._device.warps)
+
+    def compile(self) -> None:
+        name = f"{self._device.description} {self.program.source}"
+        self._name = int(hashlib.sha256(name.encode()).hexdigest()[:15], 16)
+        try:
+            ffi.register(self._device.platform)
+            if self._name not in ffi.launches:
+                ffi.launches[self._name] = self._device.load(self.program.source)
+        except RuntimeError as error:
+            raise DeviceFailure(f"a kernel that will not compile ({error})") from error
+
+    def bytes_needed(self, runs: int) -> int:
+        return self._blocks(runs) * self.program.footprint.off_chip + runs * self._own_bytes
+
+    def _blocks(self, runs: int) -> int:
+        threads, off_chip = self.program.source.threads, self.program.footprint.off_chip
+        most = min(
+            _WAVES * self._device.warps * WARP // threads, _MOST_OFF_CHIP // max(off_chip, 1)
+        )
+        return max(1, min(-(-runs * self.program.width // threads), most))
+
+    def __call__(self, runs: int, inputs: Sequence[Any]) -> list[Any]:
+        self._check_size(runs)
+        outputs, blocks = self._traced.out_avals, self._blocks(runs)
+        constants = (x.reshape(-1).view(np.uint8) for x in self._constants)
+        arrays = [*inputs, *outputs, *constants]
+        read = [_as_words(arrays[x]) for x in self.program.arguments[: -len(outputs) or None]]
+        off_chip = jax.ShapeDtypeStruct((blocks, self.program.footprint.off_chip), np.uint8)
+        shapes = [*(in_words(aval, runs) for aval in outputs), off_chip]
+        *found, _ = ffi.call(self._name, blocks, runs, read, shapes)
+        return [from_words(x, aval.dtype) for x, aval in zip(found, outputs, strict=True)]
+
+    def wait_for(self, computation: Callable[[], Any]) -> Any:
+        """The result of a computation that launches this kernel, unless Ctrl-C ends it first."""
+        config: Any = jax.config
+        in_64_bits, default_device = config.jax_enable_x64, config.jax_default_device
+
+        def work() -> Any:
+            with jax.enable_x64(in_64_bits), jax.default_device(default_device):  # a thread's own
+                return jax.block_until_ready(computation())
+
+        with self._device.in_use:
+            return interruptibly(work, self._device.stop)[0]
+
+
+def _as_words(array: Any) -> Any:
+    if is_key(array.dtype):
+        return jax.random.key_data(array)
+    return jnp.zeros(array.shape, bool) if array.dtype == jax.dtypes.float0 else array

@@ -1,0 +1,234 @@
+"""The text of a GPU's kernel, in which a team of threads has each run.
+
+A team is one thread, a warp, or several warps. Every thread of it computes the run's scalars. Each
+outermost loop along an axis is spread over the threads, and what it leaves behind lies in memory
+that they share. A barrier stands on both sides of such a loop, and none within it.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from jaxstop.fused.emitter import Block, Place, Value, index
+from jaxstop.fused.gpu.device import Source
+from jaxstop.fused.gpu.memory import CACHED_A_THREAD, Footprint
+from jaxstop.fused.gpu.threads import THREAD, ThreadEmitter
+from jaxstop.fused.graph import INDEX, Axis, Loop, Memory, Node
+from jaxstop.fused.printer import Printer, Span
+from jaxstop.fused.schedule import Nest, Step, schedule
+
+# Reading the host's flag takes microseconds, so a thread reads it after this many instructions.
+_BETWEEN_LOOKS = 2**22
+
+
+class Program(NamedTuple):
+    source: Source
+    width: int
+    """The threads of a team."""
+    arguments: list[int]
+    """Which of the translation's arrays it takes, in order. It leaves out those it never reads."""
+    footprint: Footprint
+    instructions: float
+    """About how many a thread takes in one run."""
+    launches: float
+    """The fewest kernels that XLA would take: one for each turn of a loop, and for each nest."""
+
+
+def print_kernel(nodes: list[Node], width: int, outputs: range) -> Program:
+    """`outputs` are the places of those arrays that it writes."""
+    printer = _TeamPrinter(nodes, width)
+    body = printer.print_run()
+    arrays, footprint = printer.arrays.lay_out()
+    arguments = sorted({*printer.arguments, *outputs}, key=lambda place: place in outputs)
+    source = Source("", len(arguments), printer.threads)
+    names = (
+        f"%argument{place} = getelementptr i8, ptr %array{number}, i32 0"
+        for number, place in enumerate(arguments)
+    )
+    teams, lines = printer.threads // width, "\n".join
+    text = f"""{lines(printer.declarations)}
+        @shared = internal addrspace(3) global [{footprint.shared} x i8] undef, align 16
+        define internal void @team(i32 %thread, i32 %block, i32 %blocks, {source.parameters()})
+                alwaysinline convergent #0 {{
+        entry:
+            %shared = addrspacecast ptr addrspace(3) @shared to ptr
+            %slab = getelementptr [{footprint.off_chip} x i8], ptr %off_chip, i32 %block
+            {lines(names)}
+            {arrays}
+            {printer.entry.text()}
+            %teams = mul i32 %blocks, {teams}
+            %before = mul i32 %block, {teams}
+            %first = add i32 %before, {THREAD.text if width == 1 else 0}
+            br label %runs.top
+        runs.top:
+            %run = phi i32 [%first, %entry], [%following, %written]
+            %more = icmp ult i32 %run, %runs
+            br i1 %more, label %runs.body, label %exit
+        runs.body:
+            {body}
+            br label %written
+        written:
+            %following = add i32 %run, %teams
+            br label %runs.top
+        exit:
+            ret void
+        }}"""
+    source = source._replace(text=text)
+    return Program(source, width, arguments, footprint, printer.instructions, printer.launches)
+
+
+class _TeamPrinter(Printer, ThreadEmitter):
+    def __init__(self, nodes: list[Node], width: int) -> None:
+        super().__init__(schedule(nodes, width * CACHED_A_THREAD // 4), width)
+        self.arguments, self.launches = set[int](), 0.0
+        self._uses = Counter(arg for each in nodes for arg in each.args)
+        self._turn_of: dict[Block, Value] = {}  # of the loops that are spread
+        self._in_nest, self._last_spread = False, Nest(Axis(0, 0), [], [])
+        self._until_look = self.variable(INDEX)
+        self.store(self._until_look, None, index(_BETWEEN_LOOKS))
+
+    def _run(self) -> Value:
+        return index("%run")
+
+    def _turn(self, steps: list[Step]) -> None:
+        before, self.launches = self.instructions, self.launches + self.block.times
+        self._steps(steps)
+        self.barrier()
+        spent = (self.instructions - before) / max(self.block.times, 1)
+        spent = index(min(round(spent) + 1, _BETWEEN_LOOKS))
+        left = self.apply("sub", self.load(self._until_look), spent)
+        self.store(self._until_look, None, left)
+        with self.when(self.apply("le", left, index(0)).text):
+            self.block.times = 0
+            self.store(self._until_look, None, index(_BETWEEN_LOOKS))
+            self.leave_if(self.read_flag("%stop"))
+
+    def _loop(self, loop: Loop) -> None:
+        self.barrier()
+        super()._loop(loop)
+
+    def _compute(self, node: Node) -> Value:
+        if node.op == "load" and not self._in_nest:
+            self._touch(self._memory(node.detail), "read")
+        if node.op in ("add", "sub"):
+            for side, product in enumerate(node.args):
+                if factors := self._factors(product):
+                    terms = [*factors, self._value(node.args[1 - side])]
+                    if node.op == "sub":
+                        negated = 0 if side else 2
+                        terms[negated] = self.apply("neg", terms[negated])
+                    return self.apply("fma", *terms)
+        return super()._compute(node)
+
+    def _with_term(self, total: Node, so_far: Value) -> Value:
+        if total.detail[0] == "add" and (factors := self._factors(total.args[0])):
+            return self.apply("fma", *factors, so_far)
+        return super()._with_term(total, so_far)
+
+    def _factors(self, node: Node) -> list[Value]:
+        """Those of a product that its only user can take in a fused multiply-add."""
+        is_product = node.op == "mul" and node.dtype.kind == "f" and self._uses[node] == 1
+        if not is_product or self._computed_in.get(node) is not self.block:
+            return []
+        self.instructions -= self.block.times
+        return list(map(self._value, node.args))
+
+    def _allocate(self, memory: Memory) -> Place:
+        if memory.argument is None:
+            return self.arrays.add(memory.size, memory.dtype, shared=self.width > 1)
+        self.arguments.add(memory.argument)
+        return Place(f"%argument{memory.argument}", memory.dtype)
+
+    def _touch(self, place: Place, access: str) -> None:
+        if self.arrays.is_shared(place):
+            self.about_to(access)
+
+    def _write(self, place: Place, offset: Value, x: Value, op: str) -> None:
+        """Where the whole team has the same value, its first thread writes it."""
+        if not self._in_nest:
+            self._touch(place, "write")
+        with self.first_threads(self.width if self._is_spread(self.block) else 1):
+            super()._write(place, offset, x, op)
+
+    def _is_spread(self, block: Block) -> bool:
+        return any(each in self._turn_of for each in block.outwards())
+
+    def _kept(self, value: Value, source: Block, span: Span) -> Value:
+        """It stays the thread's own, unless another thread is the one to read it."""
+        writer = [block for block in source.outwards() if block.axis][-1]
+        is_outermost = self.width > 1 and writer not in set(self.block.outwards())
+        by_turn = is_outermost and {writer, self._open_along(span[0])} <= self._turn_of.keys()
+        shared = is_outermost and not by_turn
+        rows = -(-span[0].size // self.width) if by_turn else span[0].size
+
+        def offset() -> Value:
+            """The outermost axis comes last, so that a warp writes neighbouring words."""
+            outer = self._open_along(span[0])
+            row = self._turn_of[outer] if by_turn else index(outer.counter)
+            return self.apply("add", self.apply("mul", self._offset(span[1:]), index(rows)), row)
+
+        if (key := (source, value, span, shared)) not in self._places:
+            size = rows * math.prod(axis.size for axis in span[1:])
+            place = self._places[key] = self.arrays.add(size, value.dtype, shared=shared)
+            writers = 1 if shared and writer not in self._turn_of else self.width
+            with self.inside(source), self.first_threads(writers):
+                self.store(place, offset(), value)
+        return self.load(self._places[key], offset())
+
+    def _total_place(self, total: Node, span: Span) -> Place:
+        size = math.prod(axis.size for axis in span)
+        return (
+            self.arrays.add(size, total.dtype, shared=False) if span else self.variable(total.dtype)
+        )
+
+    def _nest(self, nest: Nest) -> None:
+        if self._in_nest:
+            return super()._nest(nest)
+        self.launches += self.block.times
+        self.barrier()
+        self.about_to("own parts")
+        self._in_nest = True
+        super()._nest(nest)
+        self._in_nest = False
+        return None
+
+    def _spreads(self, nest: Nest) -> bool:
+        """A scatter's updates could collide, so every thread takes all of a loop that has one."""
+        is_outermost = not any(block.axis for block in self.block.outwards())
+        scatters = any(x.op == "write" and x.detail[1] for x in _nodes_of(nest.steps))
+        return self.width > 1 and is_outermost and not scatters
+
+    def _entries(self, nest: Nest) -> None:
+        if not self._spreads(nest):
+            return super()._entries(nest)
+        with self.counting(-(-nest.axis.size // self.width)) as loop:
+            turn = index(loop.counter)
+            position = self.apply("add", self.apply("mul", turn, index(self.width)), THREAD)
+            inside = self.apply("lt", position, index(nest.axis.size))
+            with (
+                self.when(inside.text if nest.axis.size % self.width else "true"),
+                self.inside(self.open(nest.axis, position.text)) as body,
+            ):
+                self._turn_of[body] = turn
+                self._steps(nest.steps)
+        self._last_spread = nest
+        return None
+
+    def _combined(self, nest: Nest, totals: list[Node], found: list[Value]) -> list[Value]:
+        if nest is not self._last_spread:
+            return found
+        by_kind, combined = defaultdict(dict), {}
+        for total, x in zip(totals, found, strict=True):
+            by_kind[total.detail[0], x.dtype][total] = x
+        for (op, _), parts in by_kind.items():
+            whole = self.fold(op, list(parts.values()), nest.axis.size)
+            combined.update(zip(parts, whole, strict=True))
+        if self.block.axis:  # these may be kept, and the next turn fills the rows again
+            self.about_to("own parts")
+        return [combined[total] for total in totals]
+
+
+def _nodes_of(steps: list[Step]) -> Iterator[Node]:
+    for step in steps:
+        yield from _nodes_of(step.steps) if isinstance(step, Nest) else [step]
