@@ -26,7 +26,8 @@ class FusedBatch:
         """Train on from step `first`. `on_the_way` sees the end of each stretch but the last."""
         while True:
             began, last = time.perf_counter(), min(first + self._length, int(shared.steps[-1]))
-            (state, totals), trained = self.fused((shared, np.int32([first, last])), runs)
+            span = np.array([first, last], np.int32)
+            (state, totals), trained = self.fused((shared, span), runs)
             if last == shared.steps[-1]:
                 return trained._replace(state=state)
             growth = min(SECONDS_A_STRETCH / (time.perf_counter() - began), _MOST_GROWTH)

@@ -10,6 +10,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxstop.fused.emitter import Block, Place, Value, index
 from jaxstop.fused.gpu.device import Source
 from jaxstop.fused.gpu.memory import CACHED_A_THREAD, Footprint
@@ -96,8 +98,8 @@ class _TeamPrinter(Printer, ThreadEmitter):
         self._steps(steps)
         self.barrier()
         spent = (self.instructions - before) / max(self.block.times, 1)
-        spent = index(min(round(spent) + 1, _BETWEEN_LOOKS))
-        left = self.apply("sub", self.load(self._until_look), spent)
+        cost = index(min(round(spent) + 1, _BETWEEN_LOOKS))
+        left = self.apply("sub", self.load(self._until_look), cost)
         self.store(self._until_look, None, left)
         with self.when(self.apply("le", left, index(0)).text):
             self.block.times = 0
@@ -218,7 +220,8 @@ class _TeamPrinter(Printer, ThreadEmitter):
     def _combined(self, nest: Nest, totals: list[Node], found: list[Value]) -> list[Value]:
         if nest is not self._last_spread:
             return found
-        by_kind, combined = defaultdict(dict), {}
+        by_kind: dict[tuple[str, np.dtype], dict[Node, Value]] = defaultdict(dict)
+        combined: dict[Node, Value] = {}
         for total, x in zip(totals, found, strict=True):
             by_kind[total.detail[0], x.dtype][total] = x
         for (op, _), parts in by_kind.items():

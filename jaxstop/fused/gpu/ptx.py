@@ -71,8 +71,8 @@ def _compiled(text: str, chip: str, library: Path | None) -> bytes:
 @cache
 def libdevice() -> Path:
     """CUDA's C library, from the wheels that `jax[cuda]` installs, or else from the toolkit."""
-    folders = [*(x for entry in sys.path for x in Path(entry).glob("nvidia/*")), "/usr/local/cuda"]
-    for folder in folders:
-        if (path := Path(folder, "nvvm/libdevice/libdevice.10.bc")).exists():
+    wheels = (folder for entry in sys.path for folder in Path(entry).glob("nvidia/*"))
+    for folder in (*wheels, Path("/usr/local/cuda")):
+        if (path := folder / "nvvm/libdevice/libdevice.10.bc").exists():
             return path
     raise DeviceFailure("the lack of CUDA's libdevice, which `pip install 'jax[cuda13]'` brings")

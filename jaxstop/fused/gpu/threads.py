@@ -133,8 +133,8 @@ class ThreadEmitter(Emitter):
         while columns > 1:
             self.about_to(f"shorten rows of {columns}")
             with self.first_threads(rows * parts):
-                row, part = (self.apply(each, THREAD, index(parts)) for each in ("div", "rem"))
-                first = self.apply("add", self.apply("mul", row, index(pitch)), part)
+                own, part = (self.apply(each, THREAD, index(parts)) for each in ("div", "rem"))
+                first = self.apply("add", self.apply("mul", own, index(pitch)), part)
                 places = (self.apply("add", first, index(k)) for k in range(0, columns, parts))
                 entries = [self.load(cells, place) for place in places]
                 self.store(cells, first, reduce(partial(self.apply, op), entries))
