@@ -120,7 +120,7 @@ class Graph:
     size: int = 0
     slow: bool = False
     """Whether it has work for which XLA has a far better method."""
-    known: dict[Any, Node] = field(default_factory=dict)
+    known: dict[Any, Any] = field(default_factory=dict)
 
 
 _graph: ContextVar[Graph] = ContextVar("graph")

@@ -218,7 +218,8 @@ def distributions(seed):
     return {
         "gamma": (jax.random.gamma(key, 0.5, (9,)), jax.random.beta(key, 2.0, 0.7)),
         "made from gamma": (jax.random.dirichlet(key, jnp.ones(3)), jax.random.t(key, 5.0)),
-        "poisson": jax.random.poisson(key, jnp.array([3.5, 40.0])),
+        # Apart, since in one array a small rate's stand-in is so large that rounding decides.
+        "poisson": [jax.random.poisson(key, rate, (2,)) for rate in (3.5, 40.0)],
     }
 
 

@@ -26,7 +26,7 @@ def _join(first: Node, second: Node) -> Node:
 
 
 def _words(key: Node) -> tuple[Node, Node]:
-    joined: Any = current().known.get(("words", key))
+    joined = current().known.get(("words", key))
     return joined or (convert(key, _WORD), convert(key >> 32, _WORD))
 
 
