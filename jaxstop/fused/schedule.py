@@ -7,6 +7,7 @@ So whatever does not change is computed once, in front, and one loop does all th
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from heapq import heappop, heappush
 from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
@@ -14,6 +15,7 @@ from jaxstop.fused.graph import Axis, Loop, Node
 
 # A value that a later loop needs is either kept or computed again, whichever costs less.
 _COST_IN_CACHE, _COST_IN_MEMORY = 2, 30  # of keeping one, in operations
+_COST_OF_A_CALL = 12
 
 
 class Nest(NamedTuple):
@@ -117,20 +119,30 @@ class _Order:
 
     def _computed_again(
         self, group: list[Node], axis: dict[Node, Axis | None], depth: int
-    ) -> set[Node]:
-        """What this loop takes from earlier ones on its axis, unless keeping that is cheaper."""
-        own = set(group)
+    ) -> list[Node]:
+        """What this loop computes again, of all that it needs from earlier ones on its axis.
 
-        def earlier(users: Iterable[Node]) -> set[Node]:
-            return {x for user in users for x in self._needs[user] if _in_step(x, user, axis)} - own
+        It walks back through them, and stops where that and keeping the rest cost least. So a few
+        random words are kept, and the many cheap values that follow from them are not.
+        """
+        seen, kept, again = set(group), list[tuple[int, Node]](), list[Node]()
+        users, entries, operations, best = group, 0, 0, (math.inf, 0)
+        while True:
+            for x in {x for y in users for x in self._needs[y] if _in_step(x, y, axis)} - seen:
+                seen.add(x)
+                heappush(kept, (-x.number, x))
+                entries += _size(x.axes[depth:])
+            keeping = _COST_IN_CACHE if entries <= self._most_cached else _COST_IN_MEMORY
+            best = min(best, (operations + keeping * entries, len(again)))
+            if not kept or operations >= best[0]:
+                return again[: best[1]]
+            again += (users := [last := heappop(kept)[1]])
+            entries -= _size(last.axes[depth:])
+            operations += _size(last.nest[depth:]) * (_COST_OF_A_CALL if last.op == "libm" else 1)
 
-        again = latest = earlier(group)
-        entries = sum(math.prod(each.size for each in x.axes[depth:]) for x in again)
-        most = len(again) * (_COST_IN_CACHE if entries <= self._most_cached else _COST_IN_MEMORY)
-        while latest and len(again) <= most:
-            latest = earlier(latest) - again
-            again = again | latest
-        return again if len(again) <= most else set()
+
+def _size(axes: Iterable[Axis]) -> int:
+    return math.prod(each.size for each in axes)
 
 
 def _in_step(arg: Node, user: Node, axis: dict[Node, Axis | None]) -> bool:
