@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxstop._backend import full_precision
 from jaxstop.core.problem import Problem, Stage
+from jaxstop.core.tracing import tracing_for_threads
 
 MOST_STAGES_TO_UNROLL = 8
 
@@ -32,7 +33,14 @@ def scan_stages(
         return (state, last, carry), output
 
     with full_precision():
-        loop, outputs = over_stages(advance, (problem.start(instance), np.False_, carry), count)
+        first = (state := problem.start(instance)), np.False_, carry
+        if count > MOST_STAGES_TO_UNROLL and tracing_for_threads() and _only_reads(problem, state):
+            # A thread has little memory on the chip, so a gradient reads the stages again.
+            # `unroll` only tells the engine that XLA, its rival, would take no loop here.
+            advance = jax.checkpoint(advance, prevent_cse=False)
+            loop, outputs = jax.lax.scan(advance, first, jnp.arange(count), unroll=count)
+        else:
+            loop, outputs = over_stages(advance, first, count)
     return loop[-1], outputs
 
 
@@ -41,8 +49,7 @@ def all_stages(problem: Problem, instance: Any, count: int) -> Stage:
     index = jnp.arange(count)
     with full_precision():
         state = problem.start(instance)
-        step = jax.make_jaxpr(lambda state, index: problem.step(state, index)[0])(state, 0).jaxpr
-        if step.outvars != step.invars[:-1] or step.effects:
+        if not _only_reads(problem, state):
             _, stages = scan_stages(problem, instance, lambda _, __, x: (None, x), None, count)
             return stages
 
@@ -53,6 +60,12 @@ def all_stages(problem: Problem, instance: Any, count: int) -> Stage:
         stages = jax.vmap(look)(index)
     end = jnp.where(stages.last, index, count - 1).min()
     return jax.vmap(_in_floats)(stages, index > end, index >= end)
+
+
+def _only_reads(problem: Problem, state: Any) -> bool:
+    """Whether a stage leaves the state as it was, as a table's does."""
+    step = jax.make_jaxpr(lambda state, index: problem.step(state, index)[0])(state, 0).jaxpr
+    return step.outvars == step.invars[:-1] and not step.effects
 
 
 def over_stages(

@@ -18,6 +18,11 @@ def tracing_for_xla() -> bool:
     return _fused_backend.value is None
 
 
+def tracing_for_threads() -> bool:
+    """Whether it is for the fused engine's GPU back end."""
+    return _fused_backend.value not in (None, "cpu")
+
+
 def tracing_for_launches() -> bool:
     """Whether each turn of a loop would launch its own kernels, as on XLA on a GPU."""
     return tracing_for_xla() and backend().launches_kernels

@@ -18,6 +18,8 @@ from jaxstop.fused.tensor import (
     tabulate,
 )
 
+LIKELY_TURNS = 30
+"""A guess, for a loop whose length is known only as it runs."""
 _MOST_TURNS_UNROLLED = 64
 _MOST_NODES_UNROLLED = 8000
 _MOST_CARRIED_IN_CACHE = 256
@@ -97,7 +99,7 @@ def while_loop(
     condition: Callable[[Tensors], Node],
     body: Callable[[Tensors], Tensors],
     first: Tensors,
-    likely_turns: int = 30,
+    likely_turns: int = LIKELY_TURNS,
 ) -> Tensors:
     """Loop until every lane has finished. Those that finish sooner keep their values."""
     carries = _Carries(first, condition(first), likely_turns)

@@ -1,7 +1,8 @@
-"""A run compiled for a GPU: the width of its team, whether that beats XLA, and its launch."""
+"""A run compiled for a GPU: the width of its team, and its launch."""
 
 import hashlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,8 +11,9 @@ import numpy as np
 
 from jaxstop.fused.arrays import from_words, in_words, is_key
 from jaxstop.fused.gpu import ffi
+from jaxstop.fused.gpu.costs import WATCHDOG, fused_time, xla_time
 from jaxstop.fused.gpu.device import WARP, Device
-from jaxstop.fused.gpu.printer import Program, print_kernel
+from jaxstop.fused.gpu.printer import print_kernel
 from jaxstop.fused.graph import DeviceFailure, Node, Unsupported
 from jaxstop.fused.kernel import MOST_INDEXED, Kernel, interruptibly
 
@@ -19,11 +21,6 @@ WIDTHS = (1, 32, 64, 128, 256)
 """Of a team. A wider one would leave each thread under 255 registers."""
 _WAVES = 8  # of blocks. With more runs than that, a team takes several in turn.
 _MOST_OFF_CHIP = 2**30  # bytes, unless one block needs more
-
-# Times are in instructions of a warp that has a scheduler to itself, which take about 2 ns each.
-# They follow from an H100's data sheet, and have not been tuned on a card.
-_SLOW_ACCESS, _XLA_LAUNCH, _WATCHDOG = 20, 1500, 500_000_000
-_XLA_SLOWDOWN = 3  # on the same arithmetic, since its values go through memory
 
 
 class GpuKernel(Kernel):
@@ -45,24 +42,20 @@ class GpuKernel(Kernel):
         first = len(self._traced.in_avals)
         outputs = range(first, first + len(self._traced.out_avals))
         longest = max((each.nest[0].size for each in nodes if each.nest), default=0)
+        time = partial(fused_time, runs=runs, device=self._device)
         alone = self.program = print_kernel(nodes, self._widths[0], outputs)
         for width in self._widths[1:]:
             if longest <= self.program.width:
                 break
             wider = print_kernel(nodes, width, outputs)
-            if self._time(wider, runs) >= self._time(self.program, runs):
+            if time(wider) >= time(self.program):
                 break
             self.program = wider
         if self.program.footprint.off_chip > MOST_INDEXED:
             raise Unsupported(f"a need for {self.program.footprint.off_chip / 1e9:.0f} GB a block")
-        time, share_of_card = self._time(self.program, runs), runs / WARP / self._device.warps
-        on_xla = _XLA_LAUNCH * alone.launches + _XLA_SLOWDOWN * alone.instructions * share_of_card
-        self.pays &= time <= on_xla and not (self._device.has_watchdog and time > _WATCHDOG)
-
-    def _time(self, program: Program, runs: int) -> float:
-        """A run's own time, until there are more warps than the device can take at once."""
-        one_run = program.instructions + _SLOW_ACCESS * program.footprint.slow_accesses
-        return one_run * max(1, -(-runs * program.width // WARP) / self._device.warps)
+        on_xla = xla_time(self._traced.jaxpr, alone.instructions, runs, self._device)
+        allowed = min(on_xla, WATCHDOG) if self._device.has_watchdog else on_xla
+        self.pays &= time(self.program) <= allowed
 
     def compile(self) -> None:
         name = f"{self._device.description} {self.program.source}"

@@ -33,8 +33,6 @@ class Program(NamedTuple):
     footprint: Footprint
     instructions: float
     """About how many a thread takes in one run."""
-    launches: float
-    """The fewest kernels that XLA would take: one for each turn of a loop, and for each nest."""
 
 
 def print_kernel(nodes: list[Node], width: int, outputs: range) -> Program:
@@ -77,13 +75,13 @@ def print_kernel(nodes: list[Node], width: int, outputs: range) -> Program:
             ret void
         }}"""
     source = source._replace(text=text)
-    return Program(source, width, arguments, footprint, printer.instructions, printer.launches)
+    return Program(source, width, arguments, footprint, printer.instructions)
 
 
 class _TeamPrinter(Printer, ThreadEmitter):
     def __init__(self, nodes: list[Node], width: int) -> None:
         super().__init__(schedule(nodes, width * CACHED_A_THREAD // 4), width)
-        self.arguments, self.launches = set[int](), 0.0
+        self.arguments = set[int]()
         self._uses = Counter(arg for each in nodes for arg in each.args)
         self._turn_of: dict[Block, Value] = {}  # of the loops that are spread
         self._in_nest, self._last_spread = False, Nest(Axis(0, 0), [], [])
@@ -94,7 +92,7 @@ class _TeamPrinter(Printer, ThreadEmitter):
         return index("%run")
 
     def _turn(self, steps: list[Step]) -> None:
-        before, self.launches = self.instructions, self.launches + self.block.times
+        before = self.instructions
         self._steps(steps)
         self.barrier()
         spent = (self.instructions - before) / max(self.block.times, 1)
@@ -113,6 +111,8 @@ class _TeamPrinter(Printer, ThreadEmitter):
     def _compute(self, node: Node) -> Value:
         if node.op == "load" and not self._in_nest:
             self._touch(self._memory(node.detail), "read")
+        if node.op == "carry" and node.dtype == INDEX:
+            return self.opaque(super()._compute(node))
         if node.op in ("add", "sub"):
             for side, product in enumerate(node.args):
                 if factors := self._factors(product):
@@ -187,7 +187,6 @@ class _TeamPrinter(Printer, ThreadEmitter):
     def _nest(self, nest: Nest) -> None:
         if self._in_nest:
             return super()._nest(nest)
-        self.launches += self.block.times
         self.barrier()
         self.about_to("own parts")
         self._in_nest = True

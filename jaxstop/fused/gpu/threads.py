@@ -56,6 +56,10 @@ class ThreadEmitter(Emitter):
         self.instructions += _CALL * self.block.times
         return Value(self.assign(f"call {called}({', '.join(map(self.typed, operands))})"), dtype)
 
+    def opaque(self, x: Value) -> Value:
+        """The same number. LLVM would take seconds to follow a counter through a random key."""
+        return Value(self.assign(f'call i32 asm "", "=r,0"({self.typed(x)}) memory(none)'), x.dtype)
+
     def anyone(self, flag: Value) -> str:
         return flag.text
 
