@@ -59,19 +59,20 @@ def _three_uniforms(address: Address, index: ArrayLike) -> list[Array]:
     return [field.astype(jnp.int32).astype(float) * unit + unit / 2 for field in fields]
 
 
-def uniforms(address: Address, count: int) -> Float[Array, " count"]:
+def uniforms(address: Address, count: int, *, scalar: bool = False) -> Float[Array, " count"]:
     """The episode's first `count` uniforms, strictly between 0 and 1.
 
     On a CPU, XLA must be kept from copying the generator into each kernel that reads them. That is
     slow, and where a copy is constant over a kernel's loop, LLVM's vectoriser walks every path
-    through it, which takes hours. XLA copies neither a loop nor a division.
+    through it, which takes hours. XLA copies neither a loop nor a division. An episode that is
+    all `scalar` work has no such loop, and saves the division.
     """
     blocks, three = range(1, 1 + -(-count // 3)), partial(_three_uniforms, address)
     if len(blocks) > _MOST_BLOCKS_TO_UNROLL:
         each = jax.vmap(three) if tracing_for_launches() else partial(jax.lax.map, three)
         return jnp.stack(each(np.array(blocks)), axis=-1).ravel()[:count]
     drawn = [u for index in blocks for u in three(index)][:count]
-    steers = tracing_for_xla() and not tracing_for_launches()
+    steers = tracing_for_xla() and not tracing_for_launches() and not scalar
     return jnp.stack([u / jnp.ceil(u) for u in drawn] if steers else drawn)
 
 

@@ -47,22 +47,22 @@ class Coins(NamedTuple):
     answer: Array
 
 
-def draw(problem: Problem, address: Address) -> tuple[Any, Coins]:
+def draw(problem: Problem, address: Address, *, scalar: bool = False) -> tuple[Any, Coins]:
     """The instance and the coins of the episode at `address`."""
     # The answer's coin comes last, so that its bits are not computed unless it is used.
-    pool = uniforms(address, problem.num_uniforms + 2)
+    pool = uniforms(address, problem.num_uniforms + 2, scalar=scalar)
     return problem.draw(pool[1:-1], address), Coins(pool[0], pool[-1])
 
 
 def sample_episode(
-    problem: Problem, policy: Policy, params: Params, address: Address
+    problem: Problem, policy: Policy, params: Params, address: Address, *, scalar: bool = False
 ) -> tuple[Outcome, Path]:
     """Run the policy until it stops.
 
     One coin serves all the stages: the episode goes on while the coin lies below the running
-    product of the continue probabilities.
+    product of the continue probabilities. `scalar` is as for `uniforms`.
     """
-    instance, coins = draw(problem, address)
+    instance, coins = draw(problem, address, scalar=scalar)
     if _suits_all_at_once(params, problem.stages):
         return _sample_at_once(problem, policy, params, instance, coins)
 

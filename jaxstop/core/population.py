@@ -32,6 +32,7 @@ MOST_INDICES = 2**31 - 2**24
 _MOST_EPISODES_IN_BLOCK = 128
 _EPISODES_INTERLEAVED = 4  # hides the generator's latency
 _RUNS_ON_XLA = 50_000
+_LARGEST_UNROLLED = 32  # bytes, of an array over which LLVM leaves no loop
 _LARGEST_ON_A_GPU = 2**31  # bytes, in any one value of a chunk
 
 
@@ -197,22 +198,29 @@ def _sum_block(block_size: int, episodes: int, shared: Any, run: Any) -> Means:
     params, seed = params_of(place), seed_from(key)
     check_params(policy, params)
 
-    def episode(number: Array) -> Means:
-        outcome, _ = sample_episode(
-            problem, policy, params, Address(seed, first_member + place, number)
-        )
+    def episode(offset: Array, scalar: bool = False) -> Means:
+        number = block * block_size + offset
+        address = Address(seed, first_member + place, number)
+        outcome, _ = sample_episode(problem, policy, params, address, scalar=scalar)
         wanted = number < episodes if episodes % block_size else True
         return Means(jnp.where(wanted, outcome.reward, 0), jnp.where(wanted, outcome.time, 0))
 
-    at_once = 1
-    if problem.stages <= MOST_STAGES_TO_UNROLL and not tracing_for_xla():
-        at_once = _EPISODES_INTERLEAVED
-    elif problem.stages <= MOST_STAGES_TO_UNROLL and tracing_for_launches():
+    zero = jnp.asarray(nan_if_diverged(params), float)
+    at_once = _EPISODES_INTERLEAVED if problem.stages <= MOST_STAGES_TO_UNROLL else 1
+    if tracing_for_xla() and not tracing_for_launches():
+        scalar = max(intermediate_bytes(episode, 0)) <= _LARGEST_UNROLLED
+
+        # As one complex number, since XLA would compute an episode once for each of two totals.
+        def add_one(offset: Array, total: Array) -> Array:
+            return total + jax.lax.complex(*episode(offset, scalar))
+
+        both = jax.lax.fori_loop(0, block_size, add_one, zero * (1 + 1j), unroll=at_once)
+        return Means(both.real, both.imag)
+    if tracing_for_launches() and at_once > 1:
         at_once = block_size  # with no loop, the parameters are read once
 
-    def add(turn: Array, totals: Means) -> Means:
-        some = jax.vmap(episode)(block * block_size + turn * at_once + jnp.arange(at_once))
+    def add_some(turn: Array, totals: Means) -> Means:
+        some = jax.vmap(episode)(turn * at_once + jnp.arange(at_once))
         return jax.tree.map(lambda total, values: total + values.sum(), totals, some)
 
-    zero = jnp.asarray(nan_if_diverged(params), float)
-    return jax.lax.fori_loop(0, block_size // at_once, add, Means(zero, zero))
+    return jax.lax.fori_loop(0, block_size // at_once, add_some, Means(zero, zero))
