@@ -8,6 +8,7 @@ import math
 from typing import NamedTuple
 
 from jaxstop.fused.cpu.lanes import Lanes, differing_by_run
+from jaxstop.fused.cpu.rows import columns
 from jaxstop.fused.cpu.vectors import VectorEmitter
 from jaxstop.fused.emitter import Block, Place, Value, index
 from jaxstop.fused.graph import Axis, Memory, Node
@@ -57,6 +58,16 @@ class _LanePrinter(Printer, VectorEmitter):
         super().__init__(schedule(nodes, _MOST_KEPT_IN_CACHE), lanes.width)
         self._layout, self._spread = lanes, lanes.axes
         self._varying = set() if lanes.axes else differing_by_run(nodes)
+        self._columns = columns(nodes, lanes.width)
+
+    def _compute(self, node: Node) -> Value:
+        column = self._columns.get(node)
+        if column is None or not (offset := self._value(node.args[0])).varying:
+            return super()._compute(node)
+        if (key := ("row", column.row)) not in self.block.known:
+            starts = self.apply("sub", offset, index(column.place))
+            self.block.known[key] = self.load_rows(self._memory(node.detail), starts, column.length)
+        return self.block.known[key][column.place]
 
     def _varies(self, node: Node) -> bool:
         return node in self._varying

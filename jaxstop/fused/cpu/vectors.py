@@ -1,6 +1,6 @@
 """LLVM's text for vectors of lanes: moving between lanes, and to and from memory."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -84,6 +84,28 @@ class VectorEmitter(Emitter):
             text = self.assign(f"load {kind}, {address}, align {size}")
         found = Value(text, stored, varying)
         return self.apply("lt", found, index(0)) if place.dtype == BOOL else found
+
+    def load_rows(self, place: Place, starts: Value, length: int) -> list[Value]:
+        """The first entry of each lane's row, the second, and so on, for as many as the lanes."""
+        entry, lanes, half = type_of(place.dtype), range(self.lanes), self.lanes // 2
+
+        def shuffled(kind: str, one: str, other: str, order: Iterable[int]) -> str:
+            picks = f"{self.type(INDEX, True)} <{', '.join(f'i32 {x}' for x in order)}>"
+            return self.assign(f"shufflevector {kind} {one}, {kind} {other}, {picks}")
+
+        def row(lane: int) -> str:
+            start, kind = self._in_lane(starts, str(lane)), f"<{length} x {entry}>"
+            address = self.assign(f"getelementptr {entry}, ptr {place.pointer}, i32 {start}")
+            loaded = self.assign(f"load {kind}, ptr {address}, align {place.dtype.itemsize}")
+            return shuffled(kind, loaded, "poison", (min(x, length) for x in lanes))
+
+        # Riffling the vectors like cards, once for each bit of a lane's number, transposes them.
+        vectors, kind = list(map(row, lanes)), self.type(place.dtype, True)
+        riffles = [[first + x // 2 + x % 2 * self.lanes for x in lanes] for first in (0, half)]
+        for _ in range(half.bit_length()):
+            pairs = zip(vectors[:half], vectors[half:], strict=True)
+            vectors = [shuffled(kind, *pair, order) for pair in pairs for order in riffles]
+        return [Value(text, place.dtype, True) for text in vectors]
 
     def store(self, place: Place, offset: Value | None, x: Value) -> None:
         offset = offset or index(0)
