@@ -29,8 +29,8 @@ MOST_INDICES = 2**31 - 2**24
 
 # A run sums one block of one policy's episodes in float32, and the blocks are summed in
 # float64. Blocks depend on the episode count alone, so chunking cannot change a sum.
-_MOST_EPISODES_IN_BLOCK = 128
-_EPISODES_INTERLEAVED = 4  # hides the generator's latency
+_MOST_EPISODES_IN_BLOCK = 125
+_EPISODES_INTERLEAVED = 5  # hides the generator's latency
 _RUNS_ON_XLA = 50_000
 _LARGEST_UNROLLED = 32  # bytes, of an array over which LLVM leaves no loop
 _LARGEST_ON_A_GPU = 2**31  # bytes, in any one value of a chunk
