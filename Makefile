@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 DATA ?= $(or $(JAXSTOP_DATA),$(wildcard ../shared/data))
 DATA_FLAG = $(if $(DATA),--data $(DATA))
 
-.PHONY: install demo test test-slow floors lint bench bench-more gpu-compile gpu-check reproduce
+.PHONY: install demo test test-slow floors newest lint bench bench-more gpu-compile gpu-check reproduce
 
 install: $(INSTALLED)
 
@@ -35,6 +35,13 @@ floors: install
 	$(BIN)/uv pip install --quiet --python build/floors --resolution lowest-direct --editable '.[tune,examples,test]'
 	$(PYTEST:$(BIN)/%=build/floors/bin/%) -m 'not slow'
 
+# The newest JAX, which needs a newer Python than jaxstop does. uv finds one, or fetches it.
+newest: install
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python '>=3.12' build/newest
+	$(BIN)/uv pip install --quiet --python build/newest --upgrade --editable '.[tune,examples,test]'
+	$(PYTEST:$(BIN)/%=build/newest/bin/%) -m 'not slow'
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -61,7 +68,8 @@ build/cuda/installed: pyproject.toml
 	touch $@
 
 gpu-compile: build/cuda/installed
-	build/cuda/bin/python experiments/gpu/compile.py
+	build/cuda/bin/python experiments/gpu/compile_fused.py
+	build/cuda/bin/python experiments/gpu/compile_xla.py
 
 # It installs nothing, as a machine with a card often has no network. Give PYTHON to choose one.
 PYTHON ?= $(or $(wildcard $(BIN)/python),python3)

@@ -23,6 +23,10 @@ def adam(problem: Any, policy: Any, objective: Any, episodes: int) -> Run:
     return run
 
 
+users_own = adam(votes(7), FallingBar(), jaxstop.price(0.01), 32)
+mlp = adam(jaxstop.MailSorter(5.0), jaxstop.MLP(1, 5), jaxstop.rate, 10)
+
+
 def ce_dga(problem: jaxstop.CascadeProblem) -> Run:
     band = jaxstop.Band(problem.stages)
     optimizer = jaxstop.ce_dga(jaxstop.value_function(problem, band), band.prior().std, 0.3)
@@ -33,10 +37,8 @@ def ce_dga(problem: jaxstop.CascadeProblem) -> Run:
 
 def works(faces: jaxstop.CascadeProblem) -> dict[str, tuple[Run, int, float]]:
     """Each with its count of runs, and its goal."""
-    own = adam(votes(7), FallingBar(), jaxstop.price(0.01), 32)
-    mlp = adam(jaxstop.MailSorter(5.0), jaxstop.MLP(1, 5), jaxstop.rate, 10)
     return {
-        "a user's simulator and policy": (own, 1024, 5),
+        "a user's simulator and policy": (users_own, 1024, 5),
         "an MLP on the mail sorter": (mlp, 1024, 5),
         "CE-DGA on the faces": (ce_dga(faces), 10, 3),
     }

@@ -14,8 +14,7 @@ RUNS, STEPS, BATCH = 1000, 1000, 10
 problem, policy = jaxstop.MailSorter(), jaxstop.SigmoidGrid()
 
 
-@jaxstop.map_runs
-def with_jaxstop(theta: jax.Array, key: jax.Array) -> jax.Array:
+def figure_2(theta: jax.Array, key: jax.Array) -> jax.Array:
     value = jaxstop.value_function(problem, policy, jaxstop.rate, jaxstop.score_function, BATCH)
     optimizer = jaxstop.dga(value, optax.sgd(lambda count: 5 / (count + 1)))
     return jaxstop.train(optimizer, theta, key, STEPS)[0]
@@ -48,6 +47,7 @@ def with_numpy(thetas: np.ndarray) -> np.ndarray:
 def compare() -> list[Comparison]:
     start_key, key = jax.random.split(jax.random.key(0))
     thetas = jaxstop.random_params(policy, start_key, np.arange(RUNS))
+    with_jaxstop = jaxstop.map_runs(figure_2)
     keys, on_host = jax.random.split(key, RUNS), np.array(thetas)
     ours, trained, limit, printed = beside_c(
         lambda: with_jaxstop(thetas, keys), "limit_training.c", repeats=9, rounds=4

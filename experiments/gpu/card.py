@@ -1,6 +1,7 @@
-"""XLA's compiler for an H100, on a machine that has none."""
+"""An H100 to compile for, on a machine that has none."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,11 +12,15 @@ os.environ |= {"JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1"}
 import jax
 from jax.experimental.topologies import get_topology_desc
 
+from jaxstop.fused.gpu.card import WARPS_A_MULTIPROCESSOR
+from jaxstop.fused.gpu.device import Device, Launch, Source
+
 NAME = "NVIDIA H100 80GB HBM3"
 MEMORY = 84_942_979_072
+_MULTIPROCESSORS = 132
 
 _FACTS = {
-    "core_count": 132,
+    "core_count": _MULTIPROCESSORS,
     "fpus_per_core": 128,
     "clock_rate_ghz": 1.98,
     "device_memory_size": MEMORY,
@@ -31,6 +36,15 @@ _FACTS = {
     **{f"block_dim_limit_{x}": n for x, n in [("x", 2**31 - 1), ("y", 65535), ("z", 65535)]},
     "cuda_compute_capability": "{ major: 9 }",
 }
+
+
+class PaperCard(Device):
+    """Kernels are laid out for it, and never launched."""
+
+    platform, description, warps = "CUDA", NAME, WARPS_A_MULTIPROCESSOR * _MULTIPROCESSORS
+
+    def load(self, source: Source) -> Launch:
+        return lambda *_: sys.exit("There is no card to launch on.")
 
 
 def target() -> jax.sharding.Sharding:
@@ -59,5 +73,6 @@ def compiling_for_the_card() -> Iterator[Callable[..., Any]]:
     with (
         patch("jax.default_backend", lambda: "gpu"),
         patch("jaxstop.sweep.xla_batch.compile_for_devices", compile_for_card),
+        patch("jaxstop.core.fused_runs.trusted_device", return_value=PaperCard()),
     ):
         yield compile_for_card

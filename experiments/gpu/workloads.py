@@ -1,13 +1,85 @@
-"""Made-up logs and specs of the sizes that users have. They need no download."""
+"""The hot programs, on made-up logs of the sizes that users have. They need no download."""
 
+import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import engines
+import gradient_ascent
+import jax
 import numpy as np
 
 import jaxstop
+from jaxstop.fitting.choice_points import ChoicePoints
+from jaxstop.sweep.one_run import curve_steps
+from jaxstop.sweep.plan import Plan
+from jaxstop.sweep.runner import Runner
+from jaxstop.sweep.spec import read_spec
+from jaxstop.sweep.study import Study
 
-SPECS = Path(__file__).parents[1] / "sweeps"
+_MEMORY = 30  # GB, a little under what a sweep allows itself on an H100
+
+
+def trainings(shrink: int = 1) -> dict[str, tuple[Callable[..., Any], tuple[Any, ...]]]:
+    """Functions for `map_runs`, each with its arguments."""
+    keys = jax.random.split(jax.random.key(0), 100_000 // shrink)
+    starts = jaxstop.random_params(gradient_ascent.policy, jax.random.key(1), np.arange(len(keys)))
+    fewer = (keys[: 65_536 // shrink],)
+    return {
+        "Figure 2": (gradient_ascent.figure_2, (starts, keys)),
+        "a user's simulator under Adam": (engines.users_own, fewer),
+        "an MLP on the mail sorter": (engines.mlp, fewer),
+    }
+
+
+def sweeps(folder: Path, shrink: int = 1) -> dict[str, Any]:
+    """Specs, which have 1,000 runs but for `toy_dga.toml`."""
+    table, faces = table_spec(folder), faces_spec(folder, max(2000 // shrink, 20))
+    specs = {
+        "the default sweep": {},
+        "a grid of 64 bins": {"policy": {"bins": 64}},
+        "a table of 40 stages": table,
+        "the table, score function": table
+        | {"optimizer": {"estimator": "score_function", "batch": 32}},
+        "the table, an MLP by stage": table | {"policy": {"kind": "mlp", "per_stage": True}},
+        "a simulator with a matrix": {"problem": {"kind": "import", "target": drifting_walk}},
+        "DGA on the faces": faces,
+        "CE-DGA on the faces": faces | {"optimizer": {"kind": "ce_dga", "steps": 25, "batch": 0}},
+    }
+    toy = tomllib.loads((Path(__file__).parents[1] / "sweeps/toy_dga.toml").read_text())
+    sized = {name: spec | {"seeds": max(1000 // shrink, 2)} for name, spec in specs.items()}
+    return {"`toy_dga.toml`": toy | {"seeds": max(toy["seeds"] // shrink, 1)}, **sized}
+
+
+class Group:
+    """Those of a sweep's runs that share a compilation."""
+
+    def __init__(self, study: Study, plan: Plan, number: int) -> None:
+        self.runs, self._memory = plan.runs_of(number), study.memory
+        self.runner: Runner = study.runner(plan.settings(self.runs[0]))
+        self._inputs = plan.inputs(self.runs)
+
+    def compile(self) -> None:
+        self.runner.compile(len(self.runs), self._memory)
+
+    def objectives(self) -> np.ndarray:
+        """Train and score them."""
+        if self.runner.compiled is None:
+            self.compile()
+        steps = curve_steps(0, self.runner.recipe.settings["optimizer.steps"])
+        return self.runner(*self._inputs, steps).scores[:, 0]
+
+
+def groups(spec: dict[str, Any], engine: str) -> list[Group]:
+    study = Study(read_spec(spec), 0, _MEMORY, engine)
+    plan = Plan(study.spec, 0)
+    return [Group(study, plan, number) for number in range(plan.groups)]
+
+
+def learn(family: jaxstop.GradientFamily) -> Any:
+    """`fit`'s training, on all sixteen sets of five nested folds."""
+    return family.learn([family.prepare(ChoicePoints(votes(400)), 2e-6)] * 16, seed=0)
 
 
 def votes(questions: int, stages: int = 40) -> jaxstop.Traces:

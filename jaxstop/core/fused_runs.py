@@ -57,12 +57,12 @@ class FusedRuns:
             raise Unsupported("arrays that have been put elsewhere than on one GPU")
         share = -(-runs // jax.device_count()) if everywhere else runs
         self.kernel = GpuKernel(traced, per_run, share, device)
-        self._launch = jax.jit(partial(self._spread, across_devices))
+        self.launch = jax.jit(partial(self._spread, across_devices))
 
     def __call__(self, shared: Any, batch: Any) -> Any:
         if isinstance(self.kernel, CpuKernel):
             return self._spread(across_hosts, shared, batch)
-        return self.kernel.wait_for(partial(self._launch, shared, batch))
+        return self.kernel.wait_for(partial(self.launch, shared, batch))
 
     def _spread(self, across: Callable[..., Any], shared: Any, batch: Any) -> Any:
         def here(runs: Any) -> Any:

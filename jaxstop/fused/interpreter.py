@@ -128,11 +128,12 @@ class _Interpreter:
     def _constant(self, array: Any, aval: Any) -> Tensor:
         if aval.dtype == jax.dtypes.float0:
             return _zeros(aval)
-        entries = to_entries(array, aval.dtype)
-        if not aval.shape:
-            return filled((), graph.constant(entries, entries.dtype))
-        if id(array) in self._met:
+        if id(array) in self._met and aval.shape:
             return self._met[id(array)][1]
+        entries = to_entries(array, aval.dtype)
+        bits = entries.view(f"u{entries.itemsize}")
+        if bits.size and bits.min() == bits.max():
+            return filled(aval.shape, graph.constant(entries.flat[0], entries.dtype))
         memory = Memory(entries.size, entries.dtype, self._first_constant + len(self.constants))
         self.constants.append(entries.copy())  # its owner may change it
 

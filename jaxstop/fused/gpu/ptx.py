@@ -11,7 +11,8 @@ from jaxstop.fused.graph import DeviceFailure
 
 _NEWEST_CHIP = 80  # later cards run its PTX, and have no instruction that a kernel could use
 
-# Like XLA, it takes singles that are too small to be normal as 0.
+# Like XLA, it takes singles that are too small to be normal as 0. Without `minctasm`, NVIDIA's
+# compiler would spill registers to fit more blocks at once than the kernel needs.
 _ON_A_CARD = """
 attributes #0 = {{ nounwind "denormal-fp-math-f32"="preserve-sign,preserve-sign" }}
 define internal void @barrier() alwaysinline convergent #0 {{
@@ -36,7 +37,7 @@ define ptx_kernel void @kernel({declared}) convergent #0 {{
 }}
 !nvvm.annotations = !{{!0}}
 !llvm.module.flags = !{{!1}}
-!0 = !{{ptr @kernel, !"maxntidx", i32 {threads}}}
+!0 = !{{ptr @kernel, !"maxntidx", i32 {threads}, !"minctasm", i32 1}}
 !1 = !{{i32 4, !"nvvm-reflect-ftz", i32 1}}
 !2 = !{{i32 0, i32 {threads}}}
 """

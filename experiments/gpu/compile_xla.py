@@ -1,4 +1,4 @@
-"""Compile the hot programs for an H100, with no card, and hold each to its budget."""
+"""Compile the hot programs on XLA for an H100, with no card, and hold each to its budget."""
 
 import argparse
 import sys
@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest.mock import patch
+
+sys.path.append(str(Path(__file__).parents[1] / "bench"))
 
 import card
 import jax
@@ -20,14 +22,9 @@ import jaxstop
 from jaxstop import ojt
 from jaxstop.core import population
 from jaxstop.core.memory import bytes_needed
-from jaxstop.fitting.choice_points import ChoicePoints
 from jaxstop.fitting.families import LOGISTIC, SMALL_MLP, GradientFamily, gradient
 from jaxstop.sweep.baseline import summarise
 from jaxstop.sweep.histogram import count_bins
-from jaxstop.sweep.plan import Plan
-from jaxstop.sweep.run import batch_size
-from jaxstop.sweep.spec import read_spec
-from jaxstop.sweep.study import Study
 
 Compiler = Callable[..., Any]
 
@@ -46,15 +43,13 @@ class Budget(NamedTuple):
 
 
 def sweep(spec: Any, _: Compiler) -> Compiled:
-    study = Study(read_spec(spec), seed=0, memory=card.MEMORY * 0.75 / 2e9)
-    plan, batches = Plan(study.spec, 0), 0
     programs: list[Any] = []
-    for runs in map(plan.runs_of, range(plan.groups)):
-        runner = study.runner(plan.settings(runs[0]))
-        runner.compile(batch_size(len(runs), plan.runs), study.memory)
-        programs += runner.compiled.stretch, runner.compiled.finish
-        batches += -(-len(runs) // runner.width)
-    return Compiled(programs, runner.compiled.length, batches)
+    batches = 0
+    for group in workloads.groups(spec, "xla"):
+        group.compile()
+        programs += group.runner.compiled.stretch, group.runner.compiled.finish
+        batches += -(-len(group.runs) // group.runner.width)
+    return Compiled(programs, group.runner.compiled.length, batches)
 
 
 def baseline(compile_for_card: Compiler) -> Compiled:
@@ -71,15 +66,14 @@ def baseline(compile_for_card: Compiler) -> Compiled:
 
 
 def fit(family: GradientFamily, compile_for_card: Compiler) -> Compiled:
-    """All sixteen training sets of five nested folds."""
     train, programs = gradient.train_on_xla, []
 
     def only_compile(family: GradientFamily, episodes: int, *arrays: Any) -> Any:
         programs.append(compile_for_card(partial(train, family, episodes), *arrays))
         return jax.tree.map(lambda x: np.zeros(x.shape), programs[-1].out_info)
 
-    with patch.object(gradient, "train_on_xla", only_compile):
-        family.learn([family.prepare(ChoicePoints(workloads.votes(400)), 2e-6)] * 16, seed=0)
+    with patch.multiple(gradient, train_on_xla=only_compile, _fuser=lambda *_: lambda *_: None):
+        workloads.learn(family)
     return Compiled(programs, family.steps)
 
 
@@ -106,28 +100,14 @@ def require_that_faults_show(compile_for_card: Compiler) -> None:
 
 
 def cases(folder: Path) -> Iterator[tuple[str, Callable[[Compiler], Compiled], Budget]]:
-    def of(spec: Any, **more: Any) -> Callable[[Compiler], Compiled]:
-        return partial(sweep, spec | {"seeds": 1000} | more if isinstance(spec, dict) else spec)
-
-    table, faces = workloads.table_spec(folder), workloads.faces_spec(folder)
-    sampled = {"estimator": "score_function", "batch": 32}
-    ce_dga = {"kind": "ce_dga", "steps": 25, "batch": 0}
-    own = {"problem": {"kind": "import", "target": workloads.drifting_walk}}
-    yield "baseline, 10⁶ × 100 (all its rollouts)", baseline, Budget(35, 2)
-    yield "the default sweep", of({}), Budget(25, 0.1)
-    yield "`toy_dga.toml`", of(workloads.SPECS / "toy_dga.toml"), Budget(40, 0.1, batches=3)
-    yield "a grid of 64 bins", of({"policy": {"bins": 64}}), Budget(35, 0.1)
-    yield "a table of 40 stages", of(table), Budget(60, 1)
-    yield "the same, score function", of(table, optimizer=sampled), Budget(60, 1)
-    by_stage = {"kind": "mlp", "per_stage": True}
-    yield "the same, MLP by stage", of(table, policy=by_stage), Budget(60, 2)
-    yield "a user's simulator", of(own), Budget(60, 1)
-    yield "faces, DGA", of(faces), Budget(60, 1)
-    yield (
-        "faces, CE-DGA, 10,000 runs",
-        of(faces, optimizer=ce_dga, seeds=10_000),
-        Budget(100, 32, 30),
-    )
+    larger = {
+        "`toy_dga.toml`": Budget(40, 0.1, batches=3),
+        "the table, an MLP by stage": Budget(60, 2),
+        "CE-DGA on the faces": Budget(100, 32, batches=3),
+    }
+    yield "the baseline (all its rollouts)", baseline, Budget(35, 2)
+    for name, spec in workloads.sweeps(folder).items():
+        yield name, partial(sweep, spec), larger.get(name, Budget(60, 1))
     yield "`fit`'s logistic", partial(fit, LOGISTIC), Budget(60, 0.5)
     yield "`fit`'s MLP", partial(fit, SMALL_MLP), Budget(60, 0.5)
     yield "on-the-job agents (a round)", on_the_job, Budget(100, 2)
