@@ -70,8 +70,8 @@ def back_end(request, monkeypatch):
     """Each way in which the fused engine lays a run out: a CPU's, and a GPU's two."""
     if request.param != "lanes":
         request.getfixturevalue("emulated_gpu")
-        width = {"a thread": 1, "a warp": 32, "a block": 64}[request.param]
-        monkeypatch.setattr("jaxstop.fused.gpu.kernel.WIDTHS", [width])
+        width = 1 if request.param == "a thread" else 32
+        monkeypatch.setattr("jaxstop.fused.gpu.emulator.Emulator.widths", lambda *_: [width])
     return request.param
 
 

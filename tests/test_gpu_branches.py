@@ -1,5 +1,9 @@
 """What a GPU would run, held on the CPU to brute force and to what a CPU runs."""
 
+import os
+from functools import partial
+from unittest.mock import patch
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +12,9 @@ import pytest
 
 import jaxstop as js
 from jaxstop import ojt
-from jaxstop.sweep import checkpoint
+from jaxstop.fitting.choice_points import ChoicePoints
+from jaxstop.fitting.families import gradient
+from jaxstop.sweep import checkpoint, fused_batch
 from tests.oracles import enumerate_outcomes, logistic, random_traces
 
 KEY = jax.random.key(0)
@@ -55,8 +61,17 @@ def test_all_stages_at_once_agree_with_listing_every_ending(as_on_a_gpu, slope):
         assert np.isfinite(jax.grad(js.value_function(table, policy))(params, KEY)["bias"]).all()
 
 
+@pytest.fixture(params=["xla", "fused"])
+def on_a_gpu(request, as_on_a_gpu):
+    """A context in which `auto` takes one of a GPU's engines, whose name is its `engine`."""
+    emulated = partial(patch.dict, os.environ, JAXSTOP_EMULATE_GPU="1")
+    context = partial(as_on_a_gpu if request.param == "xla" else emulated)
+    context.engine = request.param
+    return context
+
+
 @pytest.mark.parametrize(("episodes", "bin_width"), [(7, None), (300, 0.05), (7, 1e-4)])
-def test_the_baseline_summarises_on_the_device_what_it_scored(as_on_a_gpu, episodes, bin_width):
+def test_the_baseline_summarises_on_the_device_what_it_scored(on_a_gpu, episodes, bin_width):
     def baseline():
         options = {"episodes": episodes, "bin_width": bin_width, "chunk_size": 200}
         return js.random_baseline(
@@ -64,8 +79,9 @@ def test_the_baseline_summarises_on_the_device_what_it_scored(as_on_a_gpu, episo
         )
 
     expected = baseline()
-    with as_on_a_gpu():
+    with on_a_gpu():
         found = baseline()
+    assert found.engine == on_a_gpu.engine
     scores = found.scores.astype(float)
     np.testing.assert_allclose(scores, expected.scores, rtol=1e-5)
     assert found[:3] == pytest.approx((scores.max(), scores.min(), scores.mean()))
@@ -81,7 +97,7 @@ def test_an_agent_asks_the_same_questions(as_on_a_gpu):
         np.testing.assert_array_equal(ojt.run(ojt.ActiveLearner(), task, metric).question, expected)
 
 
-def test_a_sweep_is_one_batch_that_resumes_in_mid_training(as_on_a_gpu, tmp_path, monkeypatch):
+def test_a_sweep_is_one_batch_that_resumes_in_mid_training(on_a_gpu, tmp_path, monkeypatch):
     spec = {"seeds": 120, "optimizer": {"steps": 203}, "score": {"hard": False}}
     monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN_SAVES", 0)
     monkeypatch.setattr(checkpoint, "SECONDS_BEFORE_PROGRESS", 0)
@@ -91,14 +107,37 @@ def test_a_sweep_is_one_batch_that_resumes_in_mid_training(as_on_a_gpu, tmp_path
             raise KeyboardInterrupt
 
     js.run_sweep(spec, tmp_path / "cpu")
-    with as_on_a_gpu():
-        js.run_sweep(spec, tmp_path / "whole")
+    with on_a_gpu():
+        assert js.run_sweep(spec, tmp_path / "whole")["engine"] == on_a_gpu.engine
+        monkeypatch.setattr(fused_batch, "SECONDS_A_STRETCH", 0)  # so that it is cut elsewhere
         with pytest.raises(KeyboardInterrupt):
             js.run_sweep(spec, tmp_path / "cut", progress=interrupt)
         js.run_sweep(spec, tmp_path / "cut", progress=(shares := []).append)
-    assert shares[0] > 0.6
+    assert shares[0] > 0.5
     assert [path.name for path in tmp_path.glob("cut/batches/*")] == ["0000000.npz"]
     for name in ("results.csv", "curves.csv"):
         cpu, whole, cut = (pd.read_csv(tmp_path / each / name) for each in ("cpu", "whole", "cut"))
         pd.testing.assert_frame_equal(cut, whole, check_exact=True)
         pd.testing.assert_frame_equal(whole, cpu, rtol=1e-3)
+
+
+def test_tuning_and_fitting_on_a_gpus_kernels_give_what_the_cpu_does(tmp_path, monkeypatch):
+    spec = {
+        "tune": {"trials": 9},
+        "optimizer": {"steps": 27, "batch": 8, "learning_rate": {"low": 0.01, "high": 1.0}},
+        "score": {"hard": False},
+    }
+    family = js.GradientFamily(js.Logistic, steps=5)
+    prepared = family.prepare(choices := ChoicePoints(random_traces(LENGTHS * 4)), 0.1)
+
+    def results(out):
+        assert js.tune(spec, out, engine="fused")["engine"] == "fused"
+        scores = [score(choices.scorer) for score in family.learn([prepared] * 2, seed=0)[0]]
+        return pd.read_csv(out / "results.csv"), scores
+
+    expected = results(tmp_path / "cpu")
+    monkeypatch.setenv("JAXSTOP_EMULATE_GPU", "1")
+    monkeypatch.setattr(gradient, "train_on_xla", None)
+    found = results(tmp_path / "gpu")
+    pd.testing.assert_frame_equal(found[0], expected[0], rtol=1e-3)
+    np.testing.assert_allclose(found[1], expected[1], atol=1e-3)

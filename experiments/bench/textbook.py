@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
 STAGES = BINS = 5
@@ -46,44 +45,3 @@ def simulated_rates(thetas: Array, key: Array, episodes: int, chunk: int = CHUNK
         return reward.sum() / time.sum()
 
     return jax.lax.map(rate, (thetas, jax.random.split(key, len(thetas))), batch_size=chunk)
-
-
-def ascend(theta: Array, key: Array, transform: Any, steps: int, batch: int) -> Array:
-    """One run of the paper's gradient ascent."""
-
-    def surrogate(theta: Array, key: Array) -> Array:
-        reward, time, log_chance = _sort_batch(theta, key, batch)
-        weight = (reward - reward.mean() * time / time.mean()) / time.mean()
-        return -(weight * log_chance).mean()
-
-    return _descend(surrogate, theta, key, transform, steps)
-
-
-def train_mlp(params: Any, key: Array, table: Any, price: Array, penalty: Array, batch: int) -> Any:
-    """One run of `fit`'s MLP, on inputs, costs and rewards of [instances, stages]."""
-
-    def stage(params: Any, reach: Array, row: Any) -> tuple[Array, Array]:
-        inputs, cost, reward, is_last = row
-        hidden = jnp.tanh(inputs @ params["hidden_weights"] + params["hidden_bias"][0])
-        stop = jnp.where(is_last, 1, jax.nn.sigmoid(hidden @ params["weights"] + params["bias"][0]))
-        return reach * (1 - stop), reach * (stop * reward - price * cost)
-
-    def loss(params: Any, key: Array) -> Array:
-        count, stages = table[1].shape
-        drawn = jax.random.randint(key, (batch,), 0, count)
-        rows = *(x[drawn].swapaxes(0, 1) for x in table), jnp.arange(stages) == stages - 1
-        _, worth = jax.lax.scan(partial(stage, params), jnp.ones(batch), rows)
-        size = (params["hidden_weights"] ** 2).sum() + (params["weights"] ** 2).sum()
-        return penalty * size - worth.sum(0).mean()
-
-    adam = optax.adam(optax.cosine_decay_schedule(0.05, 200), b2=0.99)
-    return _descend(loss, params, key, adam, 200)
-
-
-def _descend(loss: Any, params: Any, key: Array, transform: Any, steps: int) -> Any:
-    def step(carry: Any, key: Array) -> tuple[Any, None]:
-        params, state = carry
-        updates, state = transform.update(jax.grad(loss)(params, key), state)
-        return (optax.apply_updates(params, updates), state), None
-
-    return jax.lax.scan(step, (params, transform.init(params)), jax.random.split(key, steps))[0][0]

@@ -7,11 +7,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import nullcontext
 from pathlib import Path
-from unittest.mock import patch
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # two processes share the card
+os.environ.setdefault("JAXSTOP_EMULATE_GPU", "1")  # which a machine with a card ignores
 os.environ["JAX_COMPILATION_CACHE_DIR"] = ""
 sys.path += [str(Path(__file__).parents[1] / "bench"), str(Path(__file__).parents[2])]
 
@@ -27,50 +26,51 @@ MARK = "<!-- run -->\n"
 
 def checks(folder: Path) -> Iterator[tuple[str, str, bool]]:
     (reference := folder / "cpu").mkdir()
-    on_cpu = os.environ | {"JAX_PLATFORMS": "cpu"}
+    on_cpu = os.environ | {"JAX_PLATFORMS": "cpu", "JAXSTOP_EMULATE_GPU": ""}
     with subprocess.Popen([sys.executable, __file__, "--reference", reference], env=on_cpu):
-        found = agreement.results(folder)
+        by_engine = {engine: agreement.results(folder, engine) for engine in timings.ENGINES}
     expected = np.load(reference / "results.npz")
-    for name, values in found.items():
-        gap = agreement.gap(values, expected[name])
-        yield f"{name}, against the CPU's", f"{gap:.1g} apart", gap <= agreement.TOLERANCE
+    for engine, found in by_engine.items():
+        for name, values in found.items():
+            gap = agreement.gap(values, expected[name])
+            yield f"{engine}: {name}", f"{gap:.1g} from the CPU's", gap <= agreement.TOLERANCE
 
-    subprocess.run([sys.executable, __file__, "--die-half-way", folder], check=True)
-    (share, resumed), (_, whole) = (agreement.sweep(folder, out) for out in ("killed", "whole"))
-    outcome = "identical" if resumed == whole else "different"
-    yield "a sweep killed half way, and resumed", outcome, resumed == whole and share > 0.5
+        killed, whole = folder / f"killed-{engine}", folder / f"whole-{engine}"
+        subprocess.run([sys.executable, __file__, "--die-half-way", killed, engine], check=True)
+        (share, resumed), (_, tables) = (agreement.sweep(out, engine) for out in (killed, whole))
+        outcome = "identical" if resumed == tables else "different"
+        yield f"{engine}: a sweep killed and resumed", outcome, resumed == tables and share > 0.5
 
 
 def report(folder: Path, shrink: int) -> Iterator[str]:
-    yield "| check | result | |\n|---|---|---|"
+    yield "| work | fused, s | XLA, s | speed-up | `limit.cu`, s | goal | first calls, s |"
+    yield "|---|--:|--:|--:|--:|---|--:|"
+    for work, fused, xla, goal, limit_s in timings.races(folder, shrink):
+        times = f"{fused.warm_s:.3g} | {xla.warm_s:.3g} | {xla.warm_s / fused.warm_s:.2g}×"
+        firsts = f"{fused.first_s:.2g}, {xla.first_s:.2g}"
+        yield f"| {work} | {times} | {limit_s or ''} | {goal} | {firsts} |"
+    yield "\n| check | result | |\n|---|---|---|"
     for name, outcome, passed in checks(folder):
         yield f"| {name} | {outcome} | {'passed' if passed else 'FAILED'} |"
-    yield "\n| work | jaxstop, s | textbook JAX, s | ratio | first call, s | goal on an H100 |"
-    yield "|---|--:|--:|--:|--:|---|"
-    for each in timings.compare(folder, shrink):
-        seconds = f"{each.ours.warm_s:.3g} | {each.theirs.warm_s:.3g} | {each.speed_up:.2g}×"
-        yield f"| {each.work} | {seconds} | {each.ours.first_s:.3g} | {each.note} |"
-    work, timing = timings.whole_fit(shrink)
-    yield f"| {work} | {timing.warm_s:.3g} | | | {timing.first_s:.3g} | |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, help="a file for the tables, besides the manual")
     parser.add_argument("--reference", type=Path, help=argparse.SUPPRESS)
-    parser.add_argument("--die-half-way", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--die-half-way", nargs=2, help=argparse.SUPPRESS)
     args, began = parser.parse_args(), time.monotonic()
     if args.reference:
-        np.savez(args.reference / "results.npz", **agreement.results(args.reference))
+        np.savez(args.reference / "results.npz", **agreement.results(args.reference, "xla"))
         return
 
+    if args.die_half_way:
+        agreement.sweep(Path(args.die_half_way[0]), args.die_half_way[1], die_half_way=True)
+        sys.exit("The sweep ended without reporting its progress.")
+
     has_gpu = jax.default_backend() != "cpu"
-    branches = nullcontext() if has_gpu else patch("jax.default_backend", lambda: "gpu")
-    with branches, tempfile.TemporaryDirectory() as folder:
-        if args.die_half_way:
-            agreement.sweep(args.die_half_way, "killed", die_half_way=True)
-            sys.exit("The sweep ended without reporting its progress.")
-        rehearsal = "" if has_gpu else " There is no GPU, so this is only a rehearsal of its code."
+    with tempfile.TemporaryDirectory() as folder:
+        rehearsal = "" if has_gpu else " There is no GPU, so this is a rehearsal on CPU threads."
         print(text := f"{machine()}.{rehearsal}\n")
         for line in report(Path(folder), shrink=1 if has_gpu else 1000):
             print(line, flush=True)

@@ -1,113 +1,95 @@
-"""jaxstop on XLA beside textbook JAX. Each size is divided by `shrink`."""
+"""The fused engine, XLA and hand-written CUDA on the same work. Sizes are divided by `shrink`."""
 
-from collections.abc import Iterator
+import json
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import optax
-import textbook
 import workloads
-from pyarrow import csv
-from timing import Comparison, Timing, measure, require_agreement
+from gradient_ascent import policy, problem
+from timing import Timing, measure, require_agreement
 
 import jaxstop
-from jaxstop.fitting.choice_points import ChoicePoints
-from jaxstop.fitting.families import SMALL_MLP
-from jaxstop.fitting.scaled_sets import as_tables
 
-PEER = "textbook JAX"
-SORTER, GRID = jaxstop.MailSorter(), jaxstop.SigmoidGrid()
-true_rates = jax.jit(jax.vmap(lambda theta: SORTER.exact_rate(GRID, theta)))
+ENGINES = ("fused", "xla")
+LIMIT = Path(__file__).parents[1] / "bench/limit.cu"
+SWEEPS = ("`toy_dga.toml`", "a table of 40 stages", "CE-DGA on the faces")
 
-
-def compare(folder: Path, shrink: int) -> Iterator[Comparison]:
-    yield baseline(1_000_000 // shrink)
-    yield figure_2(100_000 // shrink)
-    yield sweep(folder, 10_000 // shrink)
-    yield fit_training(max(16 // shrink, 1))
+true_rates = jax.jit(jax.vmap(partial(problem.exact_rate, policy)))
 
 
-def baseline(policies: int) -> Comparison:
-    key = jax.random.key(0)
-
-    @jax.jit
-    def by_the_book(key: Any) -> Any:
-        thetas = 2 * jax.random.normal(jax.random.fold_in(key, 1), (policies, 5, 5))
-        rates = textbook.simulated_rates(thetas, key, 100, chunk=min(policies, 100_000))
-        return rates.mean(), rates.std(), rates.min(), rates.max()
-
-    ours, found = measure(
-        lambda: jaxstop.random_baseline(SORTER, GRID, key, policies=policies).mean, 9
-    )
-    theirs, (mean, spread, *_) = measure(lambda: by_the_book(key))
-    if abs(found - mean) > 5 * spread * (2 / policies) ** 0.5:
-        raise SystemExit(f"{PEER} and jaxstop disagree on the baseline: {mean} and {found}.")
-    return Comparison(f"the baseline, {policies:,} × 100", PEER, ours, theirs, None, "under 5 ms")
+class Race(NamedTuple):
+    work: str
+    fused: Timing
+    xla: Timing
+    goal: str
+    limit_s: float | None = None
 
 
-def figure_2(runs: int) -> Comparison:
-    transform = optax.sgd(lambda count: 5 / (count + 1))
-    value = jaxstop.value_function(SORTER, GRID, jaxstop.rate, jaxstop.score_function, 10)
-    train = jaxstop.map_runs(
-        lambda theta, key: jaxstop.train(jaxstop.dga(value, transform), theta, key, 1000)[0]
-    )
-    by_the_book = jax.jit(
-        jax.vmap(partial(textbook.ascend, transform=transform, steps=1000, batch=10))
-    )
-    starts = jaxstop.random_params(GRID, jax.random.key(0), np.arange(runs))
-    keys = jax.random.split(jax.random.key(1), runs)
-    ours, trained = measure(lambda: train(starts, keys))
-    theirs, their_trained = measure(lambda: by_the_book(starts, keys), 1)
-    require_agreement(PEER, true_rates(trained), true_rates(their_trained))
-    return Comparison(f"Figure 2, {runs:,} runs", PEER, ours, theirs, None, "under 1 s")
+def races(folder: Path, shrink: int) -> Iterator[Race]:
+    limit = _hand_written(folder)
+
+    def baseline(engine: str) -> Callable[[], Any]:
+        key, policies = jax.random.key(0), 10**6 // shrink
+        draw = partial(jaxstop.random_baseline, problem, policy, key, engine=engine)
+        return lambda: draw(policies=policies).mean
+
+    fused, xla, mean = _race("the baseline", baseline, repeats=9)
+    _require_like_limit(limit, "mean", mean, within=0.01)
+    yield Race("the baseline", fused, xla, "2 ms; 1.5× of `limit.cu`", limit.get("baseline_s"))
+
+    for work, (run, arguments) in workloads.trainings(shrink).items():
+        is_figure_2 = work == "Figure 2"
+        score = true_rates if is_figure_2 else np.asarray
+        fused, xla, scores = _race(work, partial(_mapped, run, arguments), repeats=3, score=score)
+        if is_figure_2:
+            _require_like_limit(limit, "median", np.median(scores), within=0.1)
+            yield Race(work, fused, xla, "10×; 1.5× of `limit.cu`", limit.get("training_s"))
+        else:
+            yield Race(work, fused, xla, "5×")
+
+    specs = workloads.sweeps(folder, shrink)
+    for work in SWEEPS:
+        fused, xla, _ = _race(work, partial(_swept, specs[work]), repeats=2)
+        yield Race(work, fused, xla, "3×")
 
 
-def sweep(folder: Path, seeds: int) -> Comparison:
-    """Both compile on every call, as a command would. Only ours writes files and tests a winner."""
-    rates, outs = np.logspace(-3, 0, 10), (folder / f"timed-{n}" for n in range(2))
-    settings = {"estimator": "score_function", "steps": 500, "batch": 32}
-    spec = {
-        "seeds": seeds,
-        "optimizer": settings | {"learning_rate": rates.tolist()},
-        "score": {"hard": False},
-    }
-
-    def by_the_book() -> Any:
-        def run(rate: Any, key: Any) -> Any:
-            return textbook.ascend(jax.numpy.zeros((5, 5)), key, optax.adam(rate), 500, 32)
-
-        keys = jax.random.split(jax.random.key(0), 10 * seeds)
-        return true_rates(jax.jit(jax.vmap(run))(rates.repeat(seeds), keys))
-
-    ours, _ = measure(lambda: jaxstop.run_sweep(spec, next(outs)), 1)
-    theirs, scores = measure(by_the_book, 1)
-    require_agreement(PEER, csv.read_csv(folder / "timed-1/results.csv")["objective"], scores)
-    return Comparison(f"a sweep of {10 * seeds:,} runs, with compiling", PEER, ours, theirs, None)
+def _mapped(run: Callable[..., Any], arguments: tuple[Any, ...], engine: str) -> Callable[[], Any]:
+    return partial(jaxstop.map_runs(run, engine=engine), *arguments)
 
 
-def fit_training(sets: int) -> Comparison:
-    """The MLP at six prices, on each of the training sets that nested folds need."""
-    traces = workloads.votes(1000)
-    scaled = SMALL_MLP.prepare(ChoicePoints(traces), 2e-6)
-    table = scaled.inputs, np.diff(scaled.spent, prepend=scaled.spent[:, :1]), scaled.reward
-    policy, batch = jaxstop.MLP(len(scaled.names), width=8), as_tables([scaled])[1]
-
-    def run(table: Any, price: Any, logit: Any) -> Any:
-        start = policy.with_logit_raised(policy.prior().mean, logit)
-        penalty = 0.04 / scaled.groups**0.5
-        return textbook.train_mlp(start, jax.random.key(0), table, price, penalty, batch)
-
-    by_the_book = jax.jit(jax.vmap(jax.vmap(run, (None, 0, 0)), (0, None, None)))
-    tables = [np.stack([column] * sets) for column in table]
-    ours, _ = measure(lambda: SMALL_MLP.learn([scaled] * sets, seed=0))
-    theirs, _ = measure(lambda: by_the_book(tables, scaled.prices, scaled.logits))
-    return Comparison(f"`fit`'s MLP, {6 * sets} runs", PEER, ours, theirs, None)
+def _swept(spec: dict[str, Any], engine: str) -> Callable[[], Any]:
+    groups = workloads.groups(spec, engine)
+    return lambda: np.concatenate([group.objectives() for group in groups])
 
 
-def whole_fit(shrink: int) -> tuple[str, Timing]:
-    traces = workloads.votes(max(1500 // shrink, 20))
-    timing, _ = measure(lambda: jaxstop.fit(traces, price=2e-6), 1)
-    return f"all of `fit`, {len(traces.cost):,} rows", timing
+def _race(
+    work: str, on: Callable[[str], Any], repeats: int, score: Callable[..., Any] = np.asarray
+) -> tuple[Timing, Timing, Any]:
+    """Both timings, and the fused engine's scores."""
+    (fused, ours), (xla, theirs) = (measure(on(engine), repeats) for engine in ENGINES)
+    ours, theirs = score(ours), score(theirs)
+    size = np.abs(theirs).mean() * 100  # so that the check allows for rounding at any scale
+    require_agreement(f"On {work}, XLA", ours / size, theirs / size)
+    return fused, xla, ours
+
+
+def _hand_written(folder: Path) -> dict[str, float]:
+    """What `limit.cu` prints, where there is a card and NVIDIA's compiler."""
+    if jax.default_backend() == "cpu" or not shutil.which("nvcc"):
+        return {}
+    flags = "-O3", "-arch=native", "--use_fast_math"
+    subprocess.run(["nvcc", *flags, LIMIT, "-o", folder / "limit"], check=True)
+    return json.loads(subprocess.check_output(folder / "limit"))
+
+
+def _require_like_limit(limit: dict[str, float], name: str, ours: Any, within: float) -> None:
+    """It draws other numbers, so only its summaries can agree."""
+    if limit and not abs(limit[name] - ours) <= within:
+        sys.exit(f"limit.cu and jaxstop disagree on a {name}: {limit[name]} and {ours:.4f}.")

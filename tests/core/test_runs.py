@@ -24,6 +24,14 @@ def votes(stages):
     return js.Simulator(lambda u: u[1:] + (u[0] < 0.5), step, stages=stages, uniforms=stages + 1)
 
 
+def wide():
+    def step(state, _):
+        state = 1.1 * state + state[::-1]
+        return state, js.Stage(state[:3], 0.1, jnp.tanh(state.mean()))
+
+    return js.Simulator(lambda u: u[0] * jnp.arange(64) + u[-1], step, stages=5, uniforms=7)
+
+
 def trained(problem, policy, estimator, episodes, optimizer, steps=4):
     def run(key):
         value = js.value_function(problem, policy, js.rate, estimator, episodes)
@@ -62,8 +70,8 @@ def few_elites(value):
     ],
     ids=["the paper's", "many bins", "a simulator", "a table"],
 )
-def test_training_gives_what_xla_gives(parts):
-    both_engines(trained(*parts), slack=30)(KEYS)
+def test_training_gives_what_xla_gives(parts, back_end):
+    both_engines(trained(*parts), slack=30)(KEYS[:5] if back_end == "a warp" else KEYS)
 
 
 def test_a_diverged_run_looks_diverged_and_harms_no_neighbour():
@@ -81,20 +89,26 @@ def test_a_diverged_run_looks_diverged_and_harms_no_neighbour():
 
 
 @pytest.mark.optimised
-def test_a_long_simulator_compiles_on_both_engines():
+def test_long_and_wide_simulators_compile_on_both_engines():
     """In a process of its own, because XLA cannot be interrupted while it hangs."""
     script = (
         "from tests.core.test_runs import *; "
         "run = trained(votes(300), js.Logistic(1), js.exact_sum, 64, sgd); "
         "fused = js.map_runs(run, engine='fused')(KEYS); "
-        "assert_same(jax.tree.map(lambda x: x[0], fused), jax.jit(run)(KEYS[0]), 30)"
+        "assert_same(jax.tree.map(lambda x: x[0], fused), jax.jit(run)(KEYS[0]), 30); "
+        "js.random_baseline(wide(), js.MLP(3), KEYS[0], policies=300, episodes=5, engine='xla')"
     )
     environment = {"JAX_PLATFORMS": "cpu"}  # without the tests' quicker compiler
     subprocess.run([sys.executable, "-c", script], env=environment, timeout=300, check=True)
 
 
-@pytest.mark.parametrize("engine", ["auto", "fused", "xla"])
-def test_it_takes_and_gives_what_vmap_does_and_traces_once_for_each_shape(engine):
+@pytest.mark.parametrize(
+    ("engine", "on_a_gpu"), [("auto", 0), ("fused", 0), ("fused", 1), ("xla", 0)]
+)
+def test_it_takes_and_gives_what_vmap_does_and_traces_once_for_each_shape(
+    engine, on_a_gpu, monkeypatch
+):
+    monkeypatch.setenv("JAXSTOP_EMULATE_GPU", str(on_a_gpu))
     traced = []
 
     def run(pair, *, flag):

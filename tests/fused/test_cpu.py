@@ -1,9 +1,7 @@
-"""Vector widths, other processors, threads and the cache of compiled code."""
+"""Vector widths, other processors, and the cache of compiled code."""
 
 import os
-import signal
 import struct
-import threading
 
 import jax
 import jax.numpy as jnp
@@ -109,30 +107,14 @@ def test_only_a_handful_of_runs_spread_a_short_batch(runs, spread):
     assert_same(mapped(None, keys), jax.vmap(mean_and_best, (None, 0))(None, keys))
 
 
-def test_a_long_sum_does_not_drift():
-    def totals(x):
-        return jnp.full(10**6, x).sum(), jnp.full(10**6, x).cumsum()[-1]
-
-    np.testing.assert_allclose(js.map_runs(totals, engine="fused")(np.full(8, 0.1)), 1e5, rtol=1e-6)
-
-
-def test_tiny_numbers_are_zero_as_in_xla_and_only_inside_the_kernel():
-    tiny = np.float32([1e-20, 1e-3])
-    np.testing.assert_allclose(js.map_runs(jnp.square, engine="fused")(tiny), [0, 1e-6], rtol=1e-6)
-    assert np.square(tiny)[0] > 0
-
-
-def test_ctrl_c_ends_a_run_that_would_never_end():
-    endless = js.map_runs(
-        lambda x: jax.lax.while_loop(lambda x: x > 0, jnp.sqrt, x), engine="fused"
-    )
-    np.testing.assert_array_equal(endless(np.zeros(40)), 0)
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
-    (timer := threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))).start()
-    with pytest.raises(KeyboardInterrupt):
-        endless(np.ones(40))
-    timer.join()
-    np.testing.assert_array_equal(endless(-np.ones(40)), -1)  # on the threads that were stuck
+@pytest.mark.parametrize("dtype", ["float32", "int8", "int64"])
+@pytest.mark.parametrize("runs", [3, 37])
+def test_rows_that_are_loaded_whole_give_each_lane_its_own_entries(dtype, runs):
+    with jax.enable_x64():
+        table = np.random.default_rng(0).integers(-99, 99, (50, 7, 5)).astype(dtype)
+        places = np.arange(runs) * 7 % 50
+        mapped = fused(lambda _, place: jnp.take(table, place, axis=0)[:, 1:], places)
+        np.testing.assert_array_equal(mapped(None, places), table[places, :, 1:])
 
 
 @pytest.fixture

@@ -66,6 +66,17 @@ def test_a_sweep_does_not_depend_on_the_devices_or_the_engine(tmp_path, name, la
         pd.testing.assert_frame_equal(pd.read_csv(out / "results.csv"), expected, rtol=1e-4)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("start", [on_four_devices, in_two_processes])
+def test_a_gpus_kernel_runs_on_every_device_of_every_host(tmp_path, emulated_gpu, start):
+    (spec := tmp_path / "spec.toml").write_text(SPECS["seven runs"] + "\n[score]\nhard = false")
+    js.run_sweep(spec, tmp_path / "one", engine="xla")
+    result = finish(start("sweep", spec, "--out", tmp_path / "all", "--engine", "fused", "--json"))
+    assert result["engine"] == "fused"
+    found, expected = (pd.read_csv(tmp_path / name / "results.csv") for name in ("all", "one"))
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-4)
+
+
 @pytest.mark.parametrize("engine", ["fused", "xla"])
 def test_the_baseline_does_not_depend_on_the_devices_or_the_engine(cli, engine):
     expected, found = cli(*BASELINE).json, finish(in_two_processes(*BASELINE, "--engine", engine))

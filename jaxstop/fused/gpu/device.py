@@ -50,6 +50,10 @@ class Device(ABC):
         self.in_use = Lock()
         """Held from a launch to its end, so that the flag stops no other caller's kernel."""
 
+    def widths(self, runs: int) -> Sequence[int]:
+        """Those that a team may have. A wider one would leave each thread under 255 registers."""
+        return 1, 32, 64, 128, 256
+
     @abstractmethod
     def load(self, source: Source) -> Launch:
         """Compile the text. It raises `DeviceFailure` if the kernel will not compile or launch."""

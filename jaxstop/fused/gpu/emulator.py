@@ -11,6 +11,8 @@ from jaxstop.fused.gpu.device import Device, Launch, Source
 from jaxstop.fused.graph import DeviceFailure
 from jaxstop.fused.instructions import FLUSH_DENORMALS
 
+_MOST_RUNS_IN_TEAMS = 8  # since a barrier takes a tenth of a millisecond here
+
 # One block runs at a time, because all have the same shared memory. Each thread takes its place in
 # every block in turn.
 _ON_A_CPU = """
@@ -50,7 +52,7 @@ exit:
 
 class Emulator(Device):
     platform = "cpu"
-    warps = 1  # barriers are slow here, so a run gets a team only where there are few runs
+    warps = 1
 
     def __init__(self) -> None:
         super().__init__()
@@ -58,6 +60,9 @@ class Emulator(Device):
             raise DeviceFailure("a system other than Linux, which alone can emulate a GPU")
         self._processor, self.stop = llvm.host(), c_int32()
         self.description = f"CPU threads on {self._processor.name}"
+
+    def widths(self, runs: int) -> Sequence[int]:
+        return super().widths(runs) if runs <= _MOST_RUNS_IN_TEAMS else [1]
 
     def load(self, source: Source) -> Launch:
         flush, restore = FLUSH_DENORMALS[self._processor.architecture]

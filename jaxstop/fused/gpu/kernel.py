@@ -17,8 +17,6 @@ from jaxstop.fused.gpu.printer import print_kernel
 from jaxstop.fused.graph import DeviceFailure, Node, Unsupported
 from jaxstop.fused.kernel import MOST_INDEXED, Kernel, interruptibly
 
-WIDTHS = (1, 32, 64, 128, 256)
-"""Of a team. A wider one would leave each thread under 255 registers."""
 _WAVES = 8  # of blocks. With more runs than that, a team takes several in turn.
 _MOST_OFF_CHIP = 2**30  # bytes, unless one block needs more
 
@@ -34,7 +32,7 @@ class GpuKernel(Kernel):
         device: Device,
         widths: Sequence[int] = (),
     ) -> None:
-        self._device, self._widths = device, widths or WIDTHS
+        self._device, self._widths = device, widths or device.widths(runs)
         super().__init__(traced, per_run, runs, "cuda")
 
     def _lay_out(self, nodes: list[Node], runs: int) -> None:
