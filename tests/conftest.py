@@ -13,6 +13,7 @@ from hypothesis import settings
 from jaxstop.cli import main
 
 os.environ["JAX_COMPILATION_CACHE_DIR"] = ""  # the commands must not write to the home folder
+jax.config.update("jax_compilation_cache_dir", "")
 # The workers already fill the cores, and threads that spin would take from them.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

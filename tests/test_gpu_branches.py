@@ -132,7 +132,7 @@ def test_tuning_and_fitting_on_a_gpus_kernels_give_what_the_cpu_does(tmp_path, m
 
     def results(out):
         assert js.tune(spec, out, engine="fused")["engine"] == "fused"
-        scores = [score(choices.scorer) for score in family.learn([prepared] * 2, seed=0)[0]]
+        scores = list(map(choices.scores, family.learn([prepared] * 2, seed=0)[0]))
         return pd.read_csv(out / "results.csv"), scores
 
     expected = results(tmp_path / "cpu")

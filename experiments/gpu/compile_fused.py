@@ -74,14 +74,10 @@ def laid_out(work: Work) -> tuple[Any, ...]:
 
 def assembled(source: Source, capability: int) -> list[int]:
     """Its registers, spills and stack, as `ptxas` reports them."""
+    ptxas = libdevice().parents[2] / "bin/ptxas"
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.ptx").write_bytes(to_ptx(source, capability))
-        command = [
-            libdevice().parents[2] / "bin/ptxas",
-            "-v",
-            f"-arch=sm_{capability}",
-            "kernel.ptx",
-        ]
+        command = [ptxas, "-v", f"-arch=sm_{capability}", "kernel.ptx"]
         report = subprocess.check_output(command, cwd=folder, stderr=subprocess.STDOUT, text=True)
     kinds = "registers", "bytes spill stores", "bytes stack frame"
     return [max(map(int, re.findall(rf"(\d+) {kind}", report))) for kind in kinds]

@@ -17,6 +17,7 @@ from jaxstop.fused.schedule import needed
 MOST_INDEXED = 2**31 - 2**10
 # Beyond both, XLA compiles much sooner, since it does not write short arrays out.
 _MOST_NODES, _MOST_NODES_AN_EQUATION = 60_000, 30
+_SECONDS_BETWEEN_WAKES = 0.1  # a signal that lands on another thread does not wake the main one
 
 
 class Kernel(ABC):
@@ -68,6 +69,8 @@ def interruptibly(work: Callable[[], Any], stop: ctypes.c_int32, threads: int = 
     stop.value = 0
     try:
         workers += (_pool(os.getpid()).submit(work) for _ in range(threads))
+        while wait(workers, _SECONDS_BETWEEN_WAKES).not_done:
+            pass
         return [worker.result() for worker in workers]
     finally:
         stop.value = 1

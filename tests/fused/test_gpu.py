@@ -80,6 +80,7 @@ def test_memory_does_not_grow_with_the_steps():
     assert short.footprint[:3] == long.footprint[:3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bits", [32, 64])
 def test_nvidias_assembler_takes_every_primitive(bits, libdevice, tmp_path, monkeypatch):
     def everything(run):
@@ -90,7 +91,7 @@ def test_nvidias_assembler_takes_every_primitive(bits, libdevice, tmp_path, monk
     monkeypatch.setattr(emulator.Emulator, "widths", lambda *_: [32])
     random = np.random.default_rng(0)
     with jax.enable_x64(bits == 64):
-        batch = [awkward(random, f"{kind}{bits}", 2, 9) for kind in ("float", "int")]
+        batch = [awkward(random, f"{kind}{bits}", 3, 9) for kind in ("float", "int")]
         (tmp_path / "kernel.ptx").write_bytes(ptx.to_ptx(program(everything, batch).source, 90))
     command = [libdevice.parents[2] / "bin/ptxas", "-O0", "-arch=sm_90", "kernel.ptx"]
     subprocess.run(command, cwd=tmp_path, check=True)

@@ -41,6 +41,8 @@ class Device(ABC):
     """All that its results could depend on."""
     warps: int
     """How many it needs at once to be busy."""
+    is_real = True
+    """A stand-in is there to run kernels, so it takes even those that XLA would beat."""
     has_watchdog = False
     """Whether the system ends a kernel that runs for seconds, as it does on a desktop's card."""
     stop: ctypes.c_int32

@@ -51,8 +51,7 @@ exit:
 
 
 class Emulator(Device):
-    platform = "cpu"
-    warps = 1
+    platform, warps, is_real = "cpu", 1, False
 
     def __init__(self) -> None:
         super().__init__()

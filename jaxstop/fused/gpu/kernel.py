@@ -53,7 +53,7 @@ class GpuKernel(Kernel):
             raise Unsupported(f"a need for {self.program.footprint.off_chip / 1e9:.0f} GB a block")
         on_xla = xla_time(self._traced.jaxpr, alone.instructions, runs, self._device)
         allowed = min(on_xla, WATCHDOG) if self._device.has_watchdog else on_xla
-        self.pays &= time(self.program) <= allowed
+        self.pays &= time(self.program) <= allowed or not self._device.is_real
 
     def compile(self) -> None:
         name = f"{self._device.description} {self.program.source}"

@@ -21,7 +21,7 @@ from jaxstop.fused.printer import Printer, Span
 from jaxstop.fused.schedule import Nest, Step, schedule
 
 # Reading the host's flag takes microseconds, so a thread reads it after this many instructions.
-_BETWEEN_LOOKS = 2**22
+_BETWEEN_LOOKS = 2**20
 
 
 class Program(NamedTuple):
