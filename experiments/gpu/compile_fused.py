@@ -74,7 +74,7 @@ def laid_out(work: Work) -> tuple[Any, ...]:
 
 def assembled(source: Source, capability: int) -> list[int]:
     """Its registers, spills and stack, as `ptxas` reports them."""
-    ptxas = libdevice().parents[2] / "bin/ptxas"
+    ptxas = str(libdevice().parents[2] / "bin/ptxas")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.ptx").write_bytes(to_ptx(source, capability))
         command = [ptxas, "-v", f"-arch=sm_{capability}", "kernel.ptx"]

@@ -58,9 +58,14 @@ def map_sharing(function: Callable[[Any, Any], Any], engine: str) -> Callable[[A
         if (fused := fuser(shared, batch)) is None:
             return on_xla(shared, batch)
         with jax.ensure_compile_time_eval():
-            return jax.device_put(fused(shared, batch))
+            return jax.tree.map(_as_jax_array, fused(shared, batch))
 
     return mapped
+
+
+def _as_jax_array(array: Any) -> jax.Array:
+    """One that is already JAX's stays on its device."""
+    return array if isinstance(array, jax.Array) else jax.device_put(array)
 
 
 class Fuser:

@@ -35,11 +35,11 @@ def _row(floats: str | None, signed: str | None = None, unsigned: str | None = N
     return {"f": floats, "i": signed, "u": unsigned or signed, "b": unsigned or signed}
 
 
-# The only liberties are XLA's: a product may fuse with a sum, and a zero may lose its sign.
+# The only liberties: a zero may lose its sign, and a processor with no `fma` may round twice.
 _OPERATIONS = {
-    "add": _row(_plain("fadd contract nsz"), _plain("add")),
-    "sub": _row(_plain("fsub contract"), _plain("sub")),
-    "mul": _row(_plain("fmul contract"), _plain("mul")),
+    "add": _row(_plain("fadd nsz"), _plain("add")),
+    "sub": _row(_plain("fsub"), _plain("sub")),
+    "mul": _row(_plain("fmul"), _plain("mul")),
     "div": _row(_plain("fdiv"), _plain("sdiv"), _plain("udiv")),
     "rem": _row(_plain("frem"), _plain("srem"), _plain("urem")),
     "lt": _row(_plain("fcmp olt"), _plain("icmp slt"), _plain("icmp ult")),
@@ -49,7 +49,7 @@ _OPERATIONS = {
     "max": _row(_intrinsic("maximum", 2, "nsz"), _intrinsic("smax", 2), _intrinsic("umax", 2)),
     "neg": _row("fneg {type} {0}"),
     "abs": _row(_intrinsic("fabs")),
-    "fma": _row(_intrinsic("fma", 3)),
+    "fma": _row(_intrinsic("fmuladd", 3)),
     "copysign": _row(_intrinsic("copysign", 2)),
     **{name: _row(_intrinsic(name)) for name in ("sqrt", "floor", "ceil", "rint")},
     **{name: _row(None, _plain(name)) for name in ("and", "or", "xor")},
@@ -65,7 +65,7 @@ def operation(
 ) -> str:
     """`dtype` is that of the operands. If it is `exact`, LLVM may take no liberty with it."""
     form = _OPERATIONS[op][dtype.kind]
-    form = form.replace(" contract", "").replace(" nsz", "") if exact else form
+    form = form.replace("fmuladd", "fma").replace(" nsz", "") if exact else form
     return form.format(*operands, type=type_of(dtype, lanes))
 
 

@@ -10,6 +10,7 @@ from itertools import compress
 from typing import Any
 
 from jaxstop._cores import cores
+from jaxstop.fused.contraction import contracted
 from jaxstop.fused.graph import Node, Unsupported
 from jaxstop.fused.interpreter import translate
 from jaxstop.fused.schedule import needed
@@ -34,7 +35,7 @@ class Kernel(ABC):
         self._own_bytes = sum(x.size * x.dtype.itemsize for x in own)
         self._check_size(runs)
         writes, self._constants, slow, equations = translate(traced, per_run, platform)
-        nodes = needed(writes)
+        nodes = contracted(needed(writes))
         self.pays = not slow and len(nodes) <= max(_MOST_NODES, _MOST_NODES_AN_EQUATION * equations)
         """Whether to expect that it beats XLA."""
         self._lay_out(nodes, runs)
@@ -66,8 +67,8 @@ def interruptibly(work: Callable[[], Any], stop: ctypes.c_int32, threads: int = 
     It then raises the flag `stop`, which every loop of a kernel reads, and waits for them to end.
     """
     workers: list[Future[Any]] = []
-    stop.value = 0
     try:
+        stop.value = 0  # a second Ctrl-C may have left it raised
         workers += (_pool(os.getpid()).submit(work) for _ in range(threads))
         while wait(workers, _SECONDS_BETWEEN_WAKES).not_done:
             pass
@@ -75,6 +76,7 @@ def interruptibly(work: Callable[[], Any], stop: ctypes.c_int32, threads: int = 
     finally:
         stop.value = 1
         wait([worker for worker in workers if not worker.cancel()])
+        stop.value = 0  # for a launch by any other way
 
 
 @cache

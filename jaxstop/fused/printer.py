@@ -98,6 +98,8 @@ class Printer(Emitter):
                 return self.cast(conversion(operands[0].dtype, node.dtype), operands[0], node.dtype)
             case "bitcast":
                 return self.cast("bitcast", operands[0], node.dtype)
+            case "fma" if node.detail is not None:
+                operands[node.detail] = self.apply("neg", operands[node.detail])
             case "libm":
                 return self.call(node.detail, operands[0], operands[1:])
         return self.apply(node.op, *operands)
@@ -148,7 +150,10 @@ class Printer(Emitter):
         self.store(place, offset, self._with_term(total, self.load(place, offset)))
 
     def _with_term(self, total: Node, so_far: Value) -> Value:
-        return self.apply(total.detail[0], so_far, self._value(total.args[0]))
+        term, _, *factor = map(self._value, total.args)
+        if factor:
+            return self.apply("fma", term, *factor, so_far)
+        return self.apply(total.detail[0], so_far, term)
 
     @contextmanager
     def _along(self, axes: Sequence[Axis]) -> Iterator[Value]:

@@ -125,18 +125,23 @@ class _Order:
         It walks back through them, and stops where that and keeping the rest cost least. So a few
         random words are kept, and the many cheap values that follow from them are not.
         """
-        seen, kept, again = set(group), list[tuple[int, Node]](), list[Node]()
-        users, entries, operations, best = group, 0, 0, (math.inf, 0)
+        kept: list[tuple[int, Node]] = []  # a heap, with the latest node first
+        again: list[Node] = []
+        seen, users = set(group), group
+        entries = operations = 0  # of what is kept, and of what is computed again
+        least_cost, best_count = math.inf, 0
         while True:
             for x in {x for y in users for x in self._needs[y] if _in_step(x, y, axis)} - seen:
                 seen.add(x)
                 heappush(kept, (-x.number, x))
                 entries += _size(x.axes[depth:])
             keeping = _COST_IN_CACHE if entries <= self._most_cached else _COST_IN_MEMORY
-            best = min(best, (operations + keeping * entries, len(again)))
-            if not kept or operations >= best[0]:
-                return again[: best[1]]
-            again += (users := [last := heappop(kept)[1]])
+            if (cost := operations + keeping * entries) < least_cost:
+                least_cost, best_count = cost, len(again)
+            if not kept or operations >= least_cost:
+                return again[:best_count]
+            again.append(last := heappop(kept)[1])
+            users = [last]
             entries -= _size(last.axes[depth:])
             operations += _size(last.nest[depth:]) * (_COST_OF_A_CALL if last.op == "libm" else 1)
 

@@ -109,6 +109,8 @@ class Driver:
     def answer(self, name, result=None, *given):
         if name == "cuDeviceGetAttribute":
             result._obj.value = {16: 132, 17: 0, 75: 9, 76: 0}[given[0]]
+        elif name == "cuDeviceGetCount":
+            result._obj.value = 2
         elif name == "cuMemHostAlloc":
             result._obj.value = ctypes.addressof(self.flag)
         elif name == "cuGetErrorName":

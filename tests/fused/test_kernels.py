@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -59,3 +60,26 @@ def test_a_primitive_or_a_parameter_from_a_later_jax_goes_to_xla(monkeypatch):
     check("the primitive `later`")
     monkeypatch.setitem(RULES, "later", lambda x: x)
     check("the parameter `scale`")
+
+
+def test_a_value_that_is_computed_in_two_loops_has_the_same_bits_in_both():
+    def run(a, b, c, count):
+        total, sines = jnp.exp(a) * jnp.exp(b) + jnp.sin(c), jnp.sin(c)
+        others = [jnp.maximum(sines, k / 10) for k in range(count)]
+        return (total == total.max()).any(), total.argmax(), [x - x.mean() for x in others]
+
+    def mixed(a, b, c, seed):
+        random, values = np.random.default_rng(seed), [jnp.tanh(a), jnp.sin(b), c]
+        for _ in range(15):
+            x, y = (values[place] for place in random.integers(len(values), size=2))
+            forms = [x * y, x * y, x + y, x - 0.7 * y, x - y.mean(), x / (1 + abs(y).max())]
+            values.append(forms[random.integers(len(forms))])
+        return [(x == x.max()).any() for x in values[::-4]]
+
+    a, b, c = np.random.default_rng(0).standard_normal((3, 8, 50), np.float32)
+    for count in (3, 6):
+        found, best, _ = js.map_runs(partial(run, count=count), engine="fused")(a, b, c)
+        assert found.all()
+        np.testing.assert_array_equal(best, (np.exp(a + b) + np.sin(c)).argmax(axis=1))
+    for seed in range(8):
+        assert np.all(js.map_runs(partial(mixed, seed=seed), engine="fused")(a, b, c))

@@ -112,13 +112,13 @@ class _LanePrinter(Printer, VectorEmitter):
         return self.scratch(size, *kind) if span else self.variable(*kind)
 
     def _with_term(self, total: Node, so_far: Value) -> Value:
-        (x, identity), outermost = map(self._value, total.args), total.nest[0]
+        with_term, outermost = super()._with_term(total, so_far), total.nest[0]
         if outermost in self._spread and outermost not in total.axes:
             if "inside" not in self.block.known:
                 limit = index(outermost.size)
                 self.block.known["inside"] = self.apply("lt", self._by_lane(outermost), limit)
-            x = self.select(self.block.known["inside"], x, identity)
-        return self.apply(total.detail[0], so_far, x)
+            return self.select(self.block.known["inside"], with_term, so_far)
+        return with_term
 
     def _combined(self, nest: Nest, totals: list[Node], found: list[Value]) -> list[Value]:
         if nest.axis not in self._spread:

@@ -22,18 +22,22 @@ class Card(Device):
 
     platform = "CUDA"
 
-    def __init__(self, ordinal: int, library: str = "libcuda.so.1") -> None:
+    def __init__(self, ordinal: int) -> None:
         super().__init__()
         try:
-            self._driver = ctypes.CDLL(library)
+            self._driver = ctypes.CDLL("libcuda.so.1")
         except OSError as error:
             raise DeviceFailure(f"the lack of NVIDIA's driver ({error})") from None
         self._call("cuInit", 0)
         self._card = self._get(c_int, "cuDeviceGet", ordinal)
         self._context = self._get(c_void_p, "cuDevicePrimaryCtxRetain", self._card)  # XLA's too
-        self._capability = 10 * self._attribute(_MAJOR) + self._attribute(_MINOR)
-        self.warps = WARPS_A_MULTIPROCESSOR * self._attribute(_MULTIPROCESSORS)
-        self.has_watchdog = bool(self._attribute(_HAS_WATCHDOG))
+        ordinals = range(self._get(c_int, "cuDeviceGetCount").value)
+        cards = [self._get(c_int, "cuDeviceGet", each) for each in ordinals]
+        self._capability = min(
+            10 * self._attribute(_MAJOR, card) + self._attribute(_MINOR, card) for card in cards
+        )
+        self.warps = WARPS_A_MULTIPROCESSOR * self._attribute(_MULTIPROCESSORS, self._card)
+        self.has_watchdog = bool(self._attribute(_HAS_WATCHDOG, self._card))
         name = self._get(ctypes.c_char * 256, "cuDeviceGetName", 256, self._card).value.decode()
         self.description = f"{name}, driver {self._get(c_int, 'cuDriverGetVersion').value}"
         with self._current():  # every card can read this memory, at the host's own address
@@ -68,8 +72,8 @@ class Card(Device):
         finally:
             self._get(c_void_p, "cuCtxPopCurrent_v2")
 
-    def _attribute(self, number: int) -> int:
-        return self._get(c_int, "cuDeviceGetAttribute", number, self._card).value
+    def _attribute(self, number: int, card: c_int) -> int:
+        return self._get(c_int, "cuDeviceGetAttribute", number, card).value
 
     def _get(self, kind: Any, function: str, *arguments: Any) -> Any:
         """The result of a function that writes it through its first argument."""

@@ -80,7 +80,7 @@ class GpuKernel(Kernel):
         outputs, blocks = self._traced.out_avals, self._blocks(runs)
         constants = (x.reshape(-1).view(np.uint8) for x in self._constants)
         arrays = [*inputs, *outputs, *constants]
-        read = [_as_words(arrays[x]) for x in self.program.arguments[: -len(outputs) or None]]
+        read = [_as_words(arrays[x]) for x in self.program.inputs]
         off_chip = jax.ShapeDtypeStruct((blocks, self.program.footprint.off_chip), np.uint8)
         shapes = [*(in_words(aval, runs) for aval in outputs), off_chip]
         *found, _ = ffi.call(self._name, blocks, runs, read, shapes)

@@ -6,7 +6,7 @@ that they share. A barrier stands on both sides of such a loop, and none within 
 """
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -28,8 +28,8 @@ class Program(NamedTuple):
     source: Source
     width: int
     """The threads of a team."""
-    arguments: list[int]
-    """Which of the translation's arrays it takes, in order. It leaves out those it never reads."""
+    inputs: list[int]
+    """The places of those of the translation's arrays that it reads. The outputs follow them."""
     footprint: Footprint
     instructions: float
     """About how many a thread takes in one run."""
@@ -40,7 +40,8 @@ def print_kernel(nodes: list[Node], width: int, outputs: range) -> Program:
     printer = _TeamPrinter(nodes, width)
     body = printer.print_run()
     arrays, footprint = printer.arrays.lay_out()
-    arguments = sorted({*printer.arguments, *outputs}, key=lambda place: place in outputs)
+    inputs = sorted(printer.arguments - set(outputs))
+    arguments = [*inputs, *outputs]
     source = Source("", len(arguments), printer.threads)
     names = (
         f"%argument{place} = getelementptr i8, ptr %array{number}, i32 0"
@@ -75,14 +76,13 @@ def print_kernel(nodes: list[Node], width: int, outputs: range) -> Program:
             ret void
         }}"""
     source = source._replace(text=text)
-    return Program(source, width, arguments, footprint, printer.instructions)
+    return Program(source, width, inputs, footprint, printer.instructions)
 
 
 class _TeamPrinter(Printer, ThreadEmitter):
     def __init__(self, nodes: list[Node], width: int) -> None:
         super().__init__(schedule(nodes, width * CACHED_A_THREAD // 4), width)
         self.arguments = set[int]()
-        self._uses = Counter(arg for each in nodes for arg in each.args)
         self._turn_of: dict[Block, Value] = {}  # of the loops that are spread
         self._in_nest, self._last_spread = False, Nest(Axis(0, 0), [], [])
         self._until_look = self.variable(INDEX)
@@ -113,28 +113,7 @@ class _TeamPrinter(Printer, ThreadEmitter):
             self._touch(self._memory(node.detail), "read")
         if node.op == "carry" and node.dtype == INDEX:
             return self.opaque(super()._compute(node))
-        if node.op in ("add", "sub"):
-            for side, product in enumerate(node.args):
-                if factors := self._factors(product):
-                    terms = [*factors, self._value(node.args[1 - side])]
-                    if node.op == "sub":
-                        negated = 0 if side else 2
-                        terms[negated] = self.apply("neg", terms[negated])
-                    return self.apply("fma", *terms)
         return super()._compute(node)
-
-    def _with_term(self, total: Node, so_far: Value) -> Value:
-        if total.detail[0] == "add" and (factors := self._factors(total.args[0])):
-            return self.apply("fma", *factors, so_far)
-        return super()._with_term(total, so_far)
-
-    def _factors(self, node: Node) -> list[Value]:
-        """Those of a product that its only user can take in a fused multiply-add."""
-        is_product = node.op == "mul" and node.dtype.kind == "f" and self._uses[node] == 1
-        if not is_product or self._computed_in.get(node) is not self.block:
-            return []
-        self.instructions -= self.block.times
-        return list(map(self._value, node.args))
 
     def _allocate(self, memory: Memory) -> Place:
         if memory.argument is None:
@@ -159,9 +138,9 @@ class _TeamPrinter(Printer, ThreadEmitter):
     def _kept(self, value: Value, source: Block, span: Span) -> Value:
         """It stays the thread's own, unless another thread is the one to read it."""
         writer = [block for block in source.outwards() if block.axis][-1]
-        is_outermost = self.width > 1 and writer not in set(self.block.outwards())
-        by_turn = is_outermost and {writer, self._open_along(span[0])} <= self._turn_of.keys()
-        shared = is_outermost and not by_turn
+        team_has_left = self.width > 1 and writer not in set(self.block.outwards())
+        by_turn = team_has_left and {writer, self._open_along(span[0])} <= self._turn_of.keys()
+        shared = team_has_left and not by_turn
         rows = -(-span[0].size // self.width) if by_turn else span[0].size
 
         def offset() -> Value:

@@ -11,8 +11,8 @@ from jaxstop.fused.graph import DeviceFailure
 
 _NEWEST_CHIP = 80  # later cards run its PTX, and have no instruction that a kernel could use
 
-# Like XLA, it takes singles that are too small to be normal as 0. Without `minctasm`, NVIDIA's
-# compiler would spill registers to fit more blocks at once than the kernel needs.
+# As on a CPU, singles that are too small to be normal are 0, which also shortens a division.
+# Without `minctasm`, NVIDIA's compiler would spill registers to fit more blocks than are needed.
 _ON_A_CARD = """
 attributes #0 = {{ nounwind "denormal-fp-math-f32"="preserve-sign,preserve-sign" }}
 define internal void @barrier() alwaysinline convergent #0 {{

@@ -97,7 +97,7 @@ class ThreadEmitter(Emitter):
         self._since_barrier = None
 
     def about_to(self, access: str) -> None:
-        """Put a barrier between one kind of access to the team's memory and another."""
+        """Name the next access to the team's memory. Only those of one name need no barrier."""
         if self._since_barrier != access:
             self.barrier()
         self._since_barrier = access if self.width > 1 else None
@@ -127,7 +127,7 @@ class ThreadEmitter(Emitter):
         For a gradient's tens of totals, that takes a third of the instructions of warp shuffles.
         """
         cells, rows = self._cells[values[0].dtype], len(values)
-        most_parts = 1 << (self.width // rows).bit_length() - 1
+        most_parts = 1 << ((self.width // rows).bit_length() - 1)
         parts = min(most_parts, max(1, columns // 8))
         pitch = columns + parts  # so that no two threads read one bank
         self.about_to("own parts")
