@@ -63,7 +63,7 @@ def sweep(out: Path, engine: str, *, die_half_way: bool = False) -> tuple[float,
         "seeds": 32,
         "problem": {"kind": "table", "path": str(out.with_name("votes.parquet")), "overhead": 1e4},
         "policy": {"kind": "mlp", "per_stage": True, "width": 4},
-        "optimizer": {"steps": 50, "batch": 16},
+        "optimizer": {"steps": 200, "batch": 16},
     }
     with (
         patch.multiple(checkpoint, SECONDS_BETWEEN_SAVES=0, SECONDS_BEFORE_PROGRESS=0),
