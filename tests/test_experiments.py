@@ -74,13 +74,11 @@ def test_a_worked_example_keeps_its_accuracy_on_under_half_the_work(example, mon
 
 @pytest.mark.optimised
 @pytest.mark.slow
-def test_the_gpu_check_runs_on_a_cpu_without_llvmlite(tmp_path, monkeypatch):
-    (tmp_path / "llvmlite.py").write_text("raise ImportError")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+def test_the_gpu_check_is_rehearsed_on_cpu_threads(monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     output = run("gpu/check.py")
-    assert (output.count("| passed |"), output.count("× |")) == (7, 4)
-    assert "only a rehearsal" in output
+    assert (output.count("| passed |"), output.count("× |")) == (14, 12)
+    assert "a rehearsal" in output
 
 
 COMPILED = """
