@@ -9,7 +9,7 @@ from jax import Array
 
 STAGES = BINS = 5
 OVERHEAD = 0.1
-CHUNK_ON_A_CPU = 1000  # the fastest of six sizes from 30 to 100,000, by a third or more
+CHUNK = 1000  # the fastest of six sizes from 30 to 100,000, by a third or more
 
 
 def sort_envelope(theta: Array, key: Array) -> tuple[Array, Array, Array]:
@@ -38,10 +38,10 @@ def _sort_batch(theta: Array, key: Array, episodes: int) -> tuple[Array, Array, 
     return jax.vmap(sort_envelope, in_axes=(None, 0))(theta, jax.random.split(key, episodes))
 
 
-@partial(jax.jit, static_argnames=("episodes", "chunk"))
-def simulated_rates(thetas: Array, key: Array, episodes: int, chunk: int = CHUNK_ON_A_CPU) -> Array:
+@partial(jax.jit, static_argnames="episodes")
+def simulated_rates(thetas: Array, key: Array, episodes: int) -> Array:
     def rate(theta_and_key: tuple[Array, Array]) -> Array:
         reward, time, _ = _sort_batch(*theta_and_key, episodes)
         return reward.sum() / time.sum()
 
-    return jax.lax.map(rate, (thetas, jax.random.split(key, len(thetas))), batch_size=chunk)
+    return jax.lax.map(rate, (thetas, jax.random.split(key, len(thetas))), batch_size=CHUNK)

@@ -14,7 +14,7 @@ from jax.extend.random import threefry2x32_p
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, UInt32
 
 from jaxstop._threefry import threefry as written_out
-from jaxstop.core.tracing import tracing_for_launches, tracing_for_xla
+from jaxstop.core.tracing import tracing_for_launches, tracing_for_xla, tracing_for_xla_on_a_cpu
 
 _BITS = 21  # three uniforms from each 64-bit block
 _MOST_BLOCKS_TO_UNROLL = 3
@@ -72,7 +72,7 @@ def uniforms(address: Address, count: int, *, scalar: bool = False) -> Float[Arr
         each = jax.vmap(three) if tracing_for_launches() else partial(jax.lax.map, three)
         return jnp.stack(each(np.array(blocks)), axis=-1).ravel()[:count]
     drawn = [u for index in blocks for u in three(index)][:count]
-    steers = tracing_for_xla() and not tracing_for_launches() and not scalar
+    steers = tracing_for_xla_on_a_cpu() and not scalar
     return jnp.stack([u / jnp.ceil(u) for u in drawn] if steers else drawn)
 
 

@@ -20,7 +20,7 @@ from jaxstop.core.params import check_params, float_params, nan_if_diverged
 from jaxstop.core.problem import Problem
 from jaxstop.core.runs import Fuser
 from jaxstop.core.stages import MOST_STAGES_TO_UNROLL
-from jaxstop.core.tracing import tracing_for_launches, tracing_for_xla
+from jaxstop.core.tracing import tracing_for_launches, tracing_for_xla_on_a_cpu
 from jaxstop.errors import InputError, require_count
 from jaxstop.policies import Params, Policy
 
@@ -207,7 +207,7 @@ def _sum_block(block_size: int, episodes: int, shared: Any, run: Any) -> Means:
 
     zero = jnp.asarray(nan_if_diverged(params), float)
     at_once = _EPISODES_INTERLEAVED if problem.stages <= MOST_STAGES_TO_UNROLL else 1
-    if tracing_for_xla() and not tracing_for_launches():
+    if tracing_for_xla_on_a_cpu():
         scalar = max(intermediate_bytes(episode, 0)) <= _LARGEST_UNROLLED
 
         # As one complex number, since XLA would compute an episode once for each of two totals.

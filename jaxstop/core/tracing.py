@@ -23,6 +23,10 @@ def tracing_for_threads() -> bool:
     return _fused_backend.value not in (None, "cpu")
 
 
+def tracing_for_xla_on_a_cpu() -> bool:
+    return tracing_for_xla() and not tracing_for_launches()
+
+
 def tracing_for_launches() -> bool:
     """Whether each turn of a loop would launch its own kernels, as on XLA on a GPU."""
     return tracing_for_xla() and backend().launches_kernels
