@@ -14,6 +14,8 @@ from jaxstop.floats import as_array, as_floats
 
 MOST_SEGMENTS = 100
 """Of one column."""
+MOST_STAGES = 10_000
+"""Of one instance, for `fit`."""
 COMPARISONS = ("text", "math", "function")
 _BY_ROW = ("features", "cost", "reward", "second_cost", "answer_codes", "wave_sizes")
 
@@ -25,6 +27,8 @@ class Voting(NamedTuple):
     """One of `COMPARISONS`."""
     agreement: bool = False
     """Whether the reward is agreement with the full vote, for want of right answers."""
+    request_cap: int | None = None
+    """The most samples that the server gives in one request. More take more requests."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +58,8 @@ class Traces:
     """[instances]: whether a rule stopped each before its last stage. None if that is not known."""
     audit_chance: NDArray[np.float64] | None = None
     """[instances]: the chance that each had of running every stage."""
+    audit_share: NDArray[np.float64] | None = None
+    """[instances]: the share that its system audited, or NaN if that is not known."""
     segments: Mapping[str, NDArray[np.str_]] = field(default_factory=dict)
     """By name, ways to divide the instances: a label for each."""
     second_cost: NDArray[np.float64] | None = None
@@ -71,7 +77,7 @@ class Traces:
     """[rows]: each stage's samples. With only a `request_cost`, it is one, and `fit` joins them."""
 
     def __post_init__(self) -> None:
-        for name in (*_BY_ROW, "audit_chance", "request_cost"):
+        for name in (*_BY_ROW, "audit_chance", "audit_share", "request_cost"):
             if (values := getattr(self, name)) is not None:
                 vars(self)[name] = as_floats(name, values)
         vars(self).update(
@@ -218,15 +224,29 @@ class Traces:
 
     @cached_property
     def spent_at_once(self) -> NDArray[np.float64]:
-        """[rows]: the cost so far, had a vote asked for all those samples in one request."""
+        """[rows]: the cost so far, had a vote asked for all those samples in one wave."""
         if self.request_cost is None:
             return self.spent
-        return self.spent - self.stage * np.repeat(self.request_cost, self.lengths)
+        made: np.ndarray = self.stage + 1
+        if self.wave_sizes is not None:
+            made = self._running_total(self.requests_for(self.wave_sizes))
+        spared = made - self.requests_for(self.samples)
+        return self.spent - spared * np.repeat(self.request_cost, self.lengths)
+
+    def requests_for(self, samples: np.ndarray) -> np.ndarray:
+        """How many a wave of so many samples takes: one, unless the server caps them."""
+        cap = self.voting and self.voting.request_cap
+        return np.ceil(samples / cap) if cap else np.ones(len(samples))
 
     @property
     def is_cut(self) -> NDArray[np.bool_]:
         """[instances]: those that are known to have been `stopped`."""
         return np.zeros(len(self.lengths), bool) if self.stopped is None else self.stopped
+
+    @property
+    def audit_shares(self) -> NDArray[np.float64]:
+        """[instances]: the `audit_share`, which is NaN where the log does not say."""
+        return np.full(len(self.lengths), np.nan) if self.audit_share is None else self.audit_share
 
     @cached_property
     def weights(self) -> NDArray[np.float64]:
@@ -262,6 +282,8 @@ class Traces:
                 x if x.answer_codes is not None else replace(x, answer_codes=x.cost * np.nan)
                 for x in parts
             ]
+        if any(part.audit_share is not None for part in parts):
+            parts = [replace(part, audit_share=part.audit_shares) for part in parts]
         kinds = {
             (*x._by_row(), *x._by_instance(), *x.segments, *x.categories.items(), x.voting)
             for x in parts
@@ -348,7 +370,9 @@ class Traces:
         return self._given(*_BY_ROW)
 
     def _by_instance(self) -> dict[str, Any]:
-        return self._given("lengths", "groups", "stopped", "audit_chance", "request_cost")
+        return self._given(
+            "lengths", "groups", "stopped", "audit_chance", "audit_share", "request_cost"
+        )
 
     def _given(self, *names: str) -> dict[str, Any]:
         return {name: values for name in names if (values := getattr(self, name)) is not None}

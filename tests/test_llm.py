@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 import traceback
 
 import numpy as np
@@ -41,19 +42,175 @@ def record(server, path, count, asked=None, **options):
     )
 
 
-@pytest.mark.parametrize("ignores_n", [False, True])
-def test_the_bill_is_the_evidence_and_below_one_request(server, path, ignores_n):
-    server.ignores_n = ignores_n
-    policy = js.fit(record(server, path, 300), max_drop=0.05, families=["threshold"])
-    assert policy.evidence["all_stages"]["cost"] == pytest.approx(server.bill(PRICES) / 300)
-    before, asked = len(server.ledger), model(server)
-    served = [llm.vote(policy, asked, prompt(x)) for x in range(1000, 1300)]
-    assert sum(each.cost for each in served) == server.bill(PRICES, before)
+SERVERS = {
+    "gives n": {},
+    "ignores n": {"cap": 1},
+    "caps n": {"cap": 4},
+    "refuses n": {"cap": 1, "refusal": (400, "anthropic does not support parameters: ['n']")},
+    "refuses many, in its own words": {"cap": 3, "refusal": (422, "Bad request")},
+    "fails on n": {"cap": 1, "refusal": (500, "Only one completion choice is allowed")},
+    "counts one choice": {"counts_one_choice": True},
+    "caches prompts": {"caches": True},
+}
+
+
+@pytest.mark.parametrize("kind", SERVERS)
+def test_the_bill_is_the_evidence_and_below_one_request(server, path, kind):
+    vars(server).update(SERVERS[kind])
+    prices = (*PRICES, 0.1) if server.caches else PRICES
+    traces = record(server, path, 200, model(server, prices=prices), orders=2)
+    js.write_traces(traces, path.with_suffix(".csv"))
+    policy = js.fit(path.with_suffix(".csv"), price=2e-4, families=["threshold"], folds=2)
+    assert len(server.requests) - len(server.ledger) <= 3  # the refusals
+    if kind == "counts one choice":  # the first request asked for six, before that was known
+        server.ledger[0] = (6 * server.ledger[0][0], *server.ledger[0][1:])
+    spared = 0.1 * np.mean([row[2] for row in server.ledger]) * 2 + server.caches
+    assert policy.evidence["all_stages"]["cost"] == pytest.approx(
+        server.bill(prices) / 200 - spared
+    )
+
+    before, requests, asked = len(server.ledger), len(server.requests), model(server, prices=prices)
+    served = [llm.vote(policy, asked, prompt(x), audit=0.2) for x in range(1000, 1200)]
+    assert len(server.requests) - requests == len(server.ledger) - before
+    assert sum(each.cost for each in served) == pytest.approx(server.bill(prices, before))
     assert sum(each.prompt_tokens for each in served) == server.bill((1, 0), before)
-    bill = server.bill(PRICES, before) / 300
-    assert bill == pytest.approx(policy.evidence["held_out"]["cost"], rel=0.1)
+    bill = np.mean([each.cost for each in served if not each.audited])
+    assert bill == pytest.approx(policy.evidence["in_sample"]["cost"], rel=0.15)
     assert bill < 0.9 * policy.evidence["all_stages"]["cost"]
-    assert sum(row["cost"] for row in served[0].rows("q")) == served[0].cost
+
+    rows = [row for x, one in enumerate(served) for row in one.rows(x, [1] * len(one.answers))]
+    log = js.read_traces({name: [row[name] for row in rows] for name in rows[0]})
+    assert log.cost.sum() == pytest.approx(server.bill(prices, before))
+    at_once = log.spent_at_once[log.ends][~log.stopped].mean()
+    assert at_once == pytest.approx(policy.evidence["all_stages"]["cost"], rel=0.05)
+
+
+def test_a_cap_is_read_again_from_a_recording(server, path):
+    server.cap = 3
+    first = record(server, path, 5)
+    assert record(server, path, 5).voting.request_cap == 3
+    path.write_text(path.read_text().replace('"cap"', '"as if unsaid"'))
+    assert record(server, path, 5).voting == first.voting
+    assert first.spent_at_once[first.ends].sum() == pytest.approx(server.bill(PRICES))
+
+
+def test_a_request_that_is_bad_for_another_reason_caps_nothing(server, path):
+    server.status = lambda number: 400 if number <= 4 else 200
+    assert record(server, path, 3, concurrency=1).voting.request_cap is None
+    assert [x.get("n") for x in server.requests] == [6, 3, 2, None, 6, 6]
+
+
+def test_a_limit_on_tokens_that_is_ignored_is_sent_by_its_older_name(server):
+    llm.vote(TWO_WAVES, model(server, max_completion_tokens=5), prompt(0))
+    assert [x.get("max_tokens") for x in server.requests] == [None, 5]
+    llm.vote(TWO_WAVES, model(server, max_completion_tokens=50), prompt(0))
+    assert server.requests[-1]["max_completion_tokens"] == 50
+
+
+@pytest.mark.parametrize(
+    ("seed", "sent"), [(-1, [-1, -1]), (2**32 - 1, [2**32 - 1] * 2), (0, [0, 2]), (-3, [-3, -5])]
+)
+def test_a_seed_that_means_random_is_left_as_it_is(server, seed, sent):
+    llm.vote(TWO_WAVES, model(server, seed=seed), prompt(0))
+    llm.vote(TWO_WAVES, model(server, extra_body={"seed": seed}), prompt(0))
+    assert [x["seed"] for x in server.requests] == sent * 2
+
+
+@pytest.mark.parametrize("damage", [{"choices": []}, {"choices": None}, {"usage": None}])
+def test_responses_that_are_paid_for_and_then_fail_count_against_max_cost(server, path, damage):
+    server.alter = lambda body: body | damage
+    for _ in range(2):
+        with pytest.raises(js.InputError):
+            record(server, path, 50, max_cost=2000, concurrency=1)
+        assert 1500 < server.bill(PRICES) < 3300
+    before = len(server.ledger)
+    with pytest.raises(llm.CallFailed) as failure:
+        llm.vote(TWO_WAVES, model(server), prompt(0))
+    is_exact = "usage" not in damage
+    assert failure.value.served.cost == pytest.approx(
+        server.bill(PRICES, before), rel=0 if is_exact else 0.3
+    )
+
+
+@pytest.mark.parametrize("how", ["cancel", "wait_for", "timeout"])
+def test_a_cancelled_vote_keeps_what_was_paid_for_and_resumes(server, how):
+    second, release = threading.Event(), threading.Event()
+
+    def hold_the_second(body):
+        if len(server.requests) == 2:
+            second.set()
+            release.wait(30)
+        return body
+
+    async def interrupt(voting):
+        await asyncio.to_thread(second.wait, 30)
+        if how == "cancel":
+            voting.cancel()
+        async with asyncio.timeout(0 if how == "timeout" else None):
+            await asyncio.wait_for(voting, 0.01 if how == "wait_for" else None)
+
+    async def main():
+        asked = model(server, client=AsyncOpenAI)
+        with pytest.raises(asyncio.CancelledError if how == "cancel" else TimeoutError) as stop:
+            await interrupt(asyncio.create_task(llm.avote(TWO_WAVES, asked, prompt(3))))
+        served = (stop.value if how == "cancel" else stop.value.__cause__).served
+        assert served.completion_tokens == server.ledger[0][1]
+        release.set()
+        return await served.aresume()
+
+    server.alter = hold_the_second
+    assert (asyncio.run(main()).cost, len(server.requests)) == (server.bill(PRICES), 2)
+
+
+def test_ctrl_c_keeps_what_was_paid_for(server):
+    def answer(text):
+        if len(server.requests) == 2:
+            raise KeyboardInterrupt
+        return text[-1]
+
+    with pytest.raises(KeyboardInterrupt) as stop:
+        llm.vote(TWO_WAVES, model(server, answer=answer), prompt(0))
+    assert stop.value.served.cost == server.bill(PRICES)
+
+
+def tokens(*texts):
+    """The last two are unsure, and the others sure."""
+    chances = [0.99] * (len(texts) - 2) + [0.6, 0.5]
+    listed = [{"token": x, "logprob": np.log(p)} for x, p in zip(texts, chances, strict=True)]
+    return {"content": [{**each, "top_logprobs": [each]} for each in listed]}
+
+
+@pytest.mark.parametrize(
+    ("message", "logprobs"),
+    [
+        (
+            {"content": "<think>7?</think>\n\n72"},
+            ("<think>", "7?", "</", "think>", "\n\n", "7", "2"),
+        ),
+        ({"content": "é 7?</think> 72"}, ("é", " 7?", "</think>", " 7", "2")),
+        ({"content": "72", "reasoning_content": "72?"}, ("72?", "</think>", "\n", "7", "2")),
+        ({"content": "72", "reasoning": "72?"}, ("", "72?", "", "7", "2")),
+        ({"content": "72", "reasoning_content": "Hm."}, ("7", "2")),
+        (
+            {"content": "72", "reasoning": "Hm."},
+            (
+                "<|channel|>analysis<|message|>Hm.<|end|>",
+                "<|channel|>",
+                "final",
+                "<|message|>",
+                "7",
+                "2",
+            ),
+        ),
+    ],
+)
+def test_confidence_is_that_of_the_answer_and_not_of_the_thinking(server, path, message, logprobs):
+    choice = {"message": message, "finish_reason": "stop", "logprobs": tokens(*logprobs)}
+    server.alter = lambda body: body | {"choices": [choice]}
+    traces = llm.record_models([model(server), model(server, "large")], ["Why?"], path, truths=[72])
+    assert traces.column("confidence") == pytest.approx(0.6)
+    assert traces.column("mean_logprob") == pytest.approx(np.log(0.6 * 0.5) / 2)
+    assert traces.reward.tolist() == [1, 1]
 
 
 def test_a_recording_is_capped_resumed_and_read_anew_for_nothing(server, path):
@@ -69,10 +226,10 @@ def test_a_recording_is_capped_resumed_and_read_anew_for_nothing(server, path):
 
 
 def test_prompts_that_failed_do_not_hold_up_the_rest(server, path):
-    server.status = lambda number: 400
+    server.status = lambda number: 403
     with pytest.raises(js.InputError):
         record(server, path, 30, concurrency=1)
-    server.status = lambda number: 400 if number > 30 else 200
+    server.status = lambda number: 403 if number > 30 else 200
     assert len(record(server, path, 30, concurrency=1).lengths) == 10
     assert [x["messages"][0]["content"] for x in server.requests[20:30]] == [
         *map(prompt, range(20, 30))
@@ -118,7 +275,7 @@ def test_a_failed_call_keeps_what_was_paid_for_and_resumes(server):
 
 @pytest.mark.parametrize("supports_n", [True, False])
 def test_a_server_with_no_n_is_asked_until_the_wave_is_full(server, supports_n):
-    server.ignores_n = True
+    server.cap = 1
     served = llm.vote(TWO_WAVES, model(server, supports_n=supports_n), prompt(0))
     assert (len(served.responses), len(served.rows(0))) == (5, 2)
     assert any("n" in request for request in server.requests) == supports_n
@@ -130,6 +287,8 @@ def test_a_server_with_no_n_is_asked_until_the_wave_is_full(server, supports_n):
         {"message": {"content": None, "refusal": "No."}, "finish_reason": "stop"},
         {"message": {"content": "1"}, "finish_reason": "content_filter"},
         {"message": {"content": "Step 1"}, "finish_reason": "length"},
+        {"message": {"content": "Step 1"}, "finish_reason": "abort"},
+        {"message": {"content": "<think>Is it 1?</think>Who knows?"}, "finish_reason": "stop"},
     ],
 )
 def test_refusals_and_cut_off_replies_are_paid_for_and_cast_no_vote(server, choice):
@@ -176,6 +335,8 @@ def test_a_cascade_or_a_router_bills_as_its_evidence_and_logs_a_table(server, pa
         asked = models(AsyncOpenAI)
         return [await llm.acascade(policy, asked, each, audit=1) for each in prompts[:20]]
 
+    with pytest.raises(js.InputError, match="not a seed"):
+        llm.cascade(policy, asked, prompts[0], audit=0.3, rng=0)
     rows = [
         row
         for index, each in enumerate(asyncio.run(audited()))

@@ -27,12 +27,21 @@ class Server(ThreadingHTTPServer):
     daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, reply_tokens: int = 1, ignores_n: bool = False, seed: int = 0) -> None:
+    def __init__(self, reply_tokens: int = 1, seed: int = 0) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
-        self.reply_tokens, self.ignores_n = reply_tokens, ignores_n
+        self.reply_tokens = reply_tokens
+        self.cap = 128
+        """The most samples that a request gets."""
+        self.refusal: tuple[int, str] | None = None
+        """The status and the message for a request that asks for more. Without, it gets fewer."""
+        self.counts_one_choice = False
+        self.caches = False
+        """Whether all but a word of a prompt that it has seen are cached."""
+        self.seen: set[str] = set()
         self.rng, self.lock = np.random.default_rng(seed), threading.Lock()
         self.requests: list[Any] = []
-        self.ledger: list[tuple[int, int]] = []
+        self.ledger: list[tuple[int, int, int]] = []
+        """The tokens of each request: fresh ones of the prompt, the replies', and cached ones."""
         self.status: Callable[[int], int] = lambda number: 200
         """The reply's, for the request of this number."""
         self.alter: Callable[[Any], Any] = lambda body: body
@@ -41,8 +50,8 @@ class Server(ThreadingHTTPServer):
     def url(self) -> str:
         return f"http://127.0.0.1:{self.server_address[1]}/v1"
 
-    def bill(self, prices: tuple[float, float] = (1, 1), since: int = 0) -> float:
-        return float(np.sum(np.reshape(self.ledger[since:], (-1, 2)) @ prices))
+    def bill(self, prices: tuple[float, ...] = (1, 1), since: int = 0) -> float:
+        return float(np.sum(np.reshape(self.ledger[since:], (-1, 3)) @ (*prices, prices[0])[:3]))
 
     def complete(self, request: Any) -> Any:
         """Each question has its own chance of a right sample, and three wrong answers."""
@@ -50,8 +59,8 @@ class Server(ThreadingHTTPServer):
         question = int([*re.findall(r"\d+", text), 0][0])
         ease = np.random.default_rng(question).beta(2.2, 0.6)
         ease = 1 - (1 - ease) / 5 if request["model"] == "large" else ease
-        choices, tokens = [], 0
-        for index in range(1 if self.ignores_n else request.get("n", 1)):
+        choices, lengths = [], []
+        for index in range(min(request.get("n", 1), self.cap)):
             wrong = self.rng.random() > ease
             answer = str((question + wrong * self.rng.integers(1, 4)) % 10)
             length = max(round(self.reply_tokens * self.rng.uniform(0.6, 1.4)), 1)
@@ -66,11 +75,19 @@ class Server(ThreadingHTTPServer):
                     "logprobs": logprobs if request.get("logprobs") else None,
                 }
             )
-            tokens += length
-        self.ledger.append((len(text.split()), tokens))
-        usage = dict(zip(("prompt_tokens", "completion_tokens"), self.ledger[-1], strict=True))
+            lengths.append(length)
+        words = len(text.split())
+        cached = (words - 1) * (self.caches and text in self.seen)
+        self.seen.add(text)
+        self.ledger.append((words - cached, sum(lengths), cached))
+        counted = lengths[0] if self.counts_one_choice else sum(lengths)
+        usage = {
+            "prompt_tokens": words,
+            "completion_tokens": counted,
+            "total_tokens": words + counted,
+            "prompt_tokens_details": {"cached_tokens": cached},
+        }
         about = {"id": "c", "object": "chat.completion", "created": 0, "model": request["model"]}
-        usage["total_tokens"] = sum(self.ledger[-1])
         return self.alter({**about, "choices": choices, "usage": usage})
 
 
@@ -84,7 +101,10 @@ class Handler(BaseHTTPRequestHandler):
         with self.server.lock:
             self.server.requests.append(request)
             status = self.server.status(len(self.server.requests))
-            refusal = {"error": {"message": f"Refused {self.headers['Authorization'][7:]}."}}
+            message = f"Refused {self.headers['Authorization'][7:]}."
+            if self.server.refusal and request.get("n", 1) > self.server.cap:
+                status, message = self.server.refusal
+            refusal = {"error": {"message": message}}
             body = json.dumps(self.server.complete(request) if status == 200 else refusal).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")

@@ -52,7 +52,9 @@ def served(
 ) -> jaxstop.Traces:
     """The log that a live system writes, when it meets these instances of one length."""
     count, stages = len(traces.lengths), int(traces.lengths.max())
-    batch = policy.start_batch(count, audit=audit, rng=[seed, 1])  # not the stream that drew them
+    batch = policy.start_batch(
+        count, audit=audit, rng=np.random.default_rng([seed, 1])
+    )  # not the stream that drew them
     for stage in range(stages):
         if len(batch.running):
             rows = traces.starts[batch.running] + stage

@@ -29,11 +29,11 @@ logger = logging.getLogger(__name__)
 
 
 class Unusable(InputError):
-    """A stage fails with this to have what it paid for saved all the same."""
+    """A stage fails with this to have what it paid for saved and counted all the same."""
 
-    def __init__(self, message: str, output: Any) -> None:
+    def __init__(self, message: str, output: Any, cost: float) -> None:
         super().__init__(message)
-        self.output = output
+        self.output, self.cost = output, cost
 
 
 class Chain(NamedTuple):
@@ -44,6 +44,8 @@ class Chain(NamedTuple):
     cost: Callable[[Any], float] | None
     ends_after: Callable[[Entry], bool] = lambda call: False
     """Whether an example needs no further stage."""
+    may_be_billed: Callable[[Exception], bool] = lambda error: True
+    """Whether a call that raised this counts against `max_cost`."""
 
     def is_whole(self, calls: Sequence[Entry]) -> bool:
         graded = bool(calls) and "reward" in calls[-1]
@@ -159,6 +161,7 @@ class _Recording:
                 output.block_until_ready()
         except Exception as error:
             entry["error"] = error_without_keys(error)
+            entry["paid"] = self._cost_of_failure(error, entry, time.perf_counter() - start)
             if isinstance(error, Unusable):
                 entry["unusable"] = save_output(error.output)
         entry["cost"] = entry["seconds"] = time.perf_counter() - start
@@ -172,6 +175,13 @@ class _Recording:
                 entry["output"] = save_output(output)
         self._journal.add(dict(entry))
         return output
+
+    def _cost_of_failure(self, error: Exception, entry: Entry, seconds: float) -> float:
+        if isinstance(error, Unusable):
+            return error.cost
+        if self._chain.cost is None:
+            return seconds
+        return self._journal.mean_cost(entry["stage"]) * self._chain.may_be_billed(error)
 
     def _grade(self, example: Any, output: Any, entry: Entry) -> Entry:
         chain, place = self._chain, f"Example {entry['example']}, stage {entry['stage']}"

@@ -1,7 +1,10 @@
 """The recorder's file: a line of JSON for each call as it ends, and one for its grade."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
+from statistics import fmean
 from threading import Lock
 from typing import Annotated, Any
 
@@ -14,6 +17,7 @@ from jaxstop.storage.files import PathLike
 from jaxstop.storage.records import Whole, as_record
 
 _FORMAT = DocumentFormat("jaxstop-recording", 2, "a recording", "record")
+_LATEST = 1000
 
 
 class _Line(Struct):
@@ -25,6 +29,8 @@ class _Line(Struct):
     stage: Annotated[int, Meta(ge=1)]
     seconds: float
     cost: float
+    paid: Annotated[float, Meta(ge=0)] = 0.0
+    """For a call that failed."""
 
 
 class Journal:
@@ -35,8 +41,15 @@ class Journal:
         self.calls: dict[int, list[Entry]] = {}
         """By example, an entry for each stage that has run."""
         self.spent = 0.0
-        """The cost of every graded call in the file, with those that were made again."""
+        """The cost of every call in the file, with those that failed or were made again."""
+        self._costs: dict[int, dict[str, float]] = defaultdict(dict)
+        """By stage and then by call, for those that were graded."""
         log.replay(self._remember)
+
+    def mean_cost(self, stage: int) -> float:
+        """Of this stage's latest calls that succeeded, or 0 if there are none."""
+        with self._lock:
+            return fmean([*islice(reversed(self._costs[stage].values()), _LATEST)] or [0])
 
     def add(self, entry: Entry) -> None:
         """Save more of a call or, if it is new, replace its stage's and the later stages'."""
@@ -53,10 +66,12 @@ class Journal:
         elif stage <= len(calls) + 1:  # otherwise the stage before it has been removed
             calls[stage - 1 :] = [entry]
         self.spent += _paid(entry)
+        if "reward" in entry:
+            self._costs[stage][line.call] = line.cost
 
 
 def _paid(entry: Entry) -> float:
-    return entry["cost"] if "reward" in entry else 0.0
+    return entry["cost"] if "reward" in entry else entry.get("paid", 0.0)
 
 
 @contextmanager

@@ -11,20 +11,13 @@ from scipy.special import softmax
 from jaxstop.errors import InputError, as_list, unknown
 from jaxstop.features.labels import label_of
 from jaxstop.features.probabilities import (
+    TO_PROBABILITIES,
     Prediction,
     by_label,
-    from_logits,
-    from_logprobs,
     probability_features,
 )
 from jaxstop.floats import as_array, as_floats
 from jaxstop.traces import Traces
-
-_CONVERTERS: dict[str, Callable[[Any], Any]] = {
-    "probabilities": lambda output: output,
-    "logits": from_logits,
-    "logprobs": from_logprobs,
-}
 
 logger = logging.getLogger(__name__)
 
@@ -57,10 +50,10 @@ def traces_from_probabilities(
         Traces whose reward is 1 where the likeliest class is the label.
     """
     labels = None if labels is None else as_array(labels)
-    if given not in _CONVERTERS:
-        raise unknown("`given` says what the numbers are, and cannot be", given, _CONVERTERS)
+    if given not in TO_PROBABILITIES:
+        raise unknown("`given` says what the numbers are, and cannot be", given, TO_PROBABILITIES)
     if given == "logprobs" or _is_uneven(probabilities):
-        answers, features, names = _one_by_one(probabilities, _CONVERTERS[given], labels)
+        answers, features, names = _one_by_one(probabilities, TO_PROBABILITIES[given], labels)
         if labels is not None and classes is not None:
             labels = _class_numbers(labels, classes, len(as_array(classes)))
         right = answers[:, -1] if labels is None else np.array([*map(label_of, labels.tolist())])

@@ -36,7 +36,8 @@ def warn_about_votes(
             "counted apart. To count them together, give %s.",
             *(len(split), len(questions), *split[0], keywords(compare="math")),
         )
-    truths, wins = {question.truth for question in questions}, Counter(filter(None, winners))
+    truths = {truth for question in questions for truth in question.truths}
+    wins = Counter(filter(None, winners))
     for answer, count in wins.most_common(20):
         # Without truths, a class of a few looks the same, unless the other winners all differ.
         stands_out = len(wins) > len(winners) / 2 if voting.agreement else answer not in truths
@@ -59,7 +60,7 @@ def warn_about_votes(
 
 def _equal_numbers(question: Any) -> tuple[str, str] | None:
     forms: dict[Fraction, str] = {}
-    for text in filter(None, dict.fromkeys([question.truth, *question.answers])):
+    for text in filter(None, dict.fromkeys([*question.truths[:1], *question.answers])):
         if (value := _value(text)) is not None and forms.setdefault(value, text) != text:
             return forms[value], text
     return None

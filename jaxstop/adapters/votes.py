@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxstop.adapters.sample_costs import RequestCost, request_of
 from jaxstop.adapters.vote_warnings import warn_about_votes
 from jaxstop.errors import InputError, as_list, require_count
 from jaxstop.features.math_answers import math_verify, same_in_math
@@ -20,16 +21,10 @@ from jaxstop.traces import Traces, Voting
 class Question(NamedTuple):
     answers: list[str | None]
     tokens: list[float]
-    truth: str | None
-
-
-class Tokens(list[list[float]]):
-    """Samples' costs from a log that also gave each question's `request_cost`.
-
-    It travels with them, since a bill without it would be far too low.
-    """
-
-    request_cost: list[float]
+    truths: tuple[str, ...]
+    """The answers that count as right. There are none if it is unlabelled."""
+    request: RequestCost | None
+    """If the log gave it with the `tokens`."""
 
 
 def traces_from_votes(
@@ -49,7 +44,8 @@ def traces_from_votes(
     Args:
         answers: Each question's samples. None is one that gave no answer.
         tokens: What each sample cost.
-        truths: Each question's right answer. With None, the full vote's stands for it.
+        truths: Each question's right answer, or a list of those that count. With None, the full
+            vote's stands for it.
         waves: How many samples each request asks for. With a `request_cost` alone, `fit` chooses.
         request_cost: What a request costs besides its samples, such as the prompt's tokens: one
             number, or one for each question. By default it is what `read_votes` found, if any.
@@ -71,9 +67,9 @@ def traces_from_votes(
     require_count("stages", 1 if stages is None else stages)
     require_count("`seed`", seed, least=0)
     same, questions = comparison(compare), _questions(answers, tokens, truths)
-    if request_cost is None:
-        request_cost = getattr(tokens, "request_cost", None if waves is None else 0)
-    requests = _request_costs(0 if request_cost is None else request_cost, len(questions))
+    found = _request_costs(request_cost, questions)
+    requests = found or [RequestCost(0, 0)] * len(questions)
+    has_waves = found is not None or waves is not None
     counts = [len(question.answers) for question in questions]
     bounds = _wave_bounds(waves, max(counts))[: stages and stages + 1]
     lengths = np.searchsorted(bounds, counts).clip(max=len(bounds) - 1)
@@ -98,8 +94,8 @@ def traces_from_votes(
         lengths[groups],
         groups,
         names,
-        voting=None if voting == Voting() and request_cost is None else voting,
-        request_cost=None if request_cost is None else np.array(requests)[groups],
+        voting=None if voting == Voting() and not has_waves else voting,
+        request_cost=np.array([each.later for each in requests])[groups] if has_waves else None,
         wave_sizes=None if waves is None else table[:, 0],
     )
 
@@ -112,25 +108,31 @@ def comparison(compare: Any) -> Same | None:
     return same_in_math if compare == "math" and math_verify() else None
 
 
-def is_right(answer: Any, truth: str | None, same: Same | None) -> bool:
-    key = answer_key(answer)
-    if key == truth or key is None or truth is None:
-        return key == truth
-    return same is not None and bool(same(truth, key))
+def accepted_answers(truth: Any) -> tuple[str, ...]:
+    """From a right answer, or a list of them."""
+    given = truth if isinstance(truth := as_python(truth), list | tuple) else [truth]
+    return tuple(dict.fromkeys(filter(None, map(answer_key, given))))
+
+
+def is_right(answer: Any, truths: tuple[str, ...], same: Same | None) -> bool:
+    """Where no answer is accepted, as when a full vote has none, giving none is right."""
+    if (key := answer_key(answer)) is None:
+        return not truths
+    return key in truths or (same is not None and any(same(truth, key) for truth in truths))
 
 
 def _vote(
-    question: Question, waves: Sequence[Sequence[int]], request: float, same: Same | None
+    question: Question, waves: Sequence[Sequence[int]], request: RequestCost, same: Same | None
 ) -> tuple[np.ndarray, tuple[str, ...], str | None]:
     """Rows of samples, cost, reward and features; the features' names; and the last leader."""
     vote, rows, leaders = Vote(), [], []
-    for wave in waves:
-        cost = request + sum(question.tokens[index] for index in wave)
+    for index, wave in enumerate(waves):
+        cost = (request.later if index else request.first) + sum(question.tokens[x] for x in wave)
         vote, features = wave_features(vote, [question.answers[x] for x in wave], cost, same)
         rows.append([len(wave), cost, 0, *features.values()])
         leaders.append(vote.answer)
-    table, truth = np.array(rows, np.float64), question.truth or vote.answer
-    table[:, 2] = [is_right(leader, truth, same) for leader in leaders]
+    table, truths = np.array(rows, np.float64), question.truths or accepted_answers(vote.answer)
+    table[:, 2] = [is_right(leader, truths, same) for leader in leaders]
     return table, tuple(features), vote.answer
 
 
@@ -160,10 +162,11 @@ def checked_question(answers: Any, tokens: Any, truth: Any, *, labelled: bool) -
     counts = as_list("tokens", tokens) if _is_list(tokens) else [tokens] * len(answers)
     if len(counts) != len(answers):
         raise InputError(f"it has {len(answers)} answers but {len(counts)} token counts.")
-    right = answer_key(truth) if labelled else None
-    if labelled and right is None:
+    truths = accepted_answers(truth) if labelled else ()
+    if labelled and not truths:
         raise InputError("its right answer is empty. Give it, or leave the question out.")
-    return Question(list(map(answer_key, answers)), list(map(token_count, counts)), right)
+    keys = list(map(answer_key, answers))
+    return Question(keys, list(map(token_count, counts)), truths, request_of(counts))
 
 
 def token_count(count: Any) -> float:
@@ -172,15 +175,22 @@ def token_count(count: Any) -> float:
     return finite_number("a token count", float(count) if is_digits else count, 0)
 
 
-def _request_costs(given: Any, questions: int) -> list[float]:
-    given = as_python(given)
-    costs = as_list("request_cost", given) if _is_list(given) else [given] * questions
-    if len(costs) != questions:
+def _request_costs(given: Any, questions: Sequence[Question]) -> list[RequestCost] | None:
+    count, logged = len(questions), [each.request for each in questions if each.request]
+    if (given := as_python(given)) is None:
+        if 0 < len(logged) < count:
+            raise InputError(
+                f"Only {len(logged)} of the {count} questions have a request's cost from their "
+                "log. Give `request_cost` for them all."
+            )
+        return logged or None
+    costs = as_list("request_cost", given) if _is_list(given) else [given] * count
+    if len(costs) != count:
         raise InputError(
-            f"`request_cost` must be one number, or one for each of the {questions} questions, "
+            f"`request_cost` must be one number, or one for each of the {count} questions, "
             f"not {len(costs)}."
         )
-    return [finite_number("`request_cost`", cost, 0) for cost in costs]
+    return [RequestCost(x, x) for x in (finite_number("`request_cost`", x, 0) for x in costs)]
 
 
 def _wave_bounds(waves: Any, samples: int) -> Sequence[int]:

@@ -14,7 +14,9 @@ from jaxstop.storage.files import check_writable
 def traces(
     log: Annotated[
         Path,
-        typer.Argument(help="OpenAI's Batch output, lm-eval's samples, or any JSON Lines."),
+        typer.Argument(
+            help="A batch of OpenAI or Anthropic, a log of Inspect or lm-eval, or JSON Lines."
+        ),
     ],
     out: Annotated[Path, typer.Option(metavar="TABLE", help="A .csv or .parquet for `fit`.")],
     keys: Annotated[
@@ -45,7 +47,7 @@ def traces(
         list[str] | None, typer.Option(metavar="TEXT", help="An answer that stands for none.")
     ] = None,
     keep_cut_off: Annotated[
-        bool, typer.Option("--keep-cut-off", help="Read replies that ran out of tokens too.")
+        bool, typer.Option("--keep-cut-off", help="Read unfinished replies too.")
     ] = False,
     lm_eval_filter: Annotated[
         str | None, typer.Option("--filter", metavar="NAME", help="Which of lm-eval's to read.")
@@ -57,6 +59,10 @@ def traces(
         tuple[float, float],
         typer.Option(metavar="PROMPT REPLY", help="The cost of a token of each."),
     ] = (1, 1),
+    cache_prices: Annotated[
+        tuple[float, float] | None,
+        typer.Option(metavar="READ WRITE", help="Of a cached token.  [default: the prompt's]"),
+    ] = None,
     request_cost: Annotated[
         float | None,
         typer.Option(metavar="C", help="A request's, besides its samples.  [default: the log's]"),
@@ -91,7 +97,7 @@ def traces(
         no_answer=no_answer or (),
         keep_cut_off=keep_cut_off,
         filter=lm_eval_filter,
-        prices=prices,
+        prices=(*prices, *(cache_prices or ())),
         encoding=encoding,
     )
     table = traces_from_votes(

@@ -1,7 +1,8 @@
 """Features of a classifier's probabilities, stage after stage."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from numbers import Real
 from typing import Any, NamedTuple
 
 from jaxstop.errors import InputError
@@ -53,7 +54,10 @@ def from_logits(logits: Any) -> Any:
 
 
 def from_logprobs(logprobs: Any) -> dict[Any, float]:
-    """Probabilities by token, where "A" and " A" are one. Those not listed are under None."""
+    """Probabilities by token, where "A" and " A" are one, or by class for a plain list of numbers.
+
+    Those not listed are under None.
+    """
     found: dict[Any, float] = {}
     try:
         for token, logprob in _pairs(logprobs):
@@ -69,6 +73,13 @@ def from_logprobs(logprobs: Any) -> dict[Any, float]:
     return {**found, None: max(1 - total, 0.0)}
 
 
+TO_PROBABILITIES: dict[str, Callable[[Any], Any]] = {
+    "probabilities": lambda output: output,
+    "logits": from_logits,
+    "logprobs": from_logprobs,
+}
+
+
 def by_label(values: Any) -> Any:
     """A dict, if these are a list of {"label": …, "score": …}, as pipelines give them."""
     if type(values) is list and values and isinstance(values[0], Mapping):
@@ -82,6 +93,8 @@ def by_label(values: Any) -> Any:
 def _pairs(logprobs: Any) -> list[tuple[Any, Any]]:
     if isinstance(logprobs, Mapping):
         return list(logprobs.items())
+    if all(isinstance(each, Real) for each in as_python(logprobs)):
+        return list(enumerate(as_python(logprobs)))
     entries = (each if isinstance(each, Mapping) else vars(each) for each in logprobs)
     return [(entry["token"], entry["logprob"]) for entry in entries]
 

@@ -1,67 +1,141 @@
-"""What a response of OpenAI's API says, as plain JSON: its answers, its bill and its confidence."""
+"""The one reader of a language model's response, for recording, serving and logs alike.
+
+It takes plain JSON in the shape of OpenAI's chat, completions or Responses API, of Anthropic's
+messages or of Inspect's model output, and gives its answers, its bill and its confidence.
+"""
 
 import math
-import re
-from collections.abc import Callable, Mapping
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from jaxstop.errors import InputError
+from jaxstop.features.answer_patterns import Extract
 from jaxstop.features.probabilities import Prediction, from_logprobs, probability_features
-from jaxstop.floats import finite_number
-
-Extract = Callable[[str], Any]
+from jaxstop.features.thinking import CLOSING, answer_spans, has_thinking, without_thinking
+from jaxstop.features.usage import Prices, Usage, fewest_tokens
 
 _OF_THE_FIRST_TOKEN = ("confidence", "margin", "log_odds", "entropy")
+FEATURES = (*_OF_THE_FIRST_TOKEN, "mean_logprob", "min_logprob", "reply_tokens")
+
+# Any other ending, such as "abort" or "repetition", leaves a reply unfinished.
+_COMPLETE = {"", "unknown", "stop", "stop_sequence", "end_turn", "eos", "eos_token", "complete"}
+_COMPLETE |= {"completed", "tool_calls", "tool_use", "function_call"}
+_OUT_OF_TOKENS = {"length", "max_tokens", "max_output_tokens", "incomplete"}
+_REFUSED = {"content_filter", "refusal", "safety", "sensitive"}
 _LEAST_LOGPROB = -50.0  # the API writes -9999 for a token that it does not rank
+_UNDERCOUNT = 0.75  # of the fewest tokens that the choices could have
 
 
 class Choice(NamedTuple):
-    text: str | None
-    """None for a refusal."""
-    cut_off: bool
-    logprobs: list[Any]
+    """One sampled reply."""
+
+    text: str
+    """With any thinking that the server left in it."""
+    ending: str = ""
+    reasoning: str = ""
+    """Thinking that the server gave apart from the text."""
+    logprobs: Sequence[Any] = ()
+
+    @classmethod
+    def of(cls, choice: Mapping[str, Any]) -> "Choice":
+        """From an entry of `choices`."""
+        message = choice.get("message") or {}
+        text, reasoning = _texts_in(message.get("content", choice.get("text")))
+        apart = message.get("reasoning_content") or message.get("reasoning")
+        # vLLM gives both, and its stop_reason is the string or the token that it stopped on.
+        ending = choice.get("finish_reason", choice.get("stop_reason"))
+        return cls(
+            text,
+            "refusal" if message.get("refusal") else str(ending or "").lower(),
+            apart if isinstance(apart, str) else reasoning,
+            (choice.get("logprobs") or {}).get("content") or (),
+        )
+
+    @property
+    def is_cut_off(self) -> bool:
+        return self.ending not in _COMPLETE | _REFUSED
+
+    @property
+    def shows_thinking(self) -> bool:
+        return bool(self.reasoning) or has_thinking(self.text)
+
+    @property
+    def size(self) -> int:
+        """The fewest tokens that it can have."""
+        return max(len(self.logprobs), fewest_tokens(f"{self.reasoning} {self.text}"))
+
+    def answer(self, extract: Extract, keep_cut_off: bool) -> Any:
+        counts = self.ending in _COMPLETE or (self.is_cut_off and keep_cut_off)
+        return extract(self.text) if counts and self.text else None
+
+    def answer_logprobs(self) -> Sequence[Any]:
+        """Those of the answer. Most servers list the thinking's first, wherever its text went."""
+        if not self.shows_thinking:
+            return self.logprobs
+        pieces = [bytes(x.get("bytes") or ()) or _utf8(x.get("token", "")) for x in self.logprobs]
+        listed = b"".join(pieces).decode(errors="surrogateescape")
+        if not (said := without_thinking(self.text).strip()):
+            return ()
+        if CLOSING.search(listed) and (spans := answer_spans(listed)):
+            start = spans[0][1] - len(listed[slice(*spans[0])].lstrip())
+        elif (start := listed.rfind(said)) < 0:  # a marker may be a token that shows as nothing
+            return ()
+        ends = list(accumulate(map(len, pieces)))
+        return self.logprobs[bisect_right(ends, len(_utf8(listed[:start]))) :]
 
 
 class Reply(NamedTuple):
+    """A response: its choices, and the tokens that it was billed."""
+
     choices: list[Choice]
-    prompt_tokens: float
-    completion_tokens: float
-    """Of all the choices together, with any hidden reasoning."""
+    usage: Usage
+    tokens: list[float]
+    """Each choice's part of the completion's tokens."""
+    was_miscounted: bool = False
+    """Whether the server's `usage` left out choices, so that theirs had to be worked out."""
 
     @classmethod
-    def of(cls, body: Any) -> "Reply":
-        """From the body of a chat completion, a completion, or a response of the Responses API."""
-        try:
-            usage = body.get("usage") or {}
-            if "output" in body and "choices" not in body:
-                choices, names = [_of_output(body)], ("input_tokens", "output_tokens")
-            else:
-                choices = list(map(_of_choice, body["choices"]))
-                names = "prompt_tokens", "completion_tokens"
-        except (AttributeError, LookupError, TypeError):
-            choices = []
-        if not choices:
+    def of(cls, body: Any, limit: int | None = None) -> "Reply":
+        """From a response's body, and the request's `limit` on a choice's tokens if that is known.
+
+        A response that has a bill and no choice is read too, as it was paid for.
+        """
+        choices = choices_in(body)
+        if not choices and not (isinstance(body, Mapping) and body.get("usage")):
             raise InputError("the response holds no reply of a language model.")
-        if not isinstance(usage, Mapping) or any(usage.get(name) is None for name in names):
-            raise InputError(f"the response has no {' and '.join(names)}, so its cost is unknown.")
-        return cls(choices, *(finite_number(name, usage[name], 0) for name in names))
+        answered = any(without_thinking(each.text) for each in choices)
+        usage, sizes = Usage.of(body.get("usage"), answered=answered), [x.size for x in choices]
+        if answered and usage.completion == 0:
+            raise InputError("the response counts 0 tokens for its text, so its cost is unknown.")
+        # llama.cpp gives the usage of the first choice, and that one's timings beside it.
+        timed = isinstance(timings := body.get("timings"), Mapping) and timings.get("predicted_n")
+        if len(choices) > 1 and (
+            timed == usage.completion or usage.completion < _UNDERCOUNT * sum(sizes)
+        ):
+            tokens = list(_scaled_from_the_first(choices, usage.completion, limit))
+            return cls(choices, usage._replace(completion=sum(tokens)), tokens, True)
+        shown = any(each.shows_thinking for each in choices)
+        hidden = 0 if shown else min(usage.reasoning, usage.completion)
+        seen = usage.completion - hidden
+        return cls(choices, usage, [seen * x / sum(sizes) + hidden / len(sizes) for x in sizes])
 
     def answers(self, extract: Extract, keep_cut_off: bool) -> list[Any]:
-        """A refusal has none. Nor has a reply that was cut off, unless one token was all it had."""
-        keep = keep_cut_off or self.completion_tokens <= len(self.choices)
-        return [
-            extract(each.text) if each.text and (keep or not each.cut_off) else None
-            for each in self.choices
-        ]
+        """A refusal has none. Nor has a reply that is unfinished, unless those are kept."""
+        return [x.answer(extract, keep_cut_off or self.is_finished(x)) for x in self.choices]
 
-    def costs(self, prices: tuple[float, float]) -> tuple[float, list[float]]:
-        """The request's, and each choice's. The API gives one total, so they share it evenly."""
-        share = self.completion_tokens * prices[1] / len(self.choices)
-        return self.prompt_tokens * prices[0], [share] * len(self.choices)
+    def is_finished(self, choice: Choice) -> bool:
+        """One that was allowed a single token has said all that it was meant to."""
+        is_one_token = self.usage.completion <= len(self.choices)
+        return not choice.is_cut_off or (is_one_token and choice.ending in _OUT_OF_TOKENS)
+
+    def sample_costs(self, prices: Prices) -> list[float]:
+        return [count * prices.reply for count in self.tokens]
 
     def features(self) -> dict[str, float]:
-        """Of the first choice. Without log-probabilities, those that need them are NaN."""
-        tokens = self.choices[0].logprobs
+        """Of the first choice's answer. Without log-probabilities, those that need them are NaN."""
+        tokens = self.choices[0].answer_logprobs()
         given = (token["logprob"] for token in tokens if token.get("logprob") is not None)
         logprobs = [max(each, _LEAST_LOGPROB) for each in given] or [math.nan]
         first: Mapping[str, float] = {}
@@ -71,53 +145,51 @@ class Reply(NamedTuple):
             **{name: first.get(name, math.nan) for name in _OF_THE_FIRST_TOKEN},
             "mean_logprob": sum(logprobs) / len(logprobs),
             "min_logprob": min(logprobs),
-            "reply_tokens": self.completion_tokens,
+            "reply_tokens": self.usage.completion,
         }
 
 
-def extractor(answer: Any) -> Extract:
-    """From a function, or a pattern: its last match, or that match's first group."""
-    if answer is None or callable(answer):
-        return answer or str.strip
-    pattern = checked_pattern(answer)
-
-    def extract(text: str) -> str | None:
-        found = list(pattern.finditer(text))
-        return matched_part(found[-1]) if found else None
-
-    return extract
-
-
-def checked_pattern(pattern: Any) -> re.Pattern[str]:
+def choices_in(body: Any) -> list[Choice]:
+    """Those of a response. What is no response has none."""
     try:
-        return re.compile(pattern)
-    except (re.error, TypeError) as error:
-        raise InputError(f"{pattern!r} is not a regular expression: {error}.") from None
+        if "choices" in body:
+            return list(map(Choice.of, body["choices"]))
+        if "output" in body:  # the Responses API
+            content = [part for item in body["output"] for part in item.get("content") or ()]
+            ending = (body.get("incomplete_details") or {}).get("reason") or body.get("status")
+        else:
+            content, ending = body["content"], body.get("stop_reason")
+        return [Choice.of({"message": {"content": content}, "finish_reason": ending})]
+    except (AttributeError, LookupError, TypeError):
+        return []
 
 
-def matched_part(found: re.Match[str]) -> str:
-    return next((group for group in found.groups() if group is not None), found[0])
+def _texts_in(content: Any) -> tuple[str, str]:
+    """The text and the reasoning of a message's content: one string, or a list of typed parts."""
+    if not isinstance(content, list):
+        return content if isinstance(content, str) else "", ""
+    text = reasoning = ""
+    for part in content:
+        part = {"text": part} if isinstance(part, str) else part
+        if (kind := part.get("type", "text")) in ("text", "output_text"):
+            text += part.get("text") or ""
+        elif kind in ("thinking", "reasoning", "reasoning_text"):
+            reasoning += _texts_in(part.get(kind, part.get("text")))[0]
+    return text, reasoning
 
 
-def checked_prices(prices: Any) -> tuple[float, float]:
-    try:
-        prompt, completion = prices
-    except (TypeError, ValueError):
-        raise InputError(
-            f"`prices` takes the cost of a prompt's token and of a reply's, not {prices!r}."
-        ) from None
-    return finite_number("A price", prompt, 0), finite_number("A price", completion, 0)
+def _scaled_from_the_first(
+    choices: Sequence[Choice], counted: float, limit: int | None
+) -> Iterator[float]:
+    """Each choice's tokens, where only the first one's were `counted`."""
+    first, *others = choices
+    most = counted if first.ending in _OUT_OF_TOKENS else limit
+    yield counted
+    for each in others:
+        scaled = len(each.logprobs) or max(round(counted * each.size / first.size), 1)
+        yield most if most and (each.ending in _OUT_OF_TOKENS or scaled > most) else scaled
 
 
-def _of_choice(choice: Mapping[str, Any]) -> Choice:
-    message, ending = choice.get("message") or {}, choice.get("finish_reason")
-    text = message.get("content", choice.get("text"))
-    refused = message.get("refusal") or ending == "content_filter" or not isinstance(text, str)
-    logprobs = (choice.get("logprobs") or {}).get("content") or []
-    return Choice(None if refused else text, ending == "length", logprobs)
-
-
-def _of_output(body: Mapping[str, Any]) -> Choice:
-    parts = [part for item in body["output"] for part in item.get("content") or ()]
-    text = "".join(part["text"] for part in parts if part.get("type") == "output_text")
-    return Choice(text or None, body.get("status") == "incomplete", [])
+def _utf8(text: str) -> bytes:
+    """A stray byte that decoding escaped stays one byte."""
+    return text.encode(errors="replace")

@@ -86,6 +86,8 @@ def vote_figures(traces: Traces) -> dict[str, Any]:
     if traces.request_cost is not None:
         found["samples"] = int(traces.samples.max())
         found["request_cost"] = traces.mean(traces.request_cost)
+    if traces.voting and traces.voting.request_cap:
+        found["request_cap"] = traces.voting.request_cap
     return {"vote": found}
 
 

@@ -21,6 +21,7 @@ from jaxstop.fitting.ladder import LADDER_SETS
 from jaxstop.fitting.promise import Promise
 from jaxstop.fitting.request import (
     MOST_FOLDS,
+    check_kept,
     check_routing_arguments,
     check_table,
     check_takes_time,
@@ -193,6 +194,7 @@ def fit(
         *(() if route else when_to_route(table, goal, held_out.outcomes)),
         *warnings.about_table(table, asked, routed=route),
     ]
+    check_kept(table, own, asked, found)
     if max_drop is not None and not natural_ends and (marker := end_marker(log)):
         logger.warning(
             "%r marks each instance's last row, so the ends are taken as natural.", marker

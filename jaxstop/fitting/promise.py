@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from jaxstop.fitting.betting import wins_bet
 from jaxstop.fitting.paired_test import MOST_PAIRS, loses_less
+from jaxstop.runtime.audits import most_weight
 from jaxstop.runtime.outcomes import Outcomes
 from jaxstop.traces import Traces
 
@@ -82,7 +83,7 @@ def drop_tests(log: Traces, promise: Promise, standards: Sequence[int | None]) -
     """
     is_binary = np.isin(log.reward[~np.isnan(log.reward)], promise.reward_range).all()
     # Of any segment, as a small one may happen to have had none stopped.
-    heaviest, tests = float(log.weights.max()), []
+    heaviest, tests = most_weight(log), []
     for segment in (*segments_of(log),) or (None,):
         kept = members(log, segment)
         largest = max(float(np.bincount(log.groups[kept], log.weights[kept]).max()), heaviest)

@@ -9,9 +9,8 @@ from jaxstop.errors import LARGEST, InputError, require_number
 from jaxstop.floats import held_as_float
 from jaxstop.runtime.limits import read_limits, statistic_of
 from jaxstop.runtime.outcomes import Outcomes
-from jaxstop.traces import MOST_SEGMENTS, Traces
+from jaxstop.traces import MOST_SEGMENTS, MOST_STAGES, Traces
 
-MOST_STAGES = 10_000
 MOST_FEATURES = 1_000
 MOST_FOLDS = 1_000
 
@@ -117,6 +116,33 @@ def check_table(traces: Traces, goal: dict[str, Any], starts: Sequence[int] = (0
             (traces.reward < low) | (traces.reward > high),
             f"the reward is outside {low:g} to {high:g}, which the certificate assumes. Give the "
             "least and the most that a reward can ever be, as `reward_range`",
+        )
+
+
+def check_kept(
+    traces: Traces, outcomes: Outcomes, goal: Mapping[str, Any], evidence: Mapping[str, Any]
+) -> None:
+    """Refuse a policy that breaks a limit, by its `outcomes` on the table or held out."""
+    limits = goal.get("limits", {})
+    for statistic, most in limits.items():
+        held_out = evidence["second_cost"]["statistics"][statistic]["value"]
+        value = max(statistic_of(traces, outcomes.second_cost, statistic), held_out)
+        if value > most * (1 + 1e-9):
+            figure = f"{statistic} of {traces.second_cost_name!r} is {value:.4g}"
+            broken = f"its {figure}, above the {most:g} in `limits`"
+            if evidence.get("certified") is False:
+                raise InputError(
+                    f"{traces.source}: {evidence['warnings'][0]} With no certificate it would not "
+                    f"stop early, and then {broken}. So there is no policy."
+                )
+            raise InputError(
+                f"{traces.source}: the best policy kept its limit only where it was trained: "
+                f"{broken}. Try more logs, a slightly lower limit or a simpler family."
+            )
+    if limits and (cost := traces.mean(outcomes.cost)) > goal.get("budget", np.inf) * (1 + 1e-3):
+        raise InputError(
+            f"{traces.source}: no policy within `limits` keeps the `budget`. The cheapest spends "
+            f"{cost:.4g}."
         )
 
 

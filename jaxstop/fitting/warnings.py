@@ -66,15 +66,6 @@ def about_result(goal: Mapping[str, Any], evidence: Mapping[str, Any]) -> Iterat
         yield f"This policy always stops at the first stage. {_TO_THINK_MORE[objective]}"
     elif stages == evidence["all_stages"]["stages"]:
         yield f"This policy never stops early. {_TO_THINK_LESS[objective]}"
-    if (cost := evidence["in_sample"]["cost"]) > goal.get("budget", np.inf) * (1 + 1e-3):
-        yield f"No policy within `limits` keeps the `budget`. This one spends {cost:.4g}."
-    for statistic, most in goal.get("limits", {}).items():
-        second = evidence["second_cost"]
-        if (value := second["statistics"][statistic]["value"]) > most * (1 + 1e-9):
-            yield (
-                f"Held out, the {statistic} of {second['name']!r} is {value:.4g}, which is above "
-                f"its limit of {most:g}."
-            )
 
 
 _TO_THINK_MORE = {

@@ -6,10 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxstop.errors import InputError
 from jaxstop.io.numbers import holds_numbers, read_numbers
 from jaxstop.io.sheet import Sheet, canonical
 
 AUDIT_ROLES = ("stopped", "audit_chance")
+SERVED_COLUMNS = ("audit_share", "audit_drawn", "audit_rows")
+"""What a run adds to those, so that a log shows what has been filtered out of it."""
+
+_IMPOSSIBLE = 1e-6  # a chance
 
 
 def audit_roles_in(
@@ -23,11 +28,22 @@ def audit_roles_in(
     found = [x for x in AUDIT_ROLES if x in sheet.columns and x not in map(canonical, named)]
     if "stopped" in found and "stopped" not in roles and not _marks_stops(sheet, instance):
         found.remove("stopped")
-    return found
+    served = [x for x in SERVED_COLUMNS if x in sheet.columns]
+    if served and (
+        lacking := [x for x in (*AUDIT_ROLES, "audit_share") if x not in found + served]
+    ):
+        raise InputError(
+            f"{sheet.source} is a served log, as it has {served[0]!r}, but it has no "
+            f"{lacking[0]!r} as a run wrote it. Keep every column of the rows."
+        )
+    return found + served
 
 
 def read_audit(
-    sheet: Sheet, numbers: Mapping[str, NDArray[np.float64]], last_rows: NDArray[np.intp]
+    sheet: Sheet,
+    numbers: Mapping[str, NDArray[np.float64]],
+    last_rows: NDArray[np.intp],
+    lengths: NDArray[np.intp],
 ) -> dict[str, Any]:
     """The fields of `Traces`, from each instance's last row. An empty cell means no rule acted."""
     fields = {}
@@ -40,7 +56,27 @@ def read_audit(
         sheet.refuse("audit_chance", (chance < 0) | (chance > 1), ". A chance is from 0 to 1.")
         chance = chance[last_rows]
         fields["audit_chance"] = np.where(np.isnan(chance), 1 - fields.get("stopped", 0), chance)
+    if "audit_share" in numbers:
+        share = numbers["audit_share"]
+        sheet.refuse("audit_share", (share < 0) | (share > 1), ". A share is from 0 to 1.")
+        fields["audit_share"] = share[last_rows]
+    if "audit_drawn" in numbers:
+        fields |= _reweighed(fields, numbers["audit_drawn"][last_rows] == 1)
+    if "audit_rows" in numbers:  # what has lost a row has no chance of being whole
+        is_cut = numbers["audit_rows"][last_rows] > lengths
+        fields["stopped"] = np.where(is_cut, 1, fields["stopped"])
+        fields["audit_chance"] = np.where(is_cut, 0, fields["audit_chance"])
     return fields
+
+
+def _reweighed(fields: Mapping[str, Any], drawn: NDArray[np.bool_]) -> dict[str, Any]:
+    """Where only the audited instances were kept, each had the same chance of being there."""
+    share = fields["audit_share"]
+    if drawn.all() and share.min() > 0:
+        return dict.fromkeys(("audit_chance", "audit_share"), share / share.max())
+    shares, part, sizes = np.unique(share, return_inverse=True, return_counts=True)
+    all_drawn = (np.bincount(part, drawn) == sizes) & (shares > 0) & (shares**sizes < _IMPOSSIBLE)
+    return {"audit_chance": np.where(all_drawn[part], share, fields["audit_chance"])}
 
 
 def _marks_stops(sheet: Sheet, instance: NDArray[np.intp]) -> bool:

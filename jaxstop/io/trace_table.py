@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from jaxstop.advice import keywords
 from jaxstop.errors import InputError
-from jaxstop.io.audit_columns import AUDIT_ROLES, audit_roles_in, read_audit
+from jaxstop.io.audit_columns import AUDIT_ROLES, SERVED_COLUMNS, audit_roles_in, read_audit
 from jaxstop.io.label_columns import read_answers, read_category, read_segments
 from jaxstop.io.numbers import holds_numbers, look_missing, read_numbers
 from jaxstop.io.sheet import Sheet, Wanted, canonical, plain_id
@@ -98,7 +98,8 @@ def read_traces(
     if wide:
         sheet, labels = _read_wide(table, roles, labels, named, ignore, encoding)
     else:
-        optional = None if features is None else ["group", "answer", *AUDIT_ROLES, *VOTE_COLUMNS]
+        known = ["group", "answer", *AUDIT_ROLES, *SERVED_COLUMNS, *VOTE_COLUMNS]
+        optional = None if features is None else known
         wanted = Wanted([*roles.values(), *named, *ignore], optional, partial(_advice, roles))
         sheet = read_sheet(table, wanted, encoding)
     # Under keys that no name can have, since these columns may also serve in another way.
@@ -121,7 +122,7 @@ def read_traces(
         if features is None
         else list(map(canonical, features))
     )
-    ungraded = ["reward"] * (len(audit) == len(AUDIT_ROLES))
+    ungraded = ["reward"] * ({*AUDIT_ROLES} <= {*audit})
     cost_columns = ["cost", *(f" {name}" for name in second)]
     numbers = read_numbers(
         sheet,
@@ -177,7 +178,10 @@ def read_traces(
         stage_names=() if all(map(str.isdecimal, labels or ())) else tuple(labels or ()),
         **read_voting(sheet, order, continues),
         **read_audit(
-            sheet, {role: numbers[role] for role in audit}, order[~np.roll(continues, -1)]
+            sheet,
+            {role: numbers[role] for role in audit},
+            order[~np.roll(continues, -1)],
+            np.bincount(instance),
         ),
     )
 

@@ -9,7 +9,8 @@ from jaxstop.io.numbers import read_numbers
 from jaxstop.io.sheet import Sheet
 from jaxstop.traces import COMPARISONS, Traces, Voting
 
-VOTE_COLUMNS = ("vote_compare", "vote_reward", "vote_samples", "vote_request_cost")
+_NUMBERS = ("vote_samples", "vote_request_cost", "vote_request_cap")
+VOTE_COLUMNS = ("vote_compare", "vote_reward", *_NUMBERS)
 _REWARDS = ("accuracy", "agreement")
 
 
@@ -25,10 +26,16 @@ def read_voting(
     if not (present := vote_columns_in(sheet)):
         return {}
     agreement = "vote_reward" in present and _one_of(sheet, "vote_reward", _REWARDS) == "agreement"
-    numbers = read_numbers(sheet, [x for x in VOTE_COLUMNS[2:] if x in present], [])
-    sizes, request = (numbers.get(name) for name in VOTE_COLUMNS[2:])
+    given = [x for x in _NUMBERS if x in present]
+    gappy = [x for x in given if x == "vote_request_cap"]  # empty until a server shows its cap
+    numbers = read_numbers(sheet, [x for x in given if x not in gappy], gappy)
+    sizes, request, caps = (numbers.get(name) for name in _NUMBERS)
+    cap = None
+    if caps is not None and not np.isnan(caps).all():
+        sheet.refuse("vote_request_cap", (caps < 1) | (caps % 1 > 0), ". Write 1, 2, 3 or more.")
+        cap = int(np.nanmin(caps))
     return {
-        "voting": Voting(_one_of(sheet, "vote_compare", COMPARISONS), agreement),
+        "voting": Voting(_one_of(sheet, "vote_compare", COMPARISONS), agreement, cap),
         "wave_sizes": None if sizes is None else sizes[order],
         # A cache may make a question's later requests cheaper, and a part is at most the whole.
         "request_cost": None
@@ -46,6 +53,7 @@ def voting_columns(traces: Traces) -> dict[str, Any]:
         np.full(len(traces.cost), _REWARDS[voting.agreement]),
         traces.wave_sizes,
         None if request is None else np.repeat(request, traces.lengths),
+        None if voting.request_cap is None else np.full(len(traces.cost), voting.request_cap),
     )
     return {name: x for name, x in zip(VOTE_COLUMNS, values, strict=True) if x is not None}
 

@@ -34,8 +34,9 @@ def write_traces(traces: Traces, path: PathLike) -> None:
     }
     if traces.stopped is not None:
         columns["stopped"] = np.bincount(traces.ends, traces.stopped).astype(int)
-    if traces.audit_chance is not None:
-        columns["audit_chance"] = np.repeat(traces.audit_chance, traces.lengths)
+    for name in ("audit_chance", "audit_share"):
+        if (values := getattr(traces, name)) is not None:
+            columns[name] = np.repeat(values, traces.lengths)
     columns |= voting_columns(traces)
     own = [
         (name, _as_labels(values, traces.categories[name]) if name in traces.categories else values)

@@ -2,7 +2,8 @@
 
 from jaxstop.llm.model import Model
 from jaxstop.llm.recording import record_models, record_votes
-from jaxstop.llm.serving import CallFailed, Served, acascade, avote, cascade, vote
+from jaxstop.llm.served import CallFailed, Served
+from jaxstop.llm.serving import acascade, avote, cascade, vote
 
 __all__ = [
     "CallFailed",

@@ -2,23 +2,26 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
+from threading import Lock
 from typing import Any
 
 import numpy as np
 
 from jaxstop.adapters.calls import Chain, Pace, Unusable, digest_of, make_calls
 from jaxstop.adapters.concurrency import awaited
+from jaxstop.adapters.sample_costs import with_requests
 from jaxstop.adapters.saved_outputs import as_json, restore_output
-from jaxstop.adapters.votes import comparison, is_right, traces_from_votes
+from jaxstop.adapters.votes import accepted_answers, comparison, is_right, traces_from_votes
 from jaxstop.errors import InputError, as_list, require_count
 from jaxstop.features.labels import label_of
-from jaxstop.features.replies import Reply
-from jaxstop.features.votes import answer_key
 from jaxstop.llm.model import Model, as_messages, checked_models
+from jaxstop.llm.server import without_a_loop
 from jaxstop.storage.files import PathLike
-from jaxstop.traces import Traces
+from jaxstop.traces import Traces, Voting
 
 _PATIENCE = 20  # failures in a row: the key or the address is wrong
 _MOST_SAMPLES = 10_000
@@ -42,6 +45,7 @@ def record_votes(
 ) -> Traces:
     """Ask for each prompt's samples in one request, or in more if the server gives fewer.
 
+    If the model has a price for cached tokens, it takes two, to see what a repeated prompt costs.
     Calling it again makes only the calls that are missing or failed, so the model's `answer` and
     `prices` can be changed for nothing, and `samples` can be raised.
 
@@ -50,7 +54,8 @@ def record_votes(
         prompts: Each is text, or a list of messages.
         path: Where the responses are saved.
         samples: Of the full vote.
-        truths: The right answers. Without them, the reward is agreement with the full vote.
+        truths: Each prompt's right answer, or a list of them. Without these, the reward is
+            agreement with the full vote.
         compare: As for `traces_from_votes`.
         orders: The same.
         concurrency: The most requests to have under way at once.
@@ -66,38 +71,36 @@ def record_votes(
     comparison(compare)
     prompts, truths = _checked(prompts, truths)
 
+    finding_out = Lock()
+
     def ask(prompt: Any, previous: Any) -> dict[str, Any]:
         so_far = previous["samples"] if previous else 0
-        output = _asked(model, prompt, samples - so_far, so_far)
-        return output | {"samples": so_far + len(output["response"]["choices"])}
+        wanted = samples - (so_far or samples // 2 * model.prices.has_cache)
+        # One request finds out what the server can give, and the others wait to be told.
+        with finding_out:
+            is_known = model.server.is_known_to_give(wanted)
+            output = {} if is_known else _asked(model, prompt, wanted, so_far)
+        output = output or _asked(model, prompt, wanted, so_far)
+        given, cap = len(model.read(output["response"]).choices), model.server.cap
+        return output | {"samples": so_far + given, "cap": cap if cap < math.inf else None}
 
     chain = _chain([model], [ask] * samples)._replace(
         features=lambda output: {"samples": output["samples"]},
         ends_after=lambda call: call["features"]["samples"] >= samples,
     )
-    replies = _replies(chain, prompts, path, Pace(concurrency, max_cost, progress, _PATIENCE))
-    one_by_one = all(len(each) >= max(samples, 2) for each in replies.values())
-    if one_by_one:
-        logger.warning(
-            "%s gave one sample a request, so each sample pays for its prompt.", model.name
-        )
-    elif any(len(each[0].choices) < samples for each in replies.values()):
-        logger.warning(
-            "Some prompts' samples took several requests, but the evidence counts one for each "
-            "wave. If the server of %s caps n, record and serve with supports_n=False.",
-            model.name,
-        )
-    answers, tokens, requests = [], [], []
-    for each in replies.values():
-        answers.append([answer for reply in each for answer in model.answers(reply)][:samples])
-        shares = [share for reply in each for share in reply.costs(model.prices)[1]][:samples]
-        tokens.append(list(map(model.cost, each[:samples])) if one_by_one else shares)
-        requests.append(0.0 if one_by_one else each[0].costs(model.prices)[0])
+    outputs = _outputs(chain, prompts, path, Pace(concurrency, max_cost, progress, _PATIENCE))
+    answers, tokens = [], []
+    for each in outputs.values():
+        replies = [model.read(output["response"]) for output in each]
+        answers.append([answer for reply in replies for answer in model.answers(reply)][:samples])
+        own = [cost for reply in replies for cost in reply.sample_costs(model.prices)][:samples]
+        requests = [reply.usage.prompt_cost(model.prices) for reply in replies]
+        tokens.append(with_requests(own, requests, cached=model.prices.has_cache))
     _warn_of_no_answers(model, [answer for each in answers for answer in each])
-    rights = None if truths is None else [truths[index] for index in replies]
-    return traces_from_votes(
-        answers, tokens, rights, request_cost=requests, compare=compare, orders=orders
-    )
+    rights = None if truths is None else [truths[index] for index in outputs]
+    traces = traces_from_votes(answers, tokens, rights, compare=compare, orders=orders)
+    cap = min((cap for each in outputs.values() for cap in _caps(each)), default=None)
+    return replace(traces, voting=(traces.voting or Voting())._replace(request_cap=cap))
 
 
 def record_models(
@@ -130,7 +133,11 @@ def record_models(
         raise InputError("A cascade or a router needs at least two models.")
     same, (prompts, truths) = comparison(compare), _checked(prompts, truths)
     chain = _chain(models, [lambda prompt, _, x=x: _asked(x, prompt) for x in models])
-    replies = _replies(chain, prompts, path, Pace(concurrency, max_cost, progress, _PATIENCE))
+    outputs = _outputs(chain, prompts, path, Pace(concurrency, max_cost, progress, _PATIENCE))
+    replies = {
+        index: [x.read(output["response"]) for x, output in zip(models, each, strict=True)]
+        for index, each in outputs.items()
+    }
     seen = [list(map(Model.features, models, each)) for each in replies.values()]
     answers = [[features.pop("answer") for features in each] for each in seen]
     rights = [each[-1] for each in answers] if truths is None else [truths[x] for x in replies]
@@ -152,7 +159,7 @@ def record_models(
         values[..., known],
         [list(map(Model.cost, models, each)) for each in replies.values()],
         [
-            [is_right(answer, answer_key(right), same) for answer in each]
+            [is_right(answer, accepted_answers(right), same) for answer in each]
             for each, right in zip(answers, rights, strict=True)
         ],
         feature_names=np.array(names)[known].tolist(),
@@ -175,20 +182,28 @@ def _checked(prompts: Iterable[Any], truths: Any) -> tuple[list[Any], list[Any] 
         raise InputError("prompts must be a list of at least one prompt.")
     if truths is not None:
         truths = as_list("truths", truths)
-        if len(truths) != len(messages) or None in map(answer_key, truths):
+        if len(truths) != len(messages) or not all(map(accepted_answers, truths)):
             raise InputError(f"truths must have an answer for each of the {len(messages)} prompts.")
     return messages, truths
 
 
 def _asked(model: Model, prompt: Any, samples: int = 1, so_far: int = 0) -> dict[str, Any]:
-    with model.hiding_key():
-        response = model.ask(prompt, samples, so_far)
-        response = as_json(awaited(response) if inspect.isawaitable(response) else response)
-    try:
-        model.read(response)
-    except InputError as error:
-        raise Unusable(f"{error} It began: {str(response)[:200]}", response) from None
-    return {"model": _name(model), "response": response}
+    async def wait(pending: Any) -> Any:
+        return awaited(pending) if inspect.isawaitable(pending) else pending
+
+    response, usage, reply = without_a_loop(model.ask(prompt, samples, so_far, wait))
+    body = as_json(response)
+    if isinstance(reply, InputError):
+        raise Unusable(f"{reply} It began: {str(body)[:200]}", body, usage.cost(model.prices))
+    return {"model": _name(model), "response": body}
+
+
+def _caps(outputs: list[dict[str, Any]]) -> Iterator[int]:
+    """What one prompt's requests show of the most samples that the server gives at once."""
+    yield from filter(None, (output.get("cap") for output in outputs))
+    # A recording that does not say shows its cap in responses of one size.
+    totals = [0, *(output["samples"] for output in outputs if "cap" not in output)]
+    yield from (size for size, again in pairwise(np.diff(totals).tolist()) if size == again)
 
 
 def _chain(models: Sequence[Model], stages: Sequence[Callable[[Any, Any], Any]]) -> Chain:
@@ -199,7 +214,12 @@ def _chain(models: Sequence[Model], stages: Sequence[Callable[[Any, Any], Any]])
         model = by_name[output["model"]]
         return model.cost(model.read(output["response"]))
 
-    return Chain(stages, list(map(_name, models)), lambda *_: 0, lambda _: {}, cost)
+    def may_be_billed(error: Exception) -> bool:
+        """A server bills no request that it refuses, but may finish one that timed out."""
+        return "Timeout" in type(error).__name__
+
+    names = list(map(_name, models))
+    return Chain(stages, names, lambda *_: 0, lambda _: {}, cost, may_be_billed=may_be_billed)
 
 
 def _name(model: Model) -> str:
@@ -207,10 +227,10 @@ def _name(model: Model) -> str:
     return f"{model.name} with the settings {digest_of(sampling)}"
 
 
-def _replies(
+def _outputs(
     chain: Chain, prompts: list[Any], path: PathLike, pace: Pace
-) -> dict[int, list[Reply]]:
-    """By the place of its prompt, for each that has them all."""
+) -> dict[int, list[dict[str, Any]]]:
+    """What was saved of each request, by the place of its prompt, for each that has them all."""
     ended = make_calls(chain, prompts, path, pace, retry=True, regrade=True)
     whole = {index: calls for index, calls in ended.items() if chain.is_whole(calls)}
     if failed := [calls[-1] for index, calls in ended.items() if index not in whole]:
@@ -222,16 +242,13 @@ def _replies(
         if not whole:
             raise InputError(summary)
         logger.warning("%s", summary)
-    return {
-        index: [Reply.of(restore_output(call["output"])["response"]) for call in calls]
-        for index, calls in whole.items()
-    }
+    return {index: [restore_output(x["output"]) for x in calls] for index, calls in whole.items()}
 
 
 def _warn_of_no_answers(model: Model, answers: list[Any]) -> None:
     if (count := answers.count(None)) > len(answers) / 10:
         logger.warning(
-            "%d of %d replies of %s gave no answer: they were refused, or cut off (see "
+            "%d of %d replies of %s gave no answer: they were refused, or unfinished (see "
             "keep_cut_off), or its `answer` found none.",
             *(count, len(answers), model.name),
         )

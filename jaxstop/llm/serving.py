@@ -1,120 +1,22 @@
-"""A policy in front of a model. What to ask next is decided apart from how it is sent."""
+"""A policy in front of models: what each kind asks next, and the functions that serve a prompt."""
 
-import inspect
 import logging
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from functools import cache
-from random import SystemRandom
-from typing import Any, Self
+from typing import Any
 
-from jaxstop.adapters.saved_outputs import error_without_keys
 from jaxstop.errors import InputError
-from jaxstop.features.replies import Choice, Reply
+from jaxstop.features.replies import FEATURES, Reply
 from jaxstop.features.votes import Vote, wave_features
-from jaxstop.floats import finite_number
-from jaxstop.llm.model import Model, as_messages, checked_models
+from jaxstop.llm.model import Model, checked_models
+from jaxstop.llm.served import Request, Served
 from jaxstop.runtime import FittedPolicy, Router
 
-_OF_A_REPLY = (*Reply([Choice("", False, [])], 0, 0).features(), "no_answer", "answer")
+_OF_A_REPLY = (*FEATURES, "no_answer", "answer")
 _OF_A_VOTE = tuple(wave_features(Vote(), [None], 0, None)[1])
 
 logger = logging.getLogger(__name__)
-
-
-class CallFailed(RuntimeError):
-    """A request failed, after the client's own retries.
-
-    `served` holds all that was paid for, and its `resume` goes on from there. `error` is the
-    client's own, which is not chained to this one because it may quote the key.
-    """
-
-    def __init__(self, served: "Served", error: Exception) -> None:
-        super().__init__(error_without_keys(error))
-        self.served, self.error = served, error
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return RuntimeError, self.args  # a client cannot go to another process
-
-
-class Served(ABC):
-    """One prompt's `answer`, with its `responses` and what they were billed."""
-
-    def __init__(self, prompt: Any) -> None:
-        self._prompt = as_messages(prompt)
-        self.responses: list[Any] = []
-        self.prompt_tokens = self.completion_tokens = 0
-        self.cost = 0.0
-        """At the models' prices."""
-        self._run: Any
-
-    def __repr__(self) -> str:
-        return f"Served(answer={self.answer!r}, cost={self.cost:g}, requests={len(self.responses)})"
-
-    @property
-    def answer(self) -> Any:
-        """The best so far, or None if no reply gave one."""
-        return self._run.answer
-
-    @property
-    def answers(self) -> list[Any]:
-        """The answer after each stage, from which `rows` can be graded."""
-        return self._run.answers
-
-    @property
-    def audited(self) -> bool:
-        return self._run.audited
-
-    def rows(self, instance: Any, rewards: Sequence[float] | None = None) -> list[dict[str, Any]]:
-        """For your log, as a run gives them."""
-        return self._run.rows(instance, rewards)
-
-    def resume(self) -> Self:
-        """Make the requests that are still to be made."""
-        while request := self._next_request():
-            model, *counts = request
-            with self._calling(), model.hiding_key():
-                response = model.ask(self._prompt, *counts)
-            if inspect.iscoroutine(response):
-                response.close()
-                raise InputError(f"{model.name} has an async client. Await avote or acascade.")
-            self._pay(model, response)
-        return self
-
-    async def aresume(self) -> Self:
-        """The same with an async client."""
-        while request := self._next_request():
-            model, *counts = request
-            with self._calling(), model.hiding_key():
-                response = model.ask(self._prompt, *counts)
-                response = await response if inspect.isawaitable(response) else response
-            self._pay(model, response)
-        return self
-
-    @abstractmethod
-    def _next_request(self) -> tuple[Model, int, int] | None:
-        """Whom to ask, for how many samples, and how many it has given so far."""
-
-    @abstractmethod
-    def _observe(self, model: Model, reply: Reply) -> None: ...
-
-    def _pay(self, model: Model, response: Any) -> None:
-        self.responses.append(response)
-        with self._calling():  # a response may be unreadable, and the user's `answer` may raise
-            reply = model.read(response)
-            self.prompt_tokens += round(reply.prompt_tokens)
-            self.completion_tokens += round(reply.completion_tokens)
-            self.cost += model.cost(reply)
-            self._observe(model, reply)
-
-    @contextmanager
-    def _calling(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            raise CallFailed(self, error) from None
 
 
 class _Vote(Served):
@@ -124,27 +26,28 @@ class _Vote(Served):
             raise InputError("A vote needs a policy from `fit` or `load_policy`, and no router.")
         _require_features(policy, _OF_A_VOTE)
         self._model, self._run, self._samples = checked_models([model])[0], policy.start(**start), 0
-        # It is 0 for a server that gave one sample a request, as each then paid for its prompt.
-        self._shares_prompts = policy.evidence.get("vote", {}).get("request_cost") != 0
+        self._cap = policy.request_cap or math.inf
+        self._counts_prompts = policy.evidence.get("vote", {}).get("request_cost") != 0
         if not policy.waves:
             _warn_once(
                 "This policy has no waves, so each sample is a request that pays for the prompt "
                 "again. If its evidence left that out, fit it on traces with a request_cost."
             )
 
-    def _next_request(self) -> tuple[Model, int, int] | None:
-        wanted = self._run.next_samples
-        return (self._model, wanted, self._samples) if wanted else None
+    def _next_request(self) -> Request | None:
+        wanted = int(min(self._run.next_samples, self._cap))
+        return Request(self._model, wanted, self._samples) if wanted else None
 
     def _observe(self, model: Model, reply: Reply) -> None:
         answers = model.answers(reply)[: (wanted := self._run.next_samples)]
-        if len(answers) < wanted and self._shares_prompts:
+        if len(answers) < min(wanted, self._cap) and self._counts_prompts:
             _warn_once(
-                f"{model.name} gave fewer samples than were asked for. The rest take further "
-                "requests, so the bill will pass the evidence. Record and fit on this server."
+                f"{model.name} gives fewer samples a request than the policy's logs did, so the "
+                "bill will pass the evidence. Record and fit on this server."
             )
-        request = reply.costs(model.prices)[0] * self._shares_prompts
-        self._run.should_stop_on_wave(answers, model.cost(reply), request_cost=request)
+        cap, request = min(self._cap, model.server.cap), reply.usage.prompt_cost(model.prices)
+        logged = {"vote_request_cap": cap} if cap < math.inf else None
+        self._run.should_stop_on_wave(answers, model.cost(reply), logged, request_cost=request)
         self._samples += len(answers)
 
 
@@ -164,8 +67,8 @@ class _Cascade(Served):
     def answers(self) -> list[Any]:
         return self._answers
 
-    def _next_request(self) -> tuple[Model, int, int] | None:
-        return None if self._run.stopped else (self._models[self._run.stages], 1, 0)
+    def _next_request(self) -> Request | None:
+        return None if self._run.stopped else Request(self._models[self._run.stages])
 
     def _observe(self, model: Model, reply: Reply) -> None:
         features = model.features(reply)
@@ -178,48 +81,18 @@ class _Cascade(Served):
 
 
 class _Route(Served):
-    """An audited one goes on to run the models that its route left out."""
-
     def __init__(
-        self, router: Router, models: list[Model], prompt: Any, before: Any, audited: bool
+        self, router: Router, models: list[Model], prompt: Any, before: Any, **start: Any
     ) -> None:
         super().__init__(prompt)
-        self._models, self._run, self._audited = models, router.start(before), audited
-        self._before = dict(before or {})
-        self._rows: dict[int, dict[str, Any]] = {}
+        self._models, self._run, self._before = models, router.start(before, **start), before or {}
 
-    @property
-    def answers(self) -> list[Any]:
-        return [row["answer"] for _, row in sorted(self._rows.items())]
-
-    @property
-    def audited(self) -> bool:
-        return self._audited
-
-    def rows(self, instance: Any, rewards: Sequence[float] | None = None) -> list[dict[str, Any]]:
-        if rewards is not None and len(rewards) != len(self._rows):
-            raise InputError(f"Give a reward for each of the {len(self._rows)} stage(s) that ran.")
-        given = [None] * len(self._rows) if rewards is None else list(map(float, rewards))
-        return [
-            {"instance": instance, "stage": stage, "reward": reward, **self._before, **row}
-            for (stage, row), reward in zip(sorted(self._rows.items()), given, strict=True)
-        ]
-
-    @property
-    def _stage(self) -> int | None:
-        left_out = (
-            x + 1 for x in range(len(self._models) * self._audited) if x + 1 not in self._rows
-        )
-        return self._run.next_stage or next(left_out, None)
-
-    def _next_request(self) -> tuple[Model, int, int] | None:
-        return None if self._stage is None else (self._models[self._stage - 1], 1, 0)
+    def _next_request(self) -> Request | None:
+        stage = self._run.next_stage
+        return None if stage is None else Request(self._models[stage - 1])
 
     def _observe(self, model: Model, reply: Reply) -> None:
-        stage, features, cost = self._stage or 0, model.features(reply), model.cost(reply)
-        if self._run.next_stage is not None:
-            self._run.observe({**self._before, **features}, cost)
-        self._rows[stage] = {"cost": cost} | {x: y if y == y else None for x, y in features.items()}
+        self._run.observe({**self._before, **model.features(reply)}, model.cost(reply))
 
 
 def vote(
@@ -316,10 +189,9 @@ def _cascade_or_route(
             f"The policy has {stages} stages. Give a model for each, not {len(models)}."
         )
     _require_features(policy, _OF_A_REPLY, [*(before or ())] if routes else [])
-    if not routes:
-        return _Cascade(policy, models, prompt, audit=audit, rng=rng)
-    audited = (rng or SystemRandom()).random() < finite_number("audit", audit, 0, 1)
-    return _Route(policy, models, prompt, before, audited)
+    if routes:
+        return _Route(policy, models, prompt, before, audit=audit, rng=rng)
+    return _Cascade(policy, models, prompt, audit=audit, rng=rng)
 
 
 def _require_features(policy: Any, *given: Sequence[str]) -> None:

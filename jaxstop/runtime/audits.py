@@ -15,14 +15,27 @@ _ERRORS = 5.0  # by which the count of audited instances may miss
 def fault_in_words(traces: Traces) -> str | None:
     """Why no instances of this log can stand for those that it says were stopped, if none can."""
     cut, count = traces.is_cut, len(traces.lengths)
-    if not cut.any():
-        return None
-    chance = np.zeros(count) if traces.audit_chance is None else traces.audit_chance
+    chance, share = traces.audit_chance, traces.audit_shares
+    chance = np.ones(count) if chance is None else chance
+    if lost := np.count_nonzero(cut & (chance == 0) & (share > 0)):
+        return f"These logs are cut short: {lost:,} of {count:,} instances have lost some rows."
     if hopeless := np.count_nonzero(cut & ((chance == 0) | (chance == 1))):
         return (
             f"These logs are cut short: {hopeless:,} of {count:,} instances were stopped with no "
             "`audit_chance` of running on."
         )
+    if unaudited := np.count_nonzero(share == 0):
+        return (
+            f"These logs are cut short: {unaudited:,} of {count:,} instances were served with no "
+            "audit, so none can stand for those that were stopped and are not here."
+        )
+    if shows_no_stop(traces):
+        return (
+            "These logs look cut short: they are a served policy's, and yet it never said to stop, "
+            "as when the stopped instances have been left out."
+        )
+    if not cut.any():
+        return None
     let_run, expected = np.count_nonzero(~cut & (chance < 1)), chance[chance < 1].sum()
     if let_run == 0:
         return "These logs are cut short: of the instances to be stopped, none was audited."
@@ -32,6 +45,19 @@ def fault_in_words(traces: Traces) -> str | None:
             f"instances run on, and {let_run:,} did."
         )
     return None
+
+
+def shows_no_stop(traces: Traces) -> bool:
+    """Whether a served log, not audited in full, has no instance that its policy would stop."""
+    if traces.stopped is None or traces.audit_chance is None or traces.stopped.any():
+        return False
+    return bool((traces.audit_chance == 1).all() and not (traces.audit_shares == 1).all())
+
+
+def most_weight(traces: Traces) -> float:
+    """That any instance can have, though none that was audited need be in the log."""
+    shares = traces.audit_shares
+    return float(max(traces.weights.max(), 1 / shares[shares > 0].min(initial=1)))
 
 
 def whole_instances(traces: Traces) -> Traces:
@@ -44,7 +70,11 @@ def whole_instances(traces: Traces) -> Traces:
 def as_logged(traces: Traces) -> Traces:
     """Every instance, counted once."""
     traces.require_rewards()
-    return traces if traces.audit_chance is None else replace(traces, audit_chance=None)
+    return (
+        traces
+        if traces.audit_chance is None
+        else replace(traces, audit_chance=None, audit_share=None)
+    )
 
 
 def keeps_every_stop(traces: Traces) -> bool:

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jaxstop.errors import InputError, require_count
-from jaxstop.features.probabilities import Prediction, probability_features
+from jaxstop.features.probabilities import Prediction
 from jaxstop.features.votes import Vote, choose_same, wave_features
-from jaxstop.floats import as_floats, as_python, finite_number
-from jaxstop.runtime.batch_columns import Columns, Features
+from jaxstop.floats import as_python
+from jaxstop.runtime.batch_columns import Columns, Features, as_columns
 from jaxstop.runtime.batch_log import BatchLog
-from jaxstop.runtime.run import require_audit, vote_columns, wave_of
+from jaxstop.runtime.batch_predictions import predictions
+from jaxstop.runtime.run import vote_columns, wave_of
 
 
 class Batch:
@@ -42,11 +43,8 @@ class Batch:
         self.cost = np.zeros(size)
         self._answers: Any = None
         self._picked: Any = None
-        self._audit = audit if audit is None else finite_number("audit", audit, 0, 1)
-        self._log = BatchLog(size)
-        self.audited = np.zeros(size, bool)
-        if audit:
-            self.audited = np.random.default_rng(rng).random(size) < audit
+        self._log, self._chance = BatchLog(fitted, size, audit, rng), np.ones(size)
+        self.audited = self._log.audited
 
     @property
     def answers(self) -> Any:
@@ -74,10 +72,17 @@ class Batch:
             earlier = self._earlier if self._stage else np.tile(inputs[:, :count], fitted.history)
             inputs[:, count + 2 :] = earlier[:, : count * fitted.history]
         stops = self._fitted.stops(self._stage, inputs) | ended
-        if self._audit is not None:
+        if self._log.audit is not None:
             early = stops & ~ended & (self._stage + 1 < self._fitted.last_stage)
             stops = stops & ~(early & self.audited[running])
-            self._log.add(running, _joined({}, features), cost, early, stops, self._audit)
+            self._chance[running[early]] = self._log.audit
+            roles = {
+                "stage": self._stage + 1,
+                "cost": cost,
+                "stopped": (early & stops).astype(int),
+                "audit_chance": self._chance[running],
+            }
+            self._log.add(running, roles, as_columns(features))
         if (picked := self._fitted.picked_answers(self._stage, inputs)) is not None:
             self._picked = np.zeros_like(self.stages) if self._picked is None else self._picked
             self._picked[running] = picked
@@ -96,16 +101,30 @@ class Batch:
         *,
         last: ArrayLike = False,
     ) -> NDArray[np.bool_]:
-        """`probabilities` is [running, classes]."""
-        running, before = self._still_running(), self._recall(Prediction) or Prediction()
-        values = as_floats("probabilities", probabilities)
-        if values.ndim != 2 or len(values) != len(running):
-            raise Columns(len(running)).wrong_size("probabilities", values.shape)
-        now, computed = probability_features(before, values)
-        stops = self.should_stop(_joined(computed, features), cost, last=last)
-        self._memory = Prediction(*(each[~stops] for each in now))
-        self._keep_answers(running, now.answer)
-        return stops
+        """`probabilities` is [running, classes], or a list of what a `Run` takes."""
+        return self._on_outputs("probabilities", probabilities, cost, features, last)
+
+    def should_stop_on_logits(
+        self,
+        logits: ArrayLike,
+        cost: ArrayLike,
+        features: Features | None = None,
+        *,
+        last: ArrayLike = False,
+    ) -> NDArray[np.bool_]:
+        """The same for logits."""
+        return self._on_outputs("logits", logits, cost, features, last)
+
+    def should_stop_on_logprobs(
+        self,
+        logprobs: ArrayLike,
+        cost: ArrayLike,
+        features: Features | None = None,
+        *,
+        last: ArrayLike = False,
+    ) -> NDArray[np.bool_]:
+        """The same for log-probabilities."""
+        return self._on_outputs("logprobs", logprobs, cost, features, last)
 
     def should_stop_on_answers(
         self,
@@ -140,8 +159,10 @@ class Batch:
         )
         computed = {name: [row[name] for row in rows] for name in rows[0]}
         request = None if request_cost is None else read.costs(request_cost)
+        if request is not None and (request > costs).any():
+            raise InputError("request_cost is the prompt's part of cost, so it cannot be more.")
         computed |= vote_columns(self._fitted, self._stage, request)
-        stops = self.should_stop(_joined(computed, features), cost, last=last)
+        stops = self.should_stop(computed | as_columns(features), cost, last=last)
         self._memory = [vote for vote, stopped in zip(votes, stops, strict=True) if not stopped]
         self._keep_answers(running, np.array([vote.answer for vote in votes], object))
         return stops
@@ -154,8 +175,17 @@ class Batch:
         `instances` are the ids, by default from 0. `rewards` is [size, stages], read only where a
         stage ran. Without it, the column is left for you to fill in.
         """
-        require_audit(self._audit)
-        return self._log.columns(instances, rewards)
+        return self._log.graded(self._log.columns(), instances, rewards)
+
+    def _on_outputs(
+        self, given: str, outputs: Any, cost: ArrayLike, features: Features | None, last: ArrayLike
+    ) -> NDArray[np.bool_]:
+        running, before = self._still_running(), self._recall(Prediction) or Prediction()
+        now, computed = predictions(before, given, outputs, len(running))
+        stops = self.should_stop(computed | as_columns(features), cost, last=last)
+        self._memory = Prediction(*(each[~stops] for each in now))
+        self._keep_answers(running, now.answer)
+        return stops
 
     def _still_running(self) -> NDArray[np.intp]:
         if len(self.running) == 0:
@@ -180,10 +210,5 @@ class Batch:
     def _keep_answers(self, running: NDArray[np.intp], answers: np.ndarray) -> None:
         if self._answers is None:
             self._answers = np.empty_like(answers)
+        self._answers = self._answers.astype(np.result_type(self._answers, answers), copy=False)
         self._answers[running], self._remembered = answers, self._stage
-
-
-def _joined(computed: Features, own: Any) -> Features:
-    """`own` may be a DataFrame or an Arrow table."""
-    names = () if own is None else getattr(own, "column_names", getattr(own, "columns", own))
-    return {**computed, **{name: own[name] for name in names}}

@@ -50,6 +50,14 @@ class Columns(NamedTuple):
         )
 
 
+def as_columns(features: Any) -> dict[str, Any]:
+    """From a dict, a DataFrame, an Arrow table or None."""
+    if features is None:
+        return {}
+    names = getattr(features, "column_names", getattr(features, "columns", features))
+    return {name: features[name] for name in names}
+
+
 def by_name(features: Features, name: str) -> Any:
     try:
         return features[name]

@@ -1,4 +1,4 @@
-"""What a batch has run, as the columns of a trace table."""
+"""Which instances of a batch are audited, and what they have run, as the columns of a table."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,39 +8,33 @@ from numpy.typing import ArrayLike, NDArray
 
 from jaxstop.errors import InputError
 from jaxstop.floats import as_array, as_floats
+from jaxstop.runtime.served_rows import audit_columns, checked_audit, draws_audit, require_audit
 
 
 class BatchLog:
-    def __init__(self, size: int) -> None:
-        self._chance = np.ones(size)
+    """It draws as so many runs would, one after another, and keeps the rows that they would."""
+
+    def __init__(self, policy: Any, size: int, audit: float | None, rng: Any) -> None:
+        self._policy, self.audit = policy, checked_audit(audit, rng)
         self._stages: list[dict[str, np.ndarray]] = []
+        self.audited = np.zeros(size, bool)
+        if self.audit and (rng is None or isinstance(rng, np.random.Generator)):
+            self.audited = np.random.default_rng(rng).random(size) < self.audit
+        elif self.audit:
+            self.audited[:] = [draws_audit(self.audit, rng) for _ in range(size)]
 
     def add(
-        self,
-        running: NDArray[np.intp],
-        features: Mapping[str, Any],
-        cost: np.ndarray,
-        early: NDArray[np.bool_],
-        stops: NDArray[np.bool_],
-        audit: float,
+        self, running: NDArray[np.intp], roles: Mapping[str, Any], features: Mapping[str, Any]
     ) -> None:
-        """One stage. The policy said to stop `early` on some, and those not audited did stop."""
-        self._chance[running[early]] = audit
-        own = {name: as_array(values) for name, values in features.items()}
-        roles: dict[str, Any] = {
-            "instance": running,
-            "stage": len(self._stages) + 1,
-            "cost": cost,
-            "stopped": (early & stops).astype(int),
-            "audit_chance": self._chance[running],
-        }
-        row = roles | {x: own[x] for x in own if own[x].shape in ((), running.shape)} | roles
+        """One stage. Each value is one for all those that are `running`, or one for each."""
+        roles, own = {"instance": running, **roles}, {x: as_array(y) for x, y in features.items()}
+        fitting = {x: _finite(own[x]) for x in own if own[x].shape in ((), running.shape)}
+        row = roles | fitting | roles
         self._stages.append({x: np.broadcast_to(row[x], running.shape).copy() for x in row})
 
-    def columns(
-        self, instances: ArrayLike | None, rewards: ArrayLike | None
-    ) -> dict[str, np.ndarray]:
-        size = len(self._chance)
+    def columns(self) -> dict[str, np.ndarray]:
+        """With each instance's place in the batch as its id."""
+        audit = require_audit(self.audit)
         if not self._stages:
             raise InputError("No stage has run yet, so there are no rows.")
         columns = {
@@ -49,15 +43,27 @@ class BatchLog:
             )
             for name in {name: None for stage in self._stages for name in stage}
         }
+        place = columns["instance"]
+        about = audit_columns(self._policy, audit, self.audited[place], np.bincount(place)[place])
+        return columns | {name: np.full(len(place), values) for name, values in about.items()}
+
+    def graded(
+        self, columns: dict[str, np.ndarray], instances: ArrayLike | None, rewards: ArrayLike | None
+    ) -> dict[str, np.ndarray]:
+        """Those `columns` with the user's ids, and rewards from an array of [size, stages]."""
+        size, stages = len(self.audited), int(columns["stage"].max(initial=0))
         ids = np.arange(size) if instances is None else as_array(instances)
         if ids.shape != (size,):
             raise InputError(f"instances must be {size} ids, not of shape {ids.shape}.")
-        reward = np.full((size, len(self._stages)), np.nan)
+        reward = np.full((size, stages), np.nan)
         if rewards is not None:
             reward = as_floats("rewards", rewards, lenient=True)
-        if reward.ndim != 2 or len(reward) != size or reward.shape[1] < len(self._stages):
-            raise InputError(
-                f"rewards must have shape ({size}, {len(self._stages)}), not {reward.shape}."
-            )
-        number = columns["instance"]
-        return columns | {"instance": ids[number], "reward": reward[number, columns["stage"] - 1]}
+        if reward.ndim != 2 or len(reward) != size or reward.shape[1] < stages:
+            raise InputError(f"rewards must have shape ({size}, {stages}), not {reward.shape}.")
+        place = columns["instance"]
+        return columns | {"instance": ids[place], "reward": reward[place, columns["stage"] - 1]}
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    """A table cannot hold an infinity, so it is logged as missing."""
+    return np.where(np.isinf(values), np.nan, values) if values.dtype.kind == "f" else values

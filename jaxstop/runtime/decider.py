@@ -23,6 +23,8 @@ class Decider:
     codes: Any
     waves: tuple[int, ...]
     most_samples: Any
+    request_cap: Any
+    may_stop_early: Any
 
     def samples_after(self, stage: int) -> int:
         """How many a vote has when this stage ends. Past its waves, an audit asks for the rest."""

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.groups import numbered
-from jaxstop.runtime.audits import fault_in_words
+from jaxstop.runtime.audits import fault_in_words, shows_no_stop
 from jaxstop.traces import Traces
 
 _FALSE_ALARMS = 1e-4  # for all the edges together
@@ -44,8 +44,13 @@ def end_marker(traces: Traces) -> str | None:
 
 
 def could_be_natural(traces: Traces) -> bool:
-    """A `stopped` column that marks every instance may only mean that each came to an end."""
-    return traces.stopped is None or (traces.audit_chance is None and bool(traces.stopped.all()))
+    """A `stopped` column that marks every instance may only mean that each came to an end.
+
+    One that marks none may be true too, unless the log says that it had no audit.
+    """
+    if traces.stopped is None or (traces.audit_chance is None and traces.stopped.all()):
+        return True
+    return shows_no_stop(traces) and not (traces.audit_shares == 0).any()
 
 
 def cut_in_words(traces: Traces, natural_ends: bool = False) -> str | None:
@@ -56,6 +61,8 @@ def cut_in_words(traces: Traces, natural_ends: bool = False) -> str | None:
         return fault_in_words(traces)
     if np.ptp(traces.lengths) == 0 or end_marker(traces):
         return None
+    if traces.audit_chance is not None and (traces.audit_chance < 1).any():
+        return "These logs may be cut short: they have an `audit_chance`, and no column stopped."
     surprises = {name: _surprise(rows) for name, rows in _readings(traces)}
     cause = max(surprises, key=surprises.__getitem__)
     if surprises[cause] < np.log(4 * len(surprises) / _FALSE_ALARMS):

@@ -20,7 +20,7 @@ from jaxstop.runtime.decider import Decider
 from jaxstop.runtime.run import Run
 from jaxstop.runtime.scaling import Curve, rescale
 from jaxstop.storage.trees import map_arrays
-from jaxstop.traces import COMPARISONS
+from jaxstop.traces import COMPARISONS, MOST_STAGES
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class FittedPolicy(Decider):
         features: The names of its first inputs.
         stages: It always stops here: at its cap, or at the last stage that it was trained on.
         goal: What it was trained for.
-        evidence: What was measured of it. No decision depends on this.
+        evidence: What was measured of it. An audit reads from it how far to run.
         scaling: A curve for each input, or none if the policy reads them raw.
         stage_and_cost: Whether two more inputs follow the features: the stage, from 1, and the
             cost so far. By default they do, unless the policy has no room for them.
@@ -76,11 +76,15 @@ class FittedPolicy(Decider):
             raise InputError(f"waves needs a size for each of the {self.stages} stage(s).")
         if self.compare not in COMPARISONS:
             raise InputError(f"compare must be one of {COMPARISONS}, not {self.compare!r}.")
-        require_count("history", self.history, least=0, most=1000 * bool(self.stage_and_cost))
+        require_count("history", self.history, least=0, most=1000)
+        if self.history and self.stage_and_cost is False:
+            raise InputError("history follows the stage and the cost, so it needs stage_and_cost.")
+        self._check_evidence()
         vars(self)["params"] = map_arrays(_read_only, self.params)
         if self.stage_and_cost is None:
             count = len(self.features)
-            vars(self)["stage_and_cost"] = self._takes(count + 2) or not self._takes(count)
+            follow = bool(self.history) or self._takes(count + 2) or not self._takes(count)
+            vars(self)["stage_and_cost"] = follow
         others = ", the stage and the cost so far" if self.stage_and_cost else ""
         if len(self.scaling) not in (0, self._width):
             raise InputError(f"scaling needs a curve for each feature{others}.")
@@ -114,12 +118,23 @@ class FittedPolicy(Decider):
     @property
     def last_stage(self) -> int:
         """Where an audited run ends: the longest trace that it was fitted on, beyond any cap."""
-        return int(self.evidence.get("longest", self.stages))
+        return max(int(self.evidence.get("longest", 0)), self.stages)
 
     @property
     def most_samples(self) -> int:
         """Of a vote in waves: all that it was fitted on, which an audited run asks for."""
         return int(self.evidence.get("vote", {}).get("samples", sum(self.waves)))
+
+    @property
+    def request_cap(self) -> int | None:
+        """The most samples that the server of its recording gave in one request."""
+        return self.evidence.get("vote", {}).get("request_cap")
+
+    @property
+    def may_stop_early(self) -> bool:
+        """Whether a run can end before `last_stage`. One of `fit` that reads nothing cannot."""
+        is_fixed = self.stages == 1 or ("family" in self.evidence and not self.adapts)
+        return self.stages < self.last_stage or not is_fixed
 
     @cached_property
     def same(self) -> Same | None:
@@ -140,7 +155,8 @@ class FittedPolicy(Decider):
     def in_words(self) -> str:
         """What it does, in a sentence or two."""
         if len(self.waves) == 1:
-            return f"Ask for {self.waves[0]} sample{'s' * (self.waves[0] > 1)} in one request."
+            how = "at once" if self.waves[0] > (self.request_cap or np.inf) else "in one request"
+            return f"Ask for {self.waves[0]} sample{'s' * (self.waves[0] > 1)} {how}."
         if self.waves:
             rule = self.policy.in_words(self.params, self.inputs())
             return f"Ask for samples in waves of {', '.join(map(str, self.waves))}. {rule}"
@@ -174,6 +190,21 @@ class FittedPolicy(Decider):
             return None
         seen = rescale(self.scaling, inputs[..., : self._width])
         return self._on_rows(self.policy.answer, stage, seen)
+
+    def _check_evidence(self) -> None:
+        """The parts that a run reads."""
+        longest, vote = self.evidence.get("longest", self.stages), self.evidence.get("vote", {})
+        if "family" in self.evidence:  # from `fit`, which saw every stage that it may run
+            require_count("The evidence's longest", longest, least=self.stages, most=MOST_STAGES)
+        require_count("The evidence's longest", longest)
+        if not isinstance(vote, Mapping):
+            raise InputError(f"The evidence's vote must be a dict, not {vote!r}.")
+        if self.waves:
+            further = max(longest - self.stages, 0)  # an audit asks for the rest in one wave
+            require_count("The evidence's longest", longest, most=self.stages + 1)
+            least = sum(self.waves) + further
+            require_count("The vote's samples", vote.get("samples", sum(self.waves)), least=least)
+        require_count("The vote's request_cap", vote.get("request_cap", 1))
 
     def _family_stops(self, stage: int, seen: list[float]) -> bool:
         return self.policy.should_stop(self.params, stage, np.array(seen))

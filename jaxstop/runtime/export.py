@@ -18,7 +18,7 @@ from jaxstop import errors, floats
 from jaxstop.features import labels, math_answers, probabilities, votes
 from jaxstop.policies import Policy, basis
 from jaxstop.policies.registry import name_of
-from jaxstop.runtime import decider, forks, route_run, run, scaling
+from jaxstop.runtime import decider, forks, route_run, run, scaling, served_rows
 from jaxstop.runtime.executor import FittedPolicy
 from jaxstop.runtime.router import Router
 from jaxstop.runtime.router_file import describe_forks
@@ -76,6 +76,7 @@ class _Policy(Decider):
     features, stages, stage_and_cost = FEATURES, STAGES, STAGE_AND_COST
     last_stage, history, codes = LAST_STAGE, HISTORY, codes_of(CATEGORIES)
     waves, most_samples, compare, same = WAVES, MOST_SAMPLES, COMPARE, staticmethod(_SAME)
+    request_cap, may_stop_early = REQUEST_CAP, MAY_STOP_EARLY
     scaling = [SimpleNamespace(**curve) for curve in SCALING]
     family = _Family(**SETTINGS)
 
@@ -95,7 +96,7 @@ def start(*, audit: float | None = None, rng: Any = None, compare: Any = None) -
 '''
 _ROUTER_TAIL = '''\
 class _Router:
-    needs, codes = NEEDS, codes_of(CATEGORIES)
+    needs, codes, stages, may_stop_early = NEEDS, codes_of(CATEGORIES), len(NEEDS) - 1, True
     forks = {tuple(fork["route"]): fork for fork in FORKS}
 
     def act(self, route: tuple[int, ...], seen: Mapping[Any, float]) -> int:
@@ -106,9 +107,11 @@ class _Router:
 _ROUTER = _Router()
 
 
-def start(before: Mapping[str, Any] | None = None) -> RouteRun:
-    """Begin one instance."""
-    return RouteRun(_ROUTER, before)
+def start(
+    before: Mapping[str, Any] | None = None, *, audit: float | None = None, rng: Any = None
+) -> RouteRun:
+    """Begin one instance. With the chance `audit` it runs every stage, and it keeps its `rows`."""
+    return RouteRun(_ROUTER, before, audit, rng)
 '''
 
 
@@ -148,6 +151,8 @@ def _policy_source(fitted: FittedPolicy) -> str:
         "CATEGORIES": dict(fitted.categories),
         "WAVES": fitted.waves,
         "MOST_SAMPLES": fitted.most_samples,
+        "REQUEST_CAP": fitted.request_cap,
+        "MAY_STOP_EARLY": fitted.may_stop_early,
         "COMPARE": fitted.compare,
         "FAMILY": name_of(type(policy)),
         "PICKS_AN_ANSWER": policy.picks_an_answer(),
@@ -165,7 +170,7 @@ def _policy_source(fitted: FittedPolicy) -> str:
 
 def _joined(head: str, constants: dict[str, Any], own: list[str]) -> str:
     data = "\n".join(f"{name} = {_literal(value, len(name))}" for name, value in constants.items())
-    shared = [*map(inspect.getsource, _COPIED), *map(_definitions, [votes, labels])]
+    shared = [*map(inspect.getsource, _COPIED), *map(_definitions, [votes, labels, served_rows])]
     parts = ["\n".join([head, _IMPORTS, data]), *shared, *own]
     return "\n\n\n".join(part.strip() for part in parts) + "\n"
 

@@ -99,7 +99,7 @@ def encode_policy(fitted: FittedPolicy | Router) -> tuple[bytes, dict[str, Any]]
 
 @contextmanager
 def reading_evidence() -> Iterator[None]:
-    """No decision depends on the goal or the evidence, so they are checked as they are used."""
+    """What no run reads of the goal and the evidence is checked only as it is used."""
     try:
         yield
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:

@@ -7,19 +7,32 @@ from numpy.typing import ArrayLike, NDArray
 
 from jaxstop.errors import InputError, require_count
 from jaxstop.features.labels import label_of
-from jaxstop.runtime.batch_columns import Columns, Features
+from jaxstop.floats import as_array
+from jaxstop.runtime.batch_columns import Columns, Features, as_columns
+from jaxstop.runtime.batch_log import BatchLog
 from jaxstop.runtime.forks import Reading, Route, agreement
 
 
 class RouteBatch:
     """Run `next_stage` on the instances in `running`, and give `observe` what it showed, in order.
 
-    Each stage comes at most once. At the end, `next_stage` is None.
+    Each stage comes at most once, and then once more for the audited instances whose routes left it
+    out. At the end, `next_stage` is None.
     """
 
-    def __init__(self, router: Any, size: int, before: Features | None) -> None:
+    def __init__(
+        self,
+        router: Any,
+        size: int,
+        before: Features | None,
+        audit: float | None = None,
+        rng: Any = None,
+    ) -> None:
         require_count("size", size, least=0)
-        self._router = router
+        self._router, self._log = router, BatchLog(router, size, audit, rng)
+        self.audited = self._log.audited
+        self._ran = np.zeros((router.stages, size), bool)
+        self._route_lengths = np.zeros(size, np.intp)
         self._seen: dict[tuple[int, str], np.ndarray] = {}
         self._waiting: dict[Route, NDArray[np.intp]] = {}
         self._labels: dict[str, int] = {}
@@ -28,6 +41,10 @@ class RouteBatch:
         self.best_stages = np.zeros(size, np.intp)
         self.cost = np.zeros(size)
         self._keep(0, self._read(0, {} if before is None else before))
+        known = {} if audit is None else {x: as_array(y) for x, y in as_columns(before).items()}
+        self._before = {
+            x: np.broadcast_to(y, size) for x, y in known.items() if y.shape in ((), (size,))
+        }
         self._choose({(): self.running})
 
     def observe(self, features: Features, cost: ArrayLike) -> None:
@@ -35,10 +52,28 @@ class RouteBatch:
         if (stage := self.next_stage) is None:
             raise InputError("Every instance has its answer. Check `next_stage` before each stage.")
         seen = {**self._read(stage, features), "cost": Columns(len(self.running)).costs(cost)}
-        self._keep(stage, seen)
+        if self._log.audit is not None:
+            known = {name: values[self.running] for name, values in self._before.items()}
+            roles = {"stage": stage, "cost": seen["cost"]}
+            self._log.add(self.running, roles, known | as_columns(features))
         self.cost[self.running] += seen["cost"]
-        self.best_stages[self.running] = stage
+        self._ran[stage - 1, self.running] = True
+        if self._waiting:  # otherwise the routes have ended, and this stage is the audit's
+            self._keep(stage, seen)
+            self.best_stages[self.running] = stage
+            self._route_lengths[self.running] += 1
         self._choose({x: self._waiting.pop(x) for x in list(self._waiting) if x[-1] == stage})
+
+    def rows(
+        self, instances: ArrayLike | None = None, rewards: ArrayLike | None = None
+    ) -> dict[str, np.ndarray]:
+        """The columns of a trace table, as `Batch.rows` gives them."""
+        columns, stages = self._log.columns(), self._router.stages
+        place, last = columns["instance"], stages - self._ran[::-1].argmax(axis=0)
+        is_stopped = (columns["audit_rows"] < stages) & (columns["stage"] == last[place])
+        chance = np.where(self._route_lengths[place] < stages, columns["audit_share"], 1.0)
+        columns |= {"stopped": is_stopped.astype(int), "audit_chance": chance}
+        return self._log.graded(columns, instances, rewards)
 
     def _read(self, stage: int, features: Features) -> dict[str, Any]:
         read, seen = Columns(len(self.running)), {}
@@ -82,3 +117,6 @@ class RouteBatch:
         self.next_stage = next((x for x in self._router.order if x in wanted), None)
         due = [each for route, each in self._waiting.items() if route[-1] == self.next_stage]
         self.running = np.sort(np.concatenate([np.zeros(0, np.intp), *due]))
+        if not wanted and (left_out := self.audited & ~self._ran).any():
+            self.next_stage = int(left_out.any(axis=1).argmax()) + 1
+            self.running = np.flatnonzero(left_out[self.next_stage - 1])

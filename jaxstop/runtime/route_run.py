@@ -1,26 +1,45 @@
 """One instance on its route. `export` copies this, so it needs no NumPy."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxstop.errors import InputError
 from jaxstop.features.labels import label_of
 from jaxstop.floats import finite_number
 from jaxstop.runtime.run import read_feature
+from jaxstop.runtime.served_rows import (
+    audit_columns,
+    checked_audit,
+    draws_audit,
+    graded_rows,
+    logged_row,
+    require_audit,
+)
 
 
 class RouteRun:
     """Run `next_stage`, give `observe` what it showed, and repeat until `next_stage` is None.
 
-    Stages are counted from 1. A call that is refused has no effect.
+    Stages are counted from 1. A call that is refused has no effect. An audited run goes on to the
+    stages that its `route` left out, which add to its `cost` and do not change its answer.
     """
 
-    def __init__(self, router: Any, before: Mapping[str, Any] | None) -> None:
-        self._router = router
+    def __init__(
+        self,
+        router: Any,
+        before: Mapping[str, Any] | None,
+        audit: float | None = None,
+        rng: Any = None,
+    ) -> None:
+        self._router, self._audit = router, checked_audit(audit, rng)
+        self._before = {} if before is None else before
+        self._rows: dict[int, dict[str, Any]] = {}
+        self._is_routing = True
         self._answers: dict[int, Any] = {}
         self.route: tuple[int, ...] = ()
-        self._seen = self._read(0, {} if before is None else before)
+        self._seen = self._read(0, self._before)
+        self.audited = draws_audit(self._audit, rng)
         self.cost = 0.0
         self.next_stage: int | None = None
         self.best_stage: int | None = None
@@ -31,17 +50,42 @@ class RouteRun:
         if (stage := self.next_stage) is None:
             raise InputError("This run has ended. Call start() again for the next instance.")
         seen, cost = self._read(stage, features), finite_number("cost", cost, 0)
-        self._seen |= seen
-        self._seen[stage, "cost", 0] = cost
-        if isinstance(features, Mapping):
-            self._answers[stage] = features.get("answer")
-        self.route, self.cost, self.best_stage = (*self.route, stage), self.cost + cost, stage
+        self._answers[stage] = features.get("answer") if isinstance(features, Mapping) else None
+        self.cost += cost
+        if self._audit is not None:
+            roles, needs = {"stage": stage, "cost": cost}, self._router.needs
+            known = logged_row(roles, self._before, needs[0])
+            self._rows[stage] = known | logged_row(roles, features, needs[stage])
+        if self._is_routing:
+            self._seen |= {**seen, (stage, "cost", 0): cost}
+            self.route, self.best_stage = (*self.route, stage), stage
         self._choose()
 
     @property
     def answer(self) -> Any:
         """The `answer` that was observed at `best_stage`, if any."""
         return self._answers.get(self.best_stage or 0)
+
+    @property
+    def answers(self) -> list[Any]:
+        """Those of the stages that ran, in the order of their numbers, as the `rows` are."""
+        return [self._answers[stage] for stage in sorted(self._answers)]
+
+    def rows(self, instance: Any, rewards: Sequence[float] | None = None) -> list[dict[str, Any]]:
+        """This run's rows of a trace table, as plain values. It must have started with `audit`.
+
+        Without `rewards`, one for each stage that ran, the column is left for you to fill in.
+        """
+        audit, stages = require_audit(self._audit), self._router.stages
+        is_stopped = len(self._rows) < stages
+        chance = audit if len(self.route) < stages else 1.0
+        last = max(self._rows, default=0)
+        rows = [
+            {**row, "stopped": int(is_stopped and stage == last), "audit_chance": chance}
+            for stage, row in sorted(self._rows.items())
+        ]
+        columns = audit_columns(self._router, audit, self.audited, len(rows))
+        return graded_rows(rows, instance, rewards, columns)
 
     def _read(self, stage: int, features: Mapping[str, Any]) -> dict[Any, Any]:
         router = self._router
@@ -61,7 +105,10 @@ class RouteRun:
         return seen
 
     def _choose(self) -> None:
-        action = self._router.act(self.route, self._seen)
-        self.next_stage = action if action > 0 else None
-        if action < 0:
-            self.best_stage = -action
+        if self._is_routing:
+            if (action := self._router.act(self.route, self._seen)) > 0:
+                self.next_stage = action
+                return
+            self.best_stage, self._is_routing = -action, False
+        stages = range(1, self._router.stages + 1) if self.audited else ()
+        self.next_stage = next((stage for stage in stages if stage not in self._answers), None)

@@ -27,21 +27,46 @@ class Router:
     evidence: Mapping[str, Any] = field(default_factory=dict, repr=False)
     categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
+    may_stop_early = True
+
     def __post_init__(self) -> None:
         require_count("stages", self.stages, most=MOST_ROUTED_STAGES)
+        names = self.evidence.get("stage_names") or [""] * self.stages
+        if not isinstance(names, list | tuple) or [*map(type, names)] != [str] * self.stages:
+            raise InputError(f"The evidence's stage_names must be {self.stages} names.")
         self._check(())
         try:
             self.order  # noqa: B018
         except CycleError:
             raise InputError("Every route must take the stages in one order.") from None
 
-    def start(self, before: Mapping[str, Any] | None = None) -> RouteRun:
-        """Begin one instance, with what is known `before` any stage."""
-        return RouteRun(self, before)
+    def start(
+        self,
+        before: Mapping[str, Any] | None = None,
+        *,
+        audit: float | None = None,
+        rng: Any = None,
+    ) -> RouteRun:
+        """Begin one instance.
 
-    def start_batch(self, size: int, before: Features | None = None) -> RouteBatch:
-        """Begin `size` instances that go through the stages together."""
-        return RouteBatch(self, size, before)
+        Args:
+            before: The features that are known before any stage.
+            audit: The chance that it goes on to the stages that its route left out. With any number
+                here, 0 too, the run keeps its `rows` for your log.
+            rng: For that draw, such as a NumPy generator. By default it is the system's.
+        """
+        return RouteRun(self, before, audit, rng)
+
+    def start_batch(
+        self,
+        size: int,
+        before: Features | None = None,
+        *,
+        audit: float | None = None,
+        rng: Any = None,
+    ) -> RouteBatch:
+        """Begin `size` instances that go through the stages together, each as in `start`."""
+        return RouteBatch(self, size, before, audit, rng)
 
     def act(self, route: Route, seen: Mapping[Any, float]) -> int:
         fork = self.forks[route]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from random import SystemRandom
 from typing import Any
 
 from jaxstop.errors import InputError
@@ -16,6 +15,14 @@ from jaxstop.features.probabilities import (
 )
 from jaxstop.features.votes import Vote, choose_same, wave_features
 from jaxstop.floats import as_float, as_python, finite_number
+from jaxstop.runtime.served_rows import (
+    audit_columns,
+    checked_audit,
+    draws_audit,
+    graded_rows,
+    logged_row,
+    require_audit,
+)
 
 
 class Run:
@@ -32,15 +39,13 @@ class Run:
         self._unbilled = 0.0
         self._memory: Any = None
         self._inputs: list[float] = []
-        self._audit = audit if audit is None else finite_number("audit", audit, 0, 1)
+        self._audit = checked_audit(audit, rng)
         self._chance = 1.0
         self._rows: list[dict[str, Any]] = []
         self.stages = 0
         self.cost = 0.0
         self.stopped = False
-        if rng is not None and not hasattr(rng, "random"):
-            raise InputError("rng must be a generator that all runs share, and not a seed.")
-        self.audited = bool(self._audit and (rng or SystemRandom()).random() < self._audit)
+        self.audited = draws_audit(self._audit, rng)
         self.answers: list[Any] = []
 
     def should_stop(self, features: Mapping[str, float], cost: float) -> bool:
@@ -79,8 +84,8 @@ class Run:
     def should_stop_on_logprobs(
         self, logprobs: Any, cost: float, features: Mapping[str, float] | None = None
     ) -> bool:
-        """Decide from the log-probabilities of the few likeliest tokens, as an API lists them."""
-        return self.should_stop_on_probabilities(from_logprobs(logprobs), cost, features)
+        """Decide from a log-probability for each class, or for the few tokens that an API lists."""
+        return self.should_stop_on_probabilities(from_logprobs(_one_row(logprobs)), cost, features)
 
     def should_stop_on_answer(
         self, answer: Any, cost: float, features: Mapping[str, float] | None = None
@@ -136,30 +141,21 @@ class Run:
 
         Without `rewards`, one for each stage that ran, the column is left for you to fill in.
         """
-        require_audit(self._audit)
-        if rewards is not None and len(rewards := as_python(rewards)) != self.stages:
-            raise InputError(f"Give a reward for each of the {self.stages} stage(s) that ran.")
-        instance = str(instance) if _plain(instance) is None else _plain(instance)
-        given = [None] * self.stages if rewards is None else list(map(_plain, rewards))
-        return [
-            {**row, "instance": instance, "reward": reward}
-            for row, reward in zip(self._rows, given, strict=True)
-        ]
+        audit = audit_columns(self._policy, require_audit(self._audit), self.audited, self.stages)
+        return graded_rows(self._rows, instance, rewards, audit)
 
     def _log(self, features: Mapping[str, float], cost: float, audit: float) -> None:
         """Keep the stage's row, and overrule a stop if this run is audited."""
         early = self.stages < self._policy.last_stage
         if self.stopped and early:
             self._chance, self.stopped = audit, not self.audited
-        names = features if isinstance(features, Mapping) else self._policy.features
         roles = {
             "stage": self.stages,
             "cost": cost,
             "stopped": int(self.stopped and early),
             "audit_chance": self._chance,
         }
-        own = {name: _plain(features[name]) for name in names}
-        self._rows.append({"instance": None, **roles, "reward": None, **own, **roles})
+        self._rows.append(logged_row(roles, features, self._policy.features))
         self.answers.append(self.answer)
 
     def _recall(self, kind: type) -> Any:
@@ -196,6 +192,8 @@ def vote_columns(policy: Any, stage: int, request_cost: Any) -> dict[str, Any]:
         columns["vote_samples"] = policy.samples_after(stage) - before
         if request_cost is not None:
             columns["vote_request_cost"] = request_cost
+        if policy.request_cap:
+            columns["vote_request_cap"] = policy.request_cap
     return columns
 
 
@@ -205,25 +203,6 @@ def _one_row(values: Any) -> Any:
     if values.shape[0] != 1 or len(values.shape) > 2:
         raise InputError("Give one instance's probabilities, not several rows of them.")
     return values[0] if is_numpy(values) else as_python(values)[0]
-
-
-def require_audit(audit: float | None) -> None:
-    if audit is None:
-        raise InputError("To keep rows, start with audit=0.05 or so. With audit=0, none runs on.")
-
-
-def _plain(value: Any) -> Any:
-    """What JSON and CSV can hold: text, a whole or finite number, a truth value or None."""
-    value = value if hasattr(value, "__len__") else as_python(value)
-    if isinstance(value, (str, int)):
-        return value
-    if type(value).__name__ == "UUID":
-        return str(value)
-    try:
-        number = as_float(value)
-    except (TypeError, ValueError, OverflowError):
-        return None
-    return number if math.isfinite(number) else None
 
 
 def read_feature(features: Mapping[str, Any], name: str, codes: Mapping[str, Any]) -> float:

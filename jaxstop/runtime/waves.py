@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxstop.errors import InputError
-from jaxstop.traces import Traces
+from jaxstop.traces import Traces, own_costs
 
 _MEAN_COST = "log_mean_tokens"
 
@@ -36,14 +36,15 @@ def in_waves(traces: Traces, waves: Sequence[int]) -> Traces:
     def own(totals: np.ndarray) -> np.ndarray:
         return totals - np.where(first, 0, np.roll(totals, 1))
 
-    request = np.repeat(request_cost_of(traces), lengths)
+    request, sizes = np.repeat(request_cost_of(traces), lengths), own(samples[kept])
+    of_samples = own(traces.spent_at_once[kept] - request * traces.requests_for(samples[kept]))
     joined = replace(
         traces,
         features=traces.features[kept],
-        cost=np.maximum(own(traces.spent_at_once[kept] - request), 0) + request,
+        cost=np.maximum(of_samples, 0) + request * traces.requests_for(sizes),
         reward=traces.reward[kept],
         lengths=lengths,
-        wave_sizes=own(samples[kept]),
+        wave_sizes=sizes,
         source_rows=None if traces.source_rows is None else traces.source_rows[kept],
         second_cost=None,
         answer_codes=None,
@@ -65,8 +66,8 @@ def at_once(traces: Traces) -> Traces:
     """The table in which stopping at a stage is one request for all the samples up to there."""
     if traces.request_cost is None:
         return traces
-    later = (traces.stage > 0) * np.repeat(traces.request_cost, traces.lengths)
-    return replace(traces, cost=np.maximum(traces.cost - later, 0), request_cost=None)
+    cost = own_costs(traces.spent_at_once, traces.stage > 0)
+    return replace(traces, cost=np.maximum(cost, 0), request_cost=None)
 
 
 def request_cost_of(traces: Traces) -> np.ndarray:

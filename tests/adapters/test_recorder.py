@@ -229,3 +229,16 @@ def test_a_version_2_recording_resumes(path):
     shutil.copy(Path(__file__).with_name("recording-v2.jsonl"), path)
     traces = js.record([ask, check], [0], path, reward=lambda e, out: 1, retry_failed=True)
     assert traces.features[1].tolist() == [12]
+
+
+def test_a_stage_that_raises_counts_against_max_cost_at_its_mean(tmp_path):
+    made = []
+
+    def stage(example, previous):
+        made.append(example)
+        return 10 / (example == 0)
+
+    for _ in range(2):
+        options = {"reward": lambda *_: 0, "cost": float, "max_cost": 35}
+        traces = js.record([stage], range(100), tmp_path / "calls.jsonl", **options)
+        assert (made, traces.cost.tolist()) == ([0, 1, 2, 3], [10])

@@ -5,6 +5,7 @@ import uuid
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers.simulated_logs import draw_groups, evidence_log, served
 
@@ -63,6 +64,7 @@ def test_rows_are_plain_and_say_where_the_policy_acted():
     )
     assert first == {
         **{"instance": 7, "stage": 1, "cost": 2, "reward": 0, "stopped": 0, "audit_chance": 1},
+        **{"audit_share": 0.25, "audit_drawn": 0, "audit_rows": 2},
         **{"margin": 0.25, "language": "fr", "gap": None},
     }
     assert (second["stopped"], second["audit_chance"], second["reward"]) == (1, 0.25, 1)
@@ -82,6 +84,8 @@ def test_a_run_keeps_each_stages_answer_for_grading():
     [
         (lambda policy: policy.start(audit=5), "at most 1"),
         (lambda policy: policy.start_batch(3, audit=-1), "at least 0"),
+        (lambda policy: policy.start(audit=0.3, rng=0), "not a seed"),
+        (lambda policy: policy.start_batch(8, audit=0.3, rng=0), "not a seed"),
         (lambda policy: policy.start().rows(0), "start with audit"),
         (lambda policy: policy.start_batch(3).rows(), "start with audit"),
         (lambda policy: policy.start(audit=0).rows(0, [1]), "each of the 0 stage"),
@@ -100,7 +104,7 @@ def test_runs_batches_and_exported_files_write_the_same_log(population, tmp_path
     js.write_traces(served(policy, table, 0.3, seed=1), tmp_path / "log.csv")
     by_run, by_batch = js.read_traces(as_columns(rows)), js.read_traces(tmp_path / "log.csv")
     assert 100 < by_run.stopped.sum() < 260
-    for name in ("features", "cost", "reward", "lengths", "stopped", "audit_chance"):
+    for name in ("features", "cost", "reward", "lengths", "stopped", "audit_chance", "audit_share"):
         assert np.array_equal(getattr(by_run, name), getattr(by_batch, name))
 
 
@@ -167,6 +171,58 @@ def test_stopped_instances_that_nothing_stands_for_are_never_certified(log, chan
     evidence = js.fit(table, max_drop=0.05, families=QUICK, folds=2, natural_ends=natural).evidence
     assert evidence["certified"] is False
     assert cause in evidence["warnings"][0]
+
+
+def without_stopped(rows):
+    return rows[rows.groupby("instance").stopped.transform("max") == 0]
+
+
+@pytest.mark.parametrize(
+    ("audit", "cut", "cause"),
+    [
+        (0, without_stopped, "served with no audit"),
+        (1e-5, without_stopped, "never said to stop"),
+        (0, lambda rows: without_stopped(rows).filter(regex="^(?!audit_[sdr])"), "never said to"),
+        (0, lambda rows: rows[rows.stopped == 0], "with no `audit_chance`"),
+        (0.3, lambda rows: rows[rows.stopped == 0], "have lost some rows"),
+        (1, lambda rows: rows[rows.stage < 3], "have lost some rows"),
+        (0.3, lambda rows: rows[rows.audit_chance == 1], "have lost some rows"),
+        (0.3, lambda rows: rows.filter(regex="^(?!audit_[sdr]|stopped)"), "no column stopped"),
+    ],
+)
+def test_what_was_filtered_out_of_a_served_log_still_shows(population, tmp_path, audit, cut, cause):
+    rows = pd.DataFrame(serve(stop_above(0.6).start, draw_groups(population, 3000, 0), audit, 0))
+    js.write_traces(js.read_traces(cut(rows)), tmp_path / "log.csv")
+    evidence = js.fit(tmp_path / "log.csv", max_drop=0.1, families=QUICK, folds=2).evidence
+    assert evidence["certified"] is False
+    assert cause in evidence["warnings"][0]
+
+
+def test_a_served_log_without_its_columns_is_refused(population):
+    rows = pd.DataFrame(serve(stop_above(0.6).start, draw_groups(population, 30, 0), 0.3, 0))
+    with pytest.raises(js.InputError, match="it has no 'stopped'"):
+        js.read_traces(rows.drop(columns="stopped"))
+
+
+def test_a_log_that_is_fair_without_its_stopped_instances_is_still_of_use(population):
+    table, cautious = draw_groups(population, 6000, 0), stop_above(2.0)
+    rows = pd.DataFrame(serve(stop_above(0.3).start, table, 0.3, 0))
+    others = pd.DataFrame(serve(stop_above(1.0).start, table, 0.5, 1)).eval(
+        "instance = -1 - instance"
+    )
+    audited = rows[rows.audit_drawn == 1]
+    for kept in (without_stopped(rows), audited, pd.concat([audited, others])):
+        assert js.evaluate(cautious, js.read_traces(kept)).cost == pytest.approx(
+            js.evaluate(cautious, table).cost, rel=0.02
+        )
+        assert js.fit(kept, max_drop=0.05, families=QUICK, folds=2).evidence["certified"]
+
+
+def test_the_log_of_a_policy_that_never_stops_early_is_whole(population):
+    uncertified = js.fit(draw_groups(population, 20, 0), max_drop=0.01, families=QUICK, folds=2)
+    for start, audit in [(uncertified.start, 0), (stop_above(0.6).start, 1)]:
+        rows = as_columns(serve(start, draw_groups(population, 1000, 0), audit, 0))
+        assert js.fit(rows, max_drop=0.05, families=QUICK, folds=2).evidence["certified"]
 
 
 def test_a_column_named_stopped_is_a_feature_if_it_is_asked_for_or_means_something_else():

@@ -2,6 +2,7 @@ import itertools
 import json
 import runpy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -326,8 +327,35 @@ def test_a_chain_takes_what_is_known_before_from_the_start():
 
 def test_a_budget_that_a_limit_rules_out_is_not_passed_in_silence():
     table = js.read_traces(models(200, 0).eval("ms = 100 / cost"), second_cost="ms")
-    fitted = js.fit(table, budget=2, limits={"mean": 4}, families=["single"], **ROUTE)
-    assert "keeps the `budget`" in fitted.evidence["warnings"][0]
+    with pytest.raises(js.InputError, match="keeps the `budget`"):
+        js.fit(table, budget=2, limits={"mean": 4}, families=["single"], **ROUTE)
+
+
+def test_an_audited_router_writes_one_log_in_every_form_and_is_refitted_on_it(router, tmp_path):
+    table = models(4000, 1)
+    js.export_policy(router, tmp_path / "router.py")
+    logs, rewards = [], table.reward.to_numpy().reshape(-1, 5)
+    for start in (router.start, runpy.run_path(str(tmp_path / "router.py"))["start"]):
+        runs = live(partial(start, audit=0.4, rng=np.random.default_rng(0)), table)
+        ran = [[row["stage"] - 1 for row in run.rows(0)] for run in runs]
+        logs.append([row for x, run in enumerate(runs) for row in run.rows(x, rewards[x, ran[x]])])
+    assert logs[0] == logs[1]
+    assert [len(run.answers) == 5 for run in runs] == [run.audited for run in runs]
+    assert [run.best_stage for run in runs] == [x.best_stage for x in live(router.start, table)]
+
+    before = {"subject": table.subject[::5]}
+    batch = router.start_batch(4000, before, audit=0.4, rng=np.random.default_rng(0))
+    while batch.next_stage is not None:
+        rows = table.iloc[5 * batch.running + batch.next_stage - 1]
+        batch.observe(rows[["confidence", "answer"]], rows.cost)
+    by_run, by_batch = pd.DataFrame(logs[0]), pd.DataFrame(batch.rows(rewards=rewards))
+    by_batch = by_batch.sort_values(["instance", "stage"], ignore_index=True)
+    pd.testing.assert_frame_equal(by_run, by_batch, check_dtype=False, check_like=True)
+    assert batch.best_stages.tolist() == [run.best_stage for run in runs]
+
+    assert utility(router, by_run) == pytest.approx(utility(router, table), abs=0.02)
+    refitted = js.fit(by_run, price=0.01, **ROUTE)
+    assert utility(refitted, table) > utility(router, table) - 0.02
 
 
 def test_stages_in_another_order_are_refused():

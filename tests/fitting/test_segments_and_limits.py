@@ -138,6 +138,16 @@ def test_under_a_limit_it_finds_what_brute_force_does(population):
     assert utility > max(each for each, share in tried if share <= 0.05) - 0.002
 
 
+def test_with_no_certificate_nothing_that_breaks_a_limit_is_saved(cli, population, tmp_path):
+    js.write_traces(draw_groups(population, 60, 0), tmp_path / "log.csv")
+    fit = "fit", tmp_path / "log.csv", "--out", tmp_path / "p.json", "--second-cost", "latency"
+    flags = "--max-drop", 0.01, "--family", "threshold", "--report", tmp_path / "r.html"
+    refused = cli(*fit, *flags, "--limit", "p95=100")
+    assert (refused.code, [x.name for x in tmp_path.iterdir()]) == (2, ["log.csv"])
+    assert "above the 100 in --limit" in refused.err
+    assert cli(*fit, *flags, "--limit", "p95=1000", "--json").json["certified"] is False
+
+
 def test_a_learned_score_keeps_a_limit(population):
     table = draw_groups(population, 2000, 0)
     fitted = js.fit(table, price=0.001, limits={"p99": 100}, families=["logistic"], folds=2)

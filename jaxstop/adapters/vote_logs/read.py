@@ -6,15 +6,19 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import Any, NamedTuple
 
-from jaxstop.adapters.vote_logs import layouts
-from jaxstop.adapters.vote_logs.layouts import KEYS, Line, Reading
+from jaxstop.adapters.sample_costs import request_of, with_requests
+from jaxstop.adapters.vote_logs.batches import batch_lines, is_batch
+from jaxstop.adapters.vote_logs.inspect_logs import inspect_lines, is_inspect_log
+from jaxstop.adapters.vote_logs.keyed import KEYS, keyed_lines
+from jaxstop.adapters.vote_logs.lines import Line, Reading
+from jaxstop.adapters.vote_logs.lm_eval import is_lm_eval, lm_eval_lines
 from jaxstop.adapters.vote_logs.truths import read_truths
-from jaxstop.adapters.votes import Tokens, checked_question
+from jaxstop.adapters.votes import checked_question
 from jaxstop.errors import InputError
-from jaxstop.features.replies import checked_pattern, checked_prices, extractor, matched_part
+from jaxstop.features.answer_patterns import checked_pattern, extractor, matched_part
+from jaxstop.features.usage import Prices
 from jaxstop.features.votes import answer_key
 from jaxstop.io.json_lines import read_objects
 from jaxstop.io.sheet import plain_id
@@ -31,16 +35,18 @@ class Samples(NamedTuple):
     answers: list[list[Any]]
     tokens: list[list[float]]
     truths: list[Any] | None
+    """Each is text, or a list where several answers are accepted."""
 
     @property
     def request_cost(self) -> list[float] | None:
         """If the log gives one. `traces_from_votes` finds it with the `tokens`."""
-        return getattr(self.tokens, "request_cost", None)
+        requests = [request.later for request in map(request_of, self.tokens) if request]
+        return requests or None
 
 
 @dataclass
 class _Gathered:
-    truth: str | None
+    truths: tuple[str, ...]
     answers: list[Any] = field(default_factory=list)
     tokens: list[float] = field(default_factory=list)
     request_costs: list[float] = field(default_factory=list)
@@ -58,10 +64,10 @@ def read_votes(
     no_answer: Sequence[str] = (),
     keep_cut_off: bool = False,
     filter: str | None = None,
-    prices: tuple[float, float] = (1, 1),
+    prices: Sequence[float] = (1, 1),
     encoding: str | None = None,
 ) -> Samples:
-    """Read OpenAI's Batch output, lm-evaluation-harness's samples, or any JSON Lines.
+    """Read a batch of OpenAI or Anthropic, a log of Inspect or lm-eval, or any JSON Lines.
 
         {"answers": ["12", "15"], "tokens": [310, 280], "truth": "12"}
         {"question": "q7", "answer": "12", "tokens": 310, "truth": "12"}
@@ -80,9 +86,10 @@ def read_votes(
         question_pattern: The same for the part of an id that names its question. In a batch with
             one reply a request, it is by default all but a final count: "q7" of "q7-2".
         no_answer: Answers that stand for none.
-        keep_cut_off: Whether a batch's replies that ran out of tokens still give answers.
+        keep_cut_off: Whether unfinished replies still give answers.
         filter: Which of lm-evaluation-harness's. By default it is the first with every sample.
-        prices: What a prompt's token costs, and a reply's.
+        prices: What a prompt's token costs, and a reply's. A third is for a token that was read
+            from a cache, and a fourth for one that was written to it.
         encoding: As for `read_traces`.
 
     Returns:
@@ -94,16 +101,24 @@ def read_votes(
         raise InputError("Give `truths` or `unlabelled`, not both.")
     if truth_column is not None and truths is None:
         raise InputError("`truth_column` belongs to `truths`. Give that too.")
-    extract = None if answer_pattern is None else extractor(answer_pattern)
     labelled = not unlabelled and truths is None
     reading = Reading(
-        os.fspath(path), keys or {}, labelled, extract, filter, checked_prices(prices), keep_cut_off
+        path=os.fspath(path),
+        keys=keys or {},
+        labelled=labelled,
+        extract=extractor(answer_pattern),
+        has_pattern=answer_pattern is not None,
+        filter=filter,
+        prices=Prices.of(prices),
+        keep_cut_off=keep_cut_off,
     )
-    if not (objects := list(read_objects(path, encoding))):
+    if not keys and is_inspect_log(reading.path):
+        lines = list(inspect_lines(reading))
+    elif not (objects := list(read_objects(path, encoding))):
         raise InputError(f"{path} is empty. Write a line for each question or sample.")
-    if not keys and layouts.is_batch(objects[0][1]):
+    elif not keys and is_batch(objects[0][1]):
         # A batch comes back in the order that it ran, in which short replies may be first.
-        lines = sorted(layouts.batch_lines(objects, reading), key=lambda x: _natural(x[1].question))
+        lines = sorted(batch_lines(objects, reading), key=lambda x: _natural(x[1].question))
         _refuse_repeats(lines, reading.path)
         if question_pattern is None and all(len(line.answers) == 1 for _, line in lines):
             question_pattern = _BEFORE_A_COUNT
@@ -113,10 +128,10 @@ def read_votes(
                 "%s holds no right answers. Give `truths`, or agreement is the reward.", path
             )
         labelled = False
-    elif not keys and layouts.is_lm_eval(objects[0][1]):
-        lines = list(layouts.lm_eval_lines(objects, reading))
+    elif not keys and is_lm_eval(objects[0][1]):
+        lines = list(lm_eval_lines(objects, reading))
     else:
-        lines = list(layouts.keyed_lines(objects, reading))
+        lines = list(keyed_lines(objects, reading))
     questions = _gather(lines, reading.path, labelled, question_pattern)
     if question_pattern is _BEFORE_A_COUNT and len(questions) == 1 < len(lines):
         raise InputError(
@@ -127,10 +142,9 @@ def read_votes(
         known = read_truths(truths, truth_column, list(questions), encoding)
         questions = {key: each for key, each in questions.items() if key in known}
         for key, each in questions.items():
-            each.truth = known[key]
-    return _as_samples(
-        list(questions.values()), [no_answer] if isinstance(no_answer, str) else no_answer
-    )
+            each.truths = (known[key],)
+    no_answer = [no_answer] if isinstance(no_answer, str) else no_answer
+    return _as_samples(list(questions.values()), no_answer, reading.prices)
 
 
 def _refuse_unlike_prompts(lines: Sequence[tuple[int, Line]], path: str) -> None:
@@ -139,7 +153,7 @@ def _refuse_unlike_prompts(lines: Sequence[tuple[int, Line]], path: str) -> None
     for _, line in lines:
         if found := re.search(_BEFORE_A_COUNT, str(line.question)):
             other = first.setdefault(matched_part(found), line)
-            if other.request_cost != line.request_cost:
+            if other.prompt_tokens != line.prompt_tokens:
                 raise InputError(
                     f"{path}: {other.question!r} and {line.question!r} seem samples of one "
                     "question, but their prompts differ in length. If they are, say with "
@@ -161,10 +175,11 @@ def _gather(
                 if not (found := naming.search(key)):
                     raise InputError(f"its id {key!r} does not match `question_pattern`.")
                 key = matched_part(found)
-            question = questions.setdefault(key or f"row {row}", _Gathered(own.truth))
-            if question.truth != own.truth:
+            question = questions.setdefault(key or f"row {row}", _Gathered(own.truths))
+            if {*question.truths} != {*own.truths}:
+                now, earlier = (_one_or_list(each.truths) for each in (own, question))
                 raise InputError(
-                    f"the right answer is {own.truth!r}, but {question.truth!r} on an earlier line."
+                    f"the right answer is {now!r}, but {earlier!r} on an earlier line."
                 )
         except InputError as error:
             raise InputError(f"{path}, row {row}: {error}") from None
@@ -176,16 +191,23 @@ def _gather(
     return questions
 
 
-def _as_samples(questions: Sequence[_Gathered], no_answer: Sequence[str]) -> Samples:
+def _as_samples(
+    questions: Sequence[_Gathered], no_answer: Sequence[str], prices: Prices
+) -> Samples:
     tokens, nothing = [each.tokens for each in questions], set(map(answer_key, no_answer))
     if all(each.request_costs for each in questions):
-        tokens = billed = Tokens(tokens)
-        billed.request_cost = [fmean(each.request_costs) for each in questions]
+        tokens = [
+            with_requests(x.tokens, x.request_costs, cached=prices.has_cache) for x in questions
+        ]
     return Samples(
         [[None if answer in nothing else answer for answer in each.answers] for each in questions],
         tokens,
-        None if questions[0].truth is None else [each.truth for each in questions],
+        [_one_or_list(each.truths) for each in questions] if questions[0].truths else None,
     )
+
+
+def _one_or_list(truths: tuple[str, ...]) -> str | list[str]:
+    return truths[0] if len(truths) == 1 else list(truths)
 
 
 def _refuse_repeats(lines: Sequence[tuple[int, Line]], path: str) -> None:

@@ -1,0 +1,44 @@
+"""Samples' costs that remember what their question's requests cost.
+
+A bill without its prompts would be far too low. So that cost travels inside each number, and stays
+with it however a user slices, filters or joins the lists.
+"""
+
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import Any, NamedTuple
+
+
+class RequestCost(NamedTuple):
+    """What one question's requests cost, besides their samples."""
+
+    first: float
+    later: float
+    """It is less than `first` where the server caches the prompt."""
+
+
+class SampleCost(float):
+    """A float like any other, with its question's `request`."""
+
+    request: RequestCost
+
+
+def with_requests(
+    costs: Iterable[float], requests: Sequence[float], *, cached: bool
+) -> list[float]:
+    """One question's samples, from the cost of each request that they took.
+
+    If the prompt was `cached`, the dearest request came first, whatever its place in a log.
+    """
+    request = RequestCost(fmean(requests), fmean(requests))
+    if cached and len(requests) > 1:
+        *later, first = sorted(requests)
+        request = RequestCost(first, fmean(later))
+    samples = list(map(SampleCost, costs))
+    for sample in samples:
+        sample.request = request
+    return [*samples]
+
+
+def request_of(costs: Iterable[Any]) -> RequestCost | None:
+    return next((each.request for each in costs if isinstance(each, SampleCost)), None)

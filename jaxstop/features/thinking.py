@@ -1,0 +1,46 @@
+"""Where a reasoning model's thinking ends and its answer begins, when both are in one text."""
+
+import re
+
+# The markers of DeepSeek and Qwen, Mistral, Kimi, Cohere, OpenThinker, Gemma and gpt-oss.
+_TAGS = "think|thinking|thought|reasoning|seed:think"
+_OPENING = re.compile(
+    rf"<(?:{_TAGS})>|\[THINK\]|◁think▷|<\|START_THINKING\|>|<\|begin_of_thought\|>"
+    r"|<\|channel>thought|<\|channel\|>analysis"
+)
+CLOSING = re.compile(
+    rf"</(?:{_TAGS})>|\[/THINK\]|◁/think▷|<\|END_THINKING\|>|<\|end_of_thought\|>"
+    r"|<channel\|>|<\|channel\|>final[^\n]{0,40}?<\|message\|>"
+)
+_MARKER = re.compile(f"(?P<opening>{_OPENING.pattern})|{CLOSING.pattern}")
+
+
+def answer_spans(text: str) -> list[tuple[int, int]]:
+    """The start and the end of each stretch that is outside the thinking, and is not blank.
+
+    Thinking needs no opening marker, as many chat templates put that in the prompt.
+    """
+    spans: list[tuple[int, int]] = []
+    start, is_thinking = 0, False
+    for marker in _MARKER.finditer(text):
+        if not is_thinking:
+            spans = [*spans, (start, marker.start())] if marker["opening"] else []
+        start, is_thinking = marker.end(), bool(marker["opening"])
+    spans += [] if is_thinking else [(start, len(text))]
+    return [(start, end) for start, end in spans if text[start:end].strip()]
+
+
+def has_thinking(text: str) -> bool:
+    return _MARKER.search(text) is not None
+
+
+def without_thinking(text: str) -> str:
+    """The answer alone: nothing if the thinking never finished, and all of a text that has none."""
+    if not has_thinking(text):
+        return text
+    return "".join(text[start:end] for start, end in answer_spans(text)).lstrip()
+
+
+def opens_thinking(prompt: str) -> bool:
+    """Whether a reply to this text begins inside its thinking, with no marker of its own."""
+    return any(not prompt[found.end() :].strip() for found in _OPENING.finditer(prompt))

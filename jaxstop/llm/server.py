@@ -1,0 +1,123 @@
+"""Sending one request, in the way that this server has been found to need.
+
+Servers that speak OpenAI's API differ. Some refuse, cap or ignore `n`, the number of samples in a
+request; llama.cpp bills only the first of them; Ollama ignores `max_completion_tokens`. Each is
+found out once, and remembered.
+
+The code is async, so that it is written once. With a client that blocks, nothing in it ever waits,
+and `without_a_loop` runs it to its end.
+"""
+
+import math
+import re
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextlib import suppress
+from numbers import Integral
+from typing import Any, TypeVar
+
+from jaxstop.adapters.saved_outputs import without_key
+from jaxstop.features.replies import Reply
+
+Result = TypeVar("Result")
+Wait = Callable[[Any], Awaitable[Any]]
+"""From what a client's method returned, which may have to be awaited, to its result."""
+
+_BAD_REQUEST = (400, 422)
+_NAMES_N = re.compile(r"(?<![\w\\])n\b|n_cmpl|completion choice|[Cc]andidate")
+_RANDOM_SEEDS = (-1, 2**32 - 1)  # for llama.cpp and vLLM
+_SECONDS_TO_LIST = 5
+
+
+class Server:
+    """A model on a server. Threads and tasks may share one, as it never unlearns anything."""
+
+    def __init__(self, client: Any, name: str, settings: Mapping[str, Any], cap: float) -> None:
+        self._client, self._name, self._settings = client, name, dict(settings)
+        self.cap = cap
+        """The most samples to ask for in one request."""
+        self._most_given = 0
+        self._is_identified = False
+
+    @property
+    def limit(self) -> int | None:
+        """The most tokens that a sample may have."""
+        given = self._settings.get("max_completion_tokens") or self._settings.get("max_tokens")
+        return given if isinstance(given, int) and given > 0 else None
+
+    def is_known_to_give(self, samples: int) -> bool:
+        return self._most_given >= min(samples, self.cap)
+
+    async def ask(
+        self, messages: list[Any], samples: int, so_far: int, wait: Wait
+    ) -> tuple[Any, int]:
+        """The response to a request for at most so many samples, and how many it asked for."""
+        if min(samples, self.cap) > 1 and not self._is_identified:
+            await self._identify(wait)
+        asked = first = int(min(samples, self.cap))
+        while True:
+            try:
+                response = await wait(self._create(messages, asked, so_far))
+                break
+            except Exception as error:
+                self._hide_key(error)
+                if asked <= max(self._most_given, 1) or not _may_refuse_n(error):
+                    raise
+                asked = int(min(math.ceil(asked / 2), self.cap))  # a refusal costs nothing
+        if asked < first:  # only now is it sure that n was the cause
+            self.cap = min(self.cap, asked)
+        return response, asked
+
+    def learn_from(self, reply: Reply, asked: int) -> None:
+        given = len(reply.choices)
+        self._most_given = max(self._most_given, given)
+        if reply.was_miscounted:
+            self.cap = 1
+        elif given < asked and given == self._most_given:  # else a filter took out some choices
+            self.cap = min(self.cap, given)
+        if self.limit and reply.usage.completion > self.limit * given:
+            settings = {x: y for x, y in self._settings.items() if x != "max_completion_tokens"}
+            self._settings = settings | {"max_tokens": self.limit}
+
+    async def _identify(self, wait: Wait) -> None:
+        """llama.cpp names itself for nothing, so not even one request need be miscounted."""
+        with suppress(Exception):  # a server need not list its models
+            client = self._client.with_options(max_retries=0, timeout=_SECONDS_TO_LIST)
+            if any(x.owned_by == "llamacpp" for x in (await wait(client.models.list())).data):
+                self.cap = 1
+        self._is_identified = True
+
+    def _create(self, messages: list[Any], samples: int, so_far: int) -> Any:
+        settings = _reseeded(self._settings, so_far)
+        if samples > 1:
+            settings["n"] = samples
+        if isinstance(settings.get("extra_body"), Mapping):
+            settings["extra_body"] = _reseeded(settings["extra_body"], so_far)
+        return self._client.chat.completions.create(model=self._name, messages=messages, **settings)
+
+    def _hide_key(self, error: Exception) -> None:
+        """The SDK's errors hold the server's words, but not the key to remove from them."""
+        hidden = without_key(str(error), getattr(self._client, "api_key", None))
+        error.args = error.args if hidden == str(error) else (hidden,)
+
+
+def without_a_loop(coroutine: Coroutine[Any, Any, Result]) -> Result:
+    """The result of a coroutine that never has to wait."""
+    try:
+        coroutine.send(None)
+    except StopIteration as done:
+        return done.value
+    raise RuntimeError("The coroutine waited, and there is no event loop to wake it.")
+
+
+def _may_refuse_n(error: Exception) -> bool:
+    """Servers word it in many ways, so any bad request may be it. Some call it their own error."""
+    status = getattr(error, "status_code", None)
+    return status in _BAD_REQUEST or (status in (500, 501) and bool(_NAMES_N.search(str(error))))
+
+
+def _reseeded(settings: Mapping[str, Any], so_far: int) -> dict[str, Any]:
+    """With a fixed seed, each request of a vote would repeat the first."""
+    seed: Any = settings.get("seed")
+    if not isinstance(seed, Integral) or seed in _RANDOM_SEEDS:
+        return dict(settings)
+    return {**settings, "seed": int(seed) + (so_far if int(seed) >= 0 else -so_far)}

@@ -1,0 +1,71 @@
+"""The draw of an audit, and a run's rows of a trace table. `export` copies this: it has no NumPy.
+
+Every row says how its run was audited and how many rows that run has. So whatever is later
+filtered out of a log, the rows that are left show it.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from random import SystemRandom
+from typing import Any
+
+from jaxstop.errors import InputError
+from jaxstop.floats import as_float, as_python, finite_number
+
+
+def checked_audit(audit: Any, rng: Any) -> float | None:
+    """A seed is refused, since each run or batch would then make the same draws."""
+    if rng is not None and not callable(getattr(rng, "random", None)):
+        raise InputError("rng must be a generator that all runs share, and not a seed.")
+    return None if audit is None else finite_number("audit", audit, 0, 1)
+
+
+def draws_audit(audit: float | None, rng: Any) -> bool:
+    return bool(audit and (rng or SystemRandom()).random() < audit)
+
+
+def require_audit(audit: float | None) -> float:
+    if audit is None:
+        raise InputError("To keep rows, start with audit=0.05 or so. With audit=0, none runs on.")
+    return audit
+
+
+def audit_columns(policy: Any, audit: float, audited: Any, rows: Any) -> dict[str, Any]:
+    """For one run, or for arrays of them. A policy that never stops early audits every run."""
+    if not policy.may_stop_early:
+        audit, audited = 1.0, audited | True
+    return {"audit_share": audit, "audit_drawn": audited * 1, "audit_rows": rows}
+
+
+def graded_rows(
+    rows: Sequence[Mapping[str, Any]], instance: Any, rewards: Any, audit: Mapping[str, Any]
+) -> list[dict[str, Any]]:
+    if rewards is not None and len(rewards := as_python(rewards)) != len(rows):
+        raise InputError(f"Give a reward for each of the {len(rows)} stage(s) that ran.")
+    instance = str(instance) if plain_value(instance) is None else plain_value(instance)
+    given = [None] * len(rows) if rewards is None else list(map(plain_value, rewards))
+    return [
+        {**row, "instance": instance, "reward": reward, **audit}
+        for row, reward in zip(rows, given, strict=True)
+    ]
+
+
+def logged_row(roles: Mapping[str, Any], features: Any, needed: Sequence[str]) -> dict[str, Any]:
+    """The roles come first, and no feature replaces one."""
+    names = features if isinstance(features, Mapping) else needed
+    own = {name: plain_value(features[name]) for name in names}
+    return {"instance": None, **roles, "reward": None, **own, **roles}
+
+
+def plain_value(value: Any) -> Any:
+    """What JSON and CSV can hold: text, a whole or finite number, a truth value or None."""
+    value = value if hasattr(value, "__len__") else as_python(value)
+    if isinstance(value, (str, int)):
+        return value
+    if type(value).__name__ == "UUID":
+        return str(value)
+    try:
+        number = as_float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return number if math.isfinite(number) else None
