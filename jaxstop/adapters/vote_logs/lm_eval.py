@@ -2,6 +2,7 @@
 
 import ast
 import logging
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -35,7 +36,7 @@ def lm_eval_lines(objects: Objects, reading: Reading) -> Lines:
     keeps_thinking = any(CLOSING.search(str(found.get("resps"))) for _, found in objects)
 
     def read(found: dict[str, Any]) -> Line | None:
-        if str(found.get("filter")) != chosen:
+        if _filter_of(found) != chosen:
             return None
         replies, filtered = value_at(found, "resps.0"), value_at(found, "filtered_resps.0")
         if not (isinstance(replies, list) and all(isinstance(x, str) for x in replies)):
@@ -84,7 +85,7 @@ def _targets(found: Mapping[str, Any]) -> list[Any]:
         return target if isinstance(target, list) else [target]
     if target.startswith("["):
         with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            listed, document = ast.literal_eval(target), found.get("doc")
+            listed, document = ast.literal_eval(" ".join(target.split())), found.get("doc")
             # A list of numbers may be one answer, unless the document has it as a list.
             is_field = isinstance(document, dict) and listed in document.values()
             kinds = (str, int, float) if is_field else (str,)
@@ -94,12 +95,13 @@ def _targets(found: Mapping[str, Any]) -> list[Any]:
 
 
 def _chosen_filter(objects: Objects, reading: Reading) -> str:
-    filters = {str(found.get("filter")): found for _, found in objects}
+    filters = {_filter_of(found): found for _, found in objects}
     if reading.filter is not None:
         if reading.filter not in filters:
             raise unknown(f"{reading.path} has no filter", reading.filter, filters)
         return reading.filter
-    chosen = max(filters, key=lambda name: _has_every_sample(filters[name]))
+    documents = Counter(_filter_of(found) for _, found in objects)
+    chosen = max(filters, key=lambda name: (_has_every_sample(filters[name]), documents[name]))
     if len(filters) > 1 and not reading.has_pattern and _has_every_sample(filters[chosen]):
         others = ", ".join(repr(name) for name in filters if name != chosen)
         logger.warning(
@@ -107,6 +109,10 @@ def _chosen_filter(objects: Objects, reading: Reading) -> str:
             *(reading.path, chosen, others),
         )
     return chosen
+
+
+def _filter_of(found: Mapping[str, Any]) -> str:
+    return str(found.get("filter")).strip()
 
 
 def _has_every_sample(found: Mapping[str, Any]) -> bool:
