@@ -30,7 +30,9 @@ def boxes(xml, photo, *settings):
 
 
 @pytest.mark.parametrize("raised", [0, 0.7])
-@pytest.mark.parametrize("scan", [Scan(1.1, 0), Scan(1.25, 0, (36, 36), (50, 50))])
+@pytest.mark.parametrize(
+    "scan", [Scan(1.1, 0), Scan(1.25, 0, (36, 36), (50, 50)), Scan(1.1, 0, (44, 44), (44, 44))]
+)
 def test_a_survey_knows_which_windows_opencv_finds(cascade, tmp_path, scan, raised):
     low = least_passing(cascade.threshold) + raised * (np.arange(22) < 3)
     (tmp_path / "c.xml").write_bytes(cascade.xml_passing_from(low))
@@ -43,6 +45,35 @@ def test_a_survey_knows_which_windows_opencv_finds(cascade, tmp_path, scan, rais
         count += len(truth)
     assert count > 30
     assert wrong <= 0.02 * count  # at the edges, and after a long run of rejections
+
+
+@pytest.mark.parametrize("name", ["frontalface_alt", "fullbody", "smile"])  # square, tall and wide
+def test_a_scan_has_opencvs_scales_whatever_its_sizes(name):
+    cascade, rng = js.load_cascade(f"haarcascade_{name}.xml"), np.random.default_rng(0)
+    anything = cascade.classifier(np.full(len(cascade.threshold), -1e6))
+    for _ in range(60):
+        photo = np.uint8(255 * (rng.random(rng.integers(10, 90, 2)) < 0.5))
+        least = rng.integers(0, 100, 2) if rng.random() < 0.5 else rng.integers(100).repeat(2)
+        most = (least + rng.choice([0, 0, 1, 3, 30])) * (rng.random() < 0.8)
+        scan = Scan(
+            rng.choice([1.03, 1.1, 1.25, 2]), 0, tuple(least.tolist()), tuple(most.tolist())
+        )
+        corners = [x.boxes(np.zeros((1, 2), int))[0] for x in scan.levels(photo, cascade.window)]
+        found = scan.detect(anything, photo)
+        assert {*map(tuple, corners)} == {*map(tuple, found[~found[:, :2].any(axis=1)])}
+
+
+@pytest.mark.slow
+@pytest.mark.optimised
+def test_one_size_is_pruned_at_the_nearest_scale(cascade, tmp_path):
+    photos, out = list(scenes(15)), tmp_path / "fast.xml"
+    result = js.prune(cascade, photos, out, keep=0.8, min_neighbors=1, min_size=44, max_size=44)
+    stock, fast = (
+        sum(len(boxes(xml, photos[x], 1.1, 1, 0, (44, 44), (44, 44))) for x in result.held_out)
+        for xml in (STOCK, out)
+    )
+    assert result.boxes["kept"] + result.boxes["lost"] == stock > 5
+    assert result.boxes["kept"] + result.boxes["new"] == fast > stock / 2
 
 
 @pytest.mark.optimised

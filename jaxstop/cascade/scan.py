@@ -88,16 +88,25 @@ class Scan:
         return _as_boxes(boxes)
 
     def levels(self, photo: NDArray[np.uint8], window: tuple[int, int]) -> Iterator[Level]:
-        cv2, factor = opencv(), 1.0
-        whole = np.array(photo.shape[::-1])
-        largest = np.minimum(whole, self.max_size) if all(self.max_size) else whole
-        while ((size := np.rint(np.multiply(window[::-1], factor))) <= largest).all():
-            scale = np.float32(factor)
+        cv2, whole = opencv(), np.array(photo.shape[::-1])
+        for scale in self._scales(whole, np.array(window[::-1])):
             shape = np.rint(whole.astype(np.float32) / scale).astype(int)
-            if (size >= self.min_size).all() and (shape >= window[::-1]).all():
+            if (shape >= window[::-1]).all():
                 pixels = cv2.resize(photo, shape.tolist(), interpolation=cv2.INTER_LINEAR_EXACT)
                 yield Level(pixels, scale, window)
-            factor *= self.scale_factor
+
+    def _scales(self, whole: NDArray[np.intp], window: NDArray[np.intp]) -> NDArray[np.float32]:
+        """Those whose windows are within the sizes or, if none is, the one nearest `min_size`."""
+        factors = [1.0]
+        while (np.rint(window * factors[-1]) <= whole).all():
+            factors.append(factors[-1] * self.scale_factor)
+        scales = np.array(factors[:-1], np.float32)
+        sizes = np.rint(scales[:, None] * window.astype(np.float32))
+        largest = self.max_size if all(self.max_size) else whole
+        within = ((sizes >= self.min_size) & (sizes <= largest)).all(axis=1)
+        if within.any() or not scales.size:
+            return scales[within]
+        return scales[[np.square(sizes - self.min_size).sum(axis=1).argmin()]]
 
 
 def drawn_places(levels: list[Level], count: int, rng: np.random.Generator) -> list[np.ndarray]:
