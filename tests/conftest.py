@@ -1,6 +1,7 @@
 import gc
 import json
 import os
+import re
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,9 +9,15 @@ from unittest.mock import patch
 
 import jax
 import pytest
+import typer
 from hypothesis import settings
 
-from jaxstop.cli import main
+from jaxstop.cli import app, main
+
+FLAGS = {
+    name: {flag for option in command.params for flag in option.opts}
+    for name, command in typer.main.get_group(app).commands.items()
+}
 
 os.environ["JAX_COMPILATION_CACHE_DIR"] = ""  # the commands must not write to the home folder
 jax.config.update("jax_compilation_cache_dir", "")
@@ -78,12 +85,15 @@ def back_end(request, monkeypatch):
 
 @pytest.fixture
 def cli(capsys):
-    """Run the command in this process."""
+    """Run the command in this process. It may advise no flag that only other commands have."""
 
     def run(*arguments):
         with pytest.raises(SystemExit) as stop:
             main([str(argument) for argument in arguments])
         out, err = capsys.readouterr()
+        said = " ".join(re.findall(r"^(?:Error|Note): (?!No such option).*", err, re.MULTILINE))
+        advised = set(re.findall(r"--[a-z-]+", said)) & set().union(*FLAGS.values())
+        assert advised <= FLAGS.get(arguments[0] if arguments else "", advised), said
         parsed = json.loads(out) if "--json" in arguments and stop.value.code == 0 else None
         return SimpleNamespace(code=stop.value.code, out=out, err=err, json=parsed)
 

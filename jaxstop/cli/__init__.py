@@ -16,7 +16,7 @@ from jaxstop.cli.evaluate import evaluate
 from jaxstop.cli.export import export
 from jaxstop.cli.failures import failures_in_words
 from jaxstop.cli.fit import fit
-from jaxstop.cli.flag_names import note_handler
+from jaxstop.cli.flag_names import note_handler, speak_for
 from jaxstop.cli.label import label
 from jaxstop.cli.prune import prune
 from jaxstop.cli.sweep import sweep
@@ -44,5 +44,6 @@ def main(arguments: list[str] | None = None) -> None:
         # JAX makes many lasting objects. Searching them for garbage would cost most of a second.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
+    speak_for(next(iter(arguments), ""), typer.main.get_group(app).commands)
     with failures_in_words():
         app(arguments, prog_name="jaxstop", obj=arguments)  # a report quotes them

@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+from collections.abc import Mapping
 from typing import Any
 
 from jaxstop.advice import reworded
@@ -22,13 +23,33 @@ _FLAGS = {name: f"--{name.replace('_', '-')}" for name in _NAMED_ALIKE.split()} 
     "segments": "--segment",
     "stages": "--stage",
 }
+_others: dict[str, list[str]] = {}
+"""Each flag that the running command lacks, with the commands that have it."""
+
+
+def speak_for(running: str, commands: Mapping[str, Any]) -> None:
+    """From now on, messages advise only the flags of this one of Click's `commands`."""
+    _others.clear()
+    for flag in _FLAGS.values():
+        owners = [x for x, each in commands.items() if any(flag in p.opts for p in each.params)]
+        if running not in owners:
+            _others[flag] = owners
 
 
 def with_flags(message: str) -> str:
-    return reworded(message, _FLAGS, _FLAGS.__getitem__, _command_line)
+    return reworded(message, _FLAGS, _flag, _command_line)
+
+
+def _flag(name: str) -> str:
+    if (flag := _FLAGS[name]) not in _others:
+        return flag
+    owners = " and ".join(f"`jaxstop {command}`" for command in _others[flag])
+    return f"{flag.removeprefix('--')} (an option of {owners})"
 
 
 def _command_line(given: dict[str, Any]) -> str:
+    if any(_FLAGS[name] in _others for name in given):
+        return " and ".join(f"{_flag(name)} set to {value}" for name, value in given.items())
     words = []
     for name, value in given.items():
         if isinstance(value, dict):
