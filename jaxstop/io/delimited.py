@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from jaxstop.errors import InputError
 from jaxstop.io.cells import QuotingError, split_cells
 from jaxstop.io.header import DELIMITERS, filled_width, find_header
+from jaxstop.io.margins import without_units
 from jaxstop.io.sheet import Sheet, Wanted, check_size
 
 _ROWS_IN_BATCH = 1024
@@ -32,13 +33,14 @@ def read_delimited(path: str, lines: TextIO, wanted: Wanted, delimiters: str = D
             batches[name].append(pa.array([cells[position] for _, cells in batch], pa.string()))
     if not rows:
         raise InputError(f"{path}, row {header.row}: nothing follows the header. Add the rows.")
-    return Sheet(
+    sheet = Sheet(
         path,
         {name: header.cells[position].strip() for name, position in named.items()},
         {name: pc.utf8_trim_whitespace(pa.concat_arrays(parts)) for name, parts in batches.items()},
         np.array(rows),
         header.delimiter,
     )
+    return without_units(sheet)
 
 
 def _records(

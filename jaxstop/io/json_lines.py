@@ -1,11 +1,11 @@
-"""JSON Lines. Arrow's own reader refuses a key whose type changes, as ids and rewards do."""
+"""Rows as JSON objects. Arrow's reader refuses a key whose type changes, as ids and rewards do."""
 
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,8 @@ from jaxstop.io.sheet import Sheet, Wanted, canonical, check_size
 from jaxstop.io.text import as_lines, as_text
 from jaxstop.storage.files import PathLike
 
+_Objects: TypeAlias = Iterable[tuple[int, Iterable[tuple[str, str | None]]]]
+
 _ROWS_IN_BATCH = 4096
 # Numbers stay as they are written. Objects stay as pairs, so that a repeated key shows.
 _DECODER = json.JSONDecoder(
@@ -25,14 +27,31 @@ _DECODER = json.JSONDecoder(
 
 
 def read_json_lines(path: str, lines: Iterable[str], wanted: Wanted) -> Sheet:
-    """A key that a line lacks is an empty cell. Those of a nested object read as `outer.inner`."""
+    return _read(path, _parsed(path, lines, partial(_cells, lists=wanted.whole)), wanted)
+
+
+def read_json_array(path: str, text: str, wanted: Wanted) -> Sheet:
+    """Messages count its objects from 1."""
+    try:
+        objects = _DECODER.decode(text)
+        plain = json.loads(text) if wanted.whole else [{}] * len(objects)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not one JSON array ({error}). Mend it there.") from None
+    for row, pairs in enumerate(objects, start=1):
+        if not isinstance(pairs, tuple):
+            raise InputError(f"{path}, row {row}: it is no JSON object. Write one for each row.")
+    return _read(path, enumerate(map(_flatten, objects, plain), start=1), wanted)
+
+
+def _read(path: str, objects: _Objects, wanted: Wanted) -> Sheet:
+    """A key that a row lacks is an empty cell. Those of a nested object read as `outer.inner`."""
     kept = (
         None if wanted.optional is None else {*map(canonical, (*wanted.required, *wanted.optional))}
     )
     spellings: dict[str, str] = {}
     batches: dict[str, list[pa.Array]] = {}
     rows: list[int] = []
-    records = _records(path, lines, spellings, wanted.whole)
+    records = _records(path, objects, spellings)
     while batch := list(islice(records, _ROWS_IN_BATCH)):
         if len(rows) + len(batch) == 1 and wanted.missing(list(spellings)):
             raise InputError(
@@ -56,11 +75,11 @@ def read_json_lines(path: str, lines: Iterable[str], wanted: Wanted) -> Sheet:
 
 
 def _records(
-    path: str, lines: Iterable[str], spellings: dict[str, str], lists: bool
+    path: str, objects: _Objects, spellings: dict[str, str]
 ) -> Iterator[tuple[int, dict[str, str | None]]]:
-    """Each line's number and cells. `spellings` gains the columns as they appear."""
+    """Each row's number and cells. `spellings` gains the columns as they appear."""
     names: dict[str, str] = {}
-    for row, cells in _parsed(path, lines, partial(_cells, lists=lists)):
+    for row, cells in objects:
         record = {}
         for key, cell in cells:
             if key not in names:

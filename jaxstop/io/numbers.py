@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,11 @@ from jaxstop.io.sheet import Sheet
 _SPACES = " \xa0\u202f'’"
 _TRUE, _FALSE = "true|yes", "false|no"
 _MISSING = r"|[+-]?nan|n/?a|#n/a|<na>|null|none|\\n|[-–—?]"
+_AS_IN_ACCOUNTS = r"\(\d[\d.,]*\)|\d[\d.,]*-"  # negative there, and not elsewhere
+_DOUBTFUL = (
+    ", which may have decimals or thousands. Write it with no thousands separator, or with a "
+    "fourth decimal."
+)
 
 
 def _number(decimal: str) -> str:
@@ -42,7 +48,7 @@ def holds_numbers(sheet: Sheet, column: str, share: float = 0.5) -> bool:
         return cells.null_count < len(cells)
     cells = sheet.text(column)
     meant = rf"[$€£]? ?({_number('.')}|{_number(',')})[{_SPACES}]?([%$€£]|m?s)?|{_TRUE}|{_FALSE}"
-    count = _matches(cells, f"{meant}|[+-]?inf(inity)?").sum()
+    count = _matches(cells, f"{meant}|{_AS_IN_ACCOUNTS}|[+-]?inf(inity)?").sum()
     return bool(count > 0 and count >= share * (~look_missing(cells)).sum())
 
 
@@ -71,12 +77,49 @@ def read_numbers(
                 valid[mark][name] = gaps | _matches(cells, f"{_number(mark)}|{_TRUE}|{_FALSE}")
             wrong = ~(valid["."][name] | valid[","][name])
         advice = f", or leave the cell empty{otherwise}" if gaps_allowed else ""
+        refuse_accounting(sheet, name, wrong, otherwise * gaps_allowed)
         sheet.refuse(name, wrong, f". Write a finite number there, with no unit{advice}.")
     decimal = _decimal_mark(sheet, valid["."], valid[","])
     numbers |= {name: _convert(cells, decimal) for name, cells in texts.items()}
     for name, values in numbers.items():
         sheet.refuse(name, np.abs(values) > LARGEST, ", which is too large. Use a larger unit.")
     return numbers
+
+
+def refuse_accounting(
+    sheet: Sheet, column: str, among: NDArray[np.bool_], otherwise: str = ""
+) -> None:
+    if among.any():
+        wrong = among & _matches(sheet.text(column), _AS_IN_ACCOUNTS)
+        advice = "Write it as a plain number, with any minus sign first"
+        sheet.refuse(column, wrong, f", which may be negative. {advice}{otherwise}.")
+
+
+def exact_number(text: str, decimal: str = ".") -> Decimal | None:
+    """The number that this spells, if any. With leading zeros it is a code, and no number."""
+    if not re.fullmatch(
+        rf"(?!0\d)(?!.*e.?\d{{4}}){_number(decimal)}", text, re.IGNORECASE | re.ASCII
+    ):
+        return None
+    digits = re.sub(_grouping(decimal), "", text)
+    return Decimal(digits.replace(",", ".").replace("−", "-"))
+
+
+def mark_among_text(sheet: Sheet, column: str) -> str:
+    """The decimal mark of a column that may hold text too, in which "1,2" could be a pair."""
+    cells = sheet.text(column)
+    point, comma = (_matches(cells, _number(mark)) for mark in ".,")
+    if (point & ~comma).any():
+        return "."
+    if (comma & ~point).any():
+        return "," if sheet.delimiter == ";" or (comma | look_missing(cells)).all() else "."
+    if sheet.delimiter == ";":
+        sheet.refuse(column, point & _matches(cells, ".*[,.].*"), _DOUBTFUL)
+    return "."
+
+
+def _grouping(decimal: str) -> str:
+    return f"[{',' if decimal == '.' else '.'}{_SPACES}]"
 
 
 def _decimal_mark(
@@ -97,20 +140,15 @@ def _decimal_mark(
         # Semicolons come from places where a point, too, may separate thousands.
         doubtful = ".*[,.].*" if sheet.delimiter == ";" else ".*,.*"
         for name in with_point:
-            sheet.refuse(
-                name,
-                _matches(sheet.text(name), doubtful),
-                ", which may have decimals or thousands. Write it with no thousands separator, or "
-                "with a fourth decimal.",
-            )
+            sheet.refuse(name, _matches(sheet.text(name), doubtful), _DOUBTFUL)
     return "."
 
 
 def _convert(cells: pa.Array, decimal: str) -> NDArray[np.float64]:
     if decimal == "." and _matches(cells.drop_null(), r"-?\d+(\.\d+)?").all():
         return pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False)
-    grouping = f"[{',' if decimal == '.' else '.'}{_SPACES}]"
-    rewrites = {grouping: "", ",": ".", "−": "-", f"(?i){_TRUE}": "1", f"(?i){_FALSE}": "0"}
+    rewrites = {_grouping(decimal): "", ",": ".", "−": "-"}
+    rewrites |= {f"(?i){_TRUE}": "1", f"(?i){_FALSE}": "0"}
     for pattern, replacement in rewrites.items():
         cells = pc.replace_substring_regex(cells, pattern, replacement)
     return pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False)

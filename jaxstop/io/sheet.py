@@ -19,6 +19,8 @@ MOST_ROWS = 10_000_000
 MOST_COLUMNS = 1_005
 MOST_CELLS = 200_000_000
 _INDEX_COLUMN = re.compile(r"(unnamed: \d+(\.\d+)?|__index_level_\d+__)?")
+# Marks of no width, and the full-width forms of ASCII that East Asian keyboards type.
+_LOOK_ALIKES = {0x200B: None, 0xFEFF: None} | {0xFEE0 + code: code for code in range(0x21, 0x7F)}
 
 
 def canonical(name: str) -> str:
@@ -28,8 +30,13 @@ def canonical(name: str) -> str:
 
 def plain_id(text: str) -> str:
     """One spelling for ids that look alike, or a group could fall on both sides of a split."""
-    visible = text.replace("\u200b", "").replace("\ufeff", "")
+    visible = text if text.isascii() else text.translate(_LOOK_ALIKES)
     return re.sub(r"^(\d+)\.0$", r"\1", " ".join(normalize("NFC", visible).split()))
+
+
+def category_key(text: str) -> str:
+    """The same for labels that differ only in case, spacing, encoding or a final full stop."""
+    return re.sub(r"(?<=\w)\.$", "", plain_id(text).casefold())
 
 
 def is_index(name: str) -> bool:
@@ -60,6 +67,16 @@ class Sheet:
             columns={key: self.columns[name] for key, name in sources.items()},
         )
 
+    def sliced(self, start: int, end: int | None) -> "Sheet":
+        columns = {name: cells[start:end] for name, cells in self.columns.items()}
+        stages = None if self.stages is None else self.stages[start:end]
+        return replace(self, columns=columns, rows=self.rows[start:end], stages=stages)
+
+    def where(self, kept: NDArray[np.bool_]) -> "Sheet":
+        columns = {name: cells.filter(kept) for name, cells in self.columns.items()}
+        stages = None if self.stages is None else self.stages[kept]
+        return replace(self, columns=columns, rows=self.rows[kept], stages=stages)
+
     def error(self, index: int, message: str) -> InputError:
         stage = "" if self.stages is None else f", stage {self.stages[index]!r}"
         return InputError(f"{self.source}, row {self.rows[index]}{stage}: {message}")
@@ -85,10 +102,12 @@ class Wanted(NamedTuple):
     """For a header that lacks a required one."""
     whole: bool = False
     """Whether to keep what holds no features: lists, and nameless columns such as an index."""
+    usual: Sequence[str] = ()
+    """Where none is required, names by which to know the header."""
 
     def missing(self, header: Sequence[str]) -> list[str]:
         present = set(map(canonical, header))
-        return [name for name in self.required if canonical(name) not in present]
+        return [name for name in dict.fromkeys(self.required) if canonical(name) not in present]
 
     def positions(self, place: str, header: Sequence[str]) -> dict[str, int]:
         """Each column's position, by its canonical name."""
@@ -98,7 +117,7 @@ class Wanted(NamedTuple):
             hint = f" (there is {near[0]!r})" if near else ""
             raise InputError(
                 f"{place}: no column is named {' or '.join(absent)}{hint}. The table needs the "
-                f"columns {', '.join(self.required)}.{self.advice(header)}"
+                f"columns {', '.join(dict.fromkeys(self.required))}.{self.advice(header)}"
             )
         kept = {canonical(name) for name in (*self.required, *(self.optional or ()))}
         named: dict[str, int] = {}

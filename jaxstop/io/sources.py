@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxstop.errors import InputError, check_memory
-from jaxstop.io.columnar import read_feather, read_parquet, read_parquet_folder
+from jaxstop.errors import check_memory
+from jaxstop.io.columnar import ARROW_FORMATS, read_arrow_file, read_folder, read_parquet
 from jaxstop.io.compression import read_unpacked
 from jaxstop.io.delimited import read_delimited
-from jaxstop.io.json_lines import read_json_lines
+from jaxstop.io.json_lines import read_json_array, read_json_lines
 from jaxstop.io.sheet import MOST_ROWS, Sheet, Wanted, check_size
 from jaxstop.io.text import as_lines, as_text
 from jaxstop.io.typed import read_in_memory
@@ -18,12 +18,12 @@ from jaxstop.io.workbook import OFFICE_FORMATS, workbook_as_csv
 
 
 def read_sheet(source: Any, wanted: Wanted, encoding: str | None = None) -> Sheet:
-    """Read a file, a folder of Parquet files or a table in memory."""
+    """Read a file, a folder of parts or a table in memory."""
     if not isinstance(source, str | os.PathLike):
         return read_in_memory(source, wanted)
     try:
         if os.path.isdir(path := os.fspath(source)):
-            return read_parquet_folder(path, wanted)
+            return read_folder(path, wanted)
         return _read_file(path, read_unpacked(path), wanted, encoding)
     except MemoryError as error:
         check_memory(source, error)
@@ -33,8 +33,8 @@ def read_sheet(source: Any, wanted: Wanted, encoding: str | None = None) -> Shee
 def _read_file(path: str, content: bytes, wanted: Wanted, encoding: str | None) -> Sheet:
     if content.startswith(b"PAR1"):
         return read_parquet(path, content, wanted)
-    if content.startswith(b"ARROW1"):
-        return read_feather(path, content, wanted)
+    if content.startswith(ARROW_FORMATS):
+        return read_arrow_file(path, content, wanted)
     if content.startswith(OFFICE_FORMATS):
         return read_delimited(path, as_lines(workbook_as_csv(path, content, wanted)), wanted, ",")
     if content.count(b"\n") > MOST_ROWS:
@@ -43,9 +43,10 @@ def _read_file(path: str, content: bytes, wanted: Wanted, encoding: str | None) 
     start = lines.read(1000)
     lines.seek(0)
     if re.match(r"\s*\[\s*\{", start):
-        raise InputError(f"{path} is one JSON array. Write an object on each line instead.")
-    read = read_json_lines if re.match(r'\s*\{\s*"', start) else read_delimited
-    return read(path, lines, wanted)
+        return read_json_array(path, lines.read(), wanted)
+    # JSON after a comment or a code fence is refused as JSON, which names that line.
+    is_json = re.match(r'(\s*(#|//|```).*\n)*\s*\{\s*"', start)
+    return (read_json_lines if is_json else read_delimited)(path, lines, wanted)
 
 
 def _unquoted_line_breaks(content: bytes) -> int:

@@ -1,5 +1,6 @@
 """The stages of a trace table: their names, their order, and their costs if the user gives them."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,11 +12,12 @@ from numpy.typing import NDArray
 from jaxstop.advice import keywords
 from jaxstop.errors import LARGEST, InputError, as_list, require_number
 from jaxstop.floats import as_floats, as_python
-from jaxstop.io.numbers import holds_numbers
+from jaxstop.io.numbers import holds_numbers, read_numbers
 from jaxstop.io.sheet import Sheet, canonical, plain_id
+from jaxstop.io.skipped_stages import MOST_SUGGESTED, order_shown, ran_by_all, what_can_be_used
 from jaxstop.io.stage_columns import wide_reading
 
-_MOST_SUGGESTED = 50
+logger = logging.getLogger(__name__)
 
 
 def stage_names(given: Any) -> list[str]:
@@ -29,17 +31,37 @@ def stage_names(given: Any) -> list[str]:
     return names
 
 
-def with_stages_numbered(sheet: Sheet, stages: Sequence[str] | None) -> Sheet:
-    """Names become their places in `stages`, from 1."""
+def with_stages_numbered(
+    sheet: Sheet, stages: Sequence[str] | None, instance: NDArray[np.intp], cumulative: bool
+) -> tuple[Sheet, NDArray[np.intp]]:
+    """Names become their places in `stages`, from 1. Also gives the instance of each row kept.
+
+    A stage that only some instances ran may be left out, if they all ran those that are named.
+    No instance is then lost or cut short, and a misspelt name cannot pass for such a stage.
+    """
     if stages is None and holds_numbers(sheet, "stage"):
-        return sheet
+        return sheet, instance
     coded = sheet.text("stage").dictionary_encode()
-    found = list(map(plain_id, coded.dictionary.to_pylist()))
+    spellings = list(map(plain_id, coded.dictionary.to_pylist()))
+    found = {canonical(name): name for name in reversed(spellings)}
+    keys = list(dict.fromkeys(map(canonical, spellings)))
+    code = {key: place for place, key in enumerate(keys)}
+    stage = np.array([code[canonical(name)] for name in spellings])[coded.indices]
     places = {canonical(name): place for place, name in enumerate(stages or (), start=1)}
-    numbers = np.array([places.get(canonical(name), 0) for name in found])[coded.indices]
-    fault = ", which is a name" if stages is None else ", which `stages` does not name"
-    sheet.refuse("stage", numbers == 0, f"{fault}.{_order_advice(found)}")
-    return replace(sheet, columns=sheet.columns | {"stage": pa.array(numbers)})
+    numbers = np.array([places.get(key, 0) for key in keys])[stage]
+    if (unnamed := numbers == 0).any():
+        shared = {keys[x] for x in np.flatnonzero(ran_by_all(instance, stage, len(keys)))}
+        if shared != set(places) or len(shared) < 2 or "" in code:
+            fault = ", which is a name" if stages is None else ", which `stages` does not name"
+            advice = _order_advice(sheet, instance, stage, [found[key] for key in keys])
+            sheet.refuse("stage", unnamed, f"{fault}.{advice}")
+        if cumulative:
+            advice = "Later totals may include its cost, so log each stage's own instead."
+            sheet.refuse("stage", unnamed, f", which `stages` leaves out. {advice}")
+        left_out = ", ".join(repr(found[key]) for key in keys if key not in shared)
+        logger.warning("%s: not among the stages named, so not used: %s.", sheet.source, left_out)
+    sheet = replace(sheet, columns=sheet.columns | {"stage": pa.array(numbers)})
+    return (sheet.where(~unnamed), instance[~unnamed]) if unnamed.any() else (sheet, instance)
 
 
 def with_fixed_costs(
@@ -76,9 +98,13 @@ def check_stages(
 
     index, found, wanted = order[place], stage[place], expected[place]
     if found > wanted:
-        fault = f"has {called(found)} but no {called(wanted)}. Log every stage up to its last."
-        if wanted not in stage and not names:  # perhaps they are layers 3, 6 and 9
-            fault += _order_advice([f"{number:.0f}" for number in np.unique(stage)])
+        fault = f"has {called(found)} but no {called(wanted)}."
+        numbers, places = np.unique(stage, return_inverse=True)
+        logged = [names[int(x) - 1] if names else f"{x:.0f}" for x in numbers]
+        if wanted in stage:
+            fault += what_can_be_used(np.cumsum(~continues) - 1, places, logged)
+        else:  # perhaps they are layers 3, 6 and 9
+            fault += f" No instance has it.{_naming(logged)}"
     elif continues[place]:
         fault = f"repeats {called(found)} of row {sheet.rows[order[place - 1]]}. Remove one row."
     else:
@@ -89,7 +115,7 @@ def check_stages(
 def wide_advice(header: Sequence[str], roles: Mapping[str, str]) -> str:
     """A sentence that shows how to read the table, if it looks wide."""
     reading = wide_reading(header, {"cost": "cost", **roles})
-    if reading is None or len(reading.get("stages", ())) > _MOST_SUGGESTED:
+    if reading is None or len(reading.get("stages", ())) > MOST_SUGGESTED:
         return ""
     checks = ["the stages in the order that they run"] * ("stages" in reading)
     checks += ["your own costs"] * ("costs" in reading)
@@ -97,7 +123,23 @@ def wide_advice(header: Sequence[str], roles: Mapping[str, str]) -> str:
     return f" If it has a row for each instance, read it{own} as in: {keywords(**reading)}"
 
 
-def _order_advice(found: Sequence[str]) -> str:
-    if not all(found) or len(found) > _MOST_SUGGESTED:
+def _order_advice(
+    sheet: Sheet, instance: NDArray[np.intp], stage: NDArray[np.intp], found: Sequence[str]
+) -> str:
+    if not all(found) or len(found) > MOST_SUGGESTED:
+        return _naming(found)
+    if all(map(str.isdecimal, found)):
+        return _naming(sorted(found, key=int))
+    cost = np.zeros(len(stage))
+    if "cost" in sheet.columns:
+        cost = np.nan_to_num(read_numbers(sheet, (), ["cost"])["cost"])
+    cheapest = np.argsort(np.bincount(stage, cost) / np.bincount(stage), kind="stable").tolist()
+    shown = order_shown(instance, stage, cheapest)
+    doubt = "" if shown else " The rows show no one order, so check this one."
+    return doubt + _naming([found[place] for place in shown or cheapest])
+
+
+def _naming(found: Sequence[str]) -> str:
+    if not all(found) or len(found) > MOST_SUGGESTED:
         return " Number the stages 1, 2, 3 and so on, or name them in order with `stages`."
     return f" Name the stages in the order that they run, as in: {keywords(stages=list(found))}"

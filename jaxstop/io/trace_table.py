@@ -13,6 +13,7 @@ from jaxstop.advice import keywords
 from jaxstop.errors import InputError
 from jaxstop.io.audit_columns import AUDIT_ROLES, SERVED_COLUMNS, audit_roles_in, read_audit
 from jaxstop.io.label_columns import read_answers, read_category, read_segments
+from jaxstop.io.margins import without_summaries
 from jaxstop.io.numbers import holds_numbers, look_missing, read_numbers
 from jaxstop.io.sheet import Sheet, Wanted, canonical, plain_id
 from jaxstop.io.sources import read_sheet
@@ -51,15 +52,17 @@ def read_traces(
     """Read a table that has a row for each instance and stage or, if `wide`, for each instance.
 
     Args:
-        table: A CSV, TSV, JSON Lines, Parquet, Arrow or xlsx file, perhaps compressed; a folder of
-            Parquet files; or a DataFrame, an Arrow table or a dict of columns.
+        table: A CSV, TSV, JSON, Parquet, Arrow or xlsx file, perhaps compressed; a folder of
+            Parquet files, or one that `datasets` saved; or a DataFrame, an Arrow table or a dict of
+            columns.
         features: The feature columns. By default they are all the other numeric ones.
         columns: The table's own names, as in {"reward": "correct"}.
         ignore: Columns that are not features.
         cumulative_cost: Whether each cost is the total so far.
         wide: Whether each stage has its own columns, such as `cost_1` or `small.cost`. The other
             arguments then name them without the stage.
-        stages: The stages' names, in the order that they run, unless they are numbered.
+        stages: The stages' names, in the order that they run, unless they are numbered. It may
+            leave out those that only some instances ran.
         costs: A cost for each stage, in place of the table's.
         encoding: That of a text file. By default UTF-8, UTF-16 and Windows-1252 are told apart.
         segments: Columns that label each instance, such as its language. Each label's loss is
@@ -105,8 +108,10 @@ def read_traces(
     # Under keys that no name can have, since these columns may also serve in another way.
     extras = {f" {name}": canonical(name) for name in [*segments, *second]}
     sheet = _under_roles(sheet, roles, [*ignore, *replaced], extras)
-    sheet = sheet if wide else with_stages_numbered(sheet, labels)
+    sheet = sheet if wide else without_summaries(sheet, "instance", "stage")
     instance = _number_ids(sheet, "instance")
+    if not wide:
+        sheet, instance = with_stages_numbered(sheet, labels, instance, cumulative_cost)
     audit = audit_roles_in(sheet, roles, named, instance)
     others = {
         *_REQUIRED,

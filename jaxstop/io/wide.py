@@ -1,7 +1,6 @@
 """A table with a row for each instance, as one with a row for each instance and stage."""
 
 import logging
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -9,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from jaxstop.errors import InputError
+from jaxstop.io.audit_columns import AUDIT_ROLES
+from jaxstop.io.margins import without_summaries
 from jaxstop.io.numbers import is_typed, look_missing
 from jaxstop.io.sheet import Sheet, canonical
+from jaxstop.io.skipped_stages import what_can_be_used
 from jaxstop.io.stage_columns import ID_COLUMN, measure_of, stages_by_measure
 from jaxstop.io.stages import wide_advice
-
-_SUMMARY = re.compile(r"(grand )?(total|sum|mean|average|avg)s?:?", re.IGNORECASE)
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def lengthen(
         roles: The name of each role's column or measure. It has no cost if the user gives those.
         named: The other columns that the user has named.
     """
-    sheet = _without_summaries(sheet)
+    sheet = without_summaries(sheet, next(iter(sheet.columns)))
     header, reward = list(sheet.names.values()), canonical(roles["reward"])
     rewarded = stages_by_measure(header).get(reward, [])
     if stages is None:
@@ -54,30 +54,14 @@ def lengthen(
     columns |= {name: sheet.columns[name].take(row) for name in shared}
     columns |= {name: _stacked(sheet, each, len(stages)) for name, each in sources.items()}
     columns[canonical(roles["stage"])] = pa.array(stage + 1)
-    whole = replace(sheet, columns=columns)
-    ran = _ran(
-        whole, [canonical(roles[role]) for role in ("reward", "cost") if role in roles], count
-    )
     long = replace(
         sheet,
         names={name: names.get(name, name) for name in columns},
-        columns={name: cells.filter(ran) for name, cells in columns.items()},
-        rows=sheet.rows[row[ran]],
-        stages=np.array(stages, object)[stage[ran]],
+        columns=columns,
+        rows=sheet.rows[row],
+        stages=np.array(stages, object)[stage],
     )
-    return long, stages
-
-
-def _without_summaries(sheet: Sheet) -> Sheet:
-    """A spreadsheet's last rows, such as "Total", would pass for instances."""
-    labels, end = sheet.text(next(iter(sheet.columns))), len(sheet.rows)
-    while end > 1 and _SUMMARY.fullmatch(label := labels[end - 1].as_py()):
-        end -= 1
-        logger.warning(
-            "%s, row %d: %r is taken as no instance.", sheet.source, sheet.rows[end], label
-        )
-    columns = {name: cells[:end] for name, cells in sheet.columns.items()}
-    return replace(sheet, columns=columns, rows=sheet.rows[:end])
+    return long.where(_ran(long, roles, stages)), stages
 
 
 def _sources(
@@ -149,8 +133,16 @@ def _stacked(sheet: Sheet, sources: Mapping[int, str], stages: int) -> pa.Array:
     )
 
 
-def _ran(sheet: Sheet, outcomes: Sequence[str], instances: int) -> np.ndarray:
-    """An instance ends at its last stage with a reward or a cost."""
+def _ran(sheet: Sheet, roles: Mapping[str, str], stages: Sequence[str]) -> np.ndarray:
+    """An instance ends at its last stage with a reward or a cost, and may skip none before it."""
+    outcomes = [canonical(roles[role]) for role in ("reward", "cost") if role in roles]
     logged = ~np.all([look_missing(sheet.text(name)) for name in outcomes], axis=0)
-    logged[:instances] = True
-    return np.logical_or.accumulate(logged.reshape(-1, instances)[::-1])[::-1].ravel()
+    logged = logged.reshape(len(stages), -1)
+    ran = np.logical_or.accumulate(logged[::-1])[::-1]
+    may_be_ungraded = all(canonical(roles.get(x, x)) in sheet.columns for x in AUDIT_ROLES)
+    if (skipped := ran & ~logged).any() and not may_be_ungraded:
+        stage, instance = np.nonzero(logged[:, ran[0]])
+        advice = what_can_be_used(instance, stage, stages)
+        sheet.refuse(outcomes[-1], skipped.ravel(), f", though a later stage ran.{advice}")
+    ran[0] = True
+    return ran.ravel()

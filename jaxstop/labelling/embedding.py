@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxstop.errors import InputError
 from jaxstop.io.numbers import holds_numbers, look_missing, read_numbers
-from jaxstop.io.sheet import Sheet, is_index
+from jaxstop.io.sheet import Sheet, category_key, is_index
 
 logger = logging.getLogger(__name__)
 
@@ -86,7 +87,9 @@ def embed(sheet: Sheet, columns: Sequence[str], *, chosen: bool) -> Embedding:
 
 
 def _codes(sheet: Sheet, name: str) -> np.ndarray:
-    cells = sheet.text(name)
-    codes = pc.if_else(look_missing(cells), "", pc.utf8_lower(cells)).dictionary_encode().indices
+    spellings = sheet.text(name).dictionary_encode()
+    keys = pa.array(map(category_key, spellings.dictionary.to_pylist()), pa.large_string())
+    keys = pc.if_else(look_missing(spellings.dictionary), "", keys)
+    codes = keys.dictionary_encode().indices.take(spellings.indices)
     rank = np.argsort(np.argsort(-np.bincount(codes.to_numpy()), kind="stable"))
     return np.minimum(rank, MOST_CATEGORIES).astype(np.int8)[codes.to_numpy()]

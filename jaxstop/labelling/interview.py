@@ -7,7 +7,7 @@ from contextlib import suppress
 from difflib import SequenceMatcher, get_close_matches
 
 from jaxstop.errors import InputError
-from jaxstop.io.sheet import Sheet, canonical
+from jaxstop.io.sheet import Sheet, category_key
 from jaxstop.labelling.session import Session
 
 HELP = """Type the row's label and press Enter. Every answer is saved at once.
@@ -116,8 +116,8 @@ def _read_command(session: Session, sheet: Sheet) -> str:
 
 def _misspelt(label: str, classes: list[str]) -> str | None:
     """The class that a new label is a slip away from. Those that differ in digits are meant."""
-    known = {canonical(name): name for name in classes}
-    if (typed := canonical(label)) in known or len(typed) < 4:
+    known = {category_key(name): name for name in classes}
+    if (typed := category_key(label)) in known or len(typed) < 4:
         return None
     alike = [name for name in known if re.findall(r"\d+", name) == re.findall(r"\d+", typed)]
     near = get_close_matches(typed, alike, n=1, cutoff=0.75)

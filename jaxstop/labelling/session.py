@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxstop.io.sheet import Sheet, canonical
+from jaxstop.io.sheet import Sheet, category_key
 from jaxstop.labelling.answers import Answers
 from jaxstop.labelling.embedding import Embedding
 from jaxstop.ojt.apprentice import Answer, Apprentice
@@ -60,9 +60,9 @@ class Session:
         """An answer, a correction or, with None, a skip. Case and spacing make no new class."""
         if label is not None:
             others = {
-                canonical(text): text for at, text in self.answers.labels.items() if at != row
+                category_key(text): text for at, text in self.answers.labels.items() if at != row
             }
-            label = others.get(canonical(label), label)
+            label = others.get(category_key(label), label)
         self.answers.record(row, label)
         self.teach(row)
 

@@ -1,6 +1,7 @@
 """From a file of rows to a file of labelled rows."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 from jaxstop.errors import InputError
 from jaxstop.io.header import from_spreadsheet_text
 from jaxstop.io.numbers import look_missing
-from jaxstop.io.sheet import Sheet, Wanted, canonical
+from jaxstop.io.sheet import Sheet, Wanted, canonical, category_key
 from jaxstop.io.sources import read_sheet
 from jaxstop.io.write import write_csv
 from jaxstop.labelling.answers import Answers, saved_answers
@@ -90,21 +91,23 @@ def label_with_column(
     columns = session.labelled(sheet)
     write_csv(columns, out)
     labels, judged = list(columns.values())[-3], np.setdiff1d(askable, list(session.answers.given))
-    right = [canonical(labels[row]) == canonical(truth[row]) for row in judged]
+    right = [labels[row] == truth[row] for row in judged]
     return _summary(sheet, session, True)._replace(
         accuracy=float(np.mean(right)) if right else None
     )
 
 
 def _given_answers(sheet: Sheet, column: str) -> list[str]:
-    """A mark for a missing value becomes empty."""
+    """Each in its commonest spelling. A mark for a missing value becomes empty."""
     cells = sheet.text(column)
     given = list(map(from_spreadsheet_text, cells.to_pylist()))
     classes = {"none", *("-" if "+" in given else "")}  # there, these are meant as answers
     marks = {given[row] for row in np.flatnonzero(look_missing(cells))} - classes
     if shown := sorted(marks - {""}):
         logger.warning("In %s, %s is taken as no answer.", sheet.names[column], " or ".join(shown))
-    return ["" if answer in marks else answer for answer in given]
+    keys = {x: category_key(x) for x, _ in Counter(given).most_common() if x not in marks}
+    commonest = {key: answer for answer, key in reversed(keys.items())}
+    return ["" if answer in marks else commonest[keys[answer]] for answer in given]
 
 
 def _summary(sheet: Sheet, session: Session, finished: bool) -> Summary:

@@ -35,11 +35,11 @@ def answer_codes(traces: Traces) -> NDArray[np.float64] | None:
     return traces.answer_codes
 
 
-def require_every_stage(traces: Traces, stages: int) -> None:
+def require_every_stage(traces: Traces, stages: int, advice: str = "") -> None:
     if (wrong := traces.lengths != stages).any():
         first = int(wrong.argmax())
         raise InputError(
             f"{traces.locate(traces.ends[first])}: this instance has {traces.lengths[first]} "
             f"stage(s), not {stages}. Routing needs a random sample on which every stage ran, and "
-            "each stage's result must not depend on which others ran."
+            f"each stage's result must not depend on which others ran.{advice}"
         )

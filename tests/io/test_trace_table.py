@@ -61,6 +61,26 @@ def arrow_bytes(table):
     return content.getvalue()
 
 
+def stream_bytes(table, compression=None):
+    options = pa.ipc.IpcWriteOptions(compression=compression)
+    with pa.ipc.new_stream(content := io.BytesIO(), table.schema, options=options) as writer:
+        writer.write_table(table, max_chunksize=2)
+    return content.getvalue()
+
+
+def save_dataset(folder, *shards):
+    """As Hugging Face's `save_to_disk` lays one out."""
+    folder.mkdir(exist_ok=True)
+    names = [f"data-{n:05}-of-{len(shards):05}.arrow" for n in range(len(shards))]
+    for name, shard in zip(names, shards, strict=True):
+        (folder / name).write_bytes(stream_bytes(shard))
+    (folder / "state.json").write_text(
+        json.dumps({"_data_files": [{"filename": x} for x in names]})
+    )
+    (folder / "dataset_info.json").write_text("{}")
+    return folder
+
+
 def lines(*parts):
     return "\n".join(parts) + "\n"
 
@@ -134,6 +154,14 @@ SAVED_FORMS = {
     "compressed parquet": gzip.compress(parquet_bytes(TABLE)),
     "zip from a mac": zipped({"logs/": "", "logs/a.csv": CLEAN, "__MACOSX/logs/._a.csv": "x"}),
     "arrow file": arrow_bytes(TABLE),
+    "arrow stream": stream_bytes(TABLE),
+    "arrow stream with packed buffers": stream_bytes(TABLE, "lz4"),
+    "compressed arrow stream": gzip.compress(stream_bytes(TABLE, "zstd")),
+    "json array": TABLE.to_pandas().to_json(orient="records", indent=2),
+    "units": lines(HEADER, ",,-,ms,%,", *ROWS),
+    "totals": lines(HEADER, *ROWS, "Total,,10,1270.5,3,", "Average,,,211.75,0.5,"),
+    "an instance named mean": CLEAN.replace("c,h", "mean,h"),
+    "full-width ids": CLEAN.replace("c,h,3", "ｃ,ｈ,3"),
     "xlsx": workbook(log=CELLS),
     "xlsx after notes": workbook(notes=[["About", "us"]], log=[["Costs; June"], [], *CELLS]),
     "xlsx with a margin": workbook(log=[[None, *row, None] for row in CELLS]),
@@ -160,6 +188,39 @@ def test_a_folder_of_parquet_parts_reads_like_the_clean_file(tmp_path, partition
     for name in ("_SUCCESS", ".part-0.parquet.crc", "README.md"):
         (tmp_path / name).write_text("x")
     assert_clean(js.read_traces(tmp_path))
+
+
+def test_a_saved_dataset_is_the_shards_that_it_lists(tmp_path):
+    save_dataset(tmp_path / "train", TABLE, TABLE, TABLE)  # saved over, which leaves these behind
+    folder = save_dataset(tmp_path / "train", TABLE[:4], TABLE[4:])
+    (folder / "cache-0a1b.arrow").write_bytes(stream_bytes(TABLE))
+    assert_clean(js.read_traces(folder))
+    (tmp_path / "dataset_dict.json").write_text('{"splits": ["train"]}')
+    assert_clean(js.read_traces(tmp_path))
+    (tmp_path / "dataset_dict.json").write_text('{"splits": ["train", "test"]}')
+    with pytest.raises(js.InputError, match=r"the splits train, test\. Give the folder of one"):
+        js.read_traces(tmp_path)
+    (folder / "data-00001-of-00002.arrow").unlink()
+    with pytest.raises(js.InputError, match=r"00001-of-00002\.arrow is missing"):
+        js.read_traces(folder)
+
+
+def test_every_command_reads_a_saved_dataset(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = {"instance": np.arange(80) // 2, "stage": [1, 2] * 40, "cost": [1, 4] * 40}
+    table = pa.table(rows | {"reward": [0, 1] * 40, "size": np.arange(80) % 7})
+    logs = save_dataset(tmp_path / "logs", table[:31], table[31:])
+    fitted = cli("fit", logs, "--out", "p.json", "--family=fixed", "--price=0.01", "--json").json
+    assert (
+        fitted["all_stages"]["cost"] == cli("evaluate", "p.json", logs, "--json").json["cost"] == 5
+    )
+    trial = cli("label", logs, "--answers=reward", "--budget=4", "--out=out.csv", "--json").json
+    assert trial["rows"] == 80
+    (tmp_path / "s.toml").write_text('[problem]\nkind = "table"\npath = "logs"\n')
+    assert cli("sweep", "s.toml", "--dry-run", "--json").json["runs"] == 1
+    (tmp_path / "v.jsonl").write_text('{"question": 3, "answers": ["7"], "tokens": [1]}')
+    truths = save_dataset(tmp_path / "truths", pa.table({"id": [3], "truth": [7]}))
+    assert cli("traces", "v.jsonl", "--truths", truths, "--out=t.csv", "--json").json["reward"] == 1
 
 
 def test_a_folder_names_its_fault(tmp_path):
@@ -228,7 +289,11 @@ FAULTS = [
     (JSON_LINES + "[1]", "row 7: it is not one JSON object"),
     (JSON_LINES + '{"cost": 1, "Cost": 2}', "row 7: two keys"),
     (JSON_LINES.replace('"cost": 3.0', '"cost": [3]'), "row 3: cost is"),
-    (json.dumps(TABLE.to_pylist()), "one JSON array"),
+    (json.dumps(TABLE.to_pylist())[:-9], "not one JSON array .*line 1 column"),
+    (json.dumps([*TABLE.to_pylist(), 3]), "row 7: it is no JSON object"),
+    ("// exported\n" + JSON_LINES, "row 1: it is not one JSON object"),
+    (stream_bytes(TABLE)[:-30], "damaged Arrow file"),
+    (lines(HEADER, *(f"{row[: row.rindex(',')]},(0.5)" for row in ROWS)), "may be negative"),
     (TABLE.to_pandas().to_json(), "one JSON object, without the keys"),
     (parquet_bytes(TABLE)[:-20], "damaged Parquet"),
     (parquet_bytes(TABLE.slice(0, 0)), "no rows"),

@@ -139,7 +139,8 @@ def read_votes(
             "question. Say with `question_pattern` which part of an id names its question."
         )
     if truths is not None:
-        known = read_truths(truths, truth_column, list(questions), encoding)
+        given = {key: each.answers for key, each in questions.items()}
+        known = read_truths(truths, truth_column, given, encoding)
         questions = {key: each for key, each in questions.items() if key in known}
         for key, each in questions.items():
             each.truths = (known[key],)

@@ -1,9 +1,10 @@
 """Right answers from a second file."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from jaxstop.errors import InputError
+from jaxstop.io.answer_column import spelled_as
 from jaxstop.io.sheet import Wanted, canonical, plain_id
 from jaxstop.io.sources import read_sheet
 from jaxstop.storage.files import PathLike
@@ -15,10 +16,14 @@ logger = logging.getLogger(__name__)
 
 
 def read_truths(
-    path: PathLike, column: str | None, questions: Sequence[str], encoding: str | None
+    path: PathLike,
+    column: str | None,
+    answers: Mapping[str, Sequence[str | None]],
+    encoding: str | None,
 ) -> dict[str, str]:
     """By question, for those that have one. Their ids are in the column that holds most of them."""
-    sheet = read_sheet(path, Wanted([column] if column else []), encoding)
+    questions = list(answers)
+    sheet = read_sheet(path, Wanted([column] if column else [], usual=_USUAL_NAMES), encoding)
     names = [x for x in ([canonical(column)] if column else _USUAL_NAMES) if x in sheet.columns]
     if not names:
         raise InputError(
@@ -45,7 +50,8 @@ def read_truths(
             f"{sheet.names[others[0]]!r}. Name the right one, and no other, 'id'."
         )
     truths: dict[str, str] = {}
-    for index, (key, truth) in enumerate(zip(ids, sheet.text(names[0]).to_pylist(), strict=True)):
+    cells = spelled_as(sheet, names[0], [[*filter(None, answers.get(key, ()))] for key in ids])
+    for index, (key, truth) in enumerate(zip(ids, cells, strict=True)):
         if truth and key in wanted and truths.setdefault(key, truth) != truth:
             raise sheet.error(
                 index, f"{key!r} has {truth!r}, but {truths[key]!r} on an earlier row."

@@ -15,6 +15,7 @@ from jaxstop.fitting.routing.simple import SINGLE, Chain
 from jaxstop.fitting.routing.value import RouteValue
 from jaxstop.fitting.setting import Setting
 from jaxstop.io.sheet import canonical
+from jaxstop.io.skipped_stages import what_can_be_used
 from jaxstop.runtime.route_table import answer_codes, require_every_stage
 from jaxstop.runtime.router import MOST_ROUTED_STAGES
 from jaxstop.traces import Traces
@@ -52,7 +53,11 @@ def routable(traces: Traces) -> Traces:
 
 def routing(traces: Traces, before: Sequence[str], against: int | str | None) -> Setting:
     """Unless one is named, a certificate holds against every single stage, and so the best."""
-    require_every_stage(traces, count := int(traces.lengths.max()))
+    count = int(traces.lengths.max())
+    if np.ptp(traces.lengths):
+        names = traces.stage_names or [str(number + 1) for number in range(count)]
+        advice = what_can_be_used(np.cumsum(traces.stage == 0) - 1, traces.stage, names)
+        require_every_stage(traces, count, advice)
     reward, cost = means_alone(traces)
     stage = int(np.lexsort((cost, -reward))[0]) + 1 if against is None else _stage(traces, against)
     standards = tuple(range(1, count + 1)) if against is None else (stage,)

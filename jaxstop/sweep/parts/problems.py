@@ -21,7 +21,7 @@ from jaxstop.errors import InputError
 from jaxstop.fitting.choice_points import ChoicePoints
 from jaxstop.fitting.normal_scores import normal_scores
 from jaxstop.fitting.splits import shuffled, split_before
-from jaxstop.io.columnar import parquet_parts
+from jaxstop.io.columnar import folder_parts
 from jaxstop.io.trace_table import read_traces
 from jaxstop.policies import Params, Policy
 from jaxstop.problems.mail_sorter import MailSorter
@@ -234,7 +234,7 @@ def _as_section(settings: Mapping[str, Any]) -> str:
 
 def _digest(path: Path) -> str:
     digest = hashlib.sha256()
-    for part in parquet_parts(path) if path.is_dir() else [path]:
+    for part in folder_parts(path) if path.is_dir() else [path]:
         digest.update(os.fsencode(part.relative_to(path)) if path.is_dir() else b"")
         digest.update(read_bytes(part, 2**32))
     return digest.hexdigest()

@@ -1,0 +1,58 @@
+"""Tables in which instances ran different subsets of the stages."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxstop.advice import keywords
+
+MOST_SUGGESTED = 50
+"""Stages in one message."""
+
+
+def ran_by_all(
+    instance: NDArray[np.intp], stage: NDArray[np.intp], count: int
+) -> NDArray[np.bool_]:
+    """[stages], from each row's instance and stage, both numbered from 0."""
+    pairs = np.unique(instance.astype(np.int64) * count + stage)
+    return np.bincount(pairs % count, minlength=count) == instance.max() + 1
+
+
+def order_shown(
+    instance: NDArray[np.intp], stage: NDArray[np.intp], likely: list[int]
+) -> list[int] | None:
+    """The stages in the order of every instance's rows, unless two instances disagree.
+
+    Where the rows leave a choice, the stages come as they do in `likely`.
+    """
+    rows, count = np.argsort(instance, kind="stable"), len(likely)
+    steps = np.c_[stage[rows[:-1]], stage[rows[1:]]][np.diff(instance[rows]) == 0]
+    follows = np.zeros((count, count), bool)
+    follows[steps[:, 1], steps[:, 0]] = steps[:, 0] != steps[:, 1]
+    order: list[int] = []
+    while ready := [x for x in likely if x not in order and not follows[x].any()]:
+        order.append(ready[0])
+        follows[:, ready[0]] = False
+    return order if len(order) == count else None
+
+
+def what_can_be_used(
+    instance: NDArray[np.intp], stage: NDArray[np.intp], names: Sequence[str]
+) -> str:
+    """Sentences. No choice is made for the user, since a table does not say why a stage was run."""
+    pairs = np.unique(instance.astype(np.int64) * len(names) + stage)
+    whole = np.count_nonzero(np.bincount(pairs // len(names)) == len(names))
+    shared = [names[x] for x in np.flatnonzero(ran_by_all(instance, stage, len(names)))]
+    advice = f" Of the {instance.max() + 1:,} instances, {whole:,} ran every stage."
+    if whole:
+        advice += (
+            " If chance alone chose those, keep only their rows: otherwise they would mislead."
+        )
+    advice += " To judge every stage, run them all on a random sample."
+    if not 2 <= len(shared) <= MOST_SUGGESTED:
+        return advice
+    return (
+        f"{advice} Or, if no stage's result depends on a skipped one, fit on every instance with "
+        f"only the stages that they all ran, as in: {keywords(stages=shared)}"
+    )
