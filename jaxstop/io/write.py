@@ -81,6 +81,10 @@ def write_table(columns: Mapping[str, Any], path: PathLike) -> None:
 
 
 def write_csv(columns: Mapping[str, Any], path: PathLike) -> None:
+    write_atomically(path, as_csv(columns))
+
+
+def as_csv(columns: Mapping[str, Any]) -> bytes:
     """Numbers read back exactly, NaN is an empty cell, and text stays text in a spreadsheet."""
     from pyarrow import csv
 
@@ -92,7 +96,7 @@ def write_csv(columns: Mapping[str, Any], path: PathLike) -> None:
             table[name] = pa.array(safe, cells.type).take(coded.indices)
     content = io.BytesIO()
     csv.write_csv(pa.table(table), content)
-    write_atomically(path, content.getvalue())
+    return content.getvalue()
 
 
 def _cells(values: Any) -> pa.Array:

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 
 from msgspec import UNSET, Struct, UnsetType
 
@@ -13,12 +14,12 @@ from jaxstop.errors import InputError
 from jaxstop.io.sheet import Sheet
 from jaxstop.storage.append_log import AppendLog, Entry, open_log
 from jaxstop.storage.documents import DocumentFormat
-from jaxstop.storage.files import PathLike
+from jaxstop.storage.files import PathLike, read_bytes, write_atomically
 from jaxstop.storage.records import Whole, as_record
 
 logger = logging.getLogger(__name__)
 
-_FORMAT = DocumentFormat("jaxstop-answers", 1, "a file of answers", "jaxstop label")
+_FORMAT = DocumentFormat("jaxstop-answers", 2, "a file of answers", "jaxstop label")
 
 
 class _Line(Struct):
@@ -59,13 +60,14 @@ class Answers:
             self.given[row] = label
 
 
-class _SavedAnswers(Answers):
+class SavedAnswers(Answers):
     """An answer finds its row by content, so the table may be sorted or extended in between."""
 
     def __init__(self, log: AppendLog, sheet: Sheet) -> None:
         super().__init__()
         self._log, self._sheet, self._strays = log, sheet, 0
         self._found: dict[tuple[int, str], int | None] = {}
+        self._outputs: set[str] = set()
         if log.is_empty:
             log.restart()
         self._columns = log.header["columns"]
@@ -90,7 +92,25 @@ class _SavedAnswers(Answers):
         self._log.append({"row": row, **what, "position": self.position, "digest": digest})
         super().record(row, label, undo=undo)
 
+    def check_output(self, out: Path) -> None:
+        """It is rebuilt from the answers, which would undo any edit."""
+        if self._outputs and out.exists() and _sha256(read_bytes(out, 2**40)) not in self._outputs:
+            raise InputError(
+                f"{out} was changed after it was written, and that would be lost. Rename or remove "
+                "it, and give any corrections with --fix ROW=LABEL."
+            )
+
+    def write_output(self, content: bytes, out: Path) -> None:
+        """It is noted first, so that a kill never leaves one that seems edited."""
+        self.check_output(out)
+        if (digest := _sha256(content)) not in self._outputs:
+            self._log.append({"output": digest})
+        write_atomically(out, content)
+
     def _remember(self, entry: Entry) -> None:
+        if "output" in entry:
+            self._outputs.add(entry["output"])
+            return
         line = as_record(entry, _Line)
         row, digest, label = line.row, line.digest, None if line.label is UNSET else line.label
         if (row, digest) not in self._found:
@@ -132,8 +152,12 @@ class _SavedAnswers(Answers):
         )
 
 
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:20]
+
+
 def _digest(cells: Sequence[str]) -> str:
-    return hashlib.sha256(json.dumps(list(map(_plain, cells))).encode()).hexdigest()[:20]
+    return _sha256(json.dumps(list(map(_plain, cells))).encode())
 
 
 def _plain(cell: str) -> str:
@@ -145,6 +169,6 @@ def _plain(cell: str) -> str:
 
 
 @contextmanager
-def saved_answers(path: PathLike, sheet: Sheet) -> Iterator[Answers]:
+def saved_answers(path: PathLike, sheet: Sheet) -> Iterator[SavedAnswers]:
     with open_log(path, _FORMAT, {"columns": list(sheet.columns)}) as log:
-        yield _SavedAnswers(log, sheet)
+        yield SavedAnswers(log, sheet)

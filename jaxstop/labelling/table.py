@@ -13,7 +13,7 @@ from jaxstop.io.header import from_spreadsheet_text
 from jaxstop.io.numbers import look_missing
 from jaxstop.io.sheet import Sheet, Wanted, canonical, category_key
 from jaxstop.io.sources import read_sheet
-from jaxstop.io.write import write_csv
+from jaxstop.io.write import as_csv, write_csv
 from jaxstop.labelling.answers import Answers, saved_answers
 from jaxstop.labelling.embedding import Embedding, embed
 from jaxstop.labelling.interview import interview, parse_fix
@@ -60,6 +60,7 @@ def label_with_person(
     """Ctrl-C is one more way to quit."""
     corrections = [parse_fix(sheet, fix) for fix in fixes]
     with saved_answers(answers_path(out), sheet) as answers:
+        answers.check_output(out)
         if answers.given:
             logger.warning("Resuming with %d answer(s).", len(answers.labels))
         session = Session(embedding, np.arange(len(sheet.rows)), budget, answers, seed)
@@ -72,7 +73,7 @@ def label_with_person(
             session = Session(embedding, np.arange(len(sheet.rows)), budget, answers, seed)
             finished = False
         if answers.labels or (answers.undone and out.exists()):
-            write_csv(session.labelled(sheet), out)
+            answers.write_output(as_csv(session.labelled(sheet)), out)
         return _summary(sheet, session, finished)
 
 

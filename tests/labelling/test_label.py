@@ -252,3 +252,27 @@ def test_signs_are_classes_and_na_is_not(label):
 def test_a_slip_of_the_finger_is_questioned(flowers, label):
     result = label(typed="versicolor\nsetosa\nversicolr\nclass 1\nclass 2\n", budget=5)
     assert re.findall(r"Did you mean (\w+)", result.err) == ["versicolor"]
+
+
+def test_an_edited_output_is_not_overwritten(flowers, label):
+    assert label(typed="a\nb\n").code == label(typed="a\n").code == 0
+    Path("out.csv").write_text(edited := Path("out.csv").read_text().replace('"a"', '"c"', 1))
+    refused = label(typed="b\n")
+    assert (refused.code, shown(refused), Path("out.csv").read_text()) == (2, [], edited)
+    assert "--fix" in refused.err
+    os.rename("out.csv", "edited.csv")
+    label(typed="b\n")
+    assert list(asked().values()).count("b") == 2
+
+
+def test_spellings_that_look_alike_are_one_class_and_one_category(flowers, label):
+    flowers["kind"] = flowers.kind.replace("rose", "thé rose")
+    flowers["colour"] = flowers.colour.replace("red", "dark red")
+    flowers.to_csv("flowers.csv", index=False)
+    clean = label("--answers=kind", "--json", budget=15).json, [x["uncertainty"] for x in output()]
+    flowers.loc[100:140, "kind"] = "the\u0301\xa0rose"
+    flowers.loc[:20, "kind"], flowers.loc[21:40, "kind"] = "iris.", "ｉｒｉｓ"
+    flowers.loc[200:240, "colour"] = "dark\xa0red"
+    flowers.to_csv("flowers.csv", index=False)
+    found = label("--answers=kind", "--json", budget=15).json, [x["uncertainty"] for x in output()]
+    assert found == clean
