@@ -13,7 +13,7 @@ MOST_QUESTIONS = 2000
 
 
 def label(
-    data: Annotated[Path, typer.Argument(help="CSV, xlsx, Parquet or JSON Lines, with a header.")],
+    data: Annotated[Path, typer.Argument(help="CSV, xlsx, Parquet, Arrow or JSON, with a header.")],
     budget: Annotated[
         int, typer.Option(min=1, max=MOST_QUESTIONS, metavar="N", help="The most questions.")
     ],

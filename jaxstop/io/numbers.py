@@ -16,6 +16,7 @@ _SPACES = " \xa0\u202f'’"
 _TRUE, _FALSE = "true|yes", "false|no"
 _MISSING = r"|[+-]?nan|n/?a|#n/a|<na>|null|none|\\n|[-–—?]"
 _AS_IN_ACCOUNTS = r"\(\d[\d.,]*\)|\d[\d.,]*-"  # negative there, and not elsewhere
+_UNIT, _ROWS_FOR_UNIT = re.compile("^[$€£]|([$€£]|m?s)$"), 1000
 _DOUBTFUL = (
     ", which may have decimals or thousands. Write it with no thousands separator, or with a "
     "fourth decimal."
@@ -70,7 +71,7 @@ def read_numbers(
             )
             wrong = np.isinf(numbers[name]) if gaps_allowed else ~np.isfinite(numbers[name])
         else:
-            cells = sheet.text(name)
+            cells = _without_unit(sheet.text(name))
             gaps = look_missing(cells) & gaps_allowed
             texts[name] = pc.if_else(gaps, None, cells)
             for mark in valid:
@@ -84,6 +85,19 @@ def read_numbers(
     for name, values in numbers.items():
         sheet.refuse(name, np.abs(values) > LARGEST, ", which is too large. Use a larger unit.")
     return numbers
+
+
+def _without_unit(cells: pa.Array) -> pa.Array:
+    """A unit that every cell has changes no proportion. But 5% could be meant as 5 or as 0.05."""
+    start = cells[:_ROWS_FOR_UNIT]
+    first = start.filter(~look_missing(start))[:1].to_pylist()
+    if not (first and (unit := _UNIT.search(first[0]))):
+        return cells
+    name, gap = re.escape(unit[0]), f"[{_SPACES}]?"
+    pattern = f"{name}{gap}(.+)" if unit.start() == 0 else rf"(.*\d){gap}{name}"
+    if not (_matches(cells, pattern) | look_missing(cells)).all():
+        return cells
+    return pc.replace_substring_regex(cells, f"^{pattern}$", r"\1")
 
 
 def refuse_accounting(

@@ -107,7 +107,7 @@ class Wanted(NamedTuple):
 
     def missing(self, header: Sequence[str]) -> list[str]:
         present = set(map(canonical, header))
-        return [name for name in dict.fromkeys(self.required) if canonical(name) not in present]
+        return [name for name in self.required if canonical(name) not in present]
 
     def positions(self, place: str, header: Sequence[str]) -> dict[str, int]:
         """Each column's position, by its canonical name."""
@@ -117,7 +117,7 @@ class Wanted(NamedTuple):
             hint = f" (there is {near[0]!r})" if near else ""
             raise InputError(
                 f"{place}: no column is named {' or '.join(absent)}{hint}. The table needs the "
-                f"columns {', '.join(dict.fromkeys(self.required))}.{self.advice(header)}"
+                f"columns {', '.join(self.required)}.{self.advice(header)}"
             )
         kept = {canonical(name) for name in (*self.required, *(self.optional or ()))}
         named: dict[str, int] = {}

@@ -1,6 +1,7 @@
 """Tables in which instances ran different subsets of the stages."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,7 +44,7 @@ def what_can_be_used(
     """Sentences. No choice is made for the user, since a table does not say why a stage was run."""
     pairs = np.unique(instance.astype(np.int64) * len(names) + stage)
     whole = np.count_nonzero(np.bincount(pairs // len(names)) == len(names))
-    shared = [names[x] for x in np.flatnonzero(ran_by_all(instance, stage, len(names)))]
+    shared = list(compress(names, ran_by_all(instance, stage, len(names))))
     advice = f" Of the {instance.max() + 1:,} instances, {whole:,} ran every stage."
     if whole:
         advice += (

@@ -102,8 +102,8 @@ def read_traces(
         sheet, labels = _read_wide(table, roles, labels, named, ignore, encoding)
     else:
         known = ["group", "answer", *AUDIT_ROLES, *SERVED_COLUMNS, *VOTE_COLUMNS]
-        optional = None if features is None else known
-        wanted = Wanted([*roles.values(), *named, *ignore], optional, partial(_advice, roles))
+        required = list(dict.fromkeys([*roles.values(), *named, *ignore]))
+        wanted = Wanted(required, None if features is None else known, partial(_advice, roles))
         sheet = read_sheet(table, wanted, encoding)
     # Under keys that no name can have, since these columns may also serve in another way.
     extras = {f" {name}": canonical(name) for name in [*segments, *second]}

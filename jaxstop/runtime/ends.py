@@ -65,9 +65,15 @@ def cut_in_words(traces: Traces, natural_ends: bool = False) -> str | None:
         return "These logs may be cut short: they have an `audit_chance`, and no column stopped."
     surprises = {name: _surprise(rows) for name, rows in _readings(traces)}
     cause = max(surprises, key=surprises.__getitem__)
-    if surprises[cause] < np.log(4 * len(surprises) / _FALSE_ALARMS):
-        return None
-    return f"These logs look cut short by a stopping rule: traces end where {cause}."
+    if surprises[cause] >= np.log(4 * len(surprises) / _FALSE_ALARMS):
+        return f"These logs look cut short by a stopping rule: traces end where {cause}."
+    if traces.stage_names:  # any instance could have run such a stage, whatever kept it from it
+        short = np.count_nonzero(traces.lengths < (longest := traces.lengths.max()))
+        return (
+            f"These logs look cut short: {short:,} of {len(traces.lengths):,} instances did not "
+            f"run the stage {traces.stage_names[longest - 1]!r}."
+        )
+    return None
 
 
 def _readings(traces: Traces) -> Iterator[tuple[str, _Rows]]:

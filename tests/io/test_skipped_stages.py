@@ -110,3 +110,16 @@ def test_a_stage_is_left_out_only_if_that_loses_nothing_else():
     assert "totals may include" in refusal(table, stages=shared, cumulative_cost=True)
     table.loc[len(table) - 1, "stage"] = "hugr"
     assert "does not name" in refusal(table, stages=shared)
+
+
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_a_last_stage_that_some_skipped_gives_no_certificate(is_wide):
+    """It ran only where the one before was wrong, which no feature shows."""
+    table = long(lambda instance, stage: stage == "huge" and RIGHT[instance, 2])
+    traces = js.read_traces(wide(table) if is_wide else table, wide=is_wide, stages=[*COSTS])
+    evidence = js.fit(traces, max_drop=0.9, families=["fixed"], folds=2).evidence
+    assert (evidence["certified"], evidence["cut_short"]) == (False, True)
+    assert f"{RIGHT[:, 2].sum()} of 60 instances did not run the stage 'huge'" in str(
+        evidence["warnings"]
+    )
+    assert js.fit(traces, max_drop=0.9, families=["fixed"], natural_ends=True).evidence["certified"]

@@ -159,6 +159,8 @@ SAVED_FORMS = {
     "compressed arrow stream": gzip.compress(stream_bytes(TABLE, "zstd")),
     "json array": TABLE.to_pandas().to_json(orient="records", indent=2),
     "units": lines(HEADER, ",,-,ms,%,", *ROWS),
+    "dollars": TABLE.to_pandas().assign(cost=lambda t: t.cost.map("${:,.2f}".format)).to_csv(),
+    "milliseconds": TABLE.to_pandas().assign(cost=lambda t: t.cost.map("{} ms".format)),
     "totals": lines(HEADER, *ROWS, "Total,,10,1270.5,3,", "Average,,,211.75,0.5,"),
     "an instance named mean": CLEAN.replace("c,h", "mean,h"),
     "full-width ids": CLEAN.replace("c,h,3", "ｃ,ｈ,3"),
@@ -291,6 +293,7 @@ FAULTS = [
     (JSON_LINES.replace('"cost": 3.0', '"cost": [3]'), "row 3: cost is"),
     (json.dumps(TABLE.to_pylist())[:-9], "not one JSON array .*line 1 column"),
     (json.dumps([*TABLE.to_pylist(), 3]), "row 7: it is no JSON object"),
+    ("instance,stage,cost,reward\n0,1,5 s,1\n0,2,5 ms,1\n", "row 2: cost is '5 s'"),
     ("// exported\n" + JSON_LINES, "row 1: it is not one JSON object"),
     (stream_bytes(TABLE)[:-30], "damaged Arrow file"),
     (lines(HEADER, *(f"{row[: row.rindex(',')]},(0.5)" for row in ROWS)), "may be negative"),
@@ -431,3 +434,7 @@ def test_numbers_survive_exactly(tmp_path_factory, values, marks):
     text = lines("instance,stage,cost,reward,x", *rows)
     path.write_text(text.translate(str.maketrans(",.", marks)))
     np.testing.assert_array_equal(js.read_traces(path).features[:, 0], values)
+
+
+def test_a_column_of_yes_has_no_unit(read):
+    assert read("instance,stage,cost,reward\n0,1,2s,yes\n1,1,3s,yes\n").reward.tolist() == [1, 1]
