@@ -127,7 +127,9 @@ def _xgboost(model: Any, booster: Any) -> Ensemble:
 
     def scores(first: int, end: int, X: Any) -> np.ndarray:
         missing = getattr(model, "missing", np.nan)
-        return booster.inplace_predict(X, (first, end), "margin", missing).astype(float)
+        return booster.inplace_predict(
+            X, iteration_range=(first, end), predict_type="margin", missing=missing
+        ).astype(float)
 
     # Every span adds the base score, so two spans have it once more than their whole. A
     # `base_margin` of 0 would not do, since dart subtracts the base score regardless.
