@@ -7,6 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.advice import keywords
+from jaxstop.errors import InputError
+from jaxstop.runtime.audits import fault_in_words, whole_instances
+from jaxstop.traces import Traces
 
 MOST_SUGGESTED = 50
 """Stages in one message."""
@@ -57,3 +60,21 @@ def what_can_be_used(
         f"{advice} Or, if no stage's result depends on a skipped one, fit on every instance with "
         f"only the stages that they all ran, as in: {keywords(stages=shared)}"
     )
+
+
+def only_stopped_skip(
+    stage: NDArray[np.float64], continues: NDArray[np.bool_], stopped: NDArray[np.bool_]
+) -> bool:
+    """Whether rows in order skip stages only in instances that were stopped, as a router's do."""
+    step = stage - np.where(continues, np.roll(stage, 1), min(stage.min(), 1) - 1)
+    return bool((step > 0).all() and (step > 1).any() and stopped[step > 1].all())
+
+
+def audited_instances(traces: Traces) -> Traces:
+    """Those of a router's log that ran every stage. It says by what odds, so they stand for all."""
+    if fault := fault_in_words(traces):
+        raise InputError(
+            f"{traces.source}: its instances skipped stages. {fault} Serve with an `audit`, and "
+            "keep every row, or run every stage on a random sample."
+        )
+    return whole_instances(traces)

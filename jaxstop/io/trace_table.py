@@ -16,6 +16,7 @@ from jaxstop.io.label_columns import read_answers, read_category, read_segments
 from jaxstop.io.margins import without_summaries
 from jaxstop.io.numbers import holds_numbers, look_missing, read_numbers
 from jaxstop.io.sheet import Sheet, Wanted, canonical, plain_id
+from jaxstop.io.skipped_stages import audited_instances, only_stopped_skip
 from jaxstop.io.sources import read_sheet
 from jaxstop.io.stages import (
     check_stages,
@@ -159,18 +160,24 @@ def read_traces(
     continues = np.diff(instance[order], prepend=-1) == 0
     advice = "Give each instance one group, and an id that no other group uses."
     _check_constant(sheet, "group", order, continues, group[order], advice)
-    check_stages(sheet, order, continues, stage[order], labels)
+    lengths, last_rows = np.bincount(instance), order[~np.roll(continues, -1)]
+    served = read_audit(sheet, {role: numbers[role] for role in audit}, last_rows, lengths)
+    is_routed = bool(ungraded) and only_stopped_skip(
+        stage[order], continues, np.repeat(served["stopped"] == 1, lengths)
+    )
+    if not is_routed:
+        check_stages(sheet, order, continues, stage[order], labels)
     if costs is not None:
         sheet, numbers["cost"] = with_fixed_costs(sheet, costs, stage, labels)
     own = [
         _own_costs(sheet, x, order, continues, numbers[x], cumulative_cost) for x in cost_columns
     ]
     spellings = tuple(features or (coded.get(name, sheet.names[name]) for name in names))
-    return Traces(
+    traces = Traces(
         features=np.array([numbers[name][order] for name in names]).reshape(-1, len(order)).T,
         cost=own[0],
         reward=numbers["reward"][order],
-        lengths=np.bincount(instance),
+        lengths=lengths,
         groups=group[order][~continues],
         feature_names=spellings,
         source=sheet.source,
@@ -182,13 +189,9 @@ def read_traces(
         answer_codes=None if answers is None else answers[order],
         stage_names=() if all(map(str.isdecimal, labels or ())) else tuple(labels or ()),
         **read_voting(sheet, order, continues),
-        **read_audit(
-            sheet,
-            {role: numbers[role] for role in audit},
-            order[~np.roll(continues, -1)],
-            np.bincount(instance),
-        ),
+        **served,
     )
+    return audited_instances(traces) if is_routed else traces
 
 
 def _roles(columns: Mapping[str, str], features: Sequence[str]) -> dict[str, str]:

@@ -123,3 +123,28 @@ def test_a_last_stage_that_some_skipped_gives_no_certificate(is_wide):
         evidence["warnings"]
     )
     assert js.fit(traces, max_drop=0.9, families=["fixed"], natural_ends=True).evidence["certified"]
+
+
+def test_a_log_that_gives_the_odds_of_running_every_stage_is_weighted():
+    """Every wrong first answer went through all stages, and each right one by a chance of half."""
+    table = pd.DataFrame(
+        [
+            (
+                instance,
+                stage,
+                1,
+                instance < 20 or stage == 3,
+                instance < 10,
+                0.5 if instance < 20 else 1,
+            )
+            for instance in range(30)
+            for stage in ((1, 3) if instance < 10 else (1, 2, 3))
+        ],
+        columns=["instance", "stage", "cost", "reward", "stopped", "audit_chance"],
+    )
+    table["stopped"] &= table.stage == 3
+    traces = js.read_traces(table)
+    assert traces.lengths.tolist() == [3] * 20
+    assert traces.mean(traces.reward[traces.starts]) == pytest.approx(20 / 30)
+    assert "no `audit_chance` of running on" in refusal(table.assign(audit_chance=1))
+    assert "has stage 3 but no stage 2" in refusal(table.assign(stopped=False))
