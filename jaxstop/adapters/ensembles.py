@@ -55,8 +55,8 @@ def _link(objective: str, links: dict[str, Link]) -> Link:
     if objective not in links:
         raise InputError(
             f"This model's objective is {objective!r}, so it does not say how its scores become "
-            f"class probabilities. Give a classifier with one of {', '.join(links)}. For a loss of "
-            "your own, give each stage's probabilities to traces_from_probabilities."
+            f"class probabilities. Give a classifier with one of {', '.join(links)}. Otherwise "
+            "give each stage's probabilities to traces_from_probabilities."
         )
     return links[objective]
 
@@ -65,7 +65,8 @@ def _lightgbm(model: Any, booster: Any) -> Ensemble:
     about, trees = booster.dump_model(num_iteration=1), booster.num_model_per_iteration()
     objective, *settings = about.get("objective", "custom").split()
     slope = next((float(x.partition(":")[2]) for x in settings if x.startswith("sigmoid:")), 1.0)
-    if objective == "custom" and _is_log_loss(model, trees):
+    # With a user's own loss, LightGBM gives only scores, and its label is the highest one's.
+    if objective == "custom" and (model is booster or hasattr(model, "classes_")):
         objective = "binary" if trees == 1 else "multiclass"
     links: dict[str, Link] = {
         "binary": partial(_logistic, slope=slope),
@@ -90,19 +91,6 @@ def _lightgbm(model: Any, booster: Any) -> Ensemble:
         _link(objective, links),
         about["average_output"],
     )
-
-
-def _is_log_loss(model: Any, outputs: int) -> bool:
-    """Whether a wrapper's own objective has log loss's gradient, which settles its link."""
-    labels = np.arange(12) % max(outputs, 2)
-    scores = np.random.default_rng(0).normal(size=(len(labels), outputs))
-    chances = _logistic(scores[:, 0]) if outputs == 1 else _softmax(scores)
-    expected = (chances - np.eye(chances.shape[1])[labels])[:, -outputs:]
-    try:
-        gradient, _ = model.objective(labels.astype(float), scores.squeeze())
-        return np.allclose(np.reshape(gradient, expected.shape), expected, atol=1e-5)
-    except Exception:  # there is none to call, or it is bound to the training rows
-        return False
 
 
 def _xgboost(model: Any, booster: Any) -> Ensemble:

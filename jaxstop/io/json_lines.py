@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
@@ -32,15 +33,20 @@ def read_json_lines(path: str, lines: Iterable[str], wanted: Wanted) -> Sheet:
 
 def read_json_array(path: str, text: str, wanted: Wanted) -> Sheet:
     """Messages count its objects from 1."""
+    objects = _array(path, text, _DECODER.decode)
+    plain = json.loads(text) if wanted.whole else [{}] * len(objects)
+    return _read(path, enumerate(map(_flatten, objects, plain), start=1), wanted)
+
+
+def _array(path: str, text: str, parse: Callable[[str], Any]) -> list[Any]:
     try:
-        objects = _DECODER.decode(text)
-        plain = json.loads(text) if wanted.whole else [{}] * len(objects)
+        objects = parse(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not one JSON array ({error}). Mend it there.") from None
-    for row, pairs in enumerate(objects, start=1):
-        if not isinstance(pairs, tuple):
+    for row, each in enumerate(objects, start=1):
+        if not isinstance(each, tuple | dict):
             raise InputError(f"{path}, row {row}: it is no JSON object. Write one for each row.")
-    return _read(path, enumerate(map(_flatten, objects, plain), start=1), wanted)
+    return objects
 
 
 def _read(path: str, objects: _Objects, wanted: Wanted) -> Sheet:
@@ -92,9 +98,12 @@ def _records(
 
 
 def read_objects(path: PathLike, encoding: str | None) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each line's number and object, as Python's own values."""
+    """Each object of JSON Lines or of one array, as Python's own values, with its number."""
     name = os.fspath(path)
-    return _parsed(name, as_lines(as_text(name, read_unpacked(name), encoding)), json.loads)
+    text = as_text(name, read_unpacked(name), encoding)
+    if re.match(r"\s*\[\s*\{", text):
+        return enumerate(_array(name, text, json.loads), start=1)
+    return _parsed(name, as_lines(text), json.loads)
 
 
 def _parsed(

@@ -10,7 +10,7 @@ from jaxstop.features.answer_patterns import extractor
 from jaxstop.features.replies import Reply, choices_in
 from jaxstop.features.usage import Prices, Usage, likely_tokens
 from jaxstop.features.votes import answer_key
-from jaxstop.llm.server import Server, Wait
+from jaxstop.llm.server import Server, Wait, resolved
 
 _SET_HERE = ("model", "messages", "n", "stream")
 
@@ -66,8 +66,11 @@ class Model:
     def __repr__(self) -> str:
         return f"Model({self.name!r})"  # the settings may hold headers, and those a key
 
-    async def ask(self, messages: list[Any], samples: int, so_far: int, wait: Wait) -> Exchange:
+    async def ask(
+        self, prompt: Any, samples: int = 1, so_far: int = 0, *, wait: Wait = resolved
+    ) -> Exchange:
         """Ask for as many of these samples as one request can give, after `so_far` others."""
+        messages = as_messages(prompt)
         response, asked = await self.server.ask(messages, samples, so_far, wait)
         try:
             reply = self.read(body := as_json(response))

@@ -191,7 +191,7 @@ def _asked(model: Model, prompt: Any, samples: int = 1, so_far: int = 0) -> dict
     async def wait(pending: Any) -> Any:
         return awaited(pending) if inspect.isawaitable(pending) else pending
 
-    response, usage, reply = without_a_loop(model.ask(prompt, samples, so_far, wait))
+    response, usage, reply = without_a_loop(model.ask(prompt, samples, so_far, wait=wait))
     body = as_json(response)
     if isinstance(reply, InputError):
         raise Unusable(f"{reply} It began: {str(body)[:200]}", body, usage.cost(model.prices))

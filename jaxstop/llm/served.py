@@ -11,7 +11,7 @@ from jaxstop.adapters.saved_outputs import error_without_keys
 from jaxstop.errors import InputError
 from jaxstop.features.replies import Reply
 from jaxstop.llm.model import Model, as_messages
-from jaxstop.llm.server import Wait, without_a_loop
+from jaxstop.llm.server import Wait, resolved, without_a_loop
 
 
 class Request(NamedTuple):
@@ -92,7 +92,7 @@ class Served(ABC):
         with self._handing_itself_over():
             while request := self._next_request():
                 if self._under_way is None or self._under_way.done():
-                    self._under_way = asyncio.create_task(self._send(request, _awaited))
+                    self._under_way = asyncio.create_task(self._send(request, resolved))
                     # Its error is for whoever still waits, and asyncio need not print it.
                     self._under_way.add_done_callback(lambda x: x.cancelled() or x.exception())
                 await asyncio.shield(self._under_way)
@@ -106,7 +106,7 @@ class Served(ABC):
 
     async def _send(self, request: Request, wait: Wait) -> None:
         model, samples, so_far = request
-        response, usage, reply = await model.ask(self._prompt, samples, so_far, wait)
+        response, usage, reply = await model.ask(self._prompt, samples, so_far, wait=wait)
         self.responses.append(response)
         self.prompt_tokens += round(usage.prompt)
         self.completion_tokens += round(usage.completion)
@@ -126,10 +126,6 @@ class Served(ABC):
         except BaseException as interruption:  # asyncio's timeouts need it to stay the same object
             interruption.served = self  # type: ignore[attr-defined]
             raise
-
-
-async def _awaited(pending: Any) -> Any:
-    return await pending if inspect.isawaitable(pending) else pending
 
 
 async def _as_it_is(result: Any) -> Any:

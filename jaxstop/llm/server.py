@@ -8,6 +8,7 @@ The code is async, so that it is written once. With a client that blocks, nothin
 and `without_a_loop` runs it to its end.
 """
 
+import inspect
 import math
 import re
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
@@ -98,6 +99,11 @@ class Server:
         """The SDK's errors hold the server's words, but not the key to remove from them."""
         hidden = without_key(str(error), getattr(self._client, "api_key", None))
         error.args = error.args if hidden == str(error) else (hidden,)
+
+
+async def resolved(pending: Any) -> Any:
+    """The `Wait` for any client, inside an event loop."""
+    return await pending if inspect.isawaitable(pending) else pending
 
 
 def without_a_loop(coroutine: Coroutine[Any, Any, Result]) -> Result:

@@ -197,7 +197,10 @@ def test_a_model_that_stopped_early_ends_where_its_own_predictions_do():
         (ensemble.RandomForestClassifier(2), "not this RandomForestClassifier"),
         (ensemble.GradientBoostingRegressor(n_estimators=2), "not this GradientBoostingRegressor"),
         (lightgbm.LGBMRegressor(n_estimators=2, verbose=-1, n_jobs=1), "is 'regression'"),
-        (light(objective=lambda y, score: (score - y, np.ones(len(y)))), "is 'custom'"),
+        (
+            lightgbm.LGBMRegressor(objective=lambda y, x: (x - y, 0 * y + 1), verbose=-1),
+            "is 'custom'",
+        ),
         (xgboost.XGBRegressor(n_estimators=2, n_jobs=1), "is 'reg:squarederror'"),
         (extreme(booster="gblinear", max_depth=None), "no trees"),
     ],

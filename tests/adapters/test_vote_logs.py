@@ -246,6 +246,12 @@ def test_lm_eval_counts_each_document_once(log):
     assert js.read_votes(path, filter="maj@3", answer_pattern=r"\d").answers[0] == ["4", "5", None]
 
 
+def test_a_json_array_reads_as_its_lines_do(log, tmp_path):
+    lines = [chat("a", "1", "2"), chat("b", "3", "3")]
+    (tmp_path / "log.json").write_text(json.dumps(lines, indent=2))
+    assert js.read_votes("log.json") == js.read_votes(log(*lines))
+
+
 def test_keys_are_paths(log):
     path = log({"body": {"choices": [{"text": "a"}, {"text": "?"}], "n": 8}, "in.put": 5, "id": 1})
     keys = {"answers": "body.choices.*.text", "total_tokens": "body.n", "request_cost": "in.put"}

@@ -154,9 +154,10 @@ def test_nothing_of_the_table_is_left_out_of_the_output(label):
     assert [row["t"] for row in output()] == ['[1, {"é": 2}]', "[]"]
 
 
-def test_answers_of_version_1_open(label):
+@pytest.mark.parametrize("version", [1, 2])
+def test_answers_of_each_version_open(label, version):
     Path("t.csv").write_text("x,word\n1.50,a\n2,b\n7,b\n")
-    shutil.copy(Path(__file__).parent / "answers-v1.jsonl", "out.csv.answers.jsonl")
+    shutil.copy(Path(__file__).parent / f"answers-v{version}.jsonl", "out.csv.answers.jsonl")
     assert label("--json", table="t.csv").json["skipped"] == 1
     assert asked() == {2: "low", 4: "high"}
 
