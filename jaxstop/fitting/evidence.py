@@ -58,7 +58,7 @@ def policy_figures(estimates: Estimates, asked: Mapping[str, Any]) -> dict[str, 
     if traces.segments:
         found["segments"] = estimates.by_segment()
     if traces.second_cost is not None:
-        found["second_cost"] = estimates.second_cost(asked.get("limits", ()))
+        found["second_cost"] = own.second_cost(asked.get("limits", ()))
     return found
 
 

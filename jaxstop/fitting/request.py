@@ -128,15 +128,15 @@ def check_kept(
         held_out = evidence["second_cost"]["statistics"][statistic]["value"]
         value = max(statistic_of(traces, outcomes.second_cost, statistic), held_out)
         if value > most * (1 + 1e-9):
-            figure = f"{statistic} of {traces.second_cost_name!r} is {value:.4g}"
-            broken = f"its {figure}, above the {most:g} in `limits`"
+            figure = f"{statistic} of {value:.4g} in {traces.second_cost_name!r}"
+            broken = f"a {figure}, above the {most:g} in `limits`"
             if evidence.get("certified") is False:
                 raise InputError(
-                    f"{traces.source}: {evidence['warnings'][0]} With no certificate it would not "
-                    f"stop early, and then {broken}. So there is no policy."
+                    f"{traces.source}: no policy is given, as the fallback has {broken}. "
+                    f"{evidence['warnings'][0]}"
                 )
             raise InputError(
-                f"{traces.source}: the best policy kept its limit only where it was trained: "
+                f"{traces.source}: no policy is given, as beyond its training groups the best has "
                 f"{broken}. Try more logs, a slightly lower limit or a simpler family."
             )
     if limits and (cost := traces.mean(outcomes.cost)) > goal.get("budget", np.inf) * (1 + 1e-3):

@@ -148,6 +148,17 @@ def test_with_no_certificate_nothing_that_breaks_a_limit_is_saved(cli, populatio
     assert cli(*fit, *flags, "--limit", "p95=1000", "--json").json["certified"] is False
 
 
+def test_a_narrowly_certified_policy_is_held_to_its_limit_by_its_own_figures(population):
+    """Some tenths of the testing groups then fall back on every stage, which is not saved."""
+    for seed in range(7, 12):
+        try:
+            table, limits = draw_groups(population, 1500, seed), {"p95": 100}
+            evidence = js.fit(table, max_drop=0.05, limits=limits, families=QUICK).evidence
+        except js.InputError as error:
+            evidence = {"certified": "could not be certified" not in str(error)}
+        assert evidence["certified"] == ("second_cost" in evidence)
+
+
 def test_a_learned_score_keeps_a_limit(population):
     table = draw_groups(population, 2000, 0)
     fitted = js.fit(table, price=0.001, limits={"p99": 100}, families=["logistic"], folds=2)
