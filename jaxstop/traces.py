@@ -107,7 +107,10 @@ class Traces:
             if name == "reward" and self.is_cut.any():  # those need not have been graded
                 cut = np.repeat(self.is_cut, self.lengths)
                 wrong[cut] = np.isinf(values[cut])
-            self.refuse(wrong, f"{name} must be finite")
+            hint = ", in every instance that was not stopped" * bool(
+                name == "reward" and self.is_cut.any()
+            )
+            self.refuse(wrong, f"{name} must be finite{hint}")
             if name.endswith("cost"):
                 self.refuse(values < 0, f"{name} must not be negative")
         if (sizes := self.wave_sizes) is not None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import threading
 import traceback
 
@@ -61,7 +62,7 @@ def test_the_bill_is_the_evidence_and_below_one_request(server, path, kind):
     traces = record(server, path, 200, model(server, prices=prices), orders=2)
     js.write_traces(traces, path.with_suffix(".csv"))
     policy = js.fit(path.with_suffix(".csv"), price=2e-4, families=["threshold"], folds=2)
-    assert len(server.requests) - len(server.ledger) <= 3  # the refusals
+    assert len(server.requests) - len(server.ledger) <= 4  # the refusals
     if kind == "counts one choice":  # the first request asked for six, before that was known
         server.ledger[0] = (6 * server.ledger[0][0], *server.ledger[0][1:])
     spared = 0.1 * np.mean([row[2] for row in server.ledger]) * 2 + server.caches
@@ -86,9 +87,9 @@ def test_the_bill_is_the_evidence_and_below_one_request(server, path, kind):
 
 
 def test_a_cap_is_read_again_from_a_recording(server, path):
-    server.cap = 3
+    server.cap = 2
     first = record(server, path, 5)
-    assert record(server, path, 5).voting.request_cap == 3
+    assert record(server, path, 5).voting.request_cap == 2
     path.write_text(path.read_text().replace('"cap"', '"as if unsaid"'))
     assert record(server, path, 5).voting == first.voting
     assert first.spent_at_once[first.ends].sum() == pytest.approx(server.bill(PRICES))
@@ -98,6 +99,40 @@ def test_a_request_that_is_bad_for_another_reason_caps_nothing(server, path):
     server.status = lambda number: 400 if number <= 4 else 200
     assert record(server, path, 3, concurrency=1).voting.request_cap is None
     assert [x.get("n") for x in server.requests] == [6, 3, 2, None, 6, 6]
+
+
+def test_one_chance_failure_or_filtered_choice_or_doubling_of_samples_is_no_cap(server, path):
+    server.status = lambda number: 400 if number == 1 else 200
+    assert record(server, path, 3).voting.request_cap is None
+    path.unlink()
+    first = len(server.requests) + 1
+    server.alter = lambda body: body | {"choices": body["choices"][len(server.requests) == first :]}
+    assert record(server, path, 3).voting.request_cap is None
+    path.unlink()
+    for samples in (4, 8, 8):
+        traces = llm.record_votes(model(server), [prompt(0)], path, samples=samples)
+        path.write_text(path.read_text().replace('"cap"', '"as if unsaid"'))
+    assert traces.voting.request_cap is None
+
+
+def test_a_gateway_that_gives_up_counts_against_max_cost_with_each_retry(server, path):
+    server.status = lambda number: 504
+    with pytest.raises(js.InputError):
+        record(
+            server, path, 50, model(server, retries=1, max_tokens=20), max_cost=2000, concurrency=1
+        )
+    assert len(server.requests) == 4  # each of about 500
+
+
+def test_a_count_of_no_tokens_fails_but_a_recording_that_has_one_opens(server, path):
+    record(server, path, 2)
+    path.write_text(
+        re.sub(r'"(completion|total)_tokens": ?\d+', r'"\1_tokens": 0', path.read_text())
+    )
+    assert len(record(server, path, 2).lengths) == 2
+    server.alter = lambda body: body | {"usage": {"prompt_tokens": 0, "completion_tokens": 0}}
+    with pytest.raises(llm.CallFailed, match="cost is unknown"):
+        llm.vote(TWO_WAVES, model(server), prompt(0))
 
 
 def test_a_limit_on_tokens_that_is_ignored_is_sent_by_its_older_name(server):
@@ -190,6 +225,7 @@ def tokens(*texts):
         ({"content": "é 7?</think> 72"}, ("é", " 7?", "</think>", " 7", "2")),
         ({"content": "72", "reasoning_content": "72?"}, ("72?", "</think>", "\n", "7", "2")),
         ({"content": "72", "reasoning": "72?"}, ("", "72?", "", "7", "2")),
+        ({"content": "72"}, ("<think>", "Hm.", "</think>", "7", "2")),
         ({"content": "72", "reasoning_content": "Hm."}, ("7", "2")),
         (
             {"content": "72", "reasoning": "Hm."},
@@ -269,6 +305,8 @@ def test_a_failed_call_keeps_what_was_paid_for_and_resumes(server):
         llm.vote(TWO_WAVES, model(server, retries=1, seed=7), prompt(3))
     served = failure.value.served
     assert (served.cost, served.answer) == (server.bill(PRICES), truth(3))
+    (row,) = served.rows(0, [1])
+    assert js.read_traces({name: [value] for name, value in row.items()}).stopped.all()
     assert served.resume().cost == server.bill(PRICES)
     assert [(x["n"], x["seed"]) for x in server.requests] == [(2, 7)] * 2 + [(3, 9)] * 3
 

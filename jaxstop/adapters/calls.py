@@ -28,12 +28,11 @@ _MOST_AT_ONCE = 1024
 logger = logging.getLogger(__name__)
 
 
-class Unusable(InputError):
-    """A stage fails with this to have what it paid for saved and counted all the same."""
+class Failed(Exception):
+    """A stage raises this to say what its failure cost, and to have any `output` saved."""
 
-    def __init__(self, message: str, output: Any, cost: float) -> None:
-        super().__init__(message)
-        self.output, self.cost = output, cost
+    def __init__(self, error: Exception, cost: float, output: Any = None) -> None:
+        self.error, self.cost, self.output = error, cost, output
 
 
 class Chain(NamedTuple):
@@ -44,8 +43,6 @@ class Chain(NamedTuple):
     cost: Callable[[Any], float] | None
     ends_after: Callable[[Entry], bool] = lambda call: False
     """Whether an example needs no further stage."""
-    may_be_billed: Callable[[Exception], bool] = lambda error: True
-    """Whether a call that raised this counts against `max_cost`."""
 
     def is_whole(self, calls: Sequence[Entry]) -> bool:
         graded = bool(calls) and "reward" in calls[-1]
@@ -159,11 +156,14 @@ class _Recording:
             output = awaited(output) if inspect.isawaitable(output) else output
             if hasattr(output, "block_until_ready"):
                 output.block_until_ready()
+        except Failed as failure:
+            entry |= {"error": error_without_keys(failure.error), "paid": failure.cost}
+            if failure.output is not None:
+                entry["unusable"] = save_output(failure.output)
         except Exception as error:
-            entry["error"] = error_without_keys(error)
-            entry["paid"] = self._cost_of_failure(error, entry, time.perf_counter() - start)
-            if isinstance(error, Unusable):
-                entry["unusable"] = save_output(error.output)
+            usual = self._journal.mean_cost(entry["stage"])
+            paid = usual if self._chain.cost else time.perf_counter() - start
+            entry |= {"error": error_without_keys(error), "paid": paid}
         entry["cost"] = entry["seconds"] = time.perf_counter() - start
         if inspect.isgenerator(output) or inspect.isasyncgen(output):
             raise InputError(
@@ -175,13 +175,6 @@ class _Recording:
                 entry["output"] = save_output(output)
         self._journal.add(dict(entry))
         return output
-
-    def _cost_of_failure(self, error: Exception, entry: Entry, seconds: float) -> float:
-        if isinstance(error, Unusable):
-            return error.cost
-        if self._chain.cost is None:
-            return seconds
-        return self._journal.mean_cost(entry["stage"]) * self._chain.may_be_billed(error)
 
     def _grade(self, example: Any, output: Any, entry: Entry) -> Entry:
         chain, place = self._chain, f"Example {entry['example']}, stage {entry['stage']}"

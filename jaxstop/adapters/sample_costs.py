@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
+import numpy as np
+
 
 class RequestCost(NamedTuple):
     """What one question's requests cost, besides their samples."""
@@ -21,6 +23,12 @@ class SampleCost(float):
     """A float like any other, with its question's `request`."""
 
     request: RequestCost
+
+
+class _SampleCosts(list[float]):
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        """An array of floats would lose the requests, so NumPy gets the objects themselves."""
+        return np.array(list(self), dtype or object)
 
 
 def with_requests(
@@ -37,7 +45,7 @@ def with_requests(
     samples = list(map(SampleCost, costs))
     for sample in samples:
         sample.request = request
-    return [*samples]
+    return _SampleCosts(samples)
 
 
 def request_of(costs: Iterable[Any]) -> RequestCost | None:

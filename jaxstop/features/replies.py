@@ -5,6 +5,7 @@ messages or of Inspect's model output, and gives its answers, its bill and its c
 """
 
 import math
+import re
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
@@ -19,13 +20,15 @@ from jaxstop.features.usage import Prices, Usage, fewest_tokens
 _OF_THE_FIRST_TOKEN = ("confidence", "margin", "log_odds", "entropy")
 FEATURES = (*_OF_THE_FIRST_TOKEN, "mean_logprob", "min_logprob", "reply_tokens")
 
-# Any other ending, such as "abort" or "repetition", leaves a reply unfinished.
-_COMPLETE = {"", "unknown", "stop", "stop_sequence", "end_turn", "eos", "eos_token", "complete"}
-_COMPLETE |= {"completed", "tool_calls", "tool_use", "function_call"}
-_OUT_OF_TOKENS = {"length", "max_tokens", "max_output_tokens", "incomplete"}
+# Any other ending, such as "abort", "repetition" or "tool_use", leaves a reply unfinished.
+_COMPLETE = {"", "unknown", "stop", "stop_sequence", "end_turn", "eos", "eos_token"}
+_COMPLETE |= {"complete", "completed"}
+OUT_OF_TOKENS = {"length", "max_tokens", "max_output_tokens", "incomplete"}
 _REFUSED = {"content_filter", "refusal", "safety", "sensitive"}
 _LEAST_LOGPROB = -50.0  # the API writes -9999 for a token that it does not rank
 _UNDERCOUNT = 0.75  # of the fewest tokens that the choices could have
+_CHARACTERS_A_LONG_TOKEN = 8
+_LLAMA_CPP_BUILD = re.compile(r"b\d+-[0-9a-f]{7,}")
 
 
 class Choice(NamedTuple):
@@ -62,9 +65,14 @@ class Choice(NamedTuple):
         return bool(self.reasoning) or has_thinking(self.text)
 
     @property
-    def size(self) -> int:
-        """The fewest tokens that it can have."""
+    def fewest_tokens(self) -> int:
         return max(len(self.logprobs), fewest_tokens(f"{self.reasoning} {self.text}"))
+
+    @property
+    def size(self) -> int:
+        """About in proportion to its tokens, in a script that has no spaces too."""
+        characters = len(self.reasoning) + len(self.text)
+        return len(self.logprobs) or max(self.fewest_tokens, characters // _CHARACTERS_A_LONG_TOKEN)
 
     def answer(self, extract: Extract, keep_cut_off: bool) -> Any:
         counts = self.ending in _COMPLETE or (self.is_cut_off and keep_cut_off)
@@ -72,10 +80,10 @@ class Choice(NamedTuple):
 
     def answer_logprobs(self) -> Sequence[Any]:
         """Those of the answer. Most servers list the thinking's first, wherever its text went."""
-        if not self.shows_thinking:
-            return self.logprobs
         pieces = [bytes(x.get("bytes") or ()) or _utf8(x.get("token", "")) for x in self.logprobs]
         listed = b"".join(pieces).decode(errors="surrogateescape")
+        if not (self.shows_thinking or CLOSING.search(listed)):
+            return self.logprobs
         if not (said := without_thinking(self.text).strip()):
             return ()
         if CLOSING.search(listed) and (spans := answer_spans(listed)):
@@ -106,20 +114,17 @@ class Reply(NamedTuple):
         if not choices and not (isinstance(body, Mapping) and body.get("usage")):
             raise InputError("the response holds no reply of a language model.")
         answered = any(without_thinking(each.text) for each in choices)
-        usage, sizes = Usage.of(body.get("usage"), answered=answered), [x.size for x in choices]
-        if answered and usage.completion == 0:
-            raise InputError("the response counts 0 tokens for its text, so its cost is unknown.")
-        # llama.cpp gives the usage of the first choice, and that one's timings beside it.
-        timed = isinstance(timings := body.get("timings"), Mapping) and timings.get("predicted_n")
-        if len(choices) > 1 and (
-            timed == usage.completion or usage.completion < _UNDERCOUNT * sum(sizes)
-        ):
+        usage = Usage.of(body.get("usage"), answered=answered)
+        if len(choices) > 1 and _counts_only_the_first(body, choices, usage.completion, limit):
             tokens = list(_scaled_from_the_first(choices, usage.completion, limit))
             return cls(choices, usage._replace(completion=sum(tokens)), tokens, True)
-        shown = any(each.shows_thinking for each in choices)
-        hidden = 0 if shown else min(usage.reasoning, usage.completion)
-        seen = usage.completion - hidden
-        return cls(choices, usage, [seen * x / sum(sizes) + hidden / len(sizes) for x in sizes])
+        return cls(choices, usage, _shared_out(choices, usage) if choices else [])
+
+    def checked(self) -> "Reply":
+        """Refuse a count of 0 for a text, which a proxy gives when it has none."""
+        if self.usage.completion == 0 and any(each.text for each in self.choices):
+            raise InputError("the response counts 0 tokens for its text, so its cost is unknown.")
+        return self
 
     def answers(self, extract: Extract, keep_cut_off: bool) -> list[Any]:
         """A refusal has none. Nor has a reply that is unfinished, unless those are kept."""
@@ -128,7 +133,7 @@ class Reply(NamedTuple):
     def is_finished(self, choice: Choice) -> bool:
         """One that was allowed a single token has said all that it was meant to."""
         is_one_token = self.usage.completion <= len(self.choices)
-        return not choice.is_cut_off or (is_one_token and choice.ending in _OUT_OF_TOKENS)
+        return not choice.is_cut_off or (is_one_token and choice.ending in OUT_OF_TOKENS)
 
     def sample_costs(self, prices: Prices) -> list[float]:
         return [count * prices.reply for count in self.tokens]
@@ -155,7 +160,8 @@ def choices_in(body: Any) -> list[Choice]:
         if "choices" in body:
             return list(map(Choice.of, body["choices"]))
         if "output" in body:  # the Responses API
-            content = [part for item in body["output"] for part in item.get("content") or ()]
+            items = [item for item in body["output"] if item.get("phase") != "commentary"]
+            content = [part for item in items for part in item.get("content") or ()]
             ending = (body.get("incomplete_details") or {}).get("reason") or body.get("status")
         else:
             content, ending = body["content"], body.get("stop_reason")
@@ -178,16 +184,37 @@ def _texts_in(content: Any) -> tuple[str, str]:
     return text, reasoning
 
 
+def _shared_out(choices: Sequence[Choice], usage: Usage) -> list[float]:
+    """Each choice's tokens: one each and any hidden reasoning evenly, and the rest by size."""
+    hidden = 0 if any(each.shows_thinking for each in choices) else usage.reasoning
+    beyond_one = [each.size - 1 for each in choices]
+    uneven = max(usage.completion - hidden - len(choices), 0) if any(beyond_one) else 0
+    even = (usage.completion - uneven) / len(choices)
+    return [even + uneven * size / (sum(beyond_one) or 1) for size in beyond_one]
+
+
+def _counts_only_the_first(
+    body: Mapping[str, Any], choices: Sequence[Choice], counted: float, limit: int | None
+) -> bool:
+    """Whether the response is llama.cpp's, which does, or has fewer tokens than it can have."""
+    if isinstance(timings := body.get("timings"), Mapping):  # which are the first choice's
+        return timings.get("predicted_n") == counted
+    if _LLAMA_CPP_BUILD.fullmatch(str(body.get("system_fingerprint"))):
+        return True
+    is_at_limit = counted == limit and sum(x.ending in OUT_OF_TOKENS for x in choices) > 1
+    return is_at_limit or 0 < counted < _UNDERCOUNT * sum(x.fewest_tokens for x in choices)
+
+
 def _scaled_from_the_first(
     choices: Sequence[Choice], counted: float, limit: int | None
 ) -> Iterator[float]:
     """Each choice's tokens, where only the first one's were `counted`."""
     first, *others = choices
-    most = counted if first.ending in _OUT_OF_TOKENS else limit
+    most = counted if first.ending in OUT_OF_TOKENS else limit
     yield counted
     for each in others:
         scaled = len(each.logprobs) or max(round(counted * each.size / first.size), 1)
-        yield most if most and (each.ending in _OUT_OF_TOKENS or scaled > most) else scaled
+        yield most if most and (each.ending in OUT_OF_TOKENS or scaled > most) else scaled
 
 
 def _utf8(text: str) -> bytes:

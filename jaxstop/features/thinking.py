@@ -2,14 +2,17 @@
 
 import re
 
-# The markers of DeepSeek and Qwen, Mistral, Kimi, Cohere, OpenThinker, Gemma and gpt-oss.
+# The markers of DeepSeek and Qwen, Mistral, Kimi, Cohere, OpenThinker, Gemma, Granite and gpt-oss,
+# whose own are also seen with their special tokens taken out.
 _TAGS = "think|thinking|thought|reasoning|seed:think"
 _OPENING = re.compile(
     rf"<(?:{_TAGS})>|\[THINK\]|◁think▷|<\|START_THINKING\|>|<\|begin_of_thought\|>"
-    r"|<\|channel>thought|<\|channel\|>analysis"
+    r"|<\|channel>thought|<\|channel\|>analysis|\Aanalysis(?=[A-Z])"
+    r"|Here is my thought process:"
 )
 CLOSING = re.compile(
-    rf"</(?:{_TAGS})>|\[/THINK\]|◁/think▷|<\|END_THINKING\|>|<\|end_of_thought\|>"
+    rf"</(?:{_TAGS})>|\[/THINK\]|◁/think▷|<\|end_of_thought\|>|assistantfinal"
+    r"|<\|END_THINKING\|>(?:<\|START_RESPONSE\|>)?|Here is my response:"
     r"|<channel\|>|<\|channel\|>final[^\n]{0,40}?<\|message\|>"
 )
 _MARKER = re.compile(f"(?P<opening>{_OPENING.pattern})|{CLOSING.pattern}")

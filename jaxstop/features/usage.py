@@ -1,6 +1,7 @@
 """The tokens that a request was billed, from any provider's `usage`, and what they cost."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ from jaxstop.errors import InputError
 from jaxstop.floats import finite_number
 
 CHARACTERS_A_TOKEN = 4
+_PIECE = re.compile(r"[^\W\d]+|\d{1,3}")
 
 # Each count as OpenAI's chat and Responses APIs name it, then Anthropic, Inspect and others.
 _PROMPT = ("prompt_tokens", "input_tokens")
@@ -19,6 +21,7 @@ _CACHED = (
     "input_tokens_cache_read",
     "prompt_cache_hit_tokens",
     "cached_tokens",
+    "num_cached_tokens",
 )
 _CACHE_WRITTEN = (
     "prompt_tokens_details.cache_write_tokens",
@@ -73,25 +76,28 @@ class Usage(NamedTuple):
     @classmethod
     def of(cls, usage: Any, *, answered: bool = True) -> "Usage":
         """From a response's `usage`. `answered` says that it has text besides its reasoning."""
+        if isinstance(usage, Mapping) and isinstance(steps := usage.get("iterations") or 0, list):
+            # Anthropic's own totals leave out the steps that compacted the prompt.
+            return cls(*map(sum, zip(*map(cls.of, steps), strict=True)))
         prompt, completion, total = (
             _count(usage, names) for names in (_PROMPT, _COMPLETION, ["total_tokens"])
         )
-        if prompt is None or completion is None:
+        if prompt is None or (completion is None and total is None):
             raise InputError(
                 "the response has no prompt_tokens and completion_tokens, so its cost is unknown."
             )
         cached, written, reasoning = (
             _count(usage, names) or 0 for names in (_CACHED, _CACHE_WRITTEN, _REASONING)
         )
-        cache, left_out = cached + written, max((total or 0) - prompt - completion, 0)
-        # Anthropic gives no total, and its input_tokens are those that met no cache.
-        anthropic = total is None and not {*usage} & {"prompt_tokens", "input_tokens_details"}
-        in_total = left_out != reasoning and left_out in (cache, cache + reasoning)
-        if anthropic or cache > prompt or in_total:
-            prompt, left_out = prompt + cache, max(left_out - cache, 0)
+        completion = completion or 0
+        unexplained = None if total is None else max(total - prompt - completion, 0)
+        apart = _cache_apart(
+            usage, cls(prompt, completion, cached, written, reasoning), unexplained
+        )
+        left_out = max((unexplained or 0) - apart, 0)
         if answered and reasoning > completion:  # so it cannot be a part of that
             left_out = max(left_out, reasoning)
-        return cls(prompt, completion + left_out, cached, written, reasoning or left_out)
+        return cls(prompt + apart, completion + left_out, cached, written, reasoning or left_out)
 
     def prompt_cost(self, prices: Prices) -> float:
         fresh = self.prompt - self.cached - self.cache_written
@@ -108,9 +114,23 @@ def likely_tokens(text: str) -> int:
 
 
 def fewest_tokens(text: str) -> int:
-    """A token seldom spans a space, or averages more than eight characters."""
-    words = text.split()
-    return max(len(words), sum(map(len, words)) // 8, 1)
+    """A token does not span a space, join letters to digits, or hold more than three digits."""
+    return max(len(text.split()), len(_PIECE.findall(text)), 1)
+
+
+def _cache_apart(usage: Mapping[str, Any], given: Usage, unexplained: float | None) -> float:
+    """The cached tokens that its count of the prompt leaves out.
+
+    `unexplained` is by how much any total passes the counts of the prompt and the completion.
+    """
+    cache = given.cached + given.cache_written
+    if not {*usage} & {"prompt_tokens", "input_tokens_details"}:  # as Anthropic and Inspect count
+        return cache if unexplained is None or unexplained >= cache else 0
+    # OpenAI counts them in. A proxy in front of another provider may not, which its numbers show.
+    is_in_total = unexplained != given.reasoning and unexplained in (cache, cache + given.reasoning)
+    if is_in_total or given.cached > given.prompt:
+        return cache
+    return given.cache_written if cache > given.prompt else 0
 
 
 def _count(usage: Any, paths: Any) -> float | None:

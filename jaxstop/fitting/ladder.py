@@ -98,7 +98,10 @@ def _descent(training: Traces, aim: _Losing, learn: Training) -> list[Contender]
     selection = Selection(training, _FOLDS, nested=False)
     trained = selection.train(learn._replace(price_near=aim.price_near))
     # Where the boldest family keeps the aim: at a cost that all can afford, they would tie.
-    budget = Budget(min(aim.budget(trained[family]).budget for family in learn.families))
+    # Under limits, a family may have no policy that does.
+    able = [x for x in learn.families if trained[x].reward[-1] >= -aim.loss]
+    able = able or [max(learn.families, key=lambda family: trained[family].reward[-1])]
+    budget = Budget(min(aim.budget(trained[family]).budget for family in able))
     family = selection.best_family(budget)
     options = trained[family]
     # A router has no steps down from its standard, and under limits they are of little use.

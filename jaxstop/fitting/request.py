@@ -133,7 +133,7 @@ def check_kept(
             if evidence.get("certified") is False:
                 raise InputError(
                     f"{traces.source}: no policy is given, as the fallback has {broken}. "
-                    f"{evidence['warnings'][0]}"
+                    f"{evidence['warnings'][0]}".replace("so this policy", "so the fallback")
                 )
             raise InputError(
                 f"{traces.source}: no policy is given, as beyond its training groups the best has "

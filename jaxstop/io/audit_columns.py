@@ -15,6 +15,7 @@ SERVED_COLUMNS = ("audit_share", "audit_drawn", "audit_rows")
 """What a run adds to those, so that a log shows what has been filtered out of it."""
 
 _IMPOSSIBLE = 1e-6  # a chance
+_ERRORS = 5.0  # standard errors
 
 
 def audit_roles_in(
@@ -56,12 +57,13 @@ def read_audit(
         sheet.refuse("audit_chance", (chance < 0) | (chance > 1), ". A chance is from 0 to 1.")
         chance = chance[last_rows]
         fields["audit_chance"] = np.where(np.isnan(chance), 1 - fields.get("stopped", 0), chance)
-    if "audit_share" in numbers:
-        share = numbers["audit_share"]
+        share = numbers.get("audit_share", numbers["audit_chance"] * np.nan)
         sheet.refuse("audit_share", (share < 0) | (share > 1), ". A share is from 0 to 1.")
-        fields["audit_share"] = share[last_rows]
+        was_not_served = np.isnan(chance) & (fields["audit_chance"] == 1)
+        if "audit_share" in numbers or ("stopped" in fields and was_not_served.any()):
+            fields["audit_share"] = np.where(was_not_served, 1, share[last_rows])
     if "audit_drawn" in numbers:
-        fields |= _reweighed(fields, numbers["audit_drawn"][last_rows] == 1)
+        fields |= _as_filtered(fields, numbers["audit_drawn"][last_rows])
     if "audit_rows" in numbers:  # what has lost a row has no chance of being whole
         is_cut = numbers["audit_rows"][last_rows] > lengths
         fields["stopped"] = np.where(is_cut, 1, fields["stopped"])
@@ -69,14 +71,22 @@ def read_audit(
     return fields
 
 
-def _reweighed(fields: Mapping[str, Any], drawn: NDArray[np.bool_]) -> dict[str, Any]:
-    """Where only the audited instances were kept, each had the same chance of being there."""
-    share = fields["audit_share"]
-    if drawn.all() and share.min() > 0:
+def _as_filtered(fields: Mapping[str, Any], drawn: NDArray[np.float64]) -> dict[str, Any]:
+    """The chance and the share that are true of a log, given how many of its rows were `drawn`.
+
+    Logs that were joined are told apart by their shares, and each is judged alone.
+    """
+    share, is_drawn = fields["audit_share"], drawn != 0
+    if (drawn == 1).all() and share.min() > 0:  # a plain random sample, whose weights are relative
         return dict.fromkeys(("audit_chance", "audit_share"), share / share.max())
     shares, part, sizes = np.unique(share, return_inverse=True, return_counts=True)
-    all_drawn = (np.bincount(part, drawn) == sizes) & (shares > 0) & (shares**sizes < _IMPOSSIBLE)
-    return {"audit_chance": np.where(all_drawn[part], share, fields["audit_chance"])}
+    count, expected = np.bincount(part, is_drawn), sizes * shares
+    kept_only_audited = (count == sizes) & (shares > 0) & (shares**sizes < _IMPOSSIBLE)
+    lost_the_audited = count < expected - _ERRORS * np.sqrt(expected)
+    return {
+        "audit_chance": np.where(kept_only_audited[part], share, fields["audit_chance"]),
+        "audit_share": np.where(lost_the_audited[part], 0, share),
+    }
 
 
 def _marks_stops(sheet: Sheet, instance: NDArray[np.intp]) -> bool:

@@ -73,7 +73,7 @@ class Model:
         messages = as_messages(prompt)
         response, asked = await self.server.ask(messages, samples, so_far, wait)
         try:
-            reply = self.read(body := as_json(response))
+            reply = self.read(body := as_json(response)).checked()
         except InputError as error:
             texts = (each.reasoning + each.text for each in choices_in(body))
             guess = Usage(likely_tokens(str(messages)), sum(map(likely_tokens, texts)))
@@ -83,6 +83,12 @@ class Model:
             return Exchange(response, reply.usage, empty)
         self.server.learn_from(reply, asked)
         return Exchange(response, reply.usage, reply)
+
+    def most_billed_for(self, error: Exception, prompt: Any, samples: int) -> float:
+        """A guess at the cost of a request that raised this, with the client's retries."""
+        tokens = min(samples, self.server.cap) * self.server.tokens_a_sample
+        usage = Usage(likely_tokens(str(prompt)), tokens)
+        return self.server.attempts_billed(error) * usage.cost(self.prices)
 
     def read(self, body: Any) -> Reply:
         return Reply.of(body, self.server.limit)

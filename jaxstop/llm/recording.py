@@ -5,13 +5,12 @@ import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
 from threading import Lock
 from typing import Any
 
 import numpy as np
 
-from jaxstop.adapters.calls import Chain, Pace, Unusable, digest_of, make_calls
+from jaxstop.adapters.calls import Chain, Failed, Pace, digest_of, make_calls
 from jaxstop.adapters.concurrency import awaited
 from jaxstop.adapters.sample_costs import with_requests
 from jaxstop.adapters.saved_outputs import as_json, restore_output
@@ -75,7 +74,8 @@ def record_votes(
 
     def ask(prompt: Any, previous: Any) -> dict[str, Any]:
         so_far = previous["samples"] if previous else 0
-        wanted = samples - (so_far or samples // 2 * model.prices.has_cache)
+        held_back = samples // 2 if model.prices.has_cache and not so_far else 0
+        wanted = samples - so_far - held_back
         # One request finds out what the server can give, and the others wait to be told.
         with finding_out:
             is_known = model.server.is_known_to_give(wanted)
@@ -97,6 +97,12 @@ def record_votes(
         requests = [reply.usage.prompt_cost(model.prices) for reply in replies]
         tokens.append(with_requests(own, requests, cached=model.prices.has_cache))
     _warn_of_no_answers(model, [answer for each in answers for answer in each])
+    if model.prices.has_cache and samples > 1 and min(map(len, outputs.values())) == 1:
+        logger.warning(
+            "%s has prompts that were sent once, which do not show what the server caches. Their "
+            "later waves are priced in full. To measure that, record to a new file.",
+            path,
+        )
     rights = None if truths is None else [truths[index] for index in outputs]
     traces = traces_from_votes(answers, tokens, rights, compare=compare, orders=orders)
     cap = min((cap for each in outputs.values() for cap in _caps(each)), default=None)
@@ -191,19 +197,24 @@ def _asked(model: Model, prompt: Any, samples: int = 1, so_far: int = 0) -> dict
     async def wait(pending: Any) -> Any:
         return awaited(pending) if inspect.isawaitable(pending) else pending
 
-    response, usage, reply = without_a_loop(model.ask(prompt, samples, so_far, wait=wait))
+    try:
+        response, usage, reply = without_a_loop(model.ask(prompt, samples, so_far, wait=wait))
+    except Exception as error:
+        raise Failed(error, model.most_billed_for(error, prompt, samples)) from None
     body = as_json(response)
     if isinstance(reply, InputError):
-        raise Unusable(f"{reply} It began: {str(body)[:200]}", body, usage.cost(model.prices))
+        unusable = InputError(f"{reply} It began: {str(body)[:200]}")
+        raise Failed(unusable, usage.cost(model.prices), body)
     return {"model": _name(model), "response": body}
 
 
 def _caps(outputs: list[dict[str, Any]]) -> Iterator[int]:
     """What one prompt's requests show of the most samples that the server gives at once."""
     yield from filter(None, (output.get("cap") for output in outputs))
-    # A recording that does not say shows its cap in responses of one size.
-    totals = [0, *(output["samples"] for output in outputs if "cap" not in output)]
-    yield from (size for size, again in pairwise(np.diff(totals).tolist()) if size == again)
+    # A recording that does not say shows it in a run of equal responses. Two large ones are no
+    # sign, as they also come of doubling `samples`.
+    sizes = np.diff([0, *(x["samples"] for x in outputs if "cap" not in x)]).tolist()
+    yield from (size for size in sizes if sizes.count(size) > min(size, 2))
 
 
 def _chain(models: Sequence[Model], stages: Sequence[Callable[[Any, Any], Any]]) -> Chain:
@@ -214,12 +225,7 @@ def _chain(models: Sequence[Model], stages: Sequence[Callable[[Any, Any], Any]])
         model = by_name[output["model"]]
         return model.cost(model.read(output["response"]))
 
-    def may_be_billed(error: Exception) -> bool:
-        """A server bills no request that it refuses, but may finish one that timed out."""
-        return "Timeout" in type(error).__name__
-
-    names = list(map(_name, models))
-    return Chain(stages, names, lambda *_: 0, lambda _: {}, cost, may_be_billed=may_be_billed)
+    return Chain(stages, list(map(_name, models)), lambda *_: 0, lambda _: {}, cost)
 
 
 def _name(model: Model) -> str:

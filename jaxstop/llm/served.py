@@ -73,8 +73,11 @@ class Served(ABC):
         return self._run.audited
 
     def rows(self, instance: Any, rewards: Sequence[float] | None = None) -> list[dict[str, Any]]:
-        """For your log, as a run gives them."""
-        return self._run.rows(instance, rewards)
+        """For your log, as a run gives them. Until it has finished, they say one is missing."""
+        rows = self._run.rows(instance, rewards)
+        return (
+            [row | {"audit_rows": len(rows) + 1} for row in rows] if self._next_request() else rows
+        )
 
     def resume(self) -> Self:
         """Make the requests that are still to be made."""

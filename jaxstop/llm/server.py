@@ -24,6 +24,7 @@ Wait = Callable[[Any], Awaitable[Any]]
 """From what a client's method returned, which may have to be awaited, to its result."""
 
 _BAD_REQUEST = (400, 422)
+_UNANSWERED = (200, 408, 502, 504, 524)  # a reply that was broken, or that a gateway gave up on
 _NAMES_N = re.compile(r"(?<![\w\\])n\b|n_cmpl|completion choice|[Cc]andidate")
 _RANDOM_SEEDS = (-1, 2**32 - 1)  # for llama.cpp and vLLM
 _SECONDS_TO_LIST = 5
@@ -36,7 +37,10 @@ class Server:
         self._client, self._name, self._settings = client, name, dict(settings)
         self.cap = cap
         """The most samples to ask for in one request."""
+        self.tokens_a_sample = float(self.limit or 0)
+        """In the latest response or, before any, at most."""
         self._most_given = 0
+        self._suspected_cap = 0
         self._is_identified = False
 
     @property
@@ -54,7 +58,8 @@ class Server:
         """The response to a request for at most so many samples, and how many it asked for."""
         if min(samples, self.cap) > 1 and not self._is_identified:
             await self._identify(wait)
-        asked = first = int(min(samples, self.cap))
+        asked, is_named = int(min(samples, self.cap)), False
+        first = asked
         while True:
             try:
                 response = await wait(self._create(messages, asked, so_far))
@@ -63,21 +68,37 @@ class Server:
                 self._hide_key(error)
                 if asked <= max(self._most_given, 1) or not _may_refuse_n(error):
                     raise
+                is_named = bool(_NAMES_N.search(str(error)))
                 asked = int(min(math.ceil(asked / 2), self.cap))  # a refusal costs nothing
-        if asked < first:  # only now is it sure that n was the cause
-            self.cap = min(self.cap, asked)
+        if asked < first:
+            self._suspect(asked, is_sure=is_named)
         return response, asked
 
     def learn_from(self, reply: Reply, asked: int) -> None:
         given = len(reply.choices)
         self._most_given = max(self._most_given, given)
+        self.tokens_a_sample = reply.usage.completion / given
         if reply.was_miscounted:
             self.cap = 1
-        elif given < asked and given == self._most_given:  # else a filter took out some choices
-            self.cap = min(self.cap, given)
-        if self.limit and reply.usage.completion > self.limit * given:
+        elif given < asked and given == self._most_given:
+            self._suspect(given, is_sure=given == 1)
+        if self.limit and reply.usage.completion - reply.usage.reasoning > self.limit * given:
             settings = {x: y for x, y in self._settings.items() if x != "max_completion_tokens"}
             self._settings = settings | {"max_tokens": self.limit}
+
+    def attempts_billed(self, error: Exception) -> int:
+        """None if the server refused or was not reached. Any other may have run to its end."""
+        status, cause = getattr(error, "status_code", None), type(error.__cause__).__name__
+        if cause.startswith("Connect") or status not in (None, *_UNANSWERED):
+            return 0
+        retries = getattr(self._client, "max_retries", 0)
+        return 1 + retries if isinstance(retries, int) else 1
+
+    def _suspect(self, cap: int, *, is_sure: bool) -> None:
+        """One bad request, or one choice that a filter took out, may be chance. Two are not."""
+        if is_sure or cap == self._suspected_cap:
+            self.cap = min(self.cap, cap)
+        self._suspected_cap = cap
 
     async def _identify(self, wait: Wait) -> None:
         """llama.cpp names itself for nothing, so not even one request need be miscounted."""

@@ -10,6 +10,7 @@ import numpy as np
 from jaxstop.traces import Traces
 
 _ERRORS = 5.0  # by which the count of audited instances may miss
+_FEW = 30  # instances
 
 
 def fault_in_words(traces: Traces) -> str | None:
@@ -18,7 +19,10 @@ def fault_in_words(traces: Traces) -> str | None:
     chance, share = traces.audit_chance, traces.audit_shares
     chance = np.ones(count) if chance is None else chance
     if lost := np.count_nonzero(cut & (chance == 0) & (share > 0)):
-        return f"These logs are cut short: {lost:,} of {count:,} instances have lost some rows."
+        return (
+            f"These logs are cut short: {lost:,} of {count:,} instances have lost some rows, or "
+            "were interrupted."
+        )
     if hopeless := np.count_nonzero(cut & ((chance == 0) | (chance == 1))):
         return (
             f"These logs are cut short: {hopeless:,} of {count:,} instances were stopped with no "
@@ -27,11 +31,11 @@ def fault_in_words(traces: Traces) -> str | None:
     if unaudited := np.count_nonzero(share == 0):
         return (
             f"These logs are cut short: {unaudited:,} of {count:,} instances were served with no "
-            "audit, so none can stand for those that were stopped and are not here."
+            "audit, or have lost their audited ones, so none can stand for those that were stopped."
         )
     if shows_no_stop(traces):
         return (
-            "These logs look cut short: they are a served policy's, and yet it never said to stop, "
+            "These logs look cut short: a policy that served them never said to stop, "
             "as when the stopped instances have been left out."
         )
     if not cut.any():
@@ -48,10 +52,17 @@ def fault_in_words(traces: Traces) -> str | None:
 
 
 def shows_no_stop(traces: Traces) -> bool:
-    """Whether a served log, not audited in full, has no instance that its policy would stop."""
-    if traces.stopped is None or traces.audit_chance is None or traces.stopped.any():
+    """Whether a served log has no instance that its policy would stop.
+
+    Logs that were joined are told apart by their audited shares. One that is audited in full
+    cannot show its stops, and a small part may happen to have none.
+    """
+    if traces.stopped is None or traces.audit_chance is None:
         return False
-    return bool((traces.audit_chance == 1).all() and not (traces.audit_shares == 1).all())
+    shares, part, sizes = np.unique(traces.audit_shares, return_inverse=True, return_counts=True)
+    stops = np.bincount(part, traces.stopped | (traces.audit_chance < 1))
+    is_large = sizes >= min(_FEW, len(part))
+    return bool(((stops == 0) & (shares != 1) & is_large).any())
 
 
 def most_weight(traces: Traces) -> float:

@@ -1,5 +1,6 @@
 """`jaxstop traces` on logs that Inspect itself writes."""
 
+import json
 import subprocess
 import sys
 
@@ -66,6 +67,17 @@ def test_an_epoch_is_a_sample_and_a_graders_tokens_are_not_counted(folder, name,
     assert js.read_votes(folder / name, answer_pattern=r"\w+").answers[1] == ["8", None, "8"]
     found = cli("traces", folder / name, "--out", folder / "t.csv", "--json").json
     assert (found["reward"], found["cost"], found["request_cost"]) == (0.5, 130, 100)
+
+
+def test_a_scorers_pass_makes_no_other_answer_right_and_whole_replies_do_not_vote(folder):
+    assert js.read_votes(folder / "log.json", answer_pattern=r"\w+ ").truths[0] == "1000"
+    log = json.loads((folder / "log.json").read_text())
+    for sample in log["samples"]:
+        for score in sample["scores"].values():
+            score["answer"] = sample["output"]["completion"]
+    (folder / "sentences.json").write_text(json.dumps(log))
+    with pytest.raises(js.InputError, match="whole replies"):
+        js.read_votes(folder / "sentences.json")
 
 
 def test_a_damaged_log_or_a_missing_library_is_named(folder, monkeypatch):

@@ -3,6 +3,7 @@
 import json
 import pickle
 
+import numpy as np
 import pytest
 
 import jaxstop as js
@@ -46,7 +47,7 @@ def test_a_batch_is_billed_as_the_api_bills_it(log, cli, tmp_path):
     assert "1 request(s) failed" in result.err
     assert (result.json["cost"], result.json["reward"]) == (75 + 4 * 30, 0.5)
     table = js.read_traces("t.csv")
-    assert table.cost.tolist() == [90] * 3 + [140, 160, 120]  # by the lengths of the replies
+    assert table.cost.tolist() == [90] * 3 + [140, 176, 104]  # by the lengths of the replies
     assert table.request_cost.tolist() == [50, 100]
     assert table.reward.tolist() == [0, 0, 0, 1, 1, 1]
 
@@ -65,6 +66,9 @@ def test_a_reply_that_was_cut_off_gives_no_answer_unless_it_is_one_token(log):
 
 def test_a_batch_of_the_responses_api(log):
     output = [{"type": "reasoning"}, {"content": [{"type": "output_text", "text": "7"}]}]
+    output.insert(
+        1, {"phase": "commentary", "content": [{"type": "output_text", "text": "Step 2"}]}
+    )
     body = {"output": output, "usage": {"input_tokens": 9, "output_tokens": 200}}
     samples = js.read_votes(log({"custom_id": "a", "response": {"status_code": 200, "body": body}}))
     assert (samples.answers, samples.tokens, samples.request_cost) == ([["7"]], [[200]], [9])
@@ -87,11 +91,15 @@ REASONED = {"completion_tokens_details": {"reasoning_tokens": 1000}}
         {"completion_tokens": 10, "total_tokens": 110, **REASONED},
         {"completion_tokens": 10, "total_tokens": 1110},
         {"completion_tokens": 10, "reasoning_tokens": 1000},
+        {"total_tokens": 1110},
         {"completion_tokens": 1000, "total_tokens": 1110, "reasoning_tokens": 10},
     ],
 )
 def test_reasoning_is_billed_once_wherever_it_is_counted(log, usage):
     assert bill(log, {"prompt_tokens": 100, **usage}, (1, 4)) == 100 + 4 * 1010
+    keys = {"answers": "response.body.choices.*.message.content"}
+    keys["total_tokens"] = "response.body.usage.completion_tokens"
+    assert js.read_votes("log.jsonl", keys, unlabelled=True).tokens == [[1010]]
 
 
 @pytest.mark.parametrize(
@@ -103,6 +111,12 @@ def test_reasoning_is_billed_once_wherever_it_is_counted(log, usage):
         {"prompt_tokens": 60, "cache_read_input_tokens": 40, "total_tokens": 110},
         {"input_tokens": 100, "input_tokens_details": {"cached_tokens": 40}},
         {"input_tokens": 60, "cache_read_input_tokens": 40},
+        {
+            "input_tokens": 60,
+            "input_tokens_cache_read": 40,
+            "total_tokens": 110,
+            "reasoning_tokens": 5,
+        },
         {"input_tokens": 60, "input_tokens_cache_read": 40, "total_tokens": 110},
     ],
 )
@@ -114,6 +128,20 @@ def test_cached_tokens_have_their_own_price_wherever_they_are_counted(log, usage
 def test_a_bill_of_no_tokens_is_refused(log):
     with pytest.raises(js.InputError, match="cost is unknown"):
         bill(log, {"prompt_tokens": 0, "completion_tokens": 0})
+
+
+def test_long_tokens_are_not_taken_for_a_usage_that_leaves_out_choices(log):
+    path = log(chat("a", *["Telecommunications"] * 4, ending="length", total=4))
+    assert js.read_votes(path)[:2] == ([["Telecommunications"] * 4], [[1] * 4])
+    assert js.read_votes(log(chat("a", "1", "-" * 9000, total=150))).tokens == [[1, 149]]
+
+
+def test_a_keyed_line_says_which_replies_ran_out_of_tokens(log):
+    lines = [
+        {"answers": ["A", "so B"], "tokens": tokens, "finish_reason": ["length", 128009]}
+        for tokens in ([9, 2], [1, 1])
+    ]
+    assert js.read_votes(log(*lines), unlabelled=True).answers == [[None, "so B"], ["A", "so B"]]
 
 
 def test_a_usage_that_counts_only_the_first_choice_is_scaled_and_gives_no_cut_off_vote(log):
@@ -141,9 +169,10 @@ def test_a_usage_that_counts_only_the_first_choice_is_scaled_and_gives_no_cut_of
         ("<|channel|>analysis<|message|>9<|end|><|channel|>final<|message|>No.", "stop", None),
         ("<think>9</think>It is 1.<think>Or 8?</think>", "stop", "1"),
         ("<answer>1</answer><reasoning>Not 9.</reasoning>", "STOP", "1"),
+        ("analysisIs it 9?assistantfinalNo.", "stop", None),
         ("It is 1", "eos", "1"),
         ("It is 1", None, "1"),
-        *(("It is 9", x, None) for x in ("abort", "repetition", "error", "some_new_failure")),
+        *(("It is 9", x, None) for x in ("abort", "repetition", "tool_calls", "some_new_failure")),
     ],
 )
 def test_only_the_answer_of_a_finished_reply_votes(log, content, ending, answer):
@@ -173,6 +202,7 @@ def test_the_prompts_cost_stays_with_the_samples_however_they_are_chosen(log):
     for choose, costs in [
         (lambda lists: lists[:1], [1010] * 3),
         (lambda lists: [each[1:] for each in reversed(lists)], [60] * 2 + [1010] * 2),
+        (lambda lists: np.array(lists)[[False, True]], [60] * 3),
         (lambda lists: pickle.loads(pickle.dumps([[x for x in lists[1]]])), [60] * 3),
     ]:
         assert js.traces_from_votes(choose(answers), choose(tokens), None).cost.tolist() == costs
@@ -242,8 +272,10 @@ def test_lm_eval_counts_each_document_once(log):
     samples = js.read_votes(path)
     assert samples == ([["4", None, None]] * 2, [[2, 2, 4]] * 2, ["4", "4"])
     assert samples.request_cost == [100, 100]
+    chatting = document(0, "all", ["4"] * 3) | {"arguments": {"gen_args_0": {"arg_0": ["x" * 400]}}}
     assert js.read_votes(path, filter="loose").answers[0] == ["4", "5", "0"]
     assert js.read_votes(path, filter="maj@3", answer_pattern=r"\d").answers[0] == ["4", "5", None]
+    assert js.read_votes(log(chatting)).request_cost == [100]
 
 
 def test_a_json_array_reads_as_its_lines_do(log, tmp_path):

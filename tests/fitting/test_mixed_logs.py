@@ -3,6 +3,7 @@ import json
 import runpy
 import uuid
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -196,6 +197,29 @@ def test_what_was_filtered_out_of_a_served_log_still_shows(population, tmp_path,
     evidence = js.fit(tmp_path / "log.csv", max_drop=0.1, families=QUICK, folds=2).evidence
     assert evidence["certified"] is False
     assert cause in evidence["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("audit", "cut"),
+    [
+        (0.2, lambda rows: without_stopped(rows[rows.audit_drawn == 0])),
+        (0.3, lambda rows: rows[rows.groupby("instance").audit_chance.transform("min") == 1]),
+        (0, lambda rows: without_stopped(rows).filter(regex="^(?!audit_[sdr])")),
+    ],
+)
+def test_a_filtered_log_is_not_redeemed_by_a_sound_one(population, audit, cut):
+    rows, sound = (
+        pd.DataFrame(
+            serve(stop_above(1.5).start, draw_groups(population, count, seed), share, seed)
+        )
+        for seed, (count, share) in enumerate([(4000, audit), (1000, 0.2)])
+    )
+    sound = sound.eval("instance = -1 - instance")
+    fit = partial(js.fit, max_drop=0.1, families=QUICK, folds=2)
+    assert fit(pd.concat([cut(rows), sound])).evidence["certified"] is False
+    never_served = pd.DataFrame(serve(stop_above(99).start, draw_groups(population, 500, 2), 0, 0))
+    plain = never_served.filter(regex="^(?!audit_|stopped)")
+    assert fit(pd.concat([plain, sound])).evidence["certified"]
 
 
 def test_a_served_log_without_its_columns_is_refused(population):

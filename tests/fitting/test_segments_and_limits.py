@@ -159,6 +159,13 @@ def test_a_narrowly_certified_policy_is_held_to_its_limit_by_its_own_figures(pop
         assert evidence["certified"] == ("second_cost" in evidence)
 
 
+def test_a_limit_that_rules_out_one_family_leaves_the_others_their_certificate():
+    sure, luck = np.random.default_rng(0).random((2, 3000))
+    reward, columns = np.c_[luck < sure**0.25, np.ones(3000)], np.c_[sure, sure]
+    table = js.Traces.from_arrays(columns, [1, 4], reward, second_cost=[50, 300])
+    assert js.fit(table, max_drop=0.05, limits={"mean": 300}, families=QUICK).evidence["certified"]
+
+
 def test_a_learned_score_keeps_a_limit(population):
     table = draw_groups(population, 2000, 0)
     fitted = js.fit(table, price=0.001, limits={"p99": 100}, families=["logistic"], folds=2)

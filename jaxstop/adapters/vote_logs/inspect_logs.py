@@ -38,7 +38,11 @@ def inspect_lines(reading: Reading) -> Lines:
     lines: list[Line] = []
     accepted: dict[Any, list[Any]] = defaultdict(list)
     failed, replies = [], []
-    for sample in sorted(_samples(reading.path), key=lambda each: each.epoch):
+    samples = sorted(_samples(reading.path), key=lambda each: each.epoch)
+    scores = [next(iter((each.scores or {}).values()), None) for each in samples]
+    by_scorer = not reading.has_pattern and any(x and x.answer is not None for x in scores)
+    spellings: dict[Any, str] = {}
+    for sample, score in zip(samples, scores, strict=True):
         try:
             calls = [Reply.of(as_json(output)) for output in _billed_outputs(sample)]
         except InputError as error:
@@ -48,14 +52,35 @@ def inspect_lines(reading: Reading) -> Lines:
             failed.append(sample.id)
             continue
         replies.append(calls[-1])
-        score = next(iter((sample.scores or {}).values()), None)
-        lines.append(line := _line(sample, calls, score, reading))
+        line = _line(sample, calls, score if by_scorer else None, reading)
         targets = sample.target if isinstance(sample.target, list) else [sample.target]
-        passed = line.answers[:1] if score and score.value in _CORRECT else []
-        accepted[sample.id] += [*map(plain_number, targets), *passed]
+        # Inspect's scorers ignore case, so such answers are one, spelled as the target is.
+        targets, answers = (
+            [
+                x and spellings.setdefault((sample.id, str(x).casefold()), x)
+                for x in map(plain_number, each)
+            ]
+            for each in (targets, line.answers)
+        )
+        lines.append(line._replace(answers=answers))
+        accepted[sample.id] += targets
+        if not reading.has_pattern and score and score.value in _CORRECT and answers[0]:
+            _refuse_sentences(reading.path, answers[0], accepted[sample.id], targets)
+            accepted[sample.id].append(answers[0])
     for row, line in enumerate(lines, start=1):
         yield row, line._replace(truth=accepted[line.question])
     note_losses(reading, failed, replies)
+
+
+def _refuse_sentences(
+    path: str, passed: str, accepted: Sequence[str], targets: Sequence[str]
+) -> None:
+    """A scorer such as `match` may pass whole replies, whose wording would split the vote."""
+    if " " in passed and passed not in targets and (others := {*accepted} - {*targets, passed}):
+        raise InputError(
+            f"{path}: the scorer passed both {passed[:60]!r} and {min(others)[:60]!r}, so its "
+            "answers are whole replies, which would not vote together. Give `answer_pattern`."
+        )
 
 
 def _samples(path: str) -> Sequence[Any]:
@@ -89,11 +114,11 @@ def _line(sample: Any, calls: Sequence[Reply], score: Any, reading: Reading) -> 
     others = sum(each.usage.cost(reading.prices) for each in calls) - request - sum(line.tokens)
     answers = [None] * len(line.answers) if sample.error else line.answers
     # A scorer says what it took for the first choice's answer.
-    if score and not reading.has_pattern and len(answers) == 1 and answers[0] is not None:
-        answers = answers if score.answer is None else [without_thinking(score.answer)]
+    if score and len(answers) == 1 and answers[0] is not None:
+        answers = [without_thinking(score.answer or "") or None]
     return Line(
         sample.id,
-        list(map(plain_number, answers)),
+        answers,
         [cost + max(others, 0) / len(answers) for cost in line.tokens],
         request_cost=request,
     )

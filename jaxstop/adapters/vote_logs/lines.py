@@ -53,7 +53,7 @@ Lines = Iterator[tuple[int, Line]]
 
 def line_of(question: Any, reply: Reply, reading: Reading) -> Line:
     """A response that was billed and holds no reply is a sample with no answer."""
-    usage, prices = reply.usage, reading.prices
+    usage, prices = reply.checked().usage, reading.prices
     answers = reply.answers(reading.extract, reading.keep_cut_off) or [None]
     tokens = reply.sample_costs(prices) or [usage.completion * prices.reply]
     return Line(question, answers, tokens, None, usage.prompt_cost(prices), usage.prompt)

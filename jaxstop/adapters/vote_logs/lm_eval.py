@@ -20,8 +20,6 @@ from jaxstop.errors import InputError, unknown
 from jaxstop.features.thinking import CLOSING, opens_thinking, without_thinking
 from jaxstop.features.usage import CHARACTERS_A_TOKEN, likely_tokens
 
-_PROMPT = "arguments.gen_args_0.arg_0"
-
 logger = logging.getLogger(__name__)
 
 
@@ -46,8 +44,8 @@ def lm_eval_lines(objects: Objects, reading: Reading) -> Lines:
                 f"the filter {chosen!r} did not keep each sample's answer. Take them from the "
                 "replies with `answer_pattern`."
             )
-        prompt = value_at(found, _PROMPT)
-        opening = "<think>" * (keeps_thinking and opens_thinking(str(prompt)))
+        prompt = _prompt(found)
+        opening = "<think>" * (keeps_thinking and opens_thinking(prompt))
         whole = [opening + reply for reply in replies]
         answers = (
             map(reading.extract, whole) if reading.has_pattern else map(_filtered, whole, filtered)
@@ -57,17 +55,23 @@ def lm_eval_lines(objects: Objects, reading: Reading) -> Lines:
             list(map(plain_number, answers)),
             [prices.reply * likely_tokens(reply) for reply in replies],
             list(map(plain_number, _targets(found))),
-            prices.prompt * likely_tokens(prompt) if isinstance(prompt, str) else None,
+            prices.prompt * likely_tokens(prompt) if prompt else None,
         )
 
     yield from read_each(objects, reading, read)
-    is_stripped = not keeps_thinking and opens_thinking(str(value_at(objects[0][1], _PROMPT)))
+    is_stripped = not keeps_thinking and opens_thinking(_prompt(objects[0][1]))
     logger.warning(
         "%s has no token counts, so %d characters count as a token.%s",
         reading.path,
         CHARACTERS_A_TOKEN,
         " The harness took the thinking out of it, so that is not counted." * is_stripped,
     )
+
+
+def _prompt(found: Mapping[str, Any]) -> str:
+    """For a chat API it is the messages' JSON, in a list of one."""
+    places = (f"arguments.{x}{y}" for x in ("gen_args_0.arg_0", "0.0") for y in ("", ".0"))
+    return next((text for x in places if isinstance(text := value_at(found, x), str)), "")
 
 
 def _filtered(reply: str, answer: Any) -> Any:
