@@ -43,7 +43,8 @@ class FusedRuns:
         runs, device, self._everywhere = count_runs(batch), gpu(), everywhere
         examples = jax.tree.map(_like, shared), jax.tree.map(lambda x: _like(x, 1), batch)
         with for_the_fused_engine():
-            traced, outputs = jax.make_jaxpr(function, return_shape=True)(*examples)
+            # A new function, or JAX gives its trace for another number of runs, with old constants.
+            traced, outputs = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*examples)
         if any(isinstance(constant, Tracer) for constant in traced.consts):
             raise Unsupported("a value that the function takes from an outer jit, vmap or grad")
         per_run = [own for own in (False, True) for _ in jax.tree.leaves(examples[own])]

@@ -31,6 +31,16 @@ _LN2 = math.log(2)
 _LN2_HIGH, _LN2_LOW = 355 / 512, -2.1219444005469058e-4  # whole multiples of the first are exact
 _PI_HIGH, _PI_LOW = 3.1415926534682512, 1.2154201013012384e-10  # likewise
 _LARGEST_ANGLE = 1e5
+_LOG_SERIES = (
+    *(3.3333331174e-1, -2.4999993993e-1, 2.0000714765e-1, -1.6668057665e-1, 1.4249322787e-1),
+    *(-1.2420140846e-1, 1.1676998740e-1, -1.1514610310e-1, 7.0376836292e-2),
+)
+"""Of (log(1 + x) − x + x²/2) / x³, lowest degree first."""
+_LANCZOS = (
+    *(676.520368121885, -1259.1392167224028, 771.3234287776531, -176.6150291621406),
+    *(12.507343278686905, -0.13857109526572012, 9.984369578019572e-6, 1.5056327351493116e-7),
+)
+"""For g = 7."""
 
 
 def from_libm(name: str, *args: Node, wanted: Node | None = None) -> Node:
@@ -40,8 +50,14 @@ def from_libm(name: str, *args: Node, wanted: Node | None = None) -> Node:
 
 
 def _unless_native(function: Callable[[Node], Node]) -> Callable[[Node], Node]:
-    """Take the library's function of the same name, where that is the faster."""
-    return lambda x: from_libm(function.__name__, x) if _has_native() else function(x)
+    """Take the library's function of the same name where that is the faster, or where XLA would."""
+
+    def chosen(x: Node) -> Node:
+        if x.op == "constant" and hasattr(np, name := function.__name__):
+            return constant(getattr(np, name)(np.float64(x.detail)), x.dtype)
+        return from_libm(function.__name__, x) if _has_native() else function(x)
+
+    return chosen
 
 
 def _has_native() -> bool:
@@ -95,7 +111,7 @@ def exp(x: Node) -> Node:
 def _moderate_expm1(x: Node) -> Node:
     half, excess = _exp_parts(clip(x, -40, 40))
     power = half + half
-    return power * excess + (power - 1)
+    return apply("copysign", power * excess + (power - 1), x)  # for −0
 
 
 @_unless_native
@@ -111,16 +127,36 @@ def tanh(x: Node) -> Node:
 
 @_unless_native
 def log(x: Node) -> Node:
-    """With x = 2ᵉm and m near 1, log m = 2 artanh((m − 1) / (m + 1)), whose series is short."""
+    """With x = 2ᵉm and m near 1, it is e log 2 + log m."""
     info, whole = np.finfo(x.dtype), f"i{x.dtype.itemsize}"
     bits = bitcast(x, whole)
     exponent = (bits - bitcast(constant(0.5**0.5, x.dtype), whole)) >> info.nmant
     near_one = bitcast(bits - (exponent << info.nmant), x.dtype)
-    ratio = (near_one - 1) / (near_one + 1)
-    series = horner([2 / (2 * k + 1) for k in range(11 if _is_double(x) else 5)], ratio * ratio)
-    finite = convert(convert(exponent, np.int32), x.dtype) * _LN2 + ratio * series
+    of_parts = _log_of_double if _is_double(x) else _log_of_single
+    finite = of_parts(convert(convert(exponent, np.int32), x.dtype), near_one)
     not_positive = where(equal(x, 0), constant(-np.inf, x.dtype), np.nan)
     return where(x > 0, where(x < np.inf, finite, x), not_positive)
+
+
+def _log_of_double(exponent: Node, near_one: Node) -> Node:
+    """log m = 2 artanh((m − 1) / (m + 1)), whose series is short."""
+    ratio = (near_one - 1) / (near_one + 1)
+    return exponent * _LN2 + ratio * horner([2 / (2 * k + 1) for k in range(11)], ratio * ratio)
+
+
+def _log_of_single(exponent: Node, near_one: Node) -> Node:
+    """Cephes's polynomial, in XLA's order. A sampler's test can hang on the last bit."""
+    x = near_one - 1
+    square = x * x
+    cube = square * x
+    low, middle, high = (horner(_LOG_SERIES[first : first + 3], x) for first in (0, 3, 6))
+    rest = _fma(horner([low, middle, high], cube), cube, exponent * _LN2_LOW)
+    return _fma(exponent, _LN2_HIGH, _fma(square, -0.5, x) + rest)
+
+
+def _fma(x: Node, y: Node | float, z: Node) -> Node:
+    """x y + z, where it matters which product goes unrounded."""
+    return node("fma", x.dtype, *as_nodes(x, y, z))
 
 
 @_unless_native
@@ -145,7 +181,7 @@ def _wave(name: str, x: Node, half_turns: float) -> Node:
 
 @_unless_native
 def sin(x: Node) -> Node:
-    return _wave("sin", x, 0)
+    return where(equal(x, 0), x, _wave("sin", x, 0))  # for −0
 
 
 @_unless_native
@@ -176,6 +212,19 @@ def erf(x: Node) -> Node:
         2 / math.sqrt(math.pi) * (-1) ** k / math.factorial(k) / (2 * k + 1) for k in range(7)
     ]
     return where(abs(x) < 0.5, x * horner(series, x * x), 1 - erfc(x))
+
+
+def lgamma(x: Node) -> Node:
+    """Lanczos's sum, rounded as XLA rounds it, since `poisson` subtracts terms as large as this."""
+    is_successor = x.op == "add" and x.args[1] is constant(1, x.dtype)
+    z = x.args[0] if is_successor else x - 1
+    series = sum((term / (z + (k + 1)) for k, term in enumerate(_LANCZOS)), constant(1, x.dtype))
+    share = z * (1 / 7.5)
+    # Through `abs`, the product is rounded before the sum.
+    log_t = where(share < 0.5, log1p(share), log(1 + abs(share))) + math.log(7.5)
+    found = (z + 0.5 - (z + 7.5) / log_t) * log_t + math.log(2 * math.pi) / 2 + log(series)
+    unusual = ~((x >= 0.5) & (x < np.inf))
+    return where(unusual, from_libm("lgamma", x, wanted=unusual), found)
 
 
 def integer_power(x: Node, exponent: int) -> Node:

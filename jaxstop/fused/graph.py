@@ -159,6 +159,14 @@ def constant(value: Any, dtype: np.dtype) -> Node:
     return found
 
 
+def _unset(dtype: np.dtype) -> Node:
+    """The 0 that a false converts to. It is told from others because its product with NaN is 0."""
+    known, key = current().known, (dtype, "unset")
+    if (found := known.get(key)) is None:
+        found = known[key] = Node("constant", dtype, (), dtype.type(0))
+    return found
+
+
 def index_along(axis: Axis) -> Node:
     found = node("index", INDEX, detail=axis)
     found.axes = found.nest = (axis,)
@@ -252,11 +260,19 @@ def convert(x: Node, to: Any) -> Node:
         return x
     if dtype == BOOL:
         return ~equal(x, 0)
+    if x.dtype == BOOL:
+        return where(x, constant(1, dtype), _unset(dtype) if dtype.kind == "f" else 0)
     if x.op == "constant":
         return constant(x.detail.astype(dtype), dtype)
-    if x.dtype == BOOL:
-        return where(x, constant(1, dtype), 0)
     return node("convert", dtype, x)
+
+
+def flag_of(x: Node) -> Node | None:
+    """The boolean that a float was converted from, if it was."""
+    if x is _unset(x.dtype):
+        return constant(False, BOOL)
+    is_mask = x.op == "select" and x.args[1:] == (constant(1, x.dtype), _unset(x.dtype))
+    return x.args[0] if is_mask else None
 
 
 def bitcast(x: Node, to: Any) -> Node:

@@ -26,18 +26,18 @@ def _plain(name: str) -> str:
     return name + " {type} {0}, {1}"
 
 
-def _intrinsic(name: str, operands: int = 1, flags: str = "", last: str = "") -> str:
+def _intrinsic(name: str, operands: int = 1, last: str = "") -> str:
     listed = ", ".join(f"{{type}} {{{place}}}" for place in range(operands))
-    return f"call {flags} {{type}} @llvm.{name}({listed}{last})"
+    return f"call {{type}} @llvm.{name}({listed}{last})"
 
 
 def _row(floats: str | None, signed: str | None = None, unsigned: str | None = None) -> dict:
     return {"f": floats, "i": signed, "u": unsigned or signed, "b": unsigned or signed}
 
 
-# The only liberties: a zero may lose its sign, and a processor with no `fma` may round twice.
+# The only liberty: a processor with no `fma` may round twice.
 _OPERATIONS = {
-    "add": _row(_plain("fadd nsz"), _plain("add")),
+    "add": _row(_plain("fadd"), _plain("add")),
     "sub": _row(_plain("fsub"), _plain("sub")),
     "mul": _row(_plain("fmul"), _plain("mul")),
     "div": _row(_plain("fdiv"), _plain("sdiv"), _plain("udiv")),
@@ -45,8 +45,8 @@ _OPERATIONS = {
     "lt": _row(_plain("fcmp olt"), _plain("icmp slt"), _plain("icmp ult")),
     "le": _row(_plain("fcmp ole"), _plain("icmp sle"), _plain("icmp ule")),
     "eq": _row(_plain("fcmp oeq"), _plain("icmp eq")),
-    "min": _row(_intrinsic("minimum", 2, "nsz"), _intrinsic("smin", 2), _intrinsic("umin", 2)),
-    "max": _row(_intrinsic("maximum", 2, "nsz"), _intrinsic("smax", 2), _intrinsic("umax", 2)),
+    "min": _row(_intrinsic("minimum", 2), _intrinsic("smin", 2), _intrinsic("umin", 2)),
+    "max": _row(_intrinsic("maximum", 2), _intrinsic("smax", 2), _intrinsic("umax", 2)),
     "neg": _row("fneg {type} {0}"),
     "abs": _row(_intrinsic("fabs")),
     "fma": _row(_intrinsic("fmuladd", 3)),
@@ -65,7 +65,7 @@ def operation(
 ) -> str:
     """`dtype` is that of the operands. If it is `exact`, LLVM may take no liberty with it."""
     form = _OPERATIONS[op][dtype.kind]
-    form = form.replace("fmuladd", "fma").replace(" nsz", "") if exact else form
+    form = form.replace("fmuladd", "fma") if exact else form
     return form.format(*operands, type=type_of(dtype, lanes))
 
 

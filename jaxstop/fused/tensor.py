@@ -150,7 +150,12 @@ class _Entries:
 
     @cached_property
     def _in_memory(self) -> Tensor:
-        memory = Memory(math.prod(self._shape), next(iter(self._entries.values())).dtype)
+        dtype = next(iter(self._entries.values())).dtype
+        flags: dict[Index, Any] = {index: graph.flag_of(x) for index, x in self._entries.items()}
+        if None not in flags.values():  # a mask must still be one when it is read
+            stored = _Entries(self._shape, flags)._in_memory
+            return Tensor(self._shape, dtype, lambda i: graph.convert(stored.at(i), dtype))
+        memory = Memory(math.prod(self._shape), dtype)
         writes = [
             graph.write(memory, offset(index, self._shape), entry, axes_of(index))
             for index, entry in self._entries.items()

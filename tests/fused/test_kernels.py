@@ -83,3 +83,11 @@ def test_a_value_that_is_computed_in_two_loops_has_the_same_bits_in_both():
         np.testing.assert_array_equal(best, (np.exp(a + b) + np.sin(c)).argmax(axis=1))
     for seed in range(8):
         assert np.all(js.map_runs(partial(mixed, seed=seed), engine="fused")(a, b, c))
+
+
+def test_another_number_of_runs_sees_every_closed_over_value_anew(back_end):
+    table, scale = np.array([1.0, 2.0], "float32"), [1.0]
+    total = js.map_runs(lambda x: (x * table).sum() * scale[0], engine="fused")
+    assert total(np.ones((2, 2), "float32")).tolist() == [3, 3]
+    table[:], scale[0] = (10, 20), 5.0
+    assert total(np.ones((3, 2), "float32")).tolist() == [150] * 3

@@ -186,6 +186,10 @@ def control_flow(x, n):
         "gradient": jax.grad(lambda y: lax.scan(jax.checkpoint(swap), (y[0], y[1]), y)[1][0].sum())(
             safe
         ),
+        "gradients of branches": (
+            jax.grad(lambda y: lax.cond(count > 2, jnp.sin, jnp.square, y).sum())(safe),
+            jax.grad(lambda y: lax.switch(count - 2, [jnp.exp, jnp.cos, abs], y).sum())(safe),
+        ),
         "custom rules": (jax.grad(lambda y: jax.nn.relu(y).sum())(safe), sequential_vmap(abs)(x)),
     }
 
@@ -218,7 +222,7 @@ def distributions(seed):
     return {
         "gamma": (jax.random.gamma(key, 0.5, (9,)), jax.random.beta(key, 2.0, 0.7)),
         "made from gamma": (jax.random.dirichlet(key, jnp.ones(3)), jax.random.t(key, 5.0)),
-        # Apart, since in one array a small rate's stand-in is so large that rounding decides.
+        # Apart, since a small rate's stand-in is so large that an emulated card's `log` decides.
         "poisson": [jax.random.poisson(key, rate, (2,)) for rate in (3.5, 40.0)],
     }
 
@@ -260,6 +264,21 @@ def test_arrays(function, shape, bits, back_end):
 
 def test_distributions_that_loop(back_end):
     holds_for_any_seed(distributions, arrays("int32"), slack=30)
+
+
+@pytest.mark.optimised
+def test_samplers_with_large_parameters_give_xlas_draws():
+    def draws(key, size):
+        return {
+            "poisson": [jax.random.poisson(key, x) for x in (1e5, 1e6, 2e7, size)],
+            "beside a small rate": jax.random.poisson(key, jnp.array([3, 1e3, 1e6])),
+            "geometric": jax.random.geometric(key, 1e-6),
+            "binomial": jax.random.binomial(key, size.round(), 0.3),
+            "gamma": jax.random.gamma(key, size),
+        }
+
+    keys = jax.random.split(jax.random.key(0), 2000)
+    both_engines(draws)(keys, np.geomspace(1e3, 1e7, 2000, dtype="float32"))
 
 
 def test_every_rule_is_tested_above():

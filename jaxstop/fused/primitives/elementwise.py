@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from jaxstop.fused import elementary
+from jaxstop.fused import elementary, rewrites
 from jaxstop.fused.elementary import exp, from_libm
 from jaxstop.fused.graph import (
     BOOL,
@@ -39,6 +39,8 @@ def each(function: Callable[..., Node], *operands: Tensor) -> Tensor:
 
 def combine(op: str, x: Node, y: Node) -> Node:
     """One of the operations that reductions and scatters use, on any type."""
+    if op == "mul" and x.dtype.kind == "f":
+        return rewrites.multiply(x, y)
     return apply(on_type(op, x.dtype), x, y)
 
 
@@ -50,7 +52,7 @@ def on_type(op: str, dtype: np.dtype) -> str:
 def _divide(op: str, x: Node, y: Node) -> Node:
     """Dividing an integer by 0, or the lowest by −1, would stop the process."""
     if x.dtype.kind == "f":
-        return apply(op, x, y)
+        return rewrites.divide(x, y) if op == "div" else apply(op, x, y)
     undefined = equal(y, 0)
     if x.dtype.kind == "i":
         undefined |= equal(x, np.iinfo(x.dtype).min) & equal(y, -1)
@@ -110,15 +112,16 @@ def _round(x: Node, ties_to_even: bool) -> Node:
     return apply("copysign", where(abs(x) - below >= 0.5, below + 1, below), x)
 
 
-_VECTORISED = "exp expm1 log log1p tanh sin cos erf erfc erf_inv"
-_LIBM = "tan asin acos atan atan2 sinh cosh asinh acosh atanh cbrt lgamma nextafter"
+_VECTORISED = "expm1 log1p tanh sin cos erf erfc erf_inv lgamma"
+_LIBM = "tan asin acos atan atan2 sinh cosh asinh acosh atanh cbrt nextafter"
 
 _FUNCTIONS: dict[str, Callable[..., Node]] = {
     **{op: partial(combine, op) for op in ("add", "sub", "mul", "min", "max", "and", "or", "xor")},
-    **{op: partial(apply, op) for op in ("lt", "le", "eq", "sqrt", "floor", "ceil")},
+    **{op: partial(apply, op) for op in ("lt", "le", "eq", "floor", "ceil")},
     **{op: partial(apply, op) for op in ("population_count", "clz")},
     **{name: partial(from_libm, name) for name in _LIBM.split()},
     **{name: getattr(elementary, name) for name in _VECTORISED.split()},
+    **{name: getattr(rewrites, name) for name in ("exp", "log", "sqrt")},
     "add_any": partial(combine, "add"),
     "div": partial(_divide, "div"),
     "rem": partial(_divide, "rem"),
@@ -132,8 +135,8 @@ _FUNCTIONS: dict[str, Callable[..., Node]] = {
     "one_minus_square": lambda x: (1 + x) * (1 - x),
     "log2": lambda x: from_libm("log2", x),
     "rsqrt": lambda x: 1 / apply("sqrt", x),
-    "pow": elementary.power,
-    "exp2": lambda x: exp(x * math.log(2)),
+    "pow": rewrites.power,
+    "exp2": lambda x: rewrites.exp(x * math.log(2)),
     "logistic": lambda x: 1 / (1 + exp(-x)),
     "is_finite": lambda x: abs(x) < np.inf,
     "clamp": lambda low, x, high: combine("min", combine("max", x, low), high),

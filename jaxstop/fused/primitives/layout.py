@@ -133,6 +133,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "tile": _tile,
     "iota": iota,
     "empty": lambda shape, dtype: filled(shape, constant(0, dtype)),
+    "empty2": lambda dtype, memory_space: filled((), constant(0, dtype)),
     "concatenate": lambda *parts, dimension: concatenate(parts, dimension),
     "stack": lambda *parts, axis: stack(parts, axis),
 }
