@@ -3,6 +3,7 @@
 import logging
 import math
 import threading
+import time
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -19,7 +20,8 @@ from jaxstop.errors import InputError, require_count, require_number
 from jaxstop.floats import as_floats, finite_number, held_as_float
 from jaxstop.online.records import Record, StackedRecords, batch_value, stack
 from jaxstop.online.state_file import LearnerState, load_state, save_state
-from jaxstop.optim.gradient_ascent import AscentState, dga
+from jaxstop.optim.gradient_ascent import dga
+from jaxstop.optim.transforms import Ascent, first_state, gradient_point
 from jaxstop.policies import Hard, Params, Policy
 from jaxstop.storage.files import PathLike
 
@@ -72,20 +74,21 @@ class OnlineLearner:
         _check_parts(policy, objective, transform)
         with jax.enable_x64():
             params = float_params(params)
-            ascent = jax.device_get(AscentState(params, transform.init(params)))
-        if not _finite(ascent.params):
+            ascent = jax.device_get(first_state(transform, params))
+        if not _finite(params):
             raise InputError("The parameters must be finite.")
 
         self._policy, self._stages, self._overhead = policy, stages, float(overhead)
         self._objective, self._batch = objective, batch
         self._step = jax.jit(partial(_step, policy, objective, transform))
         self._state = LearnerState(ascent, np.random.Generator(np.random.PCG64(seed)))
-        self._lock = threading.Lock()
+        self._lock, self._just_loaded = threading.Lock(), False
 
     @property
     def params(self) -> Params:
         """A copy of the current parameters, as NumPy arrays."""
-        return jax.tree.map(np.array, self._state.ascent.params)
+        with jax.enable_x64():
+            return jax.tree.map(np.array, self._state.ascent.params)
 
     @property
     def updates(self) -> int:
@@ -100,7 +103,10 @@ class OnlineLearner:
     def start(self) -> int:
         """Begin an instance. The ticket names it in later calls, and survives `save` and `load`."""
         with self._lock:
-            ticket = self._state.tickets
+            if self._just_loaded:
+                # Any number may have been given out since the save, but not one a microsecond.
+                self._state.tickets = max(self._state.tickets, time.time_ns() // 1000)
+            ticket, self._just_loaded = self._state.tickets, False
             self._state.pending[ticket] = Record()
             self._state.tickets += 1
             return ticket
@@ -112,7 +118,7 @@ class OnlineLearner:
         with self._lock:
             record, state = self._record(ticket, stopped=False), self._state
             shown, cost = self._read_features(features), finite_number("cost", cost, 0, _LARGEST)
-            stage, params = len(record.features), state.ascent.params
+            stage, params = len(record.features), gradient_point(state.ascent)
             forced = bool(last) or stage + 1 == self._stages
             go = 0.0 if forced else float(self._policy.continue_probability(params, stage, shown))
             if not 0 <= go <= 1:
@@ -165,6 +171,7 @@ class OnlineLearner:
         """Resume from a file that a learner built with the same arguments saved."""
         with self._lock:
             self._state = load_state(path, self._state.ascent, self._settings())
+            self._just_loaded = True
 
     def _settings(self) -> dict[str, Any]:
         """What gives a saved state its meaning."""
@@ -182,7 +189,10 @@ class OnlineLearner:
         require_count("ticket", ticket, least=0)
         record = self._state.pending.get(ticket)
         if record is None and ticket < self._state.tickets:
-            raise InputError(f"Ticket {ticket} was already reported or discarded.")
+            raise InputError(
+                f"Ticket {ticket} was already reported or discarded, or was given out after the "
+                "save that this learner was loaded from."
+            )
         if record is None:
             raise InputError(f"Ticket {ticket} was not given out. Get one from start().")
         if stopped is True and record.answer is None:
@@ -246,9 +256,9 @@ def _step(
     policy: Policy,
     objective: Objective,
     transform: optax.GradientTransformation,
-    ascent: AscentState,
+    ascent: Ascent,
     batch: StackedRecords,
-) -> AscentState:
+) -> Ascent:
     optimizer = dga(lambda params, _: batch_value(policy, objective, batch, params), transform)
     return optimizer.step(ascent, jax.random.key(0))[0]
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 from jaxstop.core.params import keys_as_numbers, numbers_as_keys
 from jaxstop.errors import InputError
 from jaxstop.online.records import Record
-from jaxstop.optim.gradient_ascent import AscentState
+from jaxstop.optim.transforms import Ascent
 from jaxstop.storage.documents import DocumentFormat, Unsuitable
 from jaxstop.storage.files import PathLike, write_atomically
 from jaxstop.storage.records import Whole, as_record
@@ -22,7 +22,7 @@ _FORMAT = DocumentFormat("jaxstop-learner", 1, "a saved learner", "`OnlineLearne
 
 @dataclass
 class LearnerState:
-    ascent: AscentState
+    ascent: Ascent
     rng: np.random.Generator
     tickets: int = 0
     """How many have been given out."""
@@ -50,7 +50,7 @@ class _LearnerFile(Struct):
 def save_state(path: PathLike, state: LearnerState, settings: dict[str, Any]) -> None:
     document = {
         "settings": settings,
-        "params": _by_path(state.ascent.params),
+        "params": _by_path(state.ascent[0]),
         "transform": _by_path(state.ascent.transform),
         "rng": state.rng.bit_generator.state,
         "tickets": state.tickets,
@@ -62,7 +62,7 @@ def save_state(path: PathLike, state: LearnerState, settings: dict[str, Any]) ->
     write_atomically(path, _FORMAT.encode(document))
 
 
-def load_state(path: PathLike, like: AscentState, settings: dict[str, Any]) -> LearnerState:
+def load_state(path: PathLike, like: Ascent, settings: dict[str, Any]) -> LearnerState:
     """Read a state that was saved with these `settings`, and has the shapes of `like`."""
     ours = json.loads(_FORMAT.encode(settings)) | {"transform": sorted(_by_path(like.transform))}
     del ours["format"], ours["version"]
@@ -81,7 +81,7 @@ def load_state(path: PathLike, like: AscentState, settings: dict[str, Any]) -> L
     return _FORMAT.read(path, parse)
 
 
-def _restored(stored: _LearnerFile, like: AscentState, stages: int) -> LearnerState:
+def _restored(stored: _LearnerFile, like: Ascent, stages: int) -> LearnerState:
     for record in [*stored.pending.values(), *stored.finished]:
         stopped, width = record.answer is not None, stored.num_features
         if not stopped <= len(record.features) <= stages - (not stopped):
@@ -92,7 +92,7 @@ def _restored(stored: _LearnerFile, like: AscentState, stages: int) -> LearnerSt
         raise InputError("reward and answer must be set in a finished record.")
     rng = np.random.Generator(np.random.PCG64(0))
     rng.bit_generator.state = stored.rng
-    ascent = AscentState(*(_tree(getattr(stored, x), getattr(like, x)) for x in like._fields))
+    ascent = type(like)(*map(_tree, (stored.params, stored.transform), like))
     counts = stored.tickets, stored.updates, stored.num_features
     return LearnerState(ascent, rng, *counts, stored.pending, stored.finished)
 

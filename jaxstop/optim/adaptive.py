@@ -1,6 +1,7 @@
 """DGA whose batch size, and whose end, a sampling rule decides (Póczos et al., section 3.3)."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ from jaxstop.core.params import float_params
 from jaxstop.core.sampling_rule import BoundedGradient
 from jaxstop.core.status import Status, check_status
 from jaxstop.errors import require_count
+from jaxstop.optim.transforms import Ascent, first_state, gradient_point, stepped
 from jaxstop.policies import Params
 
 
@@ -52,17 +54,17 @@ def adaptive_dga(
     require_count("steps", steps)
     params = float_params(params)
 
-    def unfinished(loop: tuple[AdaptiveRun, optax.OptState]) -> Array:
+    def unfinished(loop: tuple[AdaptiveRun, Ascent]) -> Array:
         return (loop[0].steps < steps) & (loop[0].status == Status.CERTAIN)
 
-    def step(loop: tuple[AdaptiveRun, optax.OptState]) -> tuple[AdaptiveRun, optax.OptState]:
+    def step(loop: tuple[AdaptiveRun, Ascent]) -> tuple[AdaptiveRun, Ascent]:
         run, state = loop
-        estimate = rule(run.params, jax.random.fold_in(key, run.steps))
+        estimate = rule(gradient_point(state), jax.random.fold_in(key, run.steps))
         certain = estimate.status == Status.CERTAIN
         downhill = jax.tree.map(jnp.negative, estimate.gradient)
-        updates, state = transform.update(downhill, state, run.params)
+        state = stepped(transform, state, downhill, value=-estimate.value)
         return AdaptiveRun(
-            params=jax.tree.map(lambda p, u: jnp.where(certain, p + u, p), run.params, updates),
+            params=jax.tree.map(partial(jnp.where, certain), state.params, run.params),
             steps=run.steps + certain,
             status=estimate.status,
             episodes=run.episodes.at[run.steps].set(estimate.episodes),
@@ -76,6 +78,6 @@ def adaptive_dga(
         episodes=jnp.zeros(steps, int),
         values=jnp.full(steps, jnp.nan, float),
     )
-    run, _ = jax.lax.while_loop(unfinished, step, (start, transform.init(params)))
+    run, _ = jax.lax.while_loop(unfinished, step, (start, first_state(transform, params)))
     check_status(run.status)
     return run

@@ -1,19 +1,13 @@
 """Direct Gradient Ascent (Póczos et al., 2009, section 3.1)."""
 
-from typing import NamedTuple
-
 import jax
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxstop.core.estimators import ValueFunction
 from jaxstop.optim.base import Optimizer
+from jaxstop.optim.transforms import Ascent, first_state, gradient_point, stepped
 from jaxstop.policies import Params
-
-
-class AscentState(NamedTuple):
-    params: Params
-    transform: optax.OptState
 
 
 def dga(value: ValueFunction, transform: optax.GradientTransformation) -> Optimizer:
@@ -25,21 +19,15 @@ def dga(value: ValueFunction, transform: optax.GradientTransformation) -> Optimi
             (count + 1))`.
 
     Returns:
-        An `Optimizer`, for `train`.
+        An `Optimizer`, for `train`. Its `params` are those that the transform says to evaluate,
+        such as a schedule-free one's average.
     """
-    transform = optax.with_extra_args_support(transform)
 
-    def init(params: Params) -> AscentState:
-        return AscentState(params, transform.init(params))
-
-    def step(state: AscentState, key: PRNGKeyArray) -> tuple[AscentState, Array]:
+    def step(state: Ascent, key: PRNGKeyArray) -> tuple[Ascent, Array]:
         def loss(params: Params) -> Array:
             return -value(params, key)
 
-        current, gradient = jax.value_and_grad(loss)(state.params)
-        updates, transform_state = transform.update(
-            gradient, state.transform, state.params, value=current, grad=gradient, value_fn=loss
-        )
-        return AscentState(optax.apply_updates(state.params, updates), transform_state), -current
+        current, gradient = jax.value_and_grad(loss)(gradient_point(state))
+        return stepped(transform, state, gradient, value=current, value_fn=loss), -current
 
-    return Optimizer(init, step)
+    return Optimizer(lambda params: first_state(transform, params), step)

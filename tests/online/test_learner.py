@@ -66,6 +66,19 @@ def test_saved_and_resumed_it_ends_with_the_same_parameters(tmp_path):
     np.testing.assert_array_equal(*ends)
 
 
+def test_a_ticket_from_after_the_save_is_never_taken_for_a_new_one(tmp_path):
+    (learner := small_learner()).save(tmp_path / "state.json")
+    for _ in range(2):
+        lost, _ = run_to_a_stop(learner)
+        (learner := small_learner()).load(tmp_path / "state.json")
+        new, _ = run_to_a_stop(learner)
+        with pytest.raises(js.InputError, match="given out after the save"):
+            learner.report(lost, 1)
+        learner.report(new, 1)
+    learner.save(tmp_path / "state.json")
+    learner.load(tmp_path / "state.json")
+
+
 def test_an_update_is_the_papers_gradient():
     learner = small_learner(batch=20, transform=optax.sgd(1.0))
     rewards, lengths = np.random.default_rng(0).uniform(size=20), []
