@@ -1,10 +1,10 @@
 """Reading and writing whole files, with errors that name the fix."""
 
 import os
-import secrets
 from pathlib import Path
 
 from jaxstop.errors import InputError
+from jaxstop.storage.scratch import scratch_file
 
 PathLike = str | os.PathLike[str]
 
@@ -60,16 +60,14 @@ def write_atomically(path: PathLike, content: bytes) -> None:
     """Replace the file whole, or leave it as it was."""
     check_writable(path)
     target = Path(os.path.realpath(path))
-    scratch = target.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
-        with open(scratch, "xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            scratch.chmod(target.stat().st_mode)
-        scratch.replace(target)
+        with scratch_file(target.parent) as scratch:
+            with open(scratch, "r+b") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            if target.exists():
+                scratch.chmod(target.stat().st_mode)
+            scratch.replace(target)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Nothing was written.") from error
-    finally:
-        scratch.unlink(missing_ok=True)
