@@ -10,7 +10,10 @@ from typing import Annotated
 import typer
 
 from jaxstop.cli.gpus import Place, place_on_host, share_of_gpus, visible_gpus
+from jaxstop.cli.mpi import hosts_under_open_mpi
 from jaxstop.errors import InputError
+
+_SIZES = "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE"
 
 logger = logging.getLogger(__name__)
 
@@ -44,9 +47,11 @@ MemoryOption = Annotated[
 def join_hosts(hosts: str | None) -> bool:
     """Whether this is the first process, which speaks for them all."""
     if hosts is None:
-        if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-            logger.warning("Each of Slurm's tasks does all the work alone. Give --hosts auto.")
+        if any(int(os.environ.get(size, 1)) > 1 for size in _SIZES):
+            logger.warning("Each of this job's tasks does all the work alone. Give --hosts auto.")
         return True
+    if hosts == "auto":
+        hosts = hosts_under_open_mpi(os.environ) or hosts
     address, _, place = hosts.partition(",")
     number, _, count = place.partition("/")
     port = address.rpartition(":")[2] if ":" in address else ""

@@ -7,6 +7,7 @@ import jax
 import pytest
 
 from jaxstop.cli.backend import join_hosts
+from jaxstop.errors import InputError
 
 FOUR = {"CUDA_VISIBLE_DEVICES": "0,1,2,3", "SLURM_GPUS_ON_NODE": "4"}
 
@@ -68,3 +69,31 @@ def test_mpi_and_processes_started_by_hand_share_too(take):
     mpi = {"OMPI_COMM_WORLD_LOCAL_RANK": "1", "OMPI_COMM_WORLD_LOCAL_SIZE": "2"}
     assert take(FOUR | mpi) == take(FOUR, "127.0.0.1:1,1/2") == [2, 3]
     assert take(FOUR | {"JAX_LOCAL_DEVICE_IDS": "3"}) is None
+
+
+def open_mpi_5(rank, host, on_this_host):
+    return {
+        "OMPI_COMM_WORLD_SIZE": "4",
+        "OMPI_COMM_WORLD_RANK": str(rank),
+        "OMPI_COMM_WORLD_LOCAL_SIZE": str(on_this_host),
+        "OMPI_COMM_WORLD_LOCAL_RANK": str(rank % on_this_host),
+        "PMIX_NAMESPACE": "prterun-gpu-node-1-22552@1",
+        "PMIX_HOSTNAME": host,
+        "PMIX_SERVER_URI4": "prterun-gpu-node-1-22552@0.0;tcp4://127.0.0.1:58559",
+        "CUDA_VISIBLE_DEVICES": "0,1,2,3",
+    }
+
+
+def test_open_mpi_5_is_found(take, monkeypatch):
+    assert take(open_mpi_5(3, "gpu-node-2", 2)) == [2, 3]
+    told = []
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *given, **_: told.append(given))
+    for rank, host, on_this_host in [(0, "gpu-node-1", 2), (3, "gpu-node-2", 2), (1, "other", 4)]:
+        take(open_mpi_5(rank, host, on_this_host))
+    port = told[0][0].rpartition(":")[2]
+    first = f"gpu-node-1:{port}"
+    assert told == [(first, 4, 0), (first, 4, 3), (f"127.0.0.1:{port}", 4, 1)]
+    with pytest.raises(InputError, match="JAX_COORDINATOR_ADDRESS"):
+        take(open_mpi_5(0, "gpu-node-2", 2))
+    take(open_mpi_5(0, "gpu-node-2", 2) | {"JAX_COORDINATOR_ADDRESS": "gpu-node-2:8476"})
+    assert told[-1] == ("gpu-node-2:8476", 4, 0)
