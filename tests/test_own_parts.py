@@ -271,6 +271,29 @@ def test_an_objects_fingerprint_follows_its_data(make):
     assert fingerprint(make(0.1)) == fingerprint(make(0.1)) != fingerprint(make(0.2))
 
 
+def test_each_setting_goes_to_the_transforms_that_have_it(tmp_path):
+    def swept(name, **optimizer):
+        spec = {"optimizer": optimizer | {"steps": 20}, "score": {"hard": False}}
+        js.run_sweep(spec, tmp_path / name)
+        return pd.read_csv(tmp_path / name / "results.csv")
+
+    b2, momentum = {"b2": [0.5, 0.9]}, {"momentum": [0.0, 0.5, 0.9]}
+    both = swept("both", transform=["adam", "sgd"], **b2, **momentum)
+    apart = pd.concat([swept("adam", **b2), swept("sgd", transform="sgd", **momentum)])
+    assert both["optimizer.transform"].tolist() == ["adam"] * 2 + ["sgd"] * 3
+    for column in ("optimizer.b2", "optimizer.momentum", "objective"):
+        np.testing.assert_allclose(both[column], apart[column], rtol=1e-4)
+    with pytest.raises(js.InputError, match="no setting 'b3'"):
+        swept("neither", transform=["adam", "sgd"], b3=0.5)
+
+
+@pytest.mark.parametrize(("name", "bound"), [("polyak_sgd", "f_min"), ("momo", "lower_bound")])
+def test_a_transform_that_would_take_the_loss_to_be_positive_needs_its_bound(name, bound):
+    with pytest.raises(js.InputError, match=f"Give optimizer.{bound}"):
+        js.run_sweep({"optimizer": {"transform": name}}, dry_run=True)
+    js.run_sweep({"optimizer": {"transform": name, bound: -5.0}}, dry_run=True)
+
+
 def test_any_optax_optimiser_is_named_with_its_own_settings(tmp_path):
     optimizer = {"transform": ["lion", optax.adabelief], "b1": [0.5, 0.9], "steps": 100}
     js.run_sweep({"optimizer": optimizer}, tmp_path)

@@ -113,7 +113,7 @@ def exact_sum(
         E[r] and E[T].
     """
     if key is None or episodes is None:
-        return expectation(problem, policy, params, key, episodes).means()
+        return expectation(problem, policy, params, key, episodes).means(problem.instance_weights)
     return _estimate(expect_drawn_episode, _means, problem, policy, params, key, episodes)
 
 

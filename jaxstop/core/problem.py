@@ -106,6 +106,11 @@ class Problem(Node, ABC):
         raise InputError("A simulator has no end of instances: give `key` and `episodes`.")
 
     @property
+    def instance_weights(self) -> Array | None:
+        """How much each of those instances counts, unless they all count alike."""
+        return None
+
+    @property
     def ranges(self) -> Ranges:
         """What the gradient bounds may assume."""
         raise InputError(

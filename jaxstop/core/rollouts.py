@@ -72,7 +72,8 @@ def expectation(
         policy: One that fits the problem.
         params: Its parameters.
         key: For the instances, which are those that `rollout` draws from it.
-        episodes: How many to draw. With None it takes all of a table's, in order.
+        episodes: How many to draw. With None it takes all of a table's, in order, and
+            their means are `.means(table.instance_weights)`.
 
     Returns:
         The expected reward, time and stages of each instance.

@@ -12,6 +12,7 @@ from jax.core import Tracer
 from jaxstop._backend import backend
 from jaxstop.core.devices import least_of_hosts
 from jaxstop.core.fused_runs import FusedRuns, count_runs, placed_on
+from jaxstop.core.tracing import code_version
 from jaxstop.errors import InputError
 from jaxstop.fused import DeviceFailure, Unsupported
 
@@ -94,6 +95,7 @@ class Fuser:
             config.jax_threefry_partitionable,
             config.jax_default_prng_impl,
             backend(),
+            code_version.value,
             placed_on(leaves),
         )
         if (shapes := (structure, *kinds, modes)) not in self._decided:

@@ -7,6 +7,8 @@ import jax
 from jaxstop._backend import backend
 
 _fused_backend = jax.make_user_context(None)  # part of every jit's cache key
+code_version = jax.make_user_context(None)
+"""Keeps apart the traces of functions that are the same objects, but now read other globals."""
 
 
 def for_the_fused_engine() -> AbstractContextManager[None]:

@@ -1,7 +1,7 @@
 """Logged traces as a problem."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
@@ -14,14 +14,20 @@ from jaxstop.core.problem import Bucket, Problem, Ranges, Stage
 from jaxstop.core.stages import MOST_STAGES_TO_UNROLL
 from jaxstop.errors import InputError, require_number
 from jaxstop.floats import held_as_float
+from jaxstop.runtime.audits import fault_in_words, whole_instances
+from jaxstop.runtime.ends import could_be_natural
 from jaxstop.traces import Traces
+
+_TICKETS = 2**30  # shared among weighted instances; a float32 could not tell many apart
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, init=False, eq=False)
 class Table(Problem):
-    """Logged traces as a problem. Episodes draw their instances uniformly, with replacement.
+    """Logged traces as a problem. Episodes draw their instances with replacement.
+
+    Of an audited log it takes the instances that ran every stage, each with its weight.
 
     Args:
         traces: With no feature missing.
@@ -38,16 +44,12 @@ class Table(Problem):
     _lengths: Array = field(repr=False)
     _most_spent: float = field(repr=False)
     _buckets: tuple[Bucket, ...] = field(repr=False)
+    _weights: Array | None = field(default=None, repr=False)
+    _edges: Array | None = field(default=None, repr=False)
 
     def __init__(self, traces: Traces, overhead: ArrayLike = 0.0) -> None:
         require_number("overhead", overhead := held_as_float(overhead))
-        traces.require_rewards()
-        if traces.is_cut.any() or np.ptp(traces.weights) > 0:
-            logger.warning(
-                "%s is a log that a rule cut short, and a Table takes each trace as whole. Give a "
-                "random sample that ran every stage, or use `fit`.",
-                traces.source,
-            )
+        traces = standing_for_all(traces)
         traces.refuse(np.isnan(traces.features), "a Table needs every feature. Fill in the gaps")
         columns = (traces.features, traces.cost, traces.reward)
         dtype = jnp.result_type(float)
@@ -63,6 +65,10 @@ class Table(Problem):
             _most_spent=float(np.add.reduceat(traces.cost, traces.starts).max()),
             _buckets=_by_length(traces.lengths),
         )
+        if np.ptp(traces.weights) > 0:
+            shares = traces.weights / traces.weights.sum()
+            edges = np.minimum(shares.cumsum()[:-1] * _TICKETS, _TICKETS - 1).astype(np.int32)
+            vars(self).update(_weights=jnp.asarray(shares, float), _edges=jnp.asarray(edges))
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -73,13 +79,19 @@ class Table(Problem):
         return self._buckets
 
     @property
+    def instance_weights(self) -> Array | None:
+        return self._weights
+
+    @property
     def ranges(self) -> Ranges:
         features, cost, reward = self._rows
         time = (self.overhead + cost[self._starts].min(), self.overhead + self._most_spent)
         return Ranges((reward.min(), reward.max()), time, (features.min(0), features.max(0)))
 
     def draw(self, uniforms: Array, address: Address) -> Array:
-        return random_index(address, len(self._starts))
+        if self._edges is None:
+            return random_index(address, len(self._starts))
+        return jnp.searchsorted(self._edges, random_index(address, _TICKETS), side="right")
 
     def start(self, instance: Array) -> tuple[Array, Array]:
         return self._starts[instance], self._lengths[instance] - 1
@@ -114,6 +126,16 @@ class PaddedTable(Table):
 
     def start(self, instance: Array) -> tuple[Array, Any]:
         return instance * self.stages, self.stages - 1
+
+
+def standing_for_all(log: Traces) -> Traces:
+    """The instances that ran every stage, with their weights, and no more to say of any stop."""
+    if fault := fault_in_words(log):
+        advice = "Let a random share run every stage, as start(audit=0.05) does, and keep all rows."
+        if not could_be_natural(log):
+            raise InputError(f"{log.source}: {fault} {advice}")
+        logger.warning("%s: %s Each trace is taken as whole. %s", log.source, fault, advice)
+    return replace(whole_instances(log), stopped=None)
 
 
 def _by_length(lengths: np.ndarray) -> tuple[Bucket, ...]:

@@ -1,8 +1,9 @@
-"""A digest of a user's own part, so that a study is never resumed with another."""
+"""A digest of a user's source and objects: for a callback, and for studies that hold no other."""
 
 import hashlib
 import inspect
 import sys
+import sysconfig
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -25,12 +26,28 @@ def file_digest(module: ModuleType) -> str:
     return hashlib.sha256(Path(file).read_bytes()).hexdigest() if file else ""
 
 
-def fingerprint(thing: Any) -> str:
+def fingerprint(thing: Any, met: dict[int, Any] | None = None) -> str:
     """A hash of an object's code and data, and of the functions and data that its code uses."""
     digest = hashlib.sha256()
-    for piece in _pieces(thing, {}):
+    for piece in _pieces(thing, {} if met is None else met):
         digest.update(piece if isinstance(piece, bytes) else piece.encode(errors="replace"))
     return digest.hexdigest()
+
+
+def fingerprint_with_files(thing: Any) -> str:
+    """Also of every file that its code can reach, but for those of installed packages."""
+    met: dict[int, Any] = {}
+    digests, scopes = [fingerprint(thing, met)], {}
+    installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+    waiting = [x.__globals__ for x in met.values() if inspect.isfunction(x)]
+    while waiting:
+        file = (scope := waiting.pop()).get("__file__") or ""
+        is_library = scope.get("__name__", "").partition(".")[0] in _LIBRARIES - {"__main__"}
+        if id(scope) not in scopes and not (is_library or file.startswith(installed)):
+            scopes[id(scope)] = file
+            waiting += (vars(found) for x in scope.values() if (found := inspect.getmodule(x)))
+    files = filter(Path.is_file, map(Path, scopes.values()))
+    return repr(digests + sorted(hashlib.sha256(x.read_bytes()).hexdigest() for x in files))
 
 
 def _pieces(thing: Any, met: dict[int, Any]) -> Iterator[str | bytes]:

@@ -4,7 +4,7 @@ import io
 import json
 import logging
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,8 +17,9 @@ from jaxstop.errors import InputError
 from jaxstop.storage.documents import DocumentFormat
 from jaxstop.storage.files import PathLike, read_bytes, write_atomically
 from jaxstop.storage.records import as_record
+from jaxstop.storage.scratch import remove_leftovers
 
-_FORMAT = DocumentFormat("jaxstop-study", 2, "a study's description", "`jaxstop sweep` or `tune`")
+_FORMAT = DocumentFormat("jaxstop-study", 3, "a study's description", "`jaxstop sweep` or `tune`")
 _PLOTS = ("curves", "heatmap", "history", "sensitivity")
 _OURS = (
     *("results.csv", "summary.csv", "summary.json", "curves.csv", "best", "batches", "study.db"),
@@ -34,12 +35,18 @@ class Identity(NamedTuple):
     described: dict[str, Any]
     defaults: set[str]
     """A folder that lacks one of these is older than that setting, and was run at its default."""
+    programs: dict[str, Any]
+    """Digests of the user's own parts, as traced."""
+    sources: dict[str, Any]
+    """What an older folder holds in their place."""
+
+    def lacked_by(self, stored: Mapping[str, Any]) -> bool:
+        return bool(self.programs) and stored.keys().isdisjoint(self.programs)
 
     def changes_from(self, stored: Mapping[str, Any]) -> list[str]:
-        keys = (
-            key for key in {**self.described, **stored} if key in stored or key not in self.defaults
-        )
-        return [key for key in keys if self.described.get(key) != stored.get(key)]
+        ours = self.described | (self.sources if self.lacked_by(stored) else self.programs)
+        keys = (key for key in {**ours, **stored} if key in stored or key not in self.defaults)
+        return [key for key in keys if ours.get(key) != stored.get(key)]
 
 
 class _StudyFile(Struct):
@@ -55,12 +62,12 @@ class Finished(NamedTuple):
     params: np.ndarray
 
 
-def stored_version(out: PathLike) -> int:
+def stored_version(out: PathLike | None) -> int:
     """The format of the study in a folder, or the one that a new study gets."""
-    try:
-        return _FORMAT.read(Path(out) / "study.json", itemgetter("version"))
-    except InputError:  # there is none, or `claim` will say what is wrong with it
-        return _FORMAT.version
+    if out is not None:
+        with suppress(InputError):  # there is none, or `claim` will say what is wrong with it
+            return _FORMAT.read(Path(out) / "study.json", itemgetter("version"))
+    return _FORMAT.version
 
 
 @contextmanager
@@ -75,6 +82,7 @@ def claim(out: PathLike, identity: Identity) -> Iterator[Path]:
     except OSError as error:
         raise InputError(f"{out}: {error.strerror}. Give a folder that can be written.") from error
     with lock:
+        stored, version = None, stored_version(out)
         if (path := folder / "study.json").exists():
             stored = _FORMAT.read(path, lambda document: as_record(document, _StudyFile).study)
             if changed := [x.replace("--seed", "`seed`") for x in identity.changes_from(stored)]:
@@ -86,8 +94,11 @@ def claim(out: PathLike, identity: Identity) -> Iterator[Path]:
             raise InputError(
                 f"{out} already holds {taken[0]}, which would be lost. Give another `out`."
             )
-        else:
-            write_atomically(path, _FORMAT.encode({"study": identity.described}, indent=2))
+        if stored is None or identity.lacked_by(stored):
+            fields = {"version": version, "study": identity.described | identity.programs}
+            write_atomically(path, _FORMAT.encode(fields, indent=2))
+        for each in (folder, folder / "batches", folder / "best"):
+            remove_leftovers(each, of_a_study=True)
         yield folder
 
 

@@ -41,10 +41,13 @@ def on_fresh_instances(study: Study, recipe: Recipe, policy: Policy, params: Par
     run = _expectation(episodes, study.wanted_engine)
     outcome = run((problem, policy, params), np.array([study.seed], np.uint32))
     reward, time, stages = (np.asarray(each, np.float64)[0] for each in outcome)
-    groups = np.arange(len(reward)) if data.test_traces is None else data.test_traces.groups
-    sums, goal = GroupSums.of(groups), Goal(recipe.objective(), float(np.asarray(problem.overhead)))
+    groups, weights = np.arange(len(reward)), np.ones(len(reward))
+    if data.test_traces is not None:
+        groups, weights = data.test_traces.groups, data.test_traces.weights
+    goal = Goal(recipe.objective(), float(np.asarray(problem.overhead)))
+    sums = GroupSums.of(groups, weights)
     cost = time - np.asarray(goal.overhead, outcome.time.dtype)
-    return Tested(goal, sums, sums.add_up([reward, cost, stages], groups))
+    return Tested(goal, sums, sums.add_up(weights * [reward, cost, stages], groups))
 
 
 @lru_cache(8)

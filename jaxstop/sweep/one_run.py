@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from jaxstop.core.params import float_params, keys_as_numbers, numbers_as_keys, random_params
 from jaxstop.core.rollouts import expectation
+from jaxstop.core.starts import default_start
 from jaxstop.policies import Params
 from jaxstop.problems.mail_sorter import MailSorter
 from jaxstop.sweep.recipe import Recipe
@@ -135,7 +136,7 @@ def _resume(
     start_key, steps_key = jax.random.split(
         jax.random.fold_in(keys(shared.study_seed)[0], run.seed)
     )
-    start = float_params(policy.prior().mean)
+    start = float_params(default_start(policy, recipe.stuck, start_key))
     if recipe.part("policy").start == "random":
         start = random_params(policy, start_key)
     state = optimizer.init(start)
@@ -152,5 +153,6 @@ def _score(recipe: Recipe, shared: Shared, params: Params) -> Array:
         means = problem.exact_means(judged, params)
     else:
         episodes = None if recipe.data.finite else recipe.part("score").episodes
-        means = expectation(problem, judged, params, keys(shared.study_seed)[1], episodes).means()
+        outcome = expectation(problem, judged, params, keys(shared.study_seed)[1], episodes)
+        means = outcome.means(problem.instance_weights)
     return jnp.array([recipe.objective()(means), *means])

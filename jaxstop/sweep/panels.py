@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from jaxstop.report.figures import save_figure
 from jaxstop.sweep.outputs import Outputs
+from jaxstop.sweep.values import Range
 
 MOST_SETTINGS = 5
 _MOST_TICKS = 6
@@ -82,21 +83,34 @@ def blank_panels(
     return figure, figure.subplots(rows, columns, squeeze=False, gridspec_kw=margins)
 
 
-def place_axis(axes: Axes, values: list[Any]) -> np.ndarray:
-    """Where each value lies along the x axis."""
-    if len(values) <= _MOST_TICKS or any(isinstance(value, str) for value in values):
+def place_axis(axes: Axes, values: list[Any], span: Range | None) -> np.ndarray:
+    """Where each value lies along the x axis. Those drawn from a `span` keep its scale."""
+    if span is None and (len(values) <= _MOST_TICKS or any(isinstance(x, str) for x in values)):
         label_ticks(axes.xaxis, values)
         axes.set_xlim(-0.5, len(values) - 0.5)
         return np.arange(len(values))
-    if max(values) > 50 * min(values) > 0:
+    if _suits_a_log_scale(values) if span is None else span.log:
         axes.set_xscale("log")
+        low, high = (min(values), max(values)) if span is None else span[:2]
+        if high < 100 * low:  # powers of ten would be too few
+            axes.set_xticks([float(f"{x:.2g}") for x in np.geomspace(low, high, 5)])
         axes.xaxis.set_major_formatter("{x:g}")
         axes.minorticks_off()
     return np.array(values)
 
 
+def _suits_a_log_scale(values: list[Any]) -> bool:
+    """Whether a grid is the more evenly spread on one."""
+    if min(values) <= 0:
+        return False
+    gaps, log_gaps = (np.diff(np.sort(x)) for x in (values, np.log(values)))
+    return bool(log_gaps.max() / log_gaps.sum() < gaps.max() / gaps.sum())
+
+
 def label_ticks(axis: Any, values: list[Any]) -> None:
-    places = range(0, len(values), -(-len(values) // _MOST_TICKS))
+    """Names cannot be read between their neighbours, so more of them are shown."""
+    most = 2 * _MOST_TICKS if axis.axis_name == "y" and isinstance(values[0], str) else _MOST_TICKS
+    places = range(0, len(values), -(-len(values) // most))
     axis.set_ticks(places, [short(values[place]) for place in places])
 
 

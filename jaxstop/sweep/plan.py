@@ -72,11 +72,11 @@ class Plan:
 
     def applies(self, key: str) -> NDArray[np.bool_]:
         """[configurations]: whether each one's kind has this setting."""
-        section, _, name = key.partition(".")
-        if name == "kind" or (kinds := self.columns.get(f"{section}.kind")) is None:
+        if not (choosers := self.spec.choosers(key)):
             return np.ones(self.configurations, bool)
-        has = [name in self.spec.kinds[section][kind].settings for kind in kinds.values]
-        return np.array(has)[kinds.codes]
+        choices = self._number_by(choosers)
+        firsts = np.unique(choices, return_index=True)[1]
+        return np.array([self.spec.applies(key, self.settings(first)) for first in firsts])[choices]
 
     def varied(self, configuration: int) -> dict[str, Any]:
         settings = self.settings(configuration)

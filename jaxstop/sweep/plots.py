@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -79,7 +80,8 @@ def _sensitivity(plan: Plan, tasks: Tasks, summary: Summary, keys: list[str]) ->
     for row, (title, ranked) in zip(rows, tasks.items(), strict=True):
         for axes, key in zip(row, keys, strict=True):
             values, codes = plan.columns[key]
-            places, members = panels.place_axis(axes, values), ranked[plan.applies(key)[ranked]]
+            places = panels.place_axis(axes, values, plan.spec.ranges.get(key))
+            members = ranked[plan.applies(key)[ranked]]
             dots = np.random.default_rng(0).permutation(members)[:_MOST_DOTS]
             axes.plot(places[codes[dots]], summary["mean"][dots], ".", color="0.7", markersize=4)
             is_grid = 0 < len(plan.spec.grids.get(key, ())) <= _MOST_CELLS_A_SIDE
@@ -99,17 +101,31 @@ def _sensitivity(plan: Plan, tasks: Tasks, summary: Summary, keys: list[str]) ->
 
 def _heat_maps(plan: Plan, tasks: Tasks, mean: np.ndarray, across: str, up: str) -> Figure:
     figure, row = panels.blank_panels(1, len(tasks), tasks, left=1.2, right=0.8)
-    x, y = plan.columns[across], plan.columns[up]
+    (x, x_cells), (y, y_cells) = _cells(plan, across, up), _cells(plan, up, across)
     for axes, (title, ranked) in zip(row.flat, tasks.items(), strict=True):
-        members = ranked[(plan.applies(across) & plan.applies(up))[ranked]]
-        best = np.full((len(y.values), len(x.values)), np.nan)
-        np.fmax.at(best, (y.codes[members], x.codes[members]), mean[members])
+        # One more row and column take the configurations that lie along a whole side.
+        best = np.full((len(y) + 1, len(x) + 1), np.nan)
+        np.fmax.at(best, (y_cells[ranked], x_cells[ranked]), mean[ranked])
+        best = np.fmax(best[:-1, :-1], np.fmax(best[:-1, -1:], best[-1:, :-1]))
         image = axes.imshow(best, origin="lower", aspect="auto")
         figure.colorbar(image, label="best objective", fraction=0.04, pad=0.03)
-        panels.label_ticks(axes.xaxis, x.values)
-        panels.label_ticks(axes.yaxis, y.values)
+        panels.label_ticks(axes.xaxis, x)
+        panels.label_ticks(axes.yaxis, y)
         axes.set(title=title, xlabel=across, ylabel=up)
     return figure
+
+
+def _cells(plan: Plan, key: str, other: str) -> tuple[list[Any], np.ndarray]:
+    """One side of a heat map: its labels, and each configuration's place.
+
+    A kind that lacks the setting has -1, for all along the side, if it has a line to itself.
+    Otherwise it gets a first cell of its own.
+    """
+    (values, codes), has = plan.columns[key], plan.applies(key)
+    lines = np.where(plan.applies(other), plan.columns[other].codes, -1)
+    if has.all() or (lines[~has].min() >= 0 and not np.isin(lines[~has], lines[has]).any()):
+        return values, np.where(has, codes, -1)
+    return ["none", *values], np.where(has, codes + 1, 0)
 
 
 def _mean_label(what: str, plan: Plan) -> str:

@@ -20,6 +20,8 @@ class Recipe(NamedTuple):
     spec: Spec
     data: Data
     settings: Mapping[str, Any]
+    stuck: Any = None
+    """What `stuck_at_the_mean` gives, where the start is the default one."""
 
     def part(self, section: str) -> Any:
         return self.spec.part(section, self.settings)

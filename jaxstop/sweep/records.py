@@ -39,6 +39,10 @@ class Part(Struct, frozen=True, kw_only=True):
     fixed: ClassVar[tuple[str, ...]] = ()
     """The settings that cannot be a grid or a range."""
 
+    def reads(self, name: str) -> bool:
+        """Whether one of its kind's settings has any effect, given the others."""
+        return True
+
 
 class Score(Part, frozen=True):
     episodes: Annotated[int, Meta(ge=2, le=10**7)] = 10_000

@@ -75,7 +75,7 @@ def run_sweep(
     if out is None:
         raise InputError("Give a folder for the results as `out`, or ask for a `dry_run`.")
 
-    with ExitStack() as stack:
+    with study.tracing(), ExitStack() as stack:
         folder, done = _open(stack, out, study, plan)
         resumed, finished = int(done.sum()), 0
 
@@ -122,9 +122,9 @@ def _open(
 ) -> tuple[Path | None, NDArray[np.bool_]]:
     """The folder, in the process that writes it, and which runs are done."""
     folder, done, refusal = None, np.zeros(plan.runs, bool), None
+    identity = study.identity("sweep", leaving_out=lambda key: key.startswith("tune."))
     if jax.process_index() == 0:
         try:
-            identity = study.identity("sweep", leaving_out=lambda key: key.startswith("tune."))
             folder = stack.enter_context(claim(out, identity))
             for batch in finished_batches(folder):
                 done[batch.runs] = True

@@ -15,6 +15,7 @@ from jaxstop.core.params import keys_as_numbers
 from jaxstop.core.runs import Fuser
 from jaxstop.errors import InputError
 from jaxstop.fused.cpu.lanes import FEWEST_RUNS_THAT_AGREE
+from jaxstop.optim.transforms import TwoPointState
 from jaxstop.sweep.checkpoint import Checkpoint
 from jaxstop.sweep.checks import first_state
 from jaxstop.sweep.fused_batch import FusedBatch
@@ -27,6 +28,7 @@ from jaxstop.sweep.one_run import (
     timed_stretch,
     whole_run,
 )
+from jaxstop.sweep.programs import program_digests
 from jaxstop.sweep.recipe import Recipe
 from jaxstop.sweep.xla_batch import XlaBatch
 
@@ -37,9 +39,16 @@ class Runner:
         self.recipe, self._seed, self._wanted = recipe, seed, engine
         self._example = {key: np.asarray(recipe.settings[key], float) for key in recipe.spec.traced}
         self._state = jax.eval_shape(keys_as_numbers, first_state(recipe, self._example))
+        self.programs = program_digests(recipe, self._example)
         self.compiled: Any = None
         self._has_state, self.width = False, 0
         self.engine: str | None = None
+
+    @property
+    def has_two_points(self) -> bool:
+        """Whether its transform's answer lies elsewhere than where it takes gradients."""
+        parts = jax.tree.leaves(self._state, is_leaf=lambda x: isinstance(x, TwoPointState))
+        return any(isinstance(part, TwoPointState) for part in parts)
 
     def compile(
         self,

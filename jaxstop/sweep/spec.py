@@ -48,7 +48,14 @@ class Spec:
     objects: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By setting: the Python objects for which some of its values stand."""
     digests: dict[str, list[str]] = field(default_factory=dict)
-    """By section, of the user's own code and objects."""
+    """By section, of the user's own source and objects."""
+
+    @property
+    def own_sections(self) -> list[str]:
+        """Those that run the user's code. A family of theirs may go by its name alone."""
+        families = (getattr(x.function, "__self__", None) for x in self.kinds["policy"].values())
+        named = any(x and not x.__module__.startswith("jaxstop.") for x in families)
+        return [name for name in _PARTS if name in self.digests or (named and name == "policy")]
 
     @property
     def traced(self) -> list[str]:
@@ -72,12 +79,22 @@ class Spec:
 
     def applicable(self, chosen: Mapping[str, Any]) -> dict[str, Any]:
         """These varied settings, less those that the chosen kinds do not have."""
+        return {key: value for key, value in chosen.items() if self.applies(key, chosen)}
 
-        def applies(section: str, name: str) -> bool:
-            kind = chosen.get(f"{section}.kind")
-            return name == "kind" or kind is None or name in self.kinds[section][kind].settings
+    def choosers(self, key: str) -> list[str]:
+        """The varied settings on which it depends whether this one applies."""
+        section = key.partition(".")[0]
+        names = ("kind", "transform") if section == "optimizer" else ("kind",)
+        return [x for name in names if (x := f"{section}.{name}") in self.grids and x != key]
 
-        return {key: value for key, value in chosen.items() if applies(*key.split(".", 1))}
+    def applies(self, key: str, chosen: Mapping[str, Any]) -> bool:
+        """Whether the `chosen` kind, and its transform, have this setting."""
+        section, _, name = key.partition(".")
+        if name == "kind" or not self.choosers(key):
+            return True
+        settings = self.fixed | dict(chosen)
+        kind = self.kinds[section][settings[f"{section}.kind"]]
+        return name in kind.settings and self.part(section, settings).reads(name)
 
     def changes_the_task(self, key: str) -> bool:
         """Whether runs that differ in this setting have objectives that cannot be compared."""

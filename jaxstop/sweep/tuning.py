@@ -52,7 +52,7 @@ def tune(
 
     options = tuning_options(study.spec)
     identity = study.identity("tune", leaving_out=lambda key: key in ("tune.trials", "tune.target"))
-    with claim(out, identity) as folder:
+    with study.tracing(), claim(out, identity) as folder:
         trials = StoredTrials(folder / "study.db", study.spec, seed)
         resumed = len(trials)
         while len(trials) < options.trials and trials.best_value < target_of(study.spec):

@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from jaxstop.sweep import panels
 from jaxstop.sweep.halving import Trial
+from jaxstop.sweep.spec import Spec
 from jaxstop.sweep.study import Study
 
 _MOST_CURVES = 300
@@ -26,13 +27,13 @@ def save_tuning_plots(folder: Path, study: Study, trials: Trials, best: Mapping[
     ]
     with panels.in_style():
         panels.save(_history(trials, best), folder, study.outputs, "history")
-        panels.save(_sensitivity(trials, keys), folder, study.outputs, "sensitivity")
+        panels.save(_sensitivity(study.spec, trials, keys), folder, study.outputs, "sensitivity")
         panels.save(_curves(trials), folder, study.outputs, "curves")
 
 
 def _history(trials: Trials, best: Mapping[str, Any]) -> Figure:
     figure, ((axes,),) = panels.blank_panels(1, 1, [""], below=_room_for(trials, 2))
-    _scatter(axes, np.array(list(trials)), trials)
+    _scatter(axes, np.array(list(trials)), trials, _rungs(trials))
     leaders = {number: x.score for number, x in trials.items() if max(x.scores) == best["steps"]}
     record = np.maximum.accumulate(list(leaders.values()))
     axes.step(
@@ -59,14 +60,15 @@ def _history(trials: Trials, best: Mapping[str, Any]) -> Figure:
     return figure
 
 
-def _sensitivity(trials: Trials, keys: list[str]) -> Figure:
+def _sensitivity(spec: Spec, trials: Trials, keys: list[str]) -> Figure:
     figure, (row,) = panels.blank_panels(1, len(keys), [""], below=_room_for(trials, 0))
     for axes, key in zip(row, keys, strict=True):
         having = {number: trial for number, trial in trials.items() if key in trial.settings}
         given = [trial.settings[key] for trial in having.values()]
         values = sorted(set(given), key=lambda value: (isinstance(value, str), value))
-        places = dict(zip(values, panels.place_axis(axes, values), strict=True))
-        _scatter(axes, np.array([places[value] for value in given]), having)
+        along = panels.place_axis(axes, values, spec.ranges.get(key))
+        places = dict(zip(values, along, strict=True))
+        _scatter(axes, np.array([places[value] for value in given]), having, _rungs(trials))
         axes.set_xlabel(key)
     row[0].set_ylabel("objective")
     panels.legend_below(row[0])
@@ -89,9 +91,10 @@ def _curves(trials: Trials) -> Figure:
     return figure
 
 
-def _scatter(axes: Axes, places: np.ndarray, trials: Trials) -> None:
+def _scatter(axes: Axes, places: np.ndarray, trials: Trials, rungs: list[int]) -> None:
+    """The `rungs` are those of the whole search, since one legend serves every panel."""
     steps, scores = np.transpose([(max(trial.scores), trial.score) for trial in trials.values()])
-    for rung, count in reversed(list(enumerate(np.unique(steps)[::-1]))):
+    for rung, count in reversed(list(enumerate(rungs))):
         colour = str(min(0.3 + 0.22 * rung, 0.85)) if rung else "C0"
         these, label = steps == count, f"after {count:,.0f} steps"
         axes.plot(
@@ -105,5 +108,9 @@ def _scatter(axes: Axes, places: np.ndarray, trials: Trials) -> None:
 
 
 def _room_for(trials: Trials, more_lines: int) -> float:
-    rungs = {max(trial.scores) for trial in trials.values()}
-    return panels.room_for_legend(["line"] * (len(rungs) + more_lines))
+    return panels.room_for_legend(["line"] * (len(_rungs(trials)) + more_lines))
+
+
+def _rungs(trials: Trials) -> list[int]:
+    """The steps at which trials ended, the most first."""
+    return sorted({max(trial.scores) for trial in trials.values()}, reverse=True)

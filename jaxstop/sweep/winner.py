@@ -92,7 +92,7 @@ def _evidence(
         **evidence.held_out_figures(tested.sums, tested.totals, traces, overhead),
         **evidence.table_figures(fitted, traces, Outcomes.stopping(traces, rows), overhead),
         **evidence.vote_figures(traces),
-        "tested": int(tested.sums.sizes.sum()),
+        "tested": len(traces.lengths) if recipe.data.finite else int(tested.sums.sizes.sum()),
         "frontier": reference_curves(traces),
         "warnings": notes,
     }

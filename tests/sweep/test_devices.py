@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -92,6 +93,21 @@ def test_a_gpu_that_jax_cannot_use_is_pointed_out(cli, tmp_path, monkeypatch):
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'Some GPU'")
     (tmp_path / "nvidia-smi").chmod(0o755)
     assert "GPU here (Some GPU), but JAX cannot use it" in cli("devices").out
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("mpirun"), reason="Open MPI is not installed")
+def test_open_mpi_starts_a_sweep_and_its_processes_must_have_one_spec(tmp_path):
+    def sweep(*specs):
+        command = [sys.executable, "-m", "jaxstop", "sweep", "--out=out", "--hosts=auto", "--json"]
+        first, second = (["-n", "1", *command, spec] for spec in specs)
+        launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", *first, ":", *second]
+        return subprocess.run(launcher, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+
+    (tmp_path / "one.toml").write_text(SPECS["seven runs"])
+    (tmp_path / "other.toml").write_text(SPECS["seven runs"].replace("5", "6"))
+    assert "the processes have different specs" in sweep("one.toml", "other.toml").stderr
+    assert json.loads(sweep("one.toml", "one.toml").stdout)["runs"] == 7
 
 
 def test_bad_hosts_are_refused(cli):

@@ -14,6 +14,7 @@ from jaxstop._backend import backend, full_precision
 from jaxstop.core.estimators import Estimator, ValueFunction, exact_sum, value_function
 from jaxstop.core.objectives import price
 from jaxstop.core.runs import Fuser
+from jaxstop.core.starts import default_start, stuck_at_the_mean
 from jaxstop.errors import InputError, require_count
 from jaxstop.fitting.choice_points import ChoicePoints
 from jaxstop.fitting.families.base import Family
@@ -107,12 +108,14 @@ class GradientFamily(Family):
         """For each set, a score for each of its runs."""
         table_of, episodes = as_tables(prepared)
         policy = self._policy_for(table_of(prepared[0]))
+        key = jax.random.key(seed)
+        start = default_start(policy, stuck_at_the_mean(table_of(prepared[0]), policy), key)
         size, parts = backend().training_sets or len(prepared), []
         for first in range(0, len(prepared), size):
             some = [prepared[min(index, len(prepared) - 1)] for index in range(first, first + size)]
             sets = ((table_of(x), x.prices, x.logits, _PENALTY / x.groups**0.5) for x in some)
             stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *sets)
-            parts.append(_train_all(self, episodes, policy, jax.random.key(seed), stacked))
+            parts.append(_train_all(self, episodes, policy, (start, key), stacked))
         trained = jax.tree.map(lambda *leaves: np.concatenate(leaves).astype(np.float64), *parts)
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(trained)):
             raise InputError(f"The family {self.name!r} diverged. Give it a gentler optimizer.")
@@ -147,34 +150,38 @@ class GradientFamily(Family):
         return policy
 
 
+_Origin = tuple[Params, PRNGKeyArray]
+"""The first parameters, and the key for the steps."""
+
+
 def _train_all(
-    family: GradientFamily, episodes: int, policy: Policy, key: PRNGKeyArray, sets: Any
+    family: GradientFamily, episodes: int, policy: Policy, origin: _Origin, sets: Any
 ) -> Params:
     """Every run's trained parameters, as NumPy arrays of [sets, prices, ...]."""
-    shape, shared = sets[1].shape, (policy, key, sets)
+    shape, shared = sets[1].shape, (policy, origin, sets)
     places = tuple(np.indices(shape, np.int32).reshape(2, -1))
     if (fused := _fuser(family, episodes)(shared, places)) is None:
-        return jax.device_get(train_on_xla(family, episodes, policy, key, *sets))
+        return jax.device_get(train_on_xla(family, episodes, policy, origin, *sets))
     trained = jax.device_get(fused(shared, places))
     return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), trained)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def train_on_xla(
-    family: GradientFamily, episodes: int, policy: Policy, key: PRNGKeyArray, *sets: Any
+    family: GradientFamily, episodes: int, policy: Policy, origin: _Origin, *sets: Any
 ) -> Params:
     """A set's prices stay together, so that they share its lookups."""
-    run = partial(_train_one, family, episodes, policy, key)
+    run = partial(_train_one, family, episodes, policy, origin)
     return jax.vmap(jax.vmap(run, in_axes=(None, 0, 0, None)))(*sets)
 
 
 @lru_cache(16)
 def _fuser(family: GradientFamily, episodes: int) -> Fuser:
     def run(shared: Any, places: tuple[Array, Array]) -> Params:
-        (policy, key, sets), (which, start) = shared, places
+        (policy, origin, sets), (which, start) = shared, places
         table, prices, logits, weight = jax.tree.map(lambda leaf: leaf[which], sets)
         return _train_one(
-            family, episodes, policy, key, table, prices[start], logits[start], weight
+            family, episodes, policy, origin, table, prices[start], logits[start], weight
         )
 
     return Fuser(run, "auto")
@@ -185,7 +192,7 @@ def _train_one(
     family: GradientFamily,
     episodes: int,
     policy: Policy,
-    key: PRNGKeyArray,
+    origin: _Origin,
     table: PaddedTable,
     per_unit: Array,
     first_logit: Array,
@@ -198,6 +205,6 @@ def _train_one(
         return utility(params, key) - penalty_weight * penalty
 
     optimizer = family.optimizer or adam_with_cosine_decay(0.1, family.steps)
-    mean = policy.prior().mean
-    raised = policy.with_logit_raised(mean, first_logit)
-    return train(optimizer(value), mean if raised is None else raised, key, family.steps)[0]
+    start, key = origin
+    raised = policy.with_logit_raised(start, first_logit)
+    return train(optimizer(value), start if raised is None else raised, key, family.steps)[0]

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Annotated, Any, ClassVar, Literal
 
 import jax
@@ -64,6 +64,10 @@ class GradientAscent(OptimizerPart, frozen=True):
     def takes_natural_units(self) -> bool:
         return _transform(self.transform) is not optax.sgd  # the paper's rule, to the letter
 
+    def reads(self, name: str) -> bool:
+        further = settings_of(_transform(self.transform), self.arguments, after=1)
+        return name in self.__struct_fields__ or any(each.name == name for each in further)
+
     def optimizer(self, value: ValueFunction, policy: Policy, sharded: bool) -> Optimizer:
         rate, cosine = self.learning_rate, optax.cosine_decay_schedule(1.0, self.steps)
         schedules = {
@@ -72,8 +76,16 @@ class GradientAscent(OptimizerPart, frozen=True):
             "inverse": lambda count: rate * (1 / (count + 1)),
         }
         make = _transform(self.transform)
+        arguments = {name: x for name, x in self.arguments.items() if self.reads(name)}
+        for bound in {"f_min", "lower_bound"} & keywords_of(make).keys() - arguments.keys():
+            if keywords_of(make)[bound].default == 0 and not isinstance(make, partial):
+                raise InputError(
+                    f"{label(make)} takes its loss to be at least 0, and here that is minus the "
+                    f"objective. Give optimizer.{bound}: minus the best objective, in units of its "
+                    "size under the prior's mean."
+                )
         try:
-            return dga(value, make(schedules[self.schedule], **self.arguments))
+            return dga(value, make(schedules[self.schedule], **arguments))
         except Exception as error:
             raise failure(label(make), error) from error
 
@@ -131,9 +143,9 @@ def named(name: str, given: Mapping[str, Any]) -> Kind:
         return Kind(record)
     chosen = given.get("transform", "adam")
     makers = map(_transform, chosen if type(chosen) in (list, tuple) and chosen else [chosen])
-    first, *others = (settings_of(make, given, after=1) for make in makers)
-    shared = (x for x in first if all(x.name in {y.name for y in other} for other in others))
-    return Kind(record, None, tuple(x for x in shared if x.name not in record.__struct_fields__))
+    further = [x for make in makers for x in settings_of(make, given, after=1)]
+    further.sort(key=lambda x: x.required)  # so one that any transform needs is asked for
+    return Kind(record, None, tuple(x for x in further if x.name not in record.__struct_fields__))
 
 
 def own(target: Any, given: Mapping[str, Any]) -> Kind:

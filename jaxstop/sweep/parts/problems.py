@@ -25,7 +25,7 @@ from jaxstop.io.columnar import folder_parts
 from jaxstop.io.trace_table import read_traces
 from jaxstop.policies import Params, Policy
 from jaxstop.problems.mail_sorter import MailSorter
-from jaxstop.problems.table import Table
+from jaxstop.problems.table import Table, standing_for_all
 from jaxstop.runtime import Curve, FittedPolicy
 from jaxstop.runtime.scaling import rescale
 from jaxstop.runtime.waves import waves_of
@@ -55,6 +55,8 @@ class Data(NamedTuple):
     scaling: tuple[Curve, ...] = ()
     test_traces: Traces | None = None
     test_responses: Responses | None = None
+    audited: bool = False
+    """Whether some instances of a log stand for the rest."""
 
     @property
     def finite(self) -> bool:
@@ -142,7 +144,7 @@ class LoggedTable(_Logged, frozen=True):
         path, reading = self._file(source.folder), {key: getattr(self, key) for key in self.fixed}
         reading["encoding"] = self.encoding or source.encoding
         try:
-            traces = read_traces(path, **reading)
+            traces = standing_for_all(log := read_traces(path, **reading))
         except InputError as error:
             advice = reworded(str(error), self.fixed, "[problem]'s {}".format, _as_section)
             raise type(error)(advice) from error.__cause__
@@ -157,7 +159,8 @@ class LoggedTable(_Logged, frozen=True):
         train, score, test = (
             Table(replace(t, features=rescale(scaling, t.features))) for t in tables
         )
-        return Data((train, score, test), _digest(path), scaling, splits[2])
+        audited = len(traces.lengths) < len(log.lengths) or np.ptp(traces.weights) > 0
+        return Data((train, score, test), _digest(path), scaling, splits[2], audited=bool(audited))
 
     def fitted(self, data: Data, policy: Policy, params: Params) -> FittedPolicy:
         names, stages = data.splits[0].feature_names[:-2], data.splits[0].stages

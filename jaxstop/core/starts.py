@@ -1,0 +1,90 @@
+"""Where gradient training starts by default: the prior's mean, but for what is stuck there.
+
+At zeros, most of a network's weights have no gradient. At any equal values, its units get equal
+gradients and stay one unit. The least jitter frees both, which is how they are found.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, PRNGKeyArray
+from numpy.typing import NDArray
+
+from jaxstop.core.bits import Address, seed_from
+from jaxstop.core.episode import draw
+from jaxstop.core.params import float_params, random_params
+from jaxstop.core.problem import Problem
+from jaxstop.core.stages import all_stages
+from jaxstop.policies import Params, Policy
+
+_INSTANCES, _PROBES, _STEPS = 32, 8, 4
+_JITTER = 1e-3  # of the prior's deviation
+_BITS_COMPARED = 16
+
+
+def default_start(policy: Policy, stuck: NDArray[np.bool_] | None, key: PRNGKeyArray) -> Params:
+    """The prior's mean, with draws from it for the flattened parameters that are `stuck`."""
+    if stuck is None:
+        return policy.prior().mean
+    mean, unravel = ravel_pytree(float_params(policy.prior().mean))
+    return unravel(jnp.where(stuck, ravel_pytree(random_params(policy, key))[0], mean))
+
+
+def stuck_at_the_mean(problem: Problem, policy: Policy) -> NDArray[np.bool_] | None:
+    """Which flattened parameters are, if any. The built-in families' means have none."""
+    if type(policy).__module__.startswith("jaxstop.policies."):
+        return None
+    mean = np.concatenate([[0], *map(np.ravel, jax.tree.leaves(policy.prior().mean))])
+    if len(np.unique(mean)) == len(mean):  # no zeros and no ties, which spares a compilation
+        return None
+    try:
+        plain, jittered = np.asarray(jax.jit(lambda *x: _gradients(*x))(problem, policy))
+    except (NotImplementedError, TypeError, ValueError):  # it has no gradient to be stuck for
+        return None
+    stuck = (~plain.any(axis=0) & jittered.any(axis=0)) | (_twins(plain) > _twins(jittered))
+    return stuck if stuck.any() else None
+
+
+def _gradients(problem: Problem, policy: Policy) -> Array:
+    """[2, probes, parameters]: of random sums of its choices, from the mean and from beside it.
+
+    Each comes after a few small steps, since one layer of zeros only holds back the first.
+    """
+    mean, unravel = ravel_pytree(float_params(policy.prior().mean))
+    seed, index = seed_from(jax.random.key(0)), jnp.arange(problem.stages)
+
+    def shown(episode: Array) -> Array:
+        instance, _ = draw(problem, Address(seed, 0, episode))
+        return all_stages(problem, instance, problem.stages).features
+
+    def choices(flat: Array, stage: Array, features: Array) -> Array:
+        seen = unravel(flat), stage, features
+        return jnp.append(policy.answer_probabilities(*seen), policy.continue_probability(*seen))
+
+    features = jax.vmap(shown)(jnp.arange(_INSTANCES))
+    everywhere = jax.vmap(jax.vmap(choices, (None, 0, 0)), (None, None, 0))
+
+    def gradient(jitter: Array, key: PRNGKeyArray) -> Array:
+        offset = ravel_pytree(random_params(policy, key))[0] - mean
+
+        def total(flat: Array) -> Array:
+            found = everywhere(flat, index, features)
+            return (found * jax.random.normal(key, found.shape)).sum()
+
+        def step(flat: Array, _: None) -> tuple[Array, Array]:
+            slope = jnp.nan_to_num(jax.grad(total)(flat))
+            return flat + _JITTER * jnp.abs(offset).mean() * jnp.sign(slope), slope
+
+        return jax.lax.scan(step, mean + jitter * offset, length=_STEPS)[1][-1]
+
+    keys = jax.random.split(jax.random.key(0), _PROBES)
+    return jax.vmap(jax.vmap(gradient, (None, 0)), (0, None))(jnp.array([0, _JITTER]), keys)
+
+
+def _twins(gradients: np.ndarray) -> NDArray[np.intp]:
+    """For each parameter, how many have its gradients, up to rounding."""
+    mantissa, exponent = np.frexp(gradients)
+    rounded = np.ldexp(np.round(mantissa * 2**_BITS_COMPARED), exponent) + 0
+    _, which, counts = np.unique(rounded, axis=1, return_inverse=True, return_counts=True)
+    return counts[which.ravel()]
