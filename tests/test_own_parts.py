@@ -283,8 +283,8 @@ def test_each_setting_goes_to_the_transforms_that_have_it(tmp_path):
     assert both["optimizer.transform"].tolist() == ["adam"] * 2 + ["sgd"] * 3
     for column in ("optimizer.b2", "optimizer.momentum", "objective"):
         np.testing.assert_allclose(both[column], apart[column], rtol=1e-4)
-    with pytest.raises(js.InputError, match="no setting 'b3'"):
-        swept("neither", transform=["adam", "sgd"], b3=0.5)
+    with pytest.raises(js.InputError, match="no setting 'b2'"):
+        swept("neither", transform=["rmsprop", "sgd"], b2=0.5)
 
 
 @pytest.mark.parametrize(("name", "bound"), [("polyak_sgd", "f_min"), ("momo", "lower_bound")])

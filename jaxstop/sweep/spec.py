@@ -247,7 +247,8 @@ class _Section:
     def _no_setting(self, key: str, settings: Mapping[str, Any]) -> InputError:
         if self._name in _PARTS and not self._kind_given:
             module = _PARTS[self._name]
-            if fits := [x for x in module.names() if key in module.named(x, {}).settings]:
+            others = (x for x in module.names() if x not in self._spec.kinds[self._name])
+            if fits := [x for x in others if key in module.named(x, {}).settings]:
                 return InputError(f'[{self._name}] has {key} but no kind. Add kind = "{fits[0]}".')
         return unknown(
             f"[{self._name}] has no setting",
