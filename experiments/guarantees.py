@@ -12,7 +12,6 @@ from rich.console import Console
 from rich.progress import track
 
 import jaxstop
-from jaxstop.runtime.replay import stopping_rows
 
 STAGES, POPULATION = 4, 50_000
 PROMISE = {"max_drop": 0.03, "confidence": 0.9}
@@ -53,7 +52,7 @@ def trial(
     # A certificate's figures do not use the folds, so two will do.
     folds = 2 if "max_drop" in case.goal else 5
     fitted = jaxstop.fit(table, **case.goal, families=families, folds=folds)
-    evidence, rows = fitted.evidence, stopping_rows(fitted, population)
+    evidence, rows = fitted.evidence, fitted.stopping_rows(population)
     drops = population.reward[population.ends] - population.reward[rows]
     parts = [labels == label for labels in population.segments.values() for label in set(labels)]
     worst = max(drops[part].mean() for part in [*parts, slice(None)])

@@ -66,7 +66,9 @@ def tables() -> dict[str, jaxstop.Traces]:
     right = rng.random((COUNT, 8)) < rng.beta(2, 0.7, (COUNT, 1))
     answers = np.where(right, 0, rng.integers(1, 4, right.shape))
     tokens = rng.integers(60, 140, right.shape)
-    votes = jaxstop.traces_from_votes(answers.tolist(), tokens.tolist(), [0] * COUNT, request_cost=50)
+    votes = jaxstop.traces_from_votes(
+        answers.tolist(), tokens.tolist(), [0] * COUNT, request_cost=50
+    )
     old = jaxstop.FittedPolicy(jaxstop.Threshold(), {"thresholds": [0.9]}, ("confidence",), STAGES)
     batch = old.start_batch(COUNT, audit=0.5, rng=rng)
     for stage in range(STAGES):

@@ -23,6 +23,7 @@ from jaxstop.core.runs import map_runs
 from jaxstop.core.sampling_rule import BoundedGradient, bounded_gradient, sample_until_certain
 from jaxstop.core.status import Status, check_status
 from jaxstop.errors import InputError
+from jaxstop.fitting.estimates import breakdown
 from jaxstop.fitting.families.gradient import GradientFamily
 from jaxstop.fitting.fit import fit
 from jaxstop.io.download import download
@@ -106,6 +107,7 @@ __all__ = [
     "adaptive_dga",
     "arecord",
     "bounded_gradient",
+    "breakdown",
     "cascade_responses",
     "ce_dga",
     "check_drift",

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jaxstop.errors import LARGEST, InputError
+from jaxstop.features.inputs import InputLayout
 from jaxstop.features.labels import code_of
 from jaxstop.floats import as_array, as_floats
 
@@ -330,7 +331,7 @@ class Traces:
 
     def with_stage_and_cost(self) -> Self:
         """A copy with a `FittedPolicy`'s extra inputs: the stage from 1, and the cost so far."""
-        features = np.column_stack([self.features, self.stage + 1, self.spent])
+        features = InputLayout(self.feature_names).table([*self.features.T], self.stage, self.spent)
         return replace(
             self, features=features, feature_names=(*self.feature_names, "stage", "cost")
         )

@@ -33,6 +33,7 @@ def reached_and_known(name: str, seed: int = 0) -> Iterator[tuple[float, float]]
         ]
         for winner, (problem, known) in zip(winners, tasks, strict=True):
             fitted = jaxstop.load_policy(Path(out, winner["file"]))
+            assert isinstance(fitted, jaxstop.FittedPolicy)
             alone, key = jax.tree.map(lambda x: x[None], fitted.params), jax.random.key(1000 + seed)
             means = jaxstop.simulate(problem, jaxstop.Hard(fitted.policy), alone, key, EPISODES)
             yield float(objective(means)[0]), known

@@ -73,9 +73,10 @@ class BoostedBlocks:
 
     def predict(self, X: Any, fitted: FittedPolicy) -> EarlyExit:
         """Run each block on only the rows that the policy has not stopped."""
-        keys = ("first_stage", "all_stages")
-        if set(keys) <= set(fitted.evidence):
-            logged = [fitted.evidence[key][name] for key in keys for name in ("stages", "cost")]
+        if (first := fitted.evidence.get("first_stage")) and (
+            every := fitted.evidence.get("all_stages")
+        ):
+            logged = [first["stages"], first["cost"], every["stages"], every["cost"]]
             if not np.allclose(logged, [1, self.cost[0], len(self.cost), self.cost.sum()]):
                 raise InputError("The policy was fitted on other blocks. Give the same `block`.")
         X = _rows_for_model(X)

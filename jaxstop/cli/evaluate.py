@@ -1,7 +1,7 @@
 """`jaxstop evaluate`"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -21,10 +21,6 @@ from jaxstop.cli.table_flags import (
     WideFlag,
     column_names,
 )
-
-if TYPE_CHECKING:
-    from jaxstop.runtime import FittedPolicy, Router
-    from jaxstop.traces import Traces
 
 
 def evaluate(
@@ -54,18 +50,16 @@ def evaluate(
         segment_rows,
         unit,
     )
+    from jaxstop.runtime.evidence import Evidence
 
     if is_detector_file(policy):
         _evaluate_detector(policy, traces, as_json)
         return
     run_imports(modules)
     fitted = runtime.load_policy(policy)
-    names = fitted.features
-    if isinstance(fitted, runtime.Router):
-        names = tuple(name for name in (*fitted.before, *names) if name != "answer")
     table = read_traces(
         traces,
-        names,
+        fitted.columns,
         categories=list(fitted.categories),
         columns=column_names(columns),
         ignore=ignore or (),
@@ -80,11 +74,15 @@ def evaluate(
     result = runtime.evaluate(fitted, table)
     checks = runtime.check_drift(fitted, table, natural_ends=natural_ends)
     moved = [check.name for check in checks if check.moved]
-    found = _breakdown(fitted, table) if segments or second_cost else {}
+    found: Evidence = {}
+    if segments or second_cost:
+        from jaxstop.fitting.estimates import breakdown
+
+        found = breakdown(fitted, table)
     if as_json:
         drift = [{**check._asdict(), "moved": check.moved} for check in checks]
-        found |= {"moved": bool(moved) if checks else None, "checks": drift}
-        print_json({**result._asdict(), **found})
+        verdict = {"moved": bool(moved) if checks else None, "checks": drift}
+        print_json({**result._asdict(), **found, **verdict})
         return
     label = f"mean of {len(table.lengths):,} instances"
     print_table(["", *result._fields], [[label, *map(figure, result)]])
@@ -113,22 +111,3 @@ def _evaluate_detector(detector: Path, responses: Path, as_json: bool) -> None:
 
     figures = load_detector(detector).beside_stock(load_responses(responses))
     (print_json if as_json else print_detectors)(figures)
-
-
-def _breakdown(fitted: "FittedPolicy | Router", log: "Traces") -> dict[str, Any]:
-    from jaxstop.fitting.estimates import Estimates
-    from jaxstop.runtime.audits import fault_in_words, whole_instances
-    from jaxstop.runtime.replay import outcomes_of, replayable
-
-    def on(traces: "Traces") -> Estimates:
-        against = fitted.evidence.get("against", {}).get("stage")
-        return Estimates(traces, [outcomes_of(fitted, traces)], fitted.adapts, against)
-
-    found: dict[str, Any] = {}
-    if log.segments and not fault_in_words(log):
-        found["segments"] = on(whole_instances(log)).by_segment()
-    if log.second_cost is not None:
-        found["second_cost"] = on(replayable(fitted, log)).second_cost(
-            fitted.goal.get("limits", ())
-        )
-    return found

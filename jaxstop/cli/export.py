@@ -1,5 +1,6 @@
 """`jaxstop export`"""
 
+import textwrap
 from pathlib import Path
 from typing import Annotated
 
@@ -27,7 +28,7 @@ def export(
     """Write a policy as one Python file with no dependencies, or a detector as a cascade."""
     from jaxstop.cascade.cascade_file import load_cascade
     from jaxstop.cascade.detector_file import is_detector_file, load_detector
-    from jaxstop.runtime import Router, export_policy, load_policy
+    from jaxstop.runtime import export_policy, load_policy
 
     check_writable(out, policy)
     if is_detector_file(policy):
@@ -47,14 +48,5 @@ def export(
     if as_json:
         print_json({"features": fitted.features, "out": str(out)})
         return
-    example = ", ".join(f"{name!r}: ..." for name in fitted.features)
     print(f"Wrote {out}. Import its `start`, and for each instance:\n")
-    if isinstance(fitted, Router):
-        before = ", ".join(f"{name!r}: ..." for name in fitted.before)
-        print(f"  run = start({{{before}}})\n  while run.next_stage is not None:")
-        print(f"      run.observe({{{example}}}, cost=...)\n  run.best_stage")
-    elif fitted.waves:
-        print("  run = start()\n  while run.next_samples:  # ask for so many in one request")
-        print("      run.should_stop_on_wave(answers, cost=...)\n  run.answer")
-    else:
-        print(f"  run = start()\n  run.should_stop({{{example}}}, cost=...)  # after each stage")
+    print(textwrap.indent(fitted.usage(), "  "))

@@ -120,11 +120,23 @@ def fit(
 
     With no --price, --budget or --max-drop it maximises the rate, E[reward] / (overhead + E[cost]).
     """
-    from jaxstop.fitting.request import check_routing_arguments, describe_goal
+    from jaxstop.fitting.goals import make_goal
+    from jaxstop.fitting.modes import ModeOptions
 
-    held = limits_by_statistic(limits)
-    describe_goal(overhead, price, budget, max_drop, confidence, reward_range, held)
-    check_routing_arguments(route, history, before or (), against)
+    # Mistakes in the flags are found before a large table is read.
+    goal = make_goal(
+        price=price,
+        budget=budget,
+        max_drop=max_drop,
+        confidence=confidence,
+        reward_range=reward_range,
+        overhead=overhead,
+        limits=limits_by_statistic(limits),
+    )
+    options = ModeOptions(
+        families, history, route, before or (), against, round_trips, natural_ends
+    )
+    options.check()
     run_imports(modules)
     if families and not route:
         from jaxstop.fitting.families import choose_families
@@ -160,20 +172,8 @@ def fit(
     with progress_bar("Fitting") as progress:
         fitted = fit_policy(
             table,
-            price=price,
-            budget=budget,
-            max_drop=max_drop,
-            confidence=confidence,
-            reward_range=reward_range,
-            overhead=overhead,
-            families=families,
-            history=history,
-            route=route,
-            before=before or (),
-            against=against,
-            natural_ends=natural_ends,
-            limits=held,
-            round_trips=round_trips,
+            goal=goal.as_dict(),
+            **options._asdict(),
             cost_unit=cost_unit,
             second_cost_unit=second_cost_unit,
             folds=folds,

@@ -1,40 +1,41 @@
 """What `jaxstop fit` prints."""
 
 import textwrap
+from collections.abc import Mapping
+from typing import Any
 
 from jaxstop.cli.console import print_table
 from jaxstop.report.words import (
     SEGMENT_HEADER,
     STAGE_HEADER,
-    Fitted,
     figure,
     segment_rows,
     stage_rows,
     verdict,
 )
-from jaxstop.runtime import Router
+from jaxstop.runtime.deployed import Deployed
 
 
-def print_summary(fitted: Fitted) -> None:
+def print_summary(fitted: Deployed) -> None:
     evidence, columns = fitted.evidence, ["reward", "cost", "stages"]
     for line in [*verdict(fitted), fitted.in_words()]:
         print(textwrap.fill(line, 100))
     if "segments" in evidence:
         print()
         print_table(SEGMENT_HEADER, segment_rows(evidence["segments"]))
-    if isinstance(fitted, Router):
+    if "by_stage" in evidence:
         print()
         print_table(STAGE_HEADER, stage_rows(fitted))
     print(f"\n{evidence['instances']:,} instances in {evidence['groups']:,} groups:")
-    rival = evidence["rivals"]["chain" if isinstance(fitted, Router) else "threshold"]
-    rows = {
+    rival = evidence["rivals"]["chain" if fitted.kind == "route" else "threshold"]
+    rows: dict[str, Mapping[str, Any]] = {
         "policy, held out": evidence["held_out"],
         "policy, in sample": evidence["in_sample"],
         f"{rival['words']}, held out{', not certified' * ('certified' in evidence)}": rival,
     }
-    if not isinstance(fitted, Router) and fitted.waves:
-        rows[f"one request for all {fitted.most_samples}"] = evidence["all_stages"]
-    elif not isinstance(fitted, Router):
+    if fitted.kind == "vote":
+        rows[f"one request for all {evidence['vote']['samples']}"] = evidence["all_stages"]
+    elif fitted.kind == "stop":
         rows |= {"first stage only": evidence["first_stage"], "all stages": evidence["all_stages"]}
     if evidence.get("certified"):
         del rows["policy, held out"]  # it is from other groups than the rest, and is given above

@@ -11,6 +11,8 @@ from jaxstop.floats import as_python
 
 Same = Callable[[str, str], bool]
 """Whether two answers, whose text differs, vote together."""
+VOTE_FEATURES = "vote_share", "lead", "beta_conf", "n_distinct", "log_mean_tokens"
+"""Those that only a vote has."""
 
 
 class Counts(NamedTuple):

@@ -8,7 +8,7 @@ chance that any passes wrongly is that of one test.
 import math
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,12 +16,13 @@ from numpy.typing import NDArray
 from jaxstop.errors import LARGEST
 from jaxstop.fitting.betting import outcomes_needed
 from jaxstop.fitting.ladder import Contender, build_ladder
+from jaxstop.fitting.modes import Mode
 from jaxstop.fitting.promise import DropTest, Promise, drop_tests
 from jaxstop.fitting.rules import try_plans
-from jaxstop.fitting.setting import Setting
 from jaxstop.fitting.splits import shuffled, split_before
 from jaxstop.fitting.training import Training
 from jaxstop.runtime.audits import whole_instances
+from jaxstop.runtime.evidence import Certificate
 from jaxstop.runtime.outcomes import Outcomes
 from jaxstop.traces import Traces
 
@@ -37,11 +38,11 @@ class Certification(NamedTuple):
     tested: Traces
     held_out: Outcomes
     """Of `tested`, with each group under the contender that the others certify."""
-    facts: dict[str, Any]
+    facts: Certificate
 
 
 def certify(log: Traces, promise: Promise, learn: Training) -> Certification:
-    tests = drop_tests(log, promise, learn.setting.standards)
+    tests = drop_tests(log, promise, learn.mode.standards)
     # By id: an order by content would let the outcomes choose the split and the order of the bets.
     traces = shuffled(whole_instances(log), learn.seed, by_content=False)
     groups = int(traces.groups.max()) + 1
@@ -49,7 +50,7 @@ def certify(log: Traces, promise: Promise, learn: Training) -> Certification:
     training, calibration = split_before(traces, [first])
 
     ladder = build_ladder(training, tests, learn)
-    outcomes = try_plans([learn.setting.fallback, *(each.rule for each in ladder)], calibration)
+    outcomes = try_plans([learn.mode.fallback, *(each.rule for each in ladder)], calibration)
     rewards = [each.reward for each in outcomes[1:]]
     folds = min(_HELD_OUT_FOLDS, groups - first)
     *others_passed, passed = np.min(
@@ -58,7 +59,7 @@ def certify(log: Traces, promise: Promise, learn: Training) -> Certification:
     needs = np.array(
         [[_groups_needed(x, calibration, each) for x in tests] for each in [None, *rewards]]
     )
-    facts: dict[str, Any] = {
+    facts: Certificate = {
         "training_groups": first,
         "calibration_groups": groups - first,
         "largest_group": int(np.bincount(traces.groups).max()),
@@ -67,24 +68,20 @@ def certify(log: Traces, promise: Promise, learn: Training) -> Certification:
     next_needs = needs[min(passed + 1, len(ladder))]
     if (weakest := tests[int(next_needs.argmax())]).segment is not None:
         facts["weakest_segment"] = dict(zip(("column", "label"), weakest.segment, strict=True))
-    if weakest.standard != learn.setting.against:
+    if weakest.standard != learn.mode.against:
         facts["hardest_stage"] = weakest.standard
     if not passed:
         facts["more_groups"] = _more_groups(needs.max(axis=1), groups)
-        return withheld(traces, learn.setting)._replace(facts=facts)
+        return withheld(traces, learn.mode)._replace(facts=facts)
 
     later = needs.max(axis=1)[passed + 1 :]
     within_reach = passed + _leading(later <= _MORE * (groups - first))
     reward, cost = np.array([list(map(calibration.mean, each[:2])) for each in outcomes]).T.tolist()
     now, then = (1 - cost[rung] / (cost[0] or 1) for rung in (passed, within_reach))
-    facts |= {
-        "drop": reward[0] - reward[passed],
-        "all_stages" if learn.setting.against is None else "against": {
-            "reward": reward[0],
-            "cost": cost[0],
-        },
-        "with_more": {"times": _MORE, "saving": then, "further_saving": then - now},
-    }
+    facts["drop"] = reward[0] - reward[passed]
+    reference = {"reward": reward[0], "cost": cost[0]}
+    facts |= {"against": reference} if learn.mode.against else {"all_stages": reference}
+    facts["with_more"] = {"times": _MORE, "saving": then, "further_saving": then - now}
     held_out = np.array(outcomes[0])
     for fold, rung in enumerate(others_passed):
         members = calibration.groups % folds == fold
@@ -92,15 +89,22 @@ def certify(log: Traces, promise: Promise, learn: Training) -> Certification:
     return Certification(True, ladder[passed - 1], calibration, Outcomes(*held_out), facts)
 
 
-def withheld(traces: Traces, setting: Setting) -> Certification:
-    """No certificate for these `shuffled` traces, and so the setting's fallback."""
+def withheld(traces: Traces, mode: Mode) -> Certification:
+    """Give the result for a log on which no policy can be certified.
+
+    Args:
+        traces: The complete instances, with their groups already shuffled.
+        mode: Gives the policy to deploy instead: every stage or, for a router, the reference stage.
+
+    Returns:
+        A `Certification` with `certified=False`, and that policy's outcomes on `traces`.
+    """
     largest = int(np.bincount(traces.groups).max())
-    facts = {"training_groups": 0, "calibration_groups": 0, "largest_group": largest}
-    fallback, outcomes = (
-        Contender(setting.fallback, setting.rivals[0]),
-        Outcomes.reference(traces, setting.against),
+    facts = Certificate(
+        training_groups=0, calibration_groups=0, largest_group=largest, more_groups=None
     )
-    return Certification(False, fallback, traces, outcomes, facts | {"more_groups": None})
+    fallback = Contender(mode.fallback, mode.baselines[0])
+    return Certification(False, fallback, traces, Outcomes.reference(traces, mode.against), facts)
 
 
 def _descents(

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,12 +10,12 @@ from numpy.typing import NDArray
 from jaxstop.fitting.group_sums import GroupSums
 from jaxstop.fitting.promise import members, segments_of
 from jaxstop.groups import effective_count, influence
+from jaxstop.runtime.audits import fault_in_words, whole_instances
+from jaxstop.runtime.deployed import Deployed
+from jaxstop.runtime.evidence import Estimate, Evidence, SecondCost, SegmentFigures
 from jaxstop.runtime.limits import level_of, quantile_of
 from jaxstop.runtime.outcomes import Outcomes
 from jaxstop.traces import Traces
-
-Estimate = dict[str, Any]
-"""A `value`, and its 95% `interval`."""
 
 _UNSEEN = 3  # instances: the rule of three
 
@@ -100,19 +99,25 @@ class Estimates:
 
         return self._spanning(one)
 
-    def by_segment(self) -> list[dict[str, Any]]:
+    def by_segment(self) -> list[SegmentFigures]:
         found = []
         for column, label in segments_of(self.traces):
             kept = np.flatnonzero(members(self.traces, (column, label)))
             part = replace(
                 self, traces=self.traces.take(kept), outcomes=[x.take(kept) for x in self.outcomes]
             )
-            counts = {"instances": len(kept), "groups": len(np.unique(part.traces.groups))}
-            figures = {"loss": part.loss(), "saving": part.saving()["value"]}
-            found.append({"column": column, "label": label, **counts, **figures})
+            figures = SegmentFigures(
+                column=column,
+                label=label,
+                instances=len(kept),
+                groups=len(np.unique(part.traces.groups)),
+                loss=part.loss(),
+                saving=part.saving()["value"],
+            )
+            found.append(figures)
         return found
 
-    def second_cost(self, statistics: Iterable[str]) -> dict[str, Any]:
+    def second_cost(self, statistics: Iterable[str]) -> SecondCost:
         """Its mean, its p95 and any further `statistics`."""
         found = {"mean": self.spending("second_cost")}
         for name in sorted({"p95", *statistics} - {"mean"}, key=level_of):
@@ -129,6 +134,30 @@ class Estimates:
         values, ends = zip(*map(estimate, self.outcomes), strict=True)
         every = np.concatenate([values, *ends])
         return {"value": float(values[0]), "interval": [float(every.min()), float(every.max())]}
+
+
+def breakdown(fitted: Deployed, traces: Traces) -> Evidence:
+    """Replay a policy on logs, for its results by segment and in a second cost.
+
+    Args:
+        fitted: The policy or router.
+        traces: A log that has its features, and segments or a second cost.
+
+    Returns:
+        `segments` and `second_cost`, as in a fit's evidence, for whichever the log has. A log that
+        was cut short with no audit has no losses to give, and so no `segments`.
+    """
+
+    def on(table: Traces) -> Estimates:
+        return Estimates(table, [fitted.replay(table)], fitted.adapts, fitted.against)
+
+    found: Evidence = {}
+    if traces.segments and not fault_in_words(traces):
+        found["segments"] = on(whole_instances(traces)).by_segment()
+    if traces.second_cost is not None:
+        limits = fitted.goal.get("limits", ())
+        found["second_cost"] = on(fitted.replayable(traces)).second_cost(limits)
+    return found
 
 
 def reward_range(traces: Traces) -> tuple[float, float]:

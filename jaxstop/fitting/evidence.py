@@ -1,18 +1,27 @@
-"""What was measured of a policy, in the plain numbers that the policy file holds."""
+"""Measuring a fitted policy, in the plain numbers that its file holds as `evidence`.
 
-from collections.abc import Collection, Mapping
+`measure` does it all for `fit`. A sweep measures its winner with some of the parts.
+"""
+
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxstop.fitting.checks import check_limits_are_kept
+from jaxstop.fitting.criteria import Criterion
 from jaxstop.fitting.estimates import Estimates, reward_range
 from jaxstop.fitting.families.base import Family
-from jaxstop.fitting.goals import Goal
+from jaxstop.fitting.frontier import held_out_curves
+from jaxstop.fitting.goals.base import Choice, Goal
 from jaxstop.fitting.group_sums import QUANTITIES, GroupSums, Totals
 from jaxstop.fitting.selection import HeldOut
-from jaxstop.runtime import FittedPolicy, Router
+from jaxstop.fitting.trainer import Trainer
+from jaxstop.fitting.warnings import about_censoring, about_table
+from jaxstop.runtime.deployed import Deployed
+from jaxstop.runtime.evidence import Evidence, VoteFacts
 from jaxstop.runtime.outcomes import Outcomes
 from jaxstop.runtime.profiles import feature_profiles
 from jaxstop.runtime.replay import Evaluation, summarise
@@ -22,9 +31,53 @@ _MOST_BARS = 40
 _MOST_RIVALS = 16
 
 
-def held_out_figures(
-    sums: GroupSums, totals: Totals, traces: Traces, overhead: float
-) -> dict[str, Any]:
+def measure(fitted: Deployed, trainer: Trainer, goal: Goal, choice: Choice) -> Evidence:
+    """Gather all the evidence for a policy, with the warnings that go with it.
+
+    Raises:
+        InputError: If that shows that the policy passes a limit, or misses its goal.
+    """
+    mode, table, outcomes = trainer.mode, trainer.table, fitted.replay(trainer.table)
+    found = choice.evidence | _policy_figures(fitted, trainer, goal, choice)
+    found["in_sample"] = summarise(table, outcomes, goal.overhead).as_figures()
+    found |= table_figures(fitted, mode.as_run(fitted, table), outcomes, goal.overhead)
+    found |= vote_figures(table) | mode.evidence(fitted, table) | _comparisons(trainer, choice)
+    found |= {
+        "cut_short": mode.censoring is not None,
+        "stopped_instances": len(mode.log.lengths) - len(mode.complete.lengths),
+        "folds": trainer.folds,
+        "seed": trainer.seed,
+    }
+    found["warnings"] = list(_warnings(trainer, goal, choice, found))
+    check_limits_are_kept(table, outcomes, goal.limits, found)
+    return goal.conclude(found)
+
+
+def _comparisons(trainer: Trainer, choice: Choice) -> Evidence:
+    """Compare the chosen family with the others, for the goal and along the whole frontier."""
+    mode, sums = trainer.mode, trainer.selection.sums
+    criterion, _, budgets, held_out = choice.comparison
+    curves = (sums.means(each[1:]) for each in (held_out.chosen, held_out.families[mode.tuned]))
+    return {
+        "family": choice.family.name,
+        "rivals": _rivals(sums, criterion, held_out, [*mode.baselines, choice.family]),
+        "frontier": held_out_curves(budgets, *curves) | mode.reference_curves(trainer.table),
+    }
+
+
+def _warnings(trainer: Trainer, goal: Goal, choice: Choice, evidence: Evidence) -> Iterator[str]:
+    mode, comparison = trainer.mode, choice.comparison
+    if mode.censoring:
+        yield about_censoring(mode.censoring, mode.log, certifying="certified" in evidence)
+    if evidence["longest"] == 1 and "samples" not in evidence.get("vote", ()):
+        yield "Every instance has one stage, so there is nothing to decide. Log the later stages."
+    else:
+        yield from goal.warnings(evidence)
+    yield from mode.warnings(trainer.table, comparison.criterion, comparison.held_out.outcomes)
+    yield from about_table(trainer.table, goal.as_dict(), routed=mode.against is not None)
+
+
+def held_out_figures(sums: GroupSums, totals: Totals, traces: Traces, overhead: float) -> Evidence:
     """From a test's sums alone. The `traces` give the ranges."""
     ranges = [
         reward_range(traces),
@@ -32,44 +85,42 @@ def held_out_figures(
     ]
     intervals = [sums.interval(each, *ends) for each, ends in zip(totals, ranges, strict=True)]
     return {
-        "held_out": Evaluation.of(*sums.means(totals), overhead=overhead)._asdict(),
+        "held_out": Evaluation.of(*sums.means(totals), overhead=overhead).as_figures(),
         "standard_error": _named(sums.standard_errors(totals)),
         "interval": _named(np.array(intervals)),
     }
 
 
-def policy_figures(estimates: Estimates, asked: Mapping[str, Any]) -> dict[str, Any]:
-    traces = estimates.traces
+def _policy_figures(fitted: Deployed, trainer: Trainer, goal: Goal, choice: Choice) -> Evidence:
+    """Estimate the policy's results on new instances, with 95% intervals."""
+    both = [choice.held_out, fitted.replay(choice.tested)]
+    traces = trainer.mode.as_run(fitted, choice.tested)
+    estimates = Estimates(traces, both, fitted.adapts, trainer.mode.against)
     sums = GroupSums.of(traces.groups, traces.weights)
-    totals = sums.totals(traces, estimates.outcomes[:1])[0]
+    totals = sums.totals(traces, both[:1])[0]
     figures = estimates.reward(), estimates.spending("cost"), estimates.spending("stages")
     # A certified policy was not trained on these groups, and was tested for its loss alone.
-    own = (
-        replace(estimates, outcomes=estimates.outcomes[::-1]) if "max_drop" in asked else estimates
-    )
-    found = {
-        **held_out_figures(sums, totals, traces, asked["overhead"]),
+    own = replace(estimates, outcomes=both[::-1]) if choice.is_out_of_sample else estimates
+    found = held_out_figures(sums, totals, traces, goal.overhead) | {
         "interval": _named(np.array([each["interval"] for each in figures])),
         "saving": own.saving(),
         "loss": estimates.loss(),
     }
-    if "budget" in asked:
-        found["cost_interval"] = found["interval"]["cost"]
     if traces.segments:
         found["segments"] = estimates.by_segment()
     if traces.second_cost is not None:
-        found["second_cost"] = own.second_cost(asked.get("limits", ()))
+        found["second_cost"] = own.second_cost(goal.limits)
     return found
 
 
 def table_figures(
-    fitted: FittedPolicy | Router, traces: Traces, outcomes: Outcomes, overhead: float
-) -> dict[str, Any]:
+    fitted: Deployed, traces: Traces, outcomes: Outcomes, overhead: float
+) -> Evidence:
     """Figures of the table itself, and of the policy's `outcomes` on it."""
     first, every = Outcomes.stopping(traces, traces.starts), Outcomes.reference(traces)
     return {
-        "first_stage": summarise(traces, first, overhead)._asdict(),
-        "all_stages": summarise(traces, every, overhead)._asdict(),
+        "first_stage": summarise(traces, first, overhead).as_figures(),
+        "all_stages": summarise(traces, every, overhead).as_figures(),
         "instances": len(traces.lengths),
         "groups": len(np.unique(traces.groups)),
         "longest": int(traces.lengths.max()),
@@ -78,11 +129,11 @@ def table_figures(
     }
 
 
-def vote_figures(traces: Traces) -> dict[str, Any]:
+def vote_figures(traces: Traces) -> Evidence:
     """Nothing, unless the table says that it is a vote's."""
     if traces.voting is None and not traces.has_waves:
         return {}
-    found: dict[str, Any] = {"agreement": bool(traces.voting and traces.voting.agreement)}
+    found: VoteFacts = {"agreement": bool(traces.voting and traces.voting.agreement)}
     if traces.request_cost is not None:
         found["samples"] = int(traces.samples.max())
         found["request_cost"] = traces.mean(traces.request_cost)
@@ -91,8 +142,8 @@ def vote_figures(traces: Traces) -> dict[str, Any]:
     return {"vote": found}
 
 
-def rivals(
-    sums: GroupSums, goal: Goal, held_out: HeldOut, always: Collection[Family]
+def _rivals(
+    sums: GroupSums, criterion: Criterion, held_out: HeldOut, always: Collection[Family]
 ) -> dict[str, Any]:
     """Each family's held-out figures for the first goal, and how far `fit` leads it.
 
@@ -100,8 +151,8 @@ def rivals(
     """
 
     def figures(totals: Totals) -> dict[str, Any]:
-        lead, error = sums.lead(goal, held_out.chosen[0], totals)
-        value = sums.value(goal, totals)
+        lead, error = sums.lead(criterion, held_out.chosen[0], totals)
+        value = sums.value(criterion, totals)
         return {**_named(sums.means(totals)), "value": value, "lead": lead, "lead_error": error}
 
     return {

@@ -1,52 +1,37 @@
-"""A policy from traces, with figures from groups that it was not trained on."""
+"""`fit`: a policy from a log, with figures from groups that it was not trained on.
+
+The steps are in this package. A *goal* says what is wanted, and a *mode* what kind of decision is
+learned. A `Trainer` cross-validates the mode's *families*, the goal chooses among them, and
+`measure` gathers the evidence.
+"""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, overload
 
 from jaxstop.errors import require_count
-from jaxstop.fitting import evidence, warnings
-from jaxstop.fitting.certificate import certify, withheld
-from jaxstop.fitting.estimates import Estimates
-from jaxstop.fitting.families import choose_families
-from jaxstop.fitting.frontier import (
-    frontier_goals,
-    held_out_curves,
-    reference_curves,
-    routing_curves,
-)
-from jaxstop.fitting.goals import Budget, Goal, best_at_price, best_rate
-from jaxstop.fitting.ladder import LADDER_SETS
-from jaxstop.fitting.promise import Promise
-from jaxstop.fitting.request import (
-    MOST_FOLDS,
-    check_kept,
-    check_routing_arguments,
-    check_table,
-    check_takes_time,
-    describe_goal,
-)
-from jaxstop.fitting.routing.evidence import route_figures, when_to_route
-from jaxstop.fitting.routing.request import routable, routing, routing_families
-from jaxstop.fitting.rules import try_plans
-from jaxstop.fitting.selection import Selection
-from jaxstop.fitting.setting import STOPPING
-from jaxstop.fitting.splits import shuffled
-from jaxstop.fitting.training import Training
-from jaxstop.fitting.waves import check_round_trips, voting_in_waves
+from jaxstop.fitting.checks import MOST_FOLDS, check_limits_can_be_kept, check_table
+from jaxstop.fitting.evidence import measure
+from jaxstop.fitting.goals import make_goal
+from jaxstop.fitting.modes import ModeOptions, make_mode
+from jaxstop.fitting.trainer import Trainer
 from jaxstop.io.trace_table import read_traces
-from jaxstop.runtime.audits import whole_instances
-from jaxstop.runtime.ends import cut_in_words, end_marker
+from jaxstop.runtime import FittedPolicy, Router
+from jaxstop.runtime.ends import end_marker
 from jaxstop.runtime.limits import read_limits
-from jaxstop.runtime.replay import outcomes_of, summarise
-from jaxstop.runtime.waves import in_waves
 from jaxstop.traces import Traces
 
 logger = logging.getLogger(__name__)
 
 
-def fit(
+@overload
+def fit(traces: Any, *, route: Literal[False] = False, **options: Any) -> FittedPolicy: ...
+@overload
+def fit(traces: Any, *, route: Literal[True], **options: Any) -> Router: ...
+@overload
+def fit(traces: Any, *, route: bool, **options: Any) -> FittedPolicy | Router: ...
+def fit(  # type: ignore[misc]  # the overloads leave the keywords to this signature
     traces: Any,
     *,
     price: float | None = None,
@@ -55,6 +40,7 @@ def fit(
     confidence: float | None = None,
     reward_range: tuple[float, float] | None = None,
     overhead: float = 0.0,
+    goal: Mapping[str, Any] | None = None,
     families: Sequence[Any] | None = None,
     history: bool = False,
     route: bool = False,
@@ -68,7 +54,7 @@ def fit(
     folds: int = 5,
     seed: int = 0,
     progress: Callable[[float], object] = lambda share: None,
-) -> Any:
+) -> FittedPolicy | Router:
     """Fit a stopping policy to logs in which every instance, or a random share, ran every stage.
 
     Give at most one of `price`, `budget` and `max_drop`. With none, it maximises the rate
@@ -84,6 +70,8 @@ def fit(
         confidence: The chance that the certificate holds. The default is 0.9.
         reward_range: What the certificate assumes of a reward. The default is (0, 1).
         overhead: The time that every instance takes besides its stages.
+        goal: Another policy's `goal`, to fit for the same again. Any of the arguments above
+            replaces its number.
         families: The candidates: names, subclasses of `Policy` or `GradientFamily` objects. The
             default is "fixed", "threshold", "per-stage", "logistic", "mlp" and "value". With
             `route`, it is "single", "chain" and "value". Where it chooses a vote's waves, it is
@@ -118,105 +106,36 @@ def fit(
         >>> [fitted.start().should_stop({"sure": sure}, cost=1) for sure in (0.6, 0.8)]
         [False, True]
     """
-    asked = describe_goal(overhead, price, budget, max_drop, confidence, reward_range, limits)
-    check_routing_arguments(route, history, before, against)
+    numbers = {
+        "price": price,
+        "budget": budget,
+        "max_drop": max_drop,
+        "overhead": None if goal and overhead == 0 else overhead,
+    }
+    wanted = make_goal(
+        goal, **numbers, confidence=confidence, reward_range=reward_range, limits=limits
+    )
+    options = ModeOptions(families, history, route, before, against, round_trips, natural_ends)
+    options.check()
     require_count("folds", folds, least=2, most=MOST_FOLDS)
     require_count("seed", seed, least=0, most=2**32 - 1)
-    allowed = () if route else choose_families(families, history)
-    log = traces if isinstance(traces, Traces) else read_traces(traces)
-    check_round_trips(log, round_trips)
-    log = routable(log) if route else log
-    cut, whole = cut_in_words(log, natural_ends or route), whole_instances(log)
-    setting, starts = STOPPING, range(1)
-    if route:
-        setting, starts = routing(whole, before, against), range(whole.lengths[0])
-        allowed = routing_families(whole, before, families)
-    elif whole.has_waves:
-        is_default = families is None and not history
-        setting, allowed = voting_in_waves(whole, allowed, is_default, round_trips)
-    check_table(whole, asked, starts)
-    table, overhead = shuffled(whole, seed), asked["overhead"]
-    folds = min(folds, int(table.groups.max()) + 1)
-    selection = Selection(table, folds, nested=True)
-    if asked["objective"] == "rate":
-        for instances in selection.sets:
-            check_takes_time(table, overhead, instances, starts)
 
-    sets = len(selection.sets) + LADDER_SETS * (max_drop is not None)
-    goal, held = _goal(asked), read_limits(limits or {})
-    training = Training(
-        goal.price_near, allowed, int(seed), _counter(progress, sets), held, setting
-    )
-    if max_drop is not None:
-        promise = Promise(asked["max_drop"], asked["confidence"], asked["reward_range"])
-        certification = withheld(table, setting) if cut else certify(log, promise, training)
-        plan, family = certification.contender
-        goal = Budget(table.mean(try_plans([plan], table)[0].cost))  # for the rivals
+    mode = make_mode(traces if isinstance(traces, Traces) else read_traces(traces), options)
+    check_table(mode.complete)
+    check_limits_can_be_kept(mode, wanted.limits)
+    trainer = Trainer(mode, read_limits(wanted.limits), int(folds), int(seed), progress)
+    wanted.check(trainer)
 
-    trained = selection.train(training._replace(price_near=goal.price_near))
-    budgets = frontier_goals(table, route)
-    held_out, sums = selection.held_out([goal, *budgets]), selection.sums
-    found: dict[str, Any]
-    if max_drop is None:
-        family = selection.best_family(goal)
-        plan = trained[family].rules[goal.choose(trained[family])]
-        tested, judged, found = table, held_out.outcomes, {}
-    else:
-        tested, judged = certification.tested, certification.held_out
-        found = {"certified": certification.certified, "certificate": certification.facts}
+    choice = wanted.choose(trainer)
+    fitted = mode.deploy(choice.candidate, trainer.table)
+    evidence = measure(fitted, trainer, wanted, choice)
+    evidence["units"] = {"cost": str(cost_unit), "second_cost": str(second_cost_unit)}
 
-    fitted = plan.deploy(table)
-    own = outcomes_of(fitted, table)
-    both = [judged, own if tested is table else outcomes_of(fitted, tested)]
-    if table.voting is not None and not route:
-        fitted = replace(fitted, compare=table.voting.compare)
-    as_run, tested = (x if route else in_waves(x, fitted.waves) for x in (table, tested))
-    curves = (sums.means(each[1:]) for each in (held_out.chosen, held_out.families[setting.tuned]))
-    found |= {
-        **evidence.policy_figures(Estimates(tested, both, fitted.adapts, setting.against), asked),
-        "in_sample": summarise(table, own, overhead)._asdict(),
-        **evidence.table_figures(fitted, as_run, own, overhead),
-        **evidence.vote_figures(table),
-        **(route_figures(fitted, table, setting.against) if setting.against else {}),
-        "cut_short": cut is not None,
-        "stopped_instances": len(log.lengths) - len(whole.lengths),
-        "units": {"cost": str(cost_unit), "second_cost": str(second_cost_unit)},
-        "folds": int(folds),
-        "seed": int(seed),
-        "family": family.name,
-        "rivals": evidence.rivals(sums, goal, held_out, [*setting.rivals, family]),
-        "frontier": held_out_curves(budgets, *curves)
-        | (routing_curves if route else reference_curves)(table),
-    }
-    found["warnings"] = [
-        *([warnings.about_cut(cut, log, asked)] if cut else ()),
-        *warnings.about_result(asked, found),
-        *(() if route else when_to_route(table, goal, held_out.outcomes)),
-        *warnings.about_table(table, asked, routed=route),
-    ]
-    check_kept(table, own, asked, found)
-    if max_drop is not None and not natural_ends and (marker := end_marker(log)):
+    if "certified" in evidence and not natural_ends and (marker := end_marker(mode.log)):
         logger.warning(
             "%r marks each instance's last row, so the ends are taken as natural.", marker
         )
-    for warning in found["warnings"]:
+    for warning in evidence["warnings"]:
         logger.warning("%s", warning)
     progress(1.0)
-    return replace(fitted, goal=asked, evidence=found)
-
-
-def _goal(asked: dict[str, Any]) -> Goal:
-    if "price" in asked:
-        return best_at_price(asked["price"])
-    return Budget(asked["budget"]) if "budget" in asked else best_rate(asked["overhead"])
-
-
-def _counter(progress: Callable[[float], object], total: float) -> Callable[[float], None]:
-    done = 0.0
-
-    def advance(sets: float) -> None:
-        nonlocal done
-        done += sets
-        progress(0.9 * done / total)
-
-    return advance
+    return replace(fitted, goal=wanted.as_dict(), evidence=evidence)

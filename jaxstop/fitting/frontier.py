@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.fitting.choice_points import ChoicePoints, spread_stages
-from jaxstop.fitting.goals import Budget
-from jaxstop.fitting.routing.plans import means_alone
+from jaxstop.fitting.criteria import WithinBudget
 from jaxstop.runtime.waves import at_once
 from jaxstop.traces import Traces
 
@@ -18,20 +17,19 @@ _FIXED_STAGES = 48
 _ORACLE_PRICES = 40
 
 
-def frontier_goals(traces: Traces, routed: bool) -> list[Budget]:
-    """More of them at low costs, where the frontier bends."""
-    least, most = (traces.mean(traces.spent_at_once[rows]) for rows in (traces.starts, traces.ends))
-    least = min(means_alone(traces)[1]) if routed else least
+def frontier_budgets(traces: Traces, least: float) -> list[WithinBudget]:
+    """Spread budgets from the `least` cost to that of every stage, closest where costs are low."""
+    most = traces.mean(traces.spent_at_once[traces.ends])
     start = max(least, most / 1000)
     budgets = np.geomspace(start, most, _BUDGETS) if most > 0 else np.zeros(1)
-    return [Budget(float(budget)) for budget in np.unique([least, *budgets])]
+    return [WithinBudget(float(budget)) for budget in np.unique([least, *budgets])]
 
 
 def held_out_curves(
-    goals: Sequence[Budget], fitted: NDArray[np.float64], tuned: NDArray[np.float64]
+    criteria: Sequence[WithinBudget], fitted: NDArray[np.float64], tuned: NDArray[np.float64]
 ) -> dict[str, Any]:
-    """`fitted` and `tuned` are the held-out means of `fit`, and of one threshold, for each goal."""
-    budgets = _rounded(np.array([goal.budget for goal in goals]))
+    """Give the held-out curves of `fit` and of the tuned baseline, from means for each budget."""
+    budgets = _rounded(np.array([criterion.budget for criterion in criteria]))
     return {
         "fit": {"budget": budgets, **_curve(fitted)},
         "threshold": {"budget": budgets, **_curve(tuned)},

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaincinv, ndtri, stdtrit
 
-from jaxstop.fitting.goals import Goal
+from jaxstop.fitting.criteria import Criterion
 from jaxstop.groups import effective_count, influence, standard_error
 from jaxstop.runtime.outcomes import Outcomes
 from jaxstop.traces import Traces
@@ -73,24 +73,24 @@ class GroupSums(NamedTuple):
         ends = [betaincinv(heads, tails + 1, 0.025), betaincinv(heads + 1, tails, 0.975)]
         return low + span * np.array(ends)
 
-    def value(self, goal: Goal, totals: Totals) -> float:
-        return float(goal.value(*self.means(totals)[:2]))
+    def value(self, criterion: Criterion, totals: Totals) -> float:
+        return float(criterion.value(*self.means(totals)[:2]))
 
-    def lead(self, goal: Goal, first: Totals, second: Totals) -> tuple[float, float]:
-        """How much better the first policy is for the goal, and the paired standard error."""
-        lead = self.value(goal, first) - self.value(goal, second)
-        pulls = self._influence(goal, first) - self._influence(goal, second)
+    def lead(self, criterion: Criterion, first: Totals, second: Totals) -> tuple[float, float]:
+        """How much better the first policy is for the criterion, and the paired standard error."""
+        lead = self.value(criterion, first) - self.value(criterion, second)
+        pulls = self._influence(criterion, first) - self._influence(criterion, second)
         return lead, float(standard_error(pulls, self.sizes))
 
-    def value_interval(self, goal: Goal, totals: Totals) -> NDArray[np.float64]:
+    def value_interval(self, criterion: Criterion, totals: Totals) -> NDArray[np.float64]:
         """The 95% interval of `value`. With one group, it is NaN."""
         if np.count_nonzero(self.sizes) < 2:
             return np.full(2, np.nan)
-        error = standard_error(self._influence(goal, totals), self.sizes)
-        return self.value(goal, totals) + error * self._reach()
+        error = standard_error(self._influence(criterion, totals), self.sizes)
+        return self.value(criterion, totals) + error * self._reach()
 
-    def _influence(self, goal: Goal, totals: Totals) -> NDArray[np.float64]:
-        return goal.slopes(*self.means(totals)[:2]) @ influence(totals, self.sizes)[:2]
+    def _influence(self, criterion: Criterion, totals: Totals) -> NDArray[np.float64]:
+        return criterion.slopes(*self.means(totals)[:2]) @ influence(totals, self.sizes)[:2]
 
     def _reach(self) -> NDArray[np.float64]:
         return stdtrit(max(np.count_nonzero(self.sizes) - 1, 1), 0.975) * np.array([-1, 1])

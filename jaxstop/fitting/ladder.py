@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.fitting.choice_points import ChoicePoints, keep_limits
+from jaxstop.fitting.criteria import WithinBudget
 from jaxstop.fitting.families.base import Family
-from jaxstop.fitting.goals import Budget
 from jaxstop.fitting.promise import DropTest
 from jaxstop.fitting.rules import Plan, Rule, try_plans
 from jaxstop.fitting.selection import Selection
@@ -43,9 +43,9 @@ class _Losing:
 
     loss: float
 
-    def budget(self, options: TradeOffs) -> Budget:
+    def budget(self, options: TradeOffs) -> WithinBudget:
         within = options.reward >= min(-self.loss, options.reward[-1])
-        return Budget(float(options.cost[within.argmax()]))
+        return WithinBudget(float(options.cost[within.argmax()]))
 
     def price_near(self, options: TradeOffs) -> float:
         return self.budget(options).price_near(options)
@@ -58,7 +58,7 @@ def build_ladder(training: Traces, tests: Sequence[DropTest], learn: Training) -
     it and pass on few groups. Those trained on the true reward save more where answers flip both
     ways, but may owe it to luck, so they are placed as if they had been lucky.
     """
-    standards = (Outcomes.reference(training, stage) for stage in learn.setting.standards)
+    standards = (Outcomes.reference(training, stage) for stage in learn.mode.standards)
     standard = max(standards, key=lambda each: training.mean(each.reward))
     change = training.reward - np.repeat(standard.reward, training.lengths)
     aim = _Losing(tests[0].promise.max_drop / 2)
@@ -99,13 +99,13 @@ def _descent(training: Traces, aim: _Losing, learn: Training) -> list[Contender]
     trained = selection.train(learn._replace(price_near=aim.price_near))
     # Where the boldest family keeps the aim: at a cost that all can afford, they would tie.
     # Under limits, a family may have no policy that does.
-    able = [x for x in learn.families if trained[x].reward[-1] >= -aim.loss]
-    able = able or [max(learn.families, key=lambda family: trained[family].reward[-1])]
-    budget = Budget(min(aim.budget(trained[family]).budget for family in able))
+    able = [x for x in learn.mode.families if trained[x].reward[-1] >= -aim.loss]
+    able = able or [max(learn.mode.families, key=lambda family: trained[family].reward[-1])]
+    budget = WithinBudget(min(aim.budget(trained[family]).budget for family in able))
     family = selection.best_family(budget)
     options = trained[family]
     # A router has no steps down from its standard, and under limits they are of little use.
-    from_the_top = bool(learn.limits or learn.setting.against)
+    from_the_top = bool(learn.limits or learn.mode.against)
     anchor = len(options.rules) - 1 if from_the_top else aim.budget(options).choose(options)
     bolder = np.unique(np.linspace(anchor, 0, _BOLD_CONTENDERS).round().astype(int))[::-1]
     return [

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxstop.features.inputs import STAGE_COLUMN, InputLayout
 from jaxstop.policies import Threshold
 from jaxstop.runtime import FittedPolicy
 from jaxstop.runtime.outcomes import Outcomes
@@ -56,7 +57,7 @@ class InputScore(Score):
         return FittedPolicy(policy, params, (features[self.column],), cap, stage_and_cost=True)
 
 
-STAGE = InputScore(-2, 1)
+STAGE = InputScore(STAGE_COLUMN, 1)
 
 
 def feature_scores(traces: Traces) -> list[InputScore]:
@@ -100,9 +101,8 @@ class Replay:
 
     @cached_property
     def scorer(self) -> Scorer:
-        return Scorer(
-            np.column_stack([self.traces.features, self.traces.stage + 1, self.traces.spent])
-        )
+        traces, layout = self.traces, InputLayout(self.traces.feature_names)
+        return Scorer(layout.table([*traces.features.T], traces.stage, traces.spent))
 
     @cached_property
     def is_last(self) -> NDArray[np.bool_]:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxstop.fitting.criteria import Criterion
 from jaxstop.fitting.families.base import Family
-from jaxstop.fitting.goals import Goal
 from jaxstop.fitting.group_sums import GroupSums, Totals
 from jaxstop.fitting.rules import try_plans
 from jaxstop.fitting.splits import inner_folds, outer_folds
@@ -24,16 +24,16 @@ _TIE = 0.5  # standard errors, between two of the others
 
 
 class HeldOut(NamedTuple):
-    """For each goal, the outcomes of every instance under policies that never saw its group."""
+    """For each criterion, each instance's outcomes under policies that never saw its group."""
 
     chosen: Totals
-    """[goals, …]: with the family chosen inside each training set."""
+    """[criteria, …]: with the family chosen inside each training set."""
     families: dict[Family, Totals]
-    """[goals, …]: with each family alone."""
+    """[criteria, …]: with each family alone."""
     votes: list[Family]
-    """The family that each fold chose for the first goal."""
+    """The family that each fold chose for the first criterion."""
     outcomes: Outcomes
-    """For the first goal, with that family."""
+    """For the first criterion, with that family."""
 
 
 class Selection:
@@ -54,55 +54,65 @@ class Selection:
         by_set = training(self._traces, self.sets)
         self._trained = dict(zip(map(self._key, self.sets), by_set, strict=True))
         on_everything = self._trained[self._key(self._everything)]
-        self._allowed, self._families = training.families, list(on_everything)
+        self._allowed, self._families = training.mode.families, list(on_everything)
         return on_everything
 
-    def best_family(self, goal: Goal) -> Family:
-        return self._choose(self._everything, [goal])[0]
+    def best_family(self, criterion: Criterion) -> Family:
+        return self._choose(self._everything, [criterion])[0]
 
-    def held_out(self, goals: Sequence[Goal]) -> HeldOut:
+    def held_out(self, criteria: Sequence[Criterion]) -> HeldOut:
         every, chosen, votes = np.zeros(()), np.zeros(()), []
         outcomes = np.zeros((len(Outcomes._fields), len(self._everything)))
         for fold, (totals, families, own) in zip(
-            self._outer, in_parallel(partial(self._judge, goals), self._outer), strict=True
+            self._outer, in_parallel(partial(self._judge, criteria), self._outer), strict=True
         ):
             every = every + totals
-            chosen = chosen + totals[range(len(goals)), list(map(self._families.index, families))]
+            chosen = (
+                chosen + totals[range(len(criteria)), list(map(self._families.index, families))]
+            )
             votes.append(families[0])
             outcomes[:, fold] = own
         by_family = dict(zip(self._families, every.swapaxes(0, 1), strict=True))
         return HeldOut(chosen, by_family, votes, Outcomes(*outcomes))
 
-    def _judge(self, goals: Sequence[Goal], fold: Mask) -> tuple[Totals, list[Family], Outcomes]:
+    def _judge(
+        self, criteria: Sequence[Criterion], fold: Mask
+    ) -> tuple[Totals, list[Family], Outcomes]:
         """On one fold: every family, the choice that the other folds make, and what that does."""
-        families = self._choose(~fold, goals)
+        families = self._choose(~fold, criteria)
         options = self._trained[self._key(~fold)][families[0]]
         plan, tested = (
-            options.rules[goals[0].choose(options)],
+            options.rules[criteria[0].choose(options)],
             self._traces.take(np.flatnonzero(fold)),
         )
-        return self._test(~fold, fold, goals), families, try_plans([plan], tested)[0]
+        return self._test(~fold, fold, criteria), families, try_plans([plan], tested)[0]
 
-    def _choose(self, training: Mask, goals: Sequence[Goal]) -> list[Family]:
+    def _choose(self, training: Mask, criteria: Sequence[Criterion]) -> list[Family]:
         # If a fold has too few groups to choose, so must the whole, or its figures are another's.
         if not (folds := self._inner(training)) or not self._every_fold_chooses:
-            return [self._allowed[0]] * len(goals)
-        totals = np.sum([self._test(training & ~fold, fold, goals) for fold in folds], axis=0)
+            return [self._allowed[0]] * len(criteria)
+        totals = np.sum([self._test(training & ~fold, fold, criteria) for fold in folds], axis=0)
         sums = self.sums.within(self._traces.groups[training], self._traces.weights[training])
         return [
             simplest_of_the_best(
-                goal, sums, {family: each[self._families.index(family)] for family in self._allowed}
+                criterion,
+                sums,
+                {family: each[self._families.index(family)] for family in self._allowed},
             )
-            for goal, each in zip(goals, totals, strict=True)
+            for criterion, each in zip(criteria, totals, strict=True)
         ]
 
-    def _test(self, training: Mask, testing: Mask, goals: Sequence[Goal]) -> Totals:
-        """[goals, families, …]"""
+    def _test(self, training: Mask, testing: Mask, criteria: Sequence[Criterion]) -> Totals:
+        """[criteria, families, …]"""
         trained = [self._trained[self._key(training)][family] for family in self._families]
-        rules = [options.rules[goal.choose(options)] for goal in goals for options in trained]
+        rules = [
+            options.rules[criterion.choose(options)]
+            for criterion in criteria
+            for options in trained
+        ]
         tested = self._traces.take(np.flatnonzero(testing))
         totals = self.sums.totals(tested, try_plans(rules, tested))
-        return totals.reshape(len(goals), len(trained), *totals.shape[1:])
+        return totals.reshape(len(criteria), len(trained), *totals.shape[1:])
 
     def _inner(self, training: Mask) -> list[Mask]:
         return inner_folds(self._traces.groups, training, self._fold_count)
@@ -112,18 +122,20 @@ class Selection:
         return np.packbits(mask).tobytes()
 
 
-def simplest_of_the_best(goal: Goal, sums: GroupSums, families: dict[Family, Totals]) -> Family:
+def simplest_of_the_best(
+    criterion: Criterion, sums: GroupSums, families: dict[Family, Totals]
+) -> Family:
     """The better of the simple families, unless another earns its place.
 
     With few groups a richer family is seldom truly better, and its lead is mostly luck. So the
     lead that it needs, in standard errors, grows as the table shrinks.
     """
     simple = [family for family in families if family.is_simple] or list(families)[:1]
-    best = base = max(simple, key=lambda family: sums.value(goal, families[family]))
+    best = base = max(simple, key=lambda family: sums.value(criterion, families[family]))
     margin = (_FEW_GROUPS / np.count_nonzero(sums.sizes)) ** 0.5
 
     def leads(family: Family, other: Family, errors: float) -> bool:
-        lead, error = sums.lead(goal, families[family], families[other])
+        lead, error = sums.lead(criterion, families[family], families[other])
         return lead > errors * error
 
     for family in families:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from jaxstop.fitting.choice_points import ChoicePoints
 from jaxstop.fitting.families.base import Family
-from jaxstop.fitting.setting import STOPPING, Setting
+from jaxstop.fitting.modes import Mode
 from jaxstop.fitting.trade_offs import TradeOffs
 from jaxstop.fitting.workers import in_parallel
 from jaxstop.runtime.limits import Limit
@@ -23,31 +23,30 @@ ByFamily = dict[Family, TradeOffs]
 
 class Training(NamedTuple):
     price_near: Callable[[TradeOffs], float]
-    """The goal's price, as judged from what the setting's guide can do."""
-    families: tuple[Family, ...]
+    """The goal's price of cost, as judged from what the mode's pilot family can do."""
+    mode: Mode
     seed: int
     advance: Callable[[float], object] = lambda sets: None
     """Called with the number of sets' worth of work just done."""
     limits: tuple[Limit, ...] = ()
-    setting: Setting = STOPPING
 
     def __call__(self, traces: Traces, sets: Sequence[NDArray[np.bool_]]) -> Iterator[ByFamily]:
         """For each set of instances, what is trained on it and on nothing else.
 
-        The setting's rivals are always there.
+        The mode's baselines are always there.
         """
         for first in range(0, len(sets), _SETS_AT_ONCE):
             yield from self._train(traces, sets[first : first + _SETS_AT_ONCE])
 
     def _train(self, traces: Traces, sets: Sequence[NDArray[np.bool_]]) -> list[ByFamily]:
-        families = list(dict.fromkeys([*self.setting.rivals, *self.families]))
+        families = list(dict.fromkeys([*self.mode.baselines, *self.mode.families]))
 
         def choices_in(chosen: NDArray[np.bool_]) -> ChoicePoints:
             return ChoicePoints(traces.take(np.flatnonzero(chosen)), self.limits)
 
         def prepare(chosen: NDArray[np.bool_]) -> list[Any]:
             choices = choices_in(chosen)
-            price = self.price_near(choices.once(_rough, self.setting.guide))
+            price = self.price_near(choices.once(_rough, self.mode.pilot))
             return [
                 x.prepare(choices, price) if x.uses_price else choices.once(_rough, x)
                 for x in families

@@ -4,33 +4,25 @@ A candidate is a family with one schedule of waves, so the selection that choose
 chooses the schedule. Each can fall back on a single request.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxstop.errors import InputError, require_count
 from jaxstop.fitting.choice_points import ChoicePoints
 from jaxstop.fitting.families.base import Family
-from jaxstop.fitting.families.fixed import FIXED
-from jaxstop.fitting.families.per_stage import PER_STAGE
-from jaxstop.fitting.families.threshold import THRESHOLD
 from jaxstop.fitting.rules import Replay, Rule, fixed_stage
-from jaxstop.fitting.setting import Setting
 from jaxstop.fitting.trade_offs import TradeOffs, merge, undominated
 from jaxstop.runtime import FittedPolicy
 from jaxstop.runtime.outcomes import Outcomes
-from jaxstop.runtime.waves import in_waves, request_cost_of, waves_of
+from jaxstop.runtime.waves import in_waves
 from jaxstop.traces import Traces
 
 Waves = tuple[int, ...]
 
 _LEAST_SAVING = 0.05  # of one request's bill. Less could be luck, and is not worth a round trip.
-_FIRST_WAVES = (2, 3, 4, 6, 8, 12, 16, 24, 32)
-_MOST_FIRST_WAVES = 6
-_MOST_WAVES = 40
 
 
 class WavePlan(NamedTuple):
@@ -47,7 +39,9 @@ class WavePlan(NamedTuple):
     def deploy(self, traces: Traces) -> FittedPolicy:
         fitted = self.rule.deploy(joined := in_waves(traces, self.waves))
         asked = int(joined.samples[joined.stage < fitted.stages].max())
-        return replace(fitted, waves=_sizes(np.cumsum(self.waves).clip(max=asked)[: fitted.stages]))
+        return replace(
+            fitted, waves=wave_sizes(np.cumsum(self.waves).clip(max=asked)[: fitted.stages])
+        )
 
 
 class _OneRequest(Family):
@@ -59,7 +53,7 @@ class _OneRequest(Family):
 
 
 @dataclass(frozen=True)
-class _InWaves(Family):
+class InWaves(Family):
     family: Family
     waves: Waves
     name: str
@@ -85,49 +79,6 @@ class _InWaves(Family):
 
 
 ONE_REQUEST = _OneRequest()
-
-
-def voting_in_waves(
-    traces: Traces, families: Sequence[Family], is_default: bool, round_trips: int | None
-) -> tuple[Setting, tuple[Family, ...]]:
-    """What `fit` chooses from, with the fewest round trips first."""
-    request_cost_of(traces)
-    if traces.second_cost is not None:
-        raise InputError(
-            f"{traces.source}: the second cost of other waves than these is not known. Leave out "
-            "`second_cost`. To bound the wait, give `round_trips`."
-        )
-    ends, most = np.unique(traces.samples), round_trips or _MOST_WAVES
-    if traces.wave_sizes is None:
-        samples = int(ends[-1])
-        usual = _limited(_even(max(round(samples**0.5), 1), samples), most)
-        schedules = sorted({usual, *_schedules(samples, most)}, key=lambda x: (len(x), x))
-        families = (THRESHOLD, PER_STAGE) if is_default else families
-    else:
-        logged = waves_of(traces)
-        schedules = [usual := _limited(np.cumsum(logged), round_trips or len(logged))]
-
-    def candidate(family: Family, waves: Waves) -> Family:
-        name = family.name if waves == usual else f"{family.name} {in_words(waves)}"
-        return _InWaves(family, waves, name)
-
-    tuned, adaptive = candidate(THRESHOLD, usual), [x for x in families if x is not FIXED]
-    setting = Setting((ONE_REQUEST, tuned), tuned, WavePlan.one_request(ends[-1]), tuned=tuned)
-    return setting, (
-        ONE_REQUEST,
-        *(candidate(x, waves) for waves in schedules if len(waves) > 1 for x in adaptive),
-    )
-
-
-def check_round_trips(traces: Traces, round_trips: int | None) -> None:
-    if round_trips is None:
-        return
-    require_count("`round_trips`", round_trips)
-    if not traces.has_waves:
-        raise InputError(
-            f"`round_trips` limits a vote's waves, and {traces.source} has none. Make the table "
-            "with a `request_cost`, even if that is 0."
-        )
 
 
 def choices_in_waves(choices: ChoicePoints, waves: Waves) -> ChoicePoints:
@@ -179,25 +130,6 @@ def _adapts(rule: Rule) -> bool:
     return rule.cap > 1 and bool(np.isfinite(rule.thresholds[: rule.cap - 1]).any())
 
 
-def _schedules(samples: int, most: int) -> Iterator[Waves]:
-    """For each first wave: the rest at once, in waves that grow, and in even ones."""
-    firsts = [first for first in _FIRST_WAVES if 2 * first <= samples] or [min(2, samples)]
-    for first in firsts[:_MOST_FIRST_WAVES]:
-        for count in (2, 3, 5):
-            yield _limited(np.geomspace(first, samples, count).round(), most)
-        yield _limited(_even(first, samples), most)
-    yield _limited(np.arange(firsts[0], samples + 1), most)
-
-
-def _even(size: int, samples: int) -> np.ndarray:
-    return np.r_[size:samples:size, samples]
-
-
-def _limited(ends: np.ndarray, most: int) -> Waves:
-    """From the samples that each wave ends on. The last that is allowed takes all the rest."""
-    ends = np.unique(ends)
-    return _sizes(np.r_[ends[:-1][: most - 1], ends[-1]])
-
-
-def _sizes(ends: np.ndarray) -> Waves:
+def wave_sizes(ends: np.ndarray) -> Waves:
+    """Give each wave's samples, from the number that the vote has when each wave ends."""
     return tuple(np.diff(ends, prepend=0).astype(int).tolist())

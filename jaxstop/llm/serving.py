@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 class _Vote(Served):
     def __init__(self, policy: FittedPolicy, model: Model, prompt: Any, **start: Any) -> None:
         super().__init__(prompt)
-        if not isinstance(policy, FittedPolicy):
+        if getattr(policy, "kind", None) not in ("stop", "vote"):
             raise InputError("A vote needs a policy from `fit` or `load_policy`, and no router.")
         _require_features(policy, _OF_A_VOTE)
         self._model, self._run, self._samples = checked_models([model])[0], policy.start(**start), 0
@@ -53,9 +53,11 @@ class _Vote(Served):
 
 class _Cascade(Served):
     def __init__(
-        self, policy: FittedPolicy, models: list[Model], prompt: Any, **start: Any
+        self, policy: FittedPolicy, models: list[Model], prompt: Any, before: Any, **start: Any
     ) -> None:
         super().__init__(prompt)
+        _require_models(models, policy.last_stage)
+        _require_features(policy, _OF_A_REPLY)
         self._models, self._run, self._needs = models, policy.start(**start), policy.features
         self._answers: list[Any] = []
 
@@ -85,6 +87,8 @@ class _Route(Served):
         self, router: Router, models: list[Model], prompt: Any, before: Any, **start: Any
     ) -> None:
         super().__init__(prompt)
+        _require_models(models, router.stages)
+        _require_features(router, _OF_A_REPLY, [*(before or ())])
         self._models, self._run, self._before = models, router.start(before, **start), before or {}
 
     def _next_request(self) -> Request | None:
@@ -181,17 +185,17 @@ def _cascade_or_route(
     policy: Any, models: Any, prompt: Any, before: Any = None, audit: float = 0.0, rng: Any = None
 ) -> Served:
     """Whatever is wrong is found before anything is paid for."""
-    routes, models = isinstance(policy, Router), checked_models(models)
-    if not routes and (not isinstance(policy, FittedPolicy) or policy.waves):
+    by_kind: dict[Any, Callable[..., Served]] = {"stop": _Cascade, "route": _Route}
+    if (start := by_kind.get(getattr(policy, "kind", None))) is None:
         raise InputError("Give a policy or a router that was fitted on models, and not on votes.")
-    if len(models) != (stages := policy.stages if routes else policy.last_stage):
+    return start(policy, checked_models(models), prompt, before, audit=audit, rng=rng)
+
+
+def _require_models(models: Sequence[Model], stages: int) -> None:
+    if len(models) != stages:
         raise InputError(
             f"The policy has {stages} stages. Give a model for each, not {len(models)}."
         )
-    _require_features(policy, _OF_A_REPLY, [*(before or ())] if routes else [])
-    if routes:
-        return _Route(policy, models, prompt, before, audit=audit, rng=rng)
-    return _Cascade(policy, models, prompt, audit=audit, rng=rng)
 
 
 def _require_features(policy: Any, *given: Sequence[str]) -> None:

@@ -2,12 +2,12 @@
 
 from jaxstop.errors import InputError
 from jaxstop.report import words
-from jaxstop.runtime import FittedPolicy, Router
+from jaxstop.runtime.deployed import Deployed
 from jaxstop.runtime.policy_file import reading_evidence
 from jaxstop.storage.files import PathLike, write_atomically
 
 
-def save_report(fitted: FittedPolicy | Router, path: PathLike, command: str = "") -> None:
+def save_report(fitted: Deployed, path: PathLike, command: str = "") -> None:
     """Write a policy's report, as one HTML file.
 
     Args:
@@ -18,7 +18,7 @@ def save_report(fitted: FittedPolicy | Router, path: PathLike, command: str = ""
     write_atomically(path, render_report(fitted, command))
 
 
-def render_report(fitted: FittedPolicy | Router, command: str) -> bytes:
+def render_report(fitted: Deployed, command: str) -> bytes:
     if "frontier" not in fitted.evidence:
         raise InputError("This policy holds no frontier to report. Make it with `fit` or a sweep.")
     import jinja2

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from jaxstop.runtime import FittedPolicy, Router
-
-Fitted = FittedPolicy | Router
+from jaxstop.runtime.deployed import Deployed
+from jaxstop.runtime.evidence import SecondCost, SegmentFigures
 
 SEGMENT_HEADER = ["segment", "instances", "saving", "loss"]
 STAGE_HEADER = ["", "reward alone", "cost alone", "is run", "answers"]
@@ -21,7 +20,7 @@ def figure(value: float | None) -> str:
     return f"{value:,.0f}" if 999.95 <= abs(value) < 1e15 else f"{value:#.4g}"
 
 
-def goal_in_words(fitted: Fitted) -> str:
+def goal_in_words(fitted: Deployed) -> str:
     goal = {
         "rate": "the most reward for each unit of time, with an overhead of {overhead:g}{unit}",
         "price": "the most reward, less {price:g} for each unit of cost",
@@ -29,6 +28,7 @@ def goal_in_words(fitted: Fitted) -> str:
         "max_drop": "the least cost that loses at most {max_drop:g} of mean reward",
         "reward": "the most reward",
     }.get(fitted.goal["objective"], "the most of the objective {objective!r}")
+    goal = "{words}" if "words" in fitted.goal else goal
     limits = [
         f"the {statistic} of {fitted.evidence['second_cost']['name']!r} at most "
         f"{most:g}{unit(fitted, 'second_cost')}"
@@ -38,15 +38,16 @@ def goal_in_words(fitted: Fitted) -> str:
     return f"{words}, with {' and '.join(limits)}" if limits else words
 
 
-def unit(fitted: Fitted, cost: str = "cost") -> str:
+def unit(fitted: Deployed, cost: str = "cost") -> str:
     """To follow a number. It is empty if none was given."""
     return f" {fitted.evidence.get('units', {}).get(cost, '')}".rstrip()
 
 
-def verdict(fitted: Fitted) -> list[str]:
+def verdict(fitted: Deployed) -> list[str]:
     """What it saves and promises, and then how sure that is. Ranges are 95% intervals."""
     evidence, costs = fitted.evidence, unit(fitted)
-    held_out, interval = evidence["held_out"], evidence["interval"]
+    held_out: Mapping[str, Any] = evidence["held_out"]
+    interval = evidence["interval"]
     name, full = _reference(fitted)
     lines = [" ".join([_trade(fitted), *_promise(fitted)])]
     reference = f"{name} earns {figure(full['reward'])} for {figure(full['cost'])}{costs}"
@@ -72,7 +73,7 @@ def verdict(fitted: Fitted) -> list[str]:
             f"The {evidence['instances']:,} instances that ran every stage are weighted to stand "
             f"for the {evidence['stopped_instances']:,} that were stopped too."
         )
-    if isinstance(fitted, Router):
+    if "by_stage" in evidence:
         idle = [
             fitted.name_of(x + 1)
             for x, each in enumerate(evidence["by_stage"])
@@ -84,7 +85,7 @@ def verdict(fitted: Fitted) -> list[str]:
     return [*lines, *_what_more_would_buy(fitted)]
 
 
-def second_cost_in_words(second: Mapping[str, Any], unit: str) -> str:
+def second_cost_in_words(second: SecondCost, unit: str) -> str:
     figures = (
         f"a {name} of {_with_range(each['value'], each['interval'], figure)}{unit}"
         for name, each in second["statistics"].items()
@@ -92,7 +93,7 @@ def second_cost_in_words(second: Mapping[str, Any], unit: str) -> str:
     return f"{second['name']!r} has {' and '.join(figures)}."
 
 
-def segment_rows(segments: Sequence[Mapping[str, Any]]) -> list[list[str]]:
+def segment_rows(segments: Sequence[SegmentFigures]) -> list[list[str]]:
     """Under `SEGMENT_HEADER`, with the greatest loss first."""
     return [
         [
@@ -105,7 +106,7 @@ def segment_rows(segments: Sequence[Mapping[str, Any]]) -> list[list[str]]:
     ]
 
 
-def stage_rows(router: Router) -> list[list[str]]:
+def stage_rows(router: Deployed) -> list[list[str]]:
     """Under `STAGE_HEADER`."""
     return [
         [
@@ -119,7 +120,7 @@ def stage_rows(router: Router) -> list[list[str]]:
     ]
 
 
-def route_rows(router: Router) -> list[list[str]]:
+def route_rows(router: Deployed) -> list[list[str]]:
     """Under `ROUTE_HEADER`."""
     names = router.evidence["stage_names"] or range(1, router.stages + 1)
     return [
@@ -134,22 +135,19 @@ def route_rows(router: Router) -> list[list[str]]:
     ]
 
 
-def _reference(fitted: Fitted) -> tuple[str, Mapping[str, float]]:
-    """What a saving and a loss are measured from."""
-    if isinstance(fitted, Router):
-        against = fitted.evidence["against"]
-        return f"{fitted.name_of(against['stage'])} alone", against
-    if fitted.waves:
-        return f"one request for all {fitted.most_samples} samples", fitted.evidence["all_stages"]
-    return "every stage", fitted.evidence["all_stages"]
+def _reference(fitted: Deployed) -> tuple[str, Mapping[str, Any]]:
+    """Give the name and the means of what a saving and a loss are measured from."""
+    evidence = fitted.evidence
+    return fitted.reference_in_words(), evidence.get("against") or evidence["all_stages"]
 
 
-def _trade(fitted: Fitted) -> str:
+def _trade(fitted: Deployed) -> str:
     evidence = fitted.evidence
     if "certified" in evidence and not evidence["certified"]:
         return "It saves nothing."
     if "saving" in evidence:
-        saving, loss = evidence["saving"], evidence["loss"]
+        saving: Mapping[str, Any] = evidence["saving"]
+        loss: Mapping[str, Any] = evidence["loss"]
     else:  # a sweep's winner, or an older file
         own = evidence["held_out"]
         full = evidence.get("certificate", {}).get("all_stages", evidence["all_stages"])
@@ -170,7 +168,7 @@ def _trade(fitted: Fitted) -> str:
     )
 
 
-def _promise(fitted: Fitted) -> list[str]:
+def _promise(fitted: Deployed) -> list[str]:
     goal, evidence = fitted.goal, fitted.evidence
     if not evidence.get("certified"):
         return ["Not certified."] * ("certified" in evidence)
@@ -182,7 +180,7 @@ def _promise(fitted: Fitted) -> list[str]:
     ]
 
 
-def _what_more_would_buy(fitted: Fitted) -> list[str]:
+def _what_more_would_buy(fitted: Deployed) -> list[str]:
     if not fitted.evidence.get("certified"):
         return []
     facts = fitted.evidence["certificate"]

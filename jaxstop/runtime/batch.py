@@ -37,7 +37,7 @@ class Batch:
         self._fitted, self._stage = fitted, 0
         self._memory: Any = None
         self._remembered = 0
-        self._earlier: Any = None
+        self._previous: Any = ()
         self.running = np.arange(size)
         self.stages = np.zeros(size, np.intp)
         self.cost = np.zeros(size)
@@ -61,16 +61,14 @@ class Batch:
         self, features: Features, cost: ArrayLike, *, last: ArrayLike = False
     ) -> NDArray[np.bool_]:
         running = self._still_running()
-        read, fitted, count = Columns(len(running)), self._fitted, len(self._fitted.features)
-        inputs = np.empty((len(running), count * (1 + fitted.history) + 2), order="F")
-        for column, name in enumerate(fitted.features):
-            inputs[:, column] = read.feature(features, name, fitted.codes)
-        inputs[:, count] = self._stage + 1
-        inputs[:, count + 1] = spent = self.cost[running] + (cost := read.costs(cost))
+        read, fitted = Columns(len(running)), self._fitted
+        values = [read.feature(features, name, fitted.codes) for name in fitted.features]
+        spent = self.cost[running] + (cost := read.costs(cost))
         ended = read.numbers("last", last) > 0
-        if fitted.history:
-            earlier = self._earlier if self._stage else np.tile(inputs[:, :count], fitted.history)
-            inputs[:, count + 2 :] = earlier[:, : count * fitted.history]
+        row = fitted.layout.row(values, self._stage, spent, self._previous)
+        inputs = np.empty((len(running), len(row)), order="F")
+        for index, column in enumerate(row):
+            inputs[:, index] = column
         stops = self._fitted.stops(self._stage, inputs) | ended
         if self._log.audit is not None:
             early = stops & ~ended & (self._stage + 1 < self._fitted.last_stage)
@@ -90,7 +88,7 @@ class Batch:
         self.stages[running], self.cost[running] = self._stage, spent
         self.running = running[~stops]
         if fitted.history:
-            self._earlier = np.delete(inputs[~stops], [count, count + 1], axis=1)
+            self._previous = inputs[~stops].T
         return stops
 
     def should_stop_on_probabilities(

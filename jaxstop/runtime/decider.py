@@ -10,16 +10,14 @@ from jaxstop.runtime.scaling import along_curve
 class Decider:
     """All that lies around a family's own arithmetic: the cap, the scaling and missing values.
 
-    Its `inputs` are the features, the stage (from 1), the cost so far, and then the features of
-    `history` earlier stages, latest first. Its `stage` is from 0.
+    Its `inputs` are a row of its `layout`, and its `stage` is counted from 0.
     """
 
     features: tuple[str, ...]
     stages: int
     last_stage: Any
     scaling: Sequence[Any]
-    stage_and_cost: Any
-    history: int
+    layout: Any
     codes: Any
     waves: tuple[int, ...]
     most_samples: Any
@@ -45,7 +43,7 @@ class Decider:
 
     def _seen(self, inputs: list[float]) -> list[float]:
         if not self.scaling:
-            return inputs if self.stage_and_cost else inputs[:-2]
+            return inputs[: self.layout.width]
         pairs = zip(inputs, self.scaling, strict=False)
         return [along_curve(x, curve.knots, curve.values, curve.missing) for x, curve in pairs]
 

@@ -1,7 +1,7 @@
 """Whether newer logs have moved outside what a fit promised."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -10,15 +10,13 @@ import numpy as np
 from jaxstop.advice import keywords
 from jaxstop.groups import mean_and_error, numbered
 from jaxstop.runtime.audits import whole_instances
+from jaxstop.runtime.deployed import Deployed, Seen
 from jaxstop.runtime.ends import could_be_natural, cut_in_words
-from jaxstop.runtime.executor import FittedPolicy
+from jaxstop.runtime.evidence import Profile
 from jaxstop.runtime.limits import read_limits
 from jaxstop.runtime.outcomes import Outcomes
 from jaxstop.runtime.policy_file import reading_evidence
-from jaxstop.runtime.profiles import Seen, features_seen
-from jaxstop.runtime.replay import outcomes_of, replayable
-from jaxstop.runtime.route_table import require_every_stage
-from jaxstop.runtime.router import Router
+from jaxstop.runtime.profiles import shares_below
 from jaxstop.traces import Traces
 
 _FALSE_ALARMS = 0.01  # for all the checks together
@@ -42,9 +40,7 @@ class Check(NamedTuple):
         return not self.low <= self.value <= self.high
 
 
-def check_drift(
-    fitted: FittedPolicy | Router, traces: Traces, *, natural_ends: bool = False
-) -> list[Check]:
+def check_drift(fitted: Deployed, traces: Traces, *, natural_ends: bool = False) -> list[Check]:
     """Compare the policy's results on `traces` with its evidence.
 
     Each range allows for the noise of both tables, counted in groups. Rows after the policy stops
@@ -65,16 +61,15 @@ def check_drift(
             cut,
             " If there was no further stage, give `natural_ends`." * could_be_natural(traces),
         )
-    if isinstance(fitted, Router):
-        require_every_stage(whole_instances(traces), fitted.stages)
+    usable = fitted.replayable(traces)
     if not {"held_out", "standard_error", "groups"} <= set(fitted.evidence):
         return []
     with reading_evidence():
-        return _checks(fitted, replayable(fitted, traces), None if cut else whole_instances(traces))
+        return _checks(fitted, usable, None if cut else whole_instances(traces))
 
 
-def _checks(fitted: FittedPolicy | Router, traces: Traces, whole: Traces | None) -> list[Check]:
-    evidence, outcomes = fitted.evidence, outcomes_of(fitted, traces)
+def _checks(fitted: Deployed, traces: Traces, whole: Traces | None) -> list[Check]:
+    evidence, outcomes = fitted.evidence, fitted.replay(traces)
     profiles = evidence.get("profiles", {})
     groups = numbered(traces.groups)
     count = 3 + sum(len(profile["shares"]) for profile in profiles.values())
@@ -91,7 +86,8 @@ def _checks(fitted: FittedPolicy | Router, traces: Traces, whole: Traces | None)
     for name, column in (("reward", outcomes.reward), ("cost", outcomes.cost)):
         value, error = mean_and_error(column, groups, traces.weights)
         # In a fit, the held-out figure is the folds' policies', and the in-sample one this one's.
-        figures = [evidence[key][name] for key in ("held_out", "in_sample") if key in evidence]
+        both: list[Any] = [evidence["held_out"], evidence.get("in_sample", evidence["held_out"])]
+        figures = [each[name] for each in both]
         low, high = min(figures), max(figures)
         old_error = evidence["standard_error"][name]
         if name == "reward":  # a fit that met no mistake has not shown that there are none
@@ -101,13 +97,13 @@ def _checks(fitted: FittedPolicy | Router, traces: Traces, whole: Traces | None)
     if evidence.get("certified") and whole is not None:
         checks += _drop_checks(fitted, whole, z)
     checks += _limit_checks(fitted, traces, outcomes, z)
-    for name, seen in features_seen(fitted, traces):
-        if name in profiles:
-            checks.append(_feature_check(name, profiles[name], seen, reach))
+    for seen in fitted.features_seen(traces):
+        if seen.name in profiles:
+            checks.append(_feature_check(profiles[seen.name], seen, traces, reach))
     return checks
 
 
-def _drop_checks(fitted: FittedPolicy | Router, traces: Traces, z: float) -> Iterator[Check]:
+def _drop_checks(fitted: Deployed, traces: Traces, z: float) -> Iterator[Check]:
     """Over all instances, and in each segment that was certified."""
     usual_length = fitted.evidence["all_stages"]["stages"]
     if traces.stopped is None and traces.lengths.mean() < 0.9 * usual_length:
@@ -116,7 +112,7 @@ def _drop_checks(fitted: FittedPolicy | Router, traces: Traces, z: float) -> Ite
             "To check it, give a random sample of instances that ran every stage."
         )
         return
-    stage = fitted.evidence.get("against", {}).get("stage")
+    stage = fitted.against
     parts = {
         f"drop from {f'stage {stage}' if stage else 'every stage'}": np.ones(
             len(traces.lengths), bool
@@ -130,7 +126,7 @@ def _drop_checks(fitted: FittedPolicy | Router, traces: Traces, z: float) -> Ite
     for column in dict.fromkeys(x["column"] for x in fitted.evidence.get("segments", ())):
         if column.casefold() not in given:
             logger.warning("To check each segment's drop, give %s.", keywords(segments=[column]))
-    drops = Outcomes.reference(traces, stage).reward - outcomes_of(fitted, traces).reward
+    drops = Outcomes.reference(traces, stage).reward - fitted.replay(traces).reward
     for name, members in parts.items():
         if members.any():
             groups, weights = numbered(traces.groups[members]), traces.weights[members]
@@ -140,7 +136,7 @@ def _drop_checks(fitted: FittedPolicy | Router, traces: Traces, z: float) -> Ite
 
 
 def _limit_checks(
-    fitted: FittedPolicy | Router, traces: Traces, outcomes: Outcomes, z: float
+    fitted: Deployed, traces: Traces, outcomes: Outcomes, z: float
 ) -> Iterator[Check]:
     for limit in read_limits(fitted.goal.get("limits", {})):
         name = fitted.evidence["second_cost"]["name"]
@@ -157,14 +153,13 @@ def _limit_checks(
         yield Check("limit", figure, value, 0.0, limit.allowance + z * error)
 
 
-def _feature_check(name: str, profile: Mapping[str, Any], seen: Seen, reach: Any) -> Check:
+def _feature_check(profile: Profile, seen: Seen, traces: Traces, reach: Any) -> Check:
     """The share that is furthest outside its range, or nearest to leaving it."""
-    shares, errors = seen.shares(profile["cuts"])
+    shares, errors = shares_below(profile["cuts"], seen, traces)
+    name, groups = seen.name, len(np.unique(traces.groups[seen.instances]))
     expected = np.array(profile["shares"])
     # A share that was 0 or 1 has no noise on record, and a few odd groups prove nothing.
-    slack = np.maximum(
-        reach(np.array(profile["errors"]), errors), _LEAST_SHIFT + 1 / (seen.groups.max() + 1)
-    )
+    slack = np.maximum(reach(np.array(profile["errors"]), errors), _LEAST_SHIFT + 1 / groups)
     excess = np.abs(shares - expected) / slack
     worst = 0 if excess[0] > 1 else int(excess.argmax())  # gaps would move the other shares too
     where = f"below {profile['cuts'][worst - 1]:.4g}" if worst else "missing"

@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 
 from jaxstop import errors, floats
-from jaxstop.features import labels, math_answers, probabilities, votes
+from jaxstop.features import inputs, labels, math_answers, probabilities, votes
 from jaxstop.policies import Policy, basis
 from jaxstop.policies.registry import name_of
 from jaxstop.runtime import decider, forks, route_run, run, scaling, served_rows
-from jaxstop.runtime.executor import FittedPolicy
 from jaxstop.runtime.router import Router
 from jaxstop.runtime.router_file import describe_forks
+from jaxstop.runtime.stopping import FittedPolicy
 from jaxstop.storage.files import PathLike, write_atomically
 from jaxstop.storage.trees import as_lists
 
@@ -73,8 +73,8 @@ from unicodedata import normalize
 """
 _TAIL = '''\
 class _Policy(Decider):
-    features, stages, stage_and_cost = FEATURES, STAGES, STAGE_AND_COST
-    last_stage, history, codes = LAST_STAGE, HISTORY, codes_of(CATEGORIES)
+    features, layout = FEATURES, InputLayout(FEATURES, HISTORY, STAGE_AND_COST)
+    stages, last_stage, codes = STAGES, LAST_STAGE, codes_of(CATEGORIES)
     waves, most_samples, compare, same = WAVES, MOST_SAMPLES, COMPARE, staticmethod(_SAME)
     request_cap, may_stop_early = REQUEST_CAP, MAY_STOP_EARLY
     scaling = [SimpleNamespace(**curve) for curve in SCALING]
@@ -163,7 +163,12 @@ def _policy_source(fitted: FittedPolicy) -> str:
     same = ["_SAME = None"]
     if fitted.compare == "math":
         same = [_definitions(math_answers), "_SAME = same_in_math"]
-    own = [*map(_definitions, [probabilities, run, decider]), *same, _plain_form(policy), _TAIL]
+    own = [
+        *map(_definitions, [inputs, probabilities, run, decider]),
+        *same,
+        _plain_form(policy),
+        _TAIL,
+    ]
     _check_agreement(fitted, source := _joined(_HEAD, constants, own))
     return source
 
@@ -205,7 +210,7 @@ def _plain_form(policy: Policy) -> str:
 def _check_agreement(fitted: FittedPolicy, source: str) -> None:
     """A plain form is a second copy of the arithmetic, and a subclass may inherit a stale one."""
     random, name = np.random.default_rng(0), type(fitted.policy).__name__
-    shape = _PROBES, len(fitted.features) * (1 + fitted.history) + 2
+    shape = _PROBES, fitted.layout._replace(stage_and_cost=True).width
     probes = random.standard_normal(shape) * 10 ** random.uniform(-1, 2, (_PROBES, 1))
     for column, curve in enumerate(fitted.scaling):
         places = random.uniform(0, len(curve.knots) - 1, _PROBES)

@@ -5,16 +5,17 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from jaxstop._node import init_arguments, stored_fields
 from jaxstop.errors import InputError, require_number
 from jaxstop.policies import Policy
 from jaxstop.policies.registry import check_name_is_its_own, families, family_named, name_of
-from jaxstop.runtime.executor import FittedPolicy
+from jaxstop.runtime.evidence import Evidence
 from jaxstop.runtime.router import Router
 from jaxstop.runtime.router_file import build_forks, describe_forks
 from jaxstop.runtime.scaling import Curve
+from jaxstop.runtime.stopping import FittedPolicy
 from jaxstop.storage.documents import DocumentFormat, Unsuitable
 from jaxstop.storage.files import PathLike, write_atomically
 from jaxstop.storage.trees import as_lists, read_arrays
@@ -46,7 +47,7 @@ def save_policy(fitted: FittedPolicy | Router, path: PathLike) -> None:
 
 def load_policy(
     path: PathLike, *, settings: Mapping[str, Any] | None = None, encoding: str | None = None
-) -> Any:
+) -> FittedPolicy | Router:
     """Read a policy file of any version. It runs no code, so define your own family first.
 
     Args:
@@ -86,8 +87,8 @@ def encode_policy(fitted: FittedPolicy | Router) -> tuple[bytes, dict[str, Any]]
     }
     content = _FORMAT.encode(document, indent=2)
     try:
-        again = _from_document(left_out, json.loads(content)).policy
-        if _data_in(again) != _data_in(fitted.policy):
+        again = cast(FittedPolicy, _from_document(left_out, json.loads(content)))
+        if _data_in(again.policy) != _data_in(fitted.policy):
             raise TypeError("its attributes come out differently")
     except (KeyError, TypeError) as error:
         raise InputError(
@@ -160,9 +161,9 @@ def _build(described: dict[str, Any], given: Mapping[str, Any]) -> Policy:
     return family(**settings)
 
 
-def _from_document(given: Mapping[str, Any], document: dict[str, Any]) -> Any:
+def _from_document(given: Mapping[str, Any], document: dict[str, Any]) -> FittedPolicy | Router:
     stages, version = document["stages"], document["version"]
-    goal, evidence = dict(document["goal"]), dict(document["evidence"])
+    goal, evidence = dict(document["goal"]), cast(Evidence, dict(document["evidence"]))
     json.dumps([goal, evidence], allow_nan=False)
     require_number("overhead", goal.get("overhead", 0))
     labelled = dict(document["categories"]) if version > 3 else {}

@@ -1,30 +1,49 @@
-"""A policy that chooses which stages to run, and whose answer to give."""
+"""`Router`: a fitted policy that chooses which stages to run, and whose answer to give.
 
-from collections.abc import Mapping
+It is a tree of decision nodes, its `forks`, with one for each sequence of stages that it may have
+run. `route_run` and `route_batch` walk that tree live, and this file replays it on a log.
+"""
+
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxstop.advice import keywords
 from jaxstop.errors import InputError, require_count
-from jaxstop.features.labels import codes_of
+from jaxstop.runtime.audits import whole_instances
 from jaxstop.runtime.batch_columns import Features
-from jaxstop.runtime.forks import Fork, Reading, Route
+from jaxstop.runtime.deployed import Deployed, Kind, Seen
+from jaxstop.runtime.evidence import Evidence
+from jaxstop.runtime.forks import Fork, Reading, Route, follow
+from jaxstop.runtime.outcomes import Outcomes
 from jaxstop.runtime.route_batch import RouteBatch
 from jaxstop.runtime.route_run import RouteRun
+from jaxstop.runtime.route_table import RouteTable, require_every_stage
+from jaxstop.traces import Traces
 
 MOST_ROUTED_STAGES = 32
+_FEWEST_RUNS = 30  # of a stage: fewer show no spread of its features to speak of
 
 
 @dataclass(frozen=True, eq=False)
-class Router:
-    """What `fit(route=True)` gives. Running it changes nothing in it, so threads may share one."""
+class Router(Deployed):
+    """A fitted policy that chooses which stages to run, and whose answer to return.
+
+    Unlike a `FittedPolicy`, it may skip stages, or return an earlier stage's answer. Get one from
+    `fit(traces, route=True)` or `load_policy`, and call `start` once for each instance. Threads may
+    share it.
+    """
 
     forks: Mapping[Route, Fork] = field(repr=False)
     stages: int
     goal: Mapping[str, Any] = field(default_factory=dict)
-    evidence: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    evidence: Evidence = field(default_factory=Evidence, repr=False)
     categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     may_stop_early = True
@@ -98,9 +117,13 @@ class Router:
     def adapts(self) -> bool:
         return bool(self.readings)
 
-    @cached_property
-    def codes(self) -> dict[str, dict[str, int]]:
-        return codes_of(self.categories)
+    @property
+    def kind(self) -> Kind:
+        return "route"
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(name for name in (*self.before, *self.features) if name != "answer")
 
     @cached_property
     def order(self) -> list[int]:
@@ -110,10 +133,6 @@ class Router:
             for earlier, later in pairwise((0, *route)):
                 sorter.add(later, earlier)
         return list(sorter.static_order())[1:]
-
-    def name_of(self, stage: int) -> str:
-        names = self.evidence.get("stage_names")
-        return repr(names[stage - 1]) if names else f"stage {stage}"
 
     def in_words(self) -> str:
         """What it does, in a sentence or a few."""
@@ -134,6 +153,46 @@ class Router:
         return " ".join(
             [f"Run {self.name_of(route[0])}{'' if sentences else ' alone'}.", *sentences]
         )
+
+    def reference_in_words(self) -> str:
+        return f"{self.name_of(self.evidence['against']['stage'])} alone"
+
+    def usage(self) -> str:
+        before, features = (
+            ", ".join(f"{name!r}: ..." for name in names) for names in (self.before, self.features)
+        )
+        return (
+            f"run = start({{{before}}})\nwhile run.next_stage is not None:\n"
+            f"    run.observe({{{features}}}, cost=...)\nrun.best_stage"
+        )
+
+    def replayable(self, traces: Traces) -> Traces:
+        require_every_stage(complete := whole_instances(traces), self.stages)
+        return complete
+
+    def replay(self, traces: Traces) -> Outcomes:
+        return Outcomes.routed(traces, *self.routes_taken(traces))
+
+    def routes_taken(self, traces: Traces) -> tuple[NDArray[np.bool_], NDArray[np.intp]]:
+        """Give a mask of [instances, stages] that are run, and the stage that answers for each."""
+        require_every_stage(traces, self.stages)
+        names = self.evidence.get("stage_names", ())
+        own, logged = ([name.casefold() for name in x] for x in (names, traces.stage_names))
+        if own and logged and own != logged:
+            raise InputError(
+                f"The router numbers the stages otherwise. Give {keywords(stages=list(names))}"
+            )
+        table = RouteTable(traces, self.categories)
+        return follow(self.forks, table, table.shape)
+
+    def features_seen(self, traces: Traces) -> Iterator[Seen]:
+        """Its stages are unlike each other, so a feature is given apart for each of them."""
+        table, ran = RouteTable(traces, self.categories), self.routes_taken(traces)[0]
+        for reading in self.readings:
+            ran_it = np.flatnonzero(ran[:, reading.stage - 1] | (reading.stage == 0))
+            if len(ran_it) >= _FEWEST_RUNS and not reading.earlier:
+                place = f" at stage {reading.stage}" * bool(reading.stage)
+                yield Seen(reading.name + place, table(reading)[ran_it], ran_it)
 
     def _check(self, route: Route) -> None:
         """Every action leads somewhere, and nothing is read of a stage that has not run."""

@@ -53,15 +53,9 @@ class Run:
         if self.stopped:
             raise InputError("This run has stopped. Call start() again for the next instance.")
         policy, codes = self._policy, self._policy.codes
-        inputs = [read_feature(features, name, codes) for name in policy.features]
+        values = [read_feature(features, name, codes) for name in policy.features]
         cost = finite_number("cost", cost, 0)
-        inputs += self.stages + 1.0, self.cost + cost
-        if policy.history:
-            count = len(policy.features)
-            earlier = (
-                self._inputs[:count] + self._inputs[count + 2 :] or inputs[:count] * policy.history
-            )
-            inputs += earlier[: count * policy.history]
+        inputs = policy.layout.row(values, self.stages, self.cost + cost, self._inputs)
         self.stopped = policy.decide(self.stages, inputs)
         self._inputs, self.stages, self.cost = inputs, self.stages + 1, self.cost + cost
         if self._audit is not None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxstop.core.rollouts import expectation
 from jaxstop.core.runs import map_sharing
-from jaxstop.fitting.goals import Goal
+from jaxstop.fitting.criteria import Criterion
 from jaxstop.fitting.group_sums import GroupSums, Totals
 from jaxstop.policies import Params, Policy
 from jaxstop.sweep.one_run import keys
@@ -20,7 +20,7 @@ _FEWEST_EPISODES = 100_000
 
 
 class Tested(NamedTuple):
-    goal: Goal
+    goal: Criterion
     sums: GroupSums
     totals: Totals
 
@@ -44,7 +44,7 @@ def on_fresh_instances(study: Study, recipe: Recipe, policy: Policy, params: Par
     groups, weights = np.arange(len(reward)), np.ones(len(reward))
     if data.test_traces is not None:
         groups, weights = data.test_traces.groups, data.test_traces.weights
-    goal = Goal(recipe.objective(), float(np.asarray(problem.overhead)))
+    goal = Criterion(recipe.objective(), float(np.asarray(problem.overhead)))
     sums = GroupSums.of(groups, weights)
     cost = time - np.asarray(goal.overhead, outcome.time.dtype)
     return Tested(goal, sums, sums.add_up(weights * [reward, cost, stages], groups))

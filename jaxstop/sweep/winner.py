@@ -18,7 +18,6 @@ from jaxstop.problems.as_log import log_every_stage
 from jaxstop.report.page import save_report
 from jaxstop.runtime import FittedPolicy, save_policy
 from jaxstop.runtime.outcomes import Outcomes
-from jaxstop.runtime.replay import stopping_rows
 from jaxstop.sweep.folder import subfolder
 from jaxstop.sweep.fresh_test import Tested, on_fresh_instances
 from jaxstop.sweep.one_run import keys
@@ -74,7 +73,7 @@ def _evidence(
     if not np.isfinite(tested.totals).all():
         raise InputError("A reward or a cost of a test instance is not finite.")
     if (traces := recipe.data.test_traces) is not None:
-        rows, notes = stopping_rows(fitted, traces), list(warnings.about_table(traces, fitted.goal))
+        rows, notes = fitted.stopping_rows(traces), list(warnings.about_table(traces, fitted.goal))
     elif recipe.data.finite:
         raise InputError("Its feature is the score, standardised over the training images.")
     else:

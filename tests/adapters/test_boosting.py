@@ -11,7 +11,6 @@ from sklearn.datasets import load_wine, make_classification
 from sklearn.linear_model import LogisticRegression
 
 import jaxstop as js
-from jaxstop.runtime.replay import stopping_rows
 
 MODELS = {
     "boosting": lambda: ensemble.GradientBoostingClassifier(n_estimators=10, random_state=0),
@@ -39,7 +38,7 @@ def test_blocks_give_the_librarys_own_staged_predictions(kind, classes):
 
     params = {"thresholds": np.median(traces.features[:, :1], axis=0)}
     fitted = js.FittedPolicy(js.Threshold(), params, ("confidence",), 3)
-    rows, early = stopping_rows(fitted, traces), blocks.predict(X, fitted)
+    rows, early = fitted.stopping_rows(traces), blocks.predict(X, fitted)
     assert len(set(early.trees)) > 1
     with pytest.raises(js.InputError, match="other blocks"):
         js.BoostedBlocks(model, 5).predict(X, js.fit(traces, families=["fixed"], folds=2))
@@ -64,7 +63,7 @@ def assert_blocks_give(model, X, staged, block=4):
 
     params = {"thresholds": np.array([np.median(first) + 1e-4])}
     fitted = js.FittedPolicy(js.Threshold(), params, ("confidence",), len(staged))
-    stops, early = stopping_rows(fitted, traces), blocks.predict(X, fitted)
+    stops, early = fitted.stopping_rows(traces), blocks.predict(X, fitted)
     np.testing.assert_array_equal(early.trees, traces.spent[stops])
     np.testing.assert_array_equal(early.labels, answers.T.ravel()[stops])
     return blocks

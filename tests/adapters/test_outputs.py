@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import jaxstop as js
-from jaxstop.runtime.replay import stopping_rows
 
 
 def columns(traces):
@@ -48,7 +47,7 @@ def test_serving_probabilities_decides_as_the_table_does(classes):
     shown = np.random.default_rng(0).dirichlet(np.ones(classes), (5, 200)).astype(np.float32)
     traces = js.traces_from_probabilities(list(shown), None, 1)
     fitted = policy_on(traces)
-    stages = traces.stage[stopping_rows(fitted, traces)] + 1
+    stages = traces.stage[fitted.stopping_rows(traces)] + 1
     assert len(set(stages)) > 2
     batch, runs = fitted.start_batch(200), [fitted.start() for _ in range(200)]
     for stage in shown[: stages.max()]:
@@ -107,7 +106,7 @@ def test_logits_dicts_and_top_tokens_give_the_features_of_their_probabilities():
         np.testing.assert_allclose(traces.features, expected.features, atol=1e-9)
         assert (traces.reward == expected.reward).all()
         stops = [getattr(fitted.start(), f"should_stop_on_{given_as}")(x, 1) for x in outputs[0]]
-        assert stops == (stopping_rows(fitted, expected) == expected.starts).tolist()
+        assert stops == (fitted.stopping_rows(expected) == expected.starts).tolist()
 
 
 def test_tokens_that_are_not_listed_are_neither_the_answer_nor_the_runner_up():
@@ -163,7 +162,7 @@ def test_serving_answers_decides_as_the_table_does():
     answers, tokens = rng.choice(list("aabc"), (100, 8)), rng.integers(1, 500, (100, 8))
     traces = js.traces_from_votes(answers, tokens, ["a"] * 100)
     fitted = policy_on(traces)
-    rows = stopping_rows(fitted, traces)
+    rows = fitted.stopping_rows(traces)
     batch, runs = fitted.start_batch(100), [fitted.start() for _ in range(100)]
     for stage in range(traces.stage[rows].max() + 1):
         for index in batch.running:

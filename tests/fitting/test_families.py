@@ -8,18 +8,22 @@ from hypothesis import strategies as st
 
 import jaxstop as js
 from jaxstop.fitting.choice_points import ChoicePoints
+from jaxstop.fitting.criteria import WithinBudget, best_at_price, best_rate
 from jaxstop.fitting.families import DEFAULT
 from jaxstop.fitting.families.threshold import THRESHOLD
-from jaxstop.fitting.goals import Budget, best_at_price, best_rate
 from jaxstop.fitting.group_sums import GroupSums
+from jaxstop.fitting.modes import ModeOptions, make_mode
 from jaxstop.fitting.rules import InputScore, Replay
 from jaxstop.fitting.selection import Selection
 from jaxstop.fitting.splits import shuffled
 from jaxstop.fitting.thresholds import by_stage
 from jaxstop.fitting.training import Training
 from jaxstop.runtime.outcomes import Outcomes
-from jaxstop.runtime.replay import stopping_rows
 from tests.oracles import enumerate_outcomes, random_traces
+
+
+def stopping(traces, families):
+    return make_mode(traces, ModeOptions(families))
 
 
 def coarse_traces(lengths):
@@ -31,11 +35,13 @@ def coarse_traces(lengths):
 
 @given(
     st.lists(st.integers(1, 4), min_size=1, max_size=10),
-    st.sampled_from([best_rate(3.0), best_at_price(0.05), Budget(2.5)]),
+    st.sampled_from([best_rate(3.0), best_at_price(0.05), WithinBudget(2.5)]),
 )
 def test_the_tuned_threshold_equals_brute_force(lengths, goal):
     traces = coarse_traces(lengths)
-    (trained,) = Training(goal.price_near, (THRESHOLD,), 0)(traces, [np.ones(len(lengths), bool)])
+    (trained,) = Training(goal.price_near, stopping(traces, [THRESHOLD]), 0)(
+        traces, [np.ones(len(lengths), bool)]
+    )
 
     def means(column, sign, level, cap):
         def goes_on(stage, features):
@@ -68,7 +74,10 @@ def test_trade_offs_tell_the_truth_and_owe_nothing_to_other_rows():
         reward=np.where(rows, -7, traces.reward),
         cost=np.where(rows, 1e9, traces.cost),
     )
-    trainer, seen = Training(best_at_price(0.05).price_near, DEFAULT, 0), traces.take(np.arange(90))
+    trainer, seen = (
+        Training(best_at_price(0.05).price_near, stopping(traces, DEFAULT), 0),
+        traces.take(np.arange(90)),
+    )
     trained, others = (next(trainer(each, [training, ~training])) for each in (traces, spoiled))
     replay = Replay(traces)
     for family in DEFAULT:
@@ -77,17 +86,20 @@ def test_trade_offs_tell_the_truth_and_owe_nothing_to_other_rows():
         for reward, cost, rule in zip(*options, strict=True):
             deployed = rule.deploy(traces)
             assert js.evaluate(deployed, seen)[:2] == pytest.approx((reward, cost))
-            np.testing.assert_array_equal(stopping_rows(deployed, traces), rule.rows(replay))
+            np.testing.assert_array_equal(deployed.stopping_rows(traces), rule.rows(replay))
 
 
 @pytest.mark.parametrize("folds", [3, 5])
 def test_a_folds_own_rewards_have_no_say_in_the_policy_that_it_judges(folds):
-    traces, goals = shuffled(random_traces([3] * 60), 0), [Budget(b) for b in np.linspace(1.5, 4)]
+    traces, goals = (
+        shuffled(random_traces([3] * 60), 0),
+        [WithinBudget(b) for b in np.linspace(1.5, 4)],
+    )
     in_first = traces.groups % folds == 0
 
     def stages_run(rewards):
         selection = Selection(replace(traces, reward=rewards), folds, nested=True)
-        selection.train(Training(goals[0].price_near, DEFAULT[:3], 0))
+        selection.train(Training(goals[0].price_near, stopping(traces, DEFAULT[:3]), 0))
         return selection.held_out(goals).chosen[:, 2]
 
     before = stages_run(traces.reward)

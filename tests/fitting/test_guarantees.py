@@ -8,10 +8,10 @@ from scipy import stats
 import jaxstop as js
 from jaxstop.fitting.betting import wins_bet
 from jaxstop.fitting.certificate import certify
+from jaxstop.fitting.criteria import best_at_price
 from jaxstop.fitting.estimates import Estimates
-from jaxstop.fitting.families import choose_families
-from jaxstop.fitting.goals import best_at_price
 from jaxstop.fitting.group_sums import GroupSums
+from jaxstop.fitting.modes import ModeOptions, make_mode
 from jaxstop.fitting.paired_test import most_losses
 from jaxstop.fitting.promise import Promise
 from jaxstop.fitting.training import Training
@@ -19,6 +19,10 @@ from jaxstop.runtime.outcomes import Outcomes
 from tests.oracles import cascade_traces
 
 QUICK = ("fixed", "threshold")
+
+
+def stopping(traces, families):
+    return make_mode(traces, ModeOptions(families))
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +67,7 @@ def test_with_no_gains_the_paired_test_is_the_binomial_test():
 def test_certificates_are_wrong_no_more_often_than_allowed(population):
     promise, trainer = (
         Promise(0.03, 0.9, (0, 1)),
-        Training(best_at_price(0).price_near, choose_families(QUICK), 0),
+        Training(best_at_price(0).price_near, stopping(population, QUICK), 0),
     )
     truths = []
     for seed in range(100):
@@ -77,7 +81,7 @@ def test_certificates_are_wrong_no_more_often_than_allowed(population):
 def test_tables_of_identical_instances_are_no_exception():
     promise, trainer = (
         Promise(0.01, 0.9, (0, 1)),
-        Training(best_at_price(0).price_near, choose_families(["fixed"]), 0),
+        Training(best_at_price(0).price_near, stopping(population, ["fixed"]), 0),
     )
     rewards = np.ones((100, 633, 2))
     rewards[..., 0] = np.random.default_rng(0).random((100, 633)) > 0.011
@@ -135,7 +139,7 @@ def test_repeats_of_a_few_groups_certify_nothing_and_the_estimate_is_enough(popu
 
 def test_a_declared_range_is_a_change_of_units(population):
     table = draw_groups(population, 600, 0)
-    trainer = Training(best_at_price(0).price_near, choose_families(QUICK), 0)
+    trainer = Training(best_at_price(0).price_near, stopping(population, QUICK), 0)
     plain = certify(table, Promise(0.03125, 0.9, (0, 1)), trainer)
     wide = certify(
         replace(table, reward=8 * table.reward - 4), Promise(0.25, 0.9, (-4, 4)), trainer

@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 
 import jaxstop as js
-from jaxstop.runtime.replay import routes_taken
 
 MODELS = ["tiny", "waste", "maths", "prose", "giant"]
 COSTS = np.array([1, 20, 4, 4.5, 30])
@@ -137,14 +136,14 @@ def test_runs_batches_files_and_exports_take_the_same_routes(router, tmp_path):
     while batch.next_stage is not None:
         rows = table.iloc[5 * batch.running + batch.next_stage - 1]
         batch.observe(rows, rows.cost)
-    ran, answering = routes_taken(router, js.read_traces(table))
+    ran, answering = router.routes_taken(js.read_traces(table))
     assert [run.best_stage for run in runs] == batch.best_stages.tolist() == answering.tolist()
     assert [run.cost for run in runs] == batch.cost.tolist() == (ran @ COSTS).tolist()
 
 
 def test_it_sees_nothing_of_a_stage_that_it_did_not_run(router):
     traces = js.read_traces(models(2000, 3))
-    ran, answering = routes_taken(router, traces)
+    ran, answering = router.routes_taken(traces)
     skipped, noise = ~ran.ravel(), np.random.default_rng(0).random(ran.size)
     spoiled = replace(
         traces,
@@ -153,7 +152,7 @@ def test_it_sees_nothing_of_a_stage_that_it_did_not_run(router):
         answer_codes=np.where(skipped, noise.round(), traces.answer_codes),
     )
     assert 0.3 < skipped.mean() < 0.9
-    for before, after in zip((ran, answering), routes_taken(router, spoiled), strict=True):
+    for before, after in zip((ran, answering), router.routes_taken(spoiled), strict=True):
         np.testing.assert_array_equal(before, after)
 
 

@@ -7,7 +7,6 @@ import pytest
 from helpers.simulated_logs import draw_groups, evidence_log, with_segments
 
 import jaxstop as js
-from jaxstop.runtime.replay import stopping_rows
 
 QUICK = ("fixed", "threshold", "per-stage")
 ROWS = {"instance": [1, 1, 2], "stage": [1, 2, 1], "cost": [1] * 3, "reward": [0, 1, 1]}
@@ -23,7 +22,7 @@ def population():
 
 
 def tricky_drop(fitted, traces):
-    drops = traces.reward[traces.ends] - traces.reward[stopping_rows(fitted, traces)]
+    drops = traces.reward[traces.ends] - traces.reward[fitted.stopping_rows(traces)]
     return drops[traces.segments["kind"] == "tricky"].mean()
 
 
@@ -105,7 +104,7 @@ def test_mistakes_are_named(read, fit, cause):
 def test_a_limit_holds_on_new_data_beside_any_goal(population, goal, statistic, most):
     table = replace(draw_groups(population, 3000, 0), segments={})
     fitted = js.fit(table, **goal, limits={statistic: most}, families=QUICK, folds=2)
-    latency = population.second_spent[stopping_rows(fitted, population)]
+    latency = population.second_spent[fitted.stopping_rows(population)]
     truth = latency.mean() if statistic == "mean" else np.quantile(latency, 0.9)
     low, high = fitted.evidence["second_cost"]["statistics"][statistic]["interval"]
     assert low <= truth <= min(high, most)
@@ -117,7 +116,7 @@ def test_a_limit_holds_on_new_data_beside_any_goal(population, goal, statistic, 
 
 def test_under_a_limit_it_finds_what_brute_force_does(population):
     def figures(policy):
-        rows = stopping_rows(policy, population)
+        rows = policy.stopping_rows(population)
         utility = (population.reward[rows] - 0.005 * population.spent[rows]).mean()
         return utility, np.mean(population.second_spent[rows] > 100)
 
@@ -169,7 +168,7 @@ def test_a_limit_that_rules_out_one_family_leaves_the_others_their_certificate()
 def test_a_learned_score_keeps_a_limit(population):
     table = draw_groups(population, 2000, 0)
     fitted = js.fit(table, price=0.001, limits={"p99": 100}, families=["logistic"], folds=2)
-    assert np.mean(table.second_spent[stopping_rows(fitted, table)] > 100) <= 0.01
+    assert np.mean(table.second_spent[fitted.stopping_rows(table)] > 100) <= 0.01
 
 
 def test_the_commands_carry_segments_limits_and_units_into_the_report(cli, population, tmp_path):

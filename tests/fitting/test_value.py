@@ -7,7 +7,6 @@ import pytest
 
 import jaxstop as js
 from jaxstop.fitting.regression import regress
-from jaxstop.runtime.replay import stopping_rows
 from jaxstop.runtime.scaling import rescale
 from tests.oracles import random_traces
 from tests.runtime.test_agreement import agreed_stages
@@ -125,7 +124,7 @@ def test_every_goal_and_form_agrees_on_ragged_traces_with_gaps(goal, tmp_path):
     fitted = js.fit(traces, **goal, history=True, natural_ends=True, **VALUE)
     assert fitted.evidence["family"].startswith("value")
     assert np.ptp(agreed_stages(fitted, traces, tmp_path)) > 3
-    assert traces.spent[stopping_rows(fitted, traces)].mean() <= goal.get("budget", np.inf)
+    assert traces.spent[fitted.stopping_rows(traces)].mean() <= goal.get("budget", np.inf)
 
 
 def test_of_many_features_the_telling_one_is_found():

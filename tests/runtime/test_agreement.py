@@ -15,7 +15,6 @@ from hypothesis import strategies as st
 import jaxstop as js
 from jaxstop.fitting.choice_points import ChoicePoints
 from jaxstop.fitting.normal_scores import normal_scores
-from jaxstop.runtime.replay import stopping_rows
 from jaxstop.runtime.scaling import rescale
 from tests.oracles import random_traces, run_live
 
@@ -55,7 +54,7 @@ def agreed_stages(fitted, traces, folder):
     ]
     stages = np.array([run.stages for run in live])
     np.testing.assert_array_equal(stages_in_a_batch(loaded, traces), stages)
-    np.testing.assert_array_equal(traces.stage[stopping_rows(loaded, traces)] + 1, stages)
+    np.testing.assert_array_equal(traces.stage[loaded.stopping_rows(traces)] + 1, stages)
     return stages
 
 

@@ -5,7 +5,6 @@ import pytest
 from helpers.simulated_logs import evidence_log
 
 import jaxstop as js
-from jaxstop.runtime.replay import stopping_rows
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +38,7 @@ def test_each_kind_of_change_is_named(fitted, newer):
 
 
 def test_logs_that_end_where_the_policy_stopped_give_the_same_checks(fitted, newer):
-    lengths = newer.stage[stopping_rows(fitted, newer)] + 1
+    lengths = newer.stage[fitted.stopping_rows(newer)] + 1
     ran = newer.stage < np.repeat(lengths, newer.lengths)
     served = js.Traces(
         newer.features[ran],

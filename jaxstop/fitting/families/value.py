@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxstop.features.inputs import STAGE_COLUMN, InputLayout
 from jaxstop.fitting.choice_points import ChoicePoints
 from jaxstop.fitting.families.base import Family
 from jaxstop.fitting.regression import (
@@ -24,7 +25,6 @@ from jaxstop.fitting.trade_offs import TradeOffs, merge
 from jaxstop.policies import Value
 from jaxstop.policies.basis import Basis
 from jaxstop.runtime import Curve, FittedPolicy
-from jaxstop.runtime.replay import with_history
 from jaxstop.runtime.scaling import rescale
 
 _FEW_STAGES = 8
@@ -39,7 +39,7 @@ class _Model:
     """For each band of stages, a regression at each price."""
 
     scaling: tuple[Curve, ...]
-    history: int
+    layout: InputLayout
     bands: tuple[int, ...]
     bases: list[Basis]
     weights: NDArray[np.float64]
@@ -48,8 +48,8 @@ class _Model:
 
     def __call__(self, scorer: Scorer) -> NDArray[np.float64]:
         """[prices, rows]"""
-        inputs = with_history(scorer.inputs, self.history)
-        band = np.searchsorted(self.bands, scorer.inputs[:, -2] - 1, side="right") - 1
+        inputs = self.layout.with_history(scorer.inputs)
+        band = np.searchsorted(self.bands, scorer.inputs[:, STAGE_COLUMN] - 1, side="right") - 1
         scaled, scores = rescale(self.scaling, inputs), np.empty((len(inputs), self.bias.shape[1]))
         for index, basis in enumerate(self.bases):
             rows = np.flatnonzero(band == index)
@@ -91,7 +91,7 @@ class _ValueScore(Score):
             cap,
             scaling=model.scaling,
             stage_and_cost=True,
-            history=model.history,
+            history=model.layout.history,
         )
 
 
@@ -120,7 +120,8 @@ def _regress_backwards(choices: ChoicePoints, prices: NDArray[np.float64], histo
     scales = _scales(choices, trained)
     scales += scales[:-2] * history
     scaling = tuple(each.curve for each in scales)
-    inputs = rescale(scaling, with_history(choices.inputs, history)[trained])
+    input_layout = InputLayout(traces.feature_names, history)
+    inputs = rescale(scaling, input_layout.with_history(choices.inputs)[trained])
     rows, instances = choices.rows[trained], choices.instance[trained]
     layout = Layout.of(scales, inputs, np.c_[choices.gain[trained], choices.regret[trained]])
 
@@ -142,7 +143,9 @@ def _regress_backwards(choices: ChoicePoints, prices: NDArray[np.float64], histo
     weights, bias = np.array([x.weights for x in found]), np.array([x.bias for x in found])
     # In no unit, so that a tie between scores is judged alike in all.
     unit = np.ptp(traces.reward) or 1
-    return _Model(scaling, history, bands, bases[::-1], weights[::-1] / unit, bias[::-1] / unit)
+    return _Model(
+        scaling, input_layout, bands, bases[::-1], weights[::-1] / unit, bias[::-1] / unit
+    )
 
 
 def _bands(longest: int) -> tuple[int, ...]:

@@ -1,17 +1,16 @@
 """What was measured of a router, besides what is measured of any policy."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
-from jaxstop.fitting.goals import Budget, Goal
+from jaxstop.features.votes import VOTE_FEATURES
+from jaxstop.fitting.criteria import Criterion, WithinBudget
 from jaxstop.fitting.group_sums import GroupSums
 from jaxstop.fitting.routing.plans import means_alone
-from jaxstop.fitting.routing.request import OF_A_VOTE
 from jaxstop.runtime import Router
+from jaxstop.runtime.evidence import Evidence, ReferenceStage
 from jaxstop.runtime.outcomes import Outcomes
-from jaxstop.runtime.replay import routes_taken
 from jaxstop.runtime.router import MOST_ROUTED_STAGES
 from jaxstop.traces import Traces
 
@@ -19,9 +18,9 @@ _MOST_ROUTES = 12
 _DEARER = 1.25  # times the first stage
 
 
-def route_figures(router: Router, traces: Traces, against: int) -> dict[str, Any]:
+def route_figures(router: Router, traces: Traces, against: int) -> Evidence:
     """The saved router's use of each stage on the table, and its commonest routes."""
-    ran, answering = routes_taken(router, traces)
+    ran, answering = router.routes_taken(traces)
     outcomes, (reward, cost) = Outcomes.routed(traces, ran, answering), means_alone(traces)
     stages = [
         {
@@ -48,7 +47,7 @@ def route_figures(router: Router, traces: Traces, against: int) -> dict[str, Any
         }
         for index in np.argsort(-weight, kind="stable")[:_MOST_ROUTES]
     ]
-    reference = {
+    reference: ReferenceStage = {
         "stage": against,
         "reward": float(reward[against - 1]),
         "cost": float(cost[against - 1]),
@@ -61,24 +60,26 @@ def route_figures(router: Router, traces: Traces, against: int) -> dict[str, Any
     }
 
 
-def when_to_route(traces: Traces, goal: Goal, held_out: Outcomes) -> Iterator[str]:
+def when_to_route(traces: Traces, criterion: Criterion, held_out: Outcomes) -> Iterator[str]:
     """Of a stopping policy with these outcomes: whether one stage alone would do better."""
     count = int(traces.lengths[0])
     if (
         np.ptp(traces.lengths)
         or not 1 < count <= MOST_ROUTED_STAGES
-        or {*OF_A_VOTE} & {*traces.feature_names}
+        or {*VOTE_FEATURES} & {*traces.feature_names}
     ):
         return
     sums, (reward, cost) = GroupSums.of(traces.groups, traces.weights), means_alone(traces)
     # Nobody puts a stage later that is better and no dearer, unless it builds on the first.
     possible = cost > _DEARER * cost[0]
-    possible &= cost <= goal.budget if isinstance(goal, Budget) else True
+    possible &= cost <= criterion.budget if isinstance(criterion, WithinBudget) else True
     if not possible.any():
         return
-    best = int(np.flatnonzero(possible)[np.argmax(goal.value(reward[possible], cost[possible]))])
+    best = int(
+        np.flatnonzero(possible)[np.argmax(criterion.value(reward[possible], cost[possible]))]
+    )
     alone, cascade = sums.totals(traces, [Outcomes.reference(traces, best + 1), held_out])
-    lead, error = sums.lead(goal, alone, cascade)
+    lead, error = sums.lead(criterion, alone, cascade)
     if lead > error:
         name = repr(traces.stage_names[best]) if traces.stage_names else best + 1
         yield (

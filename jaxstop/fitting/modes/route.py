@@ -1,4 +1,8 @@
-"""Checking a table for routing, and what `fit` then chooses from."""
+"""The mode that learns a route: which stages to run, and whose answer to give.
+
+It needs a table in which every instance ran every stage, and no stage's result depends on which
+others ran.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,23 +12,74 @@ import numpy as np
 
 from jaxstop.advice import keywords
 from jaxstop.errors import InputError, unknown
+from jaxstop.features.votes import VOTE_FEATURES
 from jaxstop.fitting.families.base import Family
 from jaxstop.fitting.families.threshold import THRESHOLD
+from jaxstop.fitting.frontier import routing_curves
+from jaxstop.fitting.modes.base import Mode, ModeOptions
+from jaxstop.fitting.routing.evidence import route_figures
 from jaxstop.fitting.routing.plans import Routes, means_alone
 from jaxstop.fitting.routing.simple import SINGLE, Chain
 from jaxstop.fitting.routing.value import RouteValue
-from jaxstop.fitting.setting import Setting
+from jaxstop.fitting.rules import Plan
 from jaxstop.io.sheet import canonical
 from jaxstop.io.skipped_stages import what_can_be_used
+from jaxstop.runtime.evidence import Evidence
 from jaxstop.runtime.route_table import answer_codes, require_every_stage
-from jaxstop.runtime.router import MOST_ROUTED_STAGES
+from jaxstop.runtime.router import MOST_ROUTED_STAGES, Router
 from jaxstop.traces import Traces
 
-OF_A_VOTE = "vote_share", "lead", "beta_conf", "n_distinct", "log_mean_tokens"
-_LOOKING_BACK = "agree_prev", "run_length", "n_agree", *OF_A_VOTE
+_LOOKING_BACK = "agree_prev", "run_length", "n_agree", *VOTE_FEATURES
 
 
-def routable(traces: Traces) -> Traces:
+class RouteMode(Mode):
+    """Fits a `Router`, which is measured against one stage alone.
+
+    Unless the user names that stage, it is the one with the most reward, and a certificate holds
+    against every single stage, so that it holds against the truly best.
+    """
+
+    against: int
+
+    def __init__(self, log: Traces, options: ModeOptions) -> None:
+        # No edge need be looked for, as a table whose traces differ in length is refused.
+        super().__init__(_routable(log), options._replace(natural_ends=True))
+        table, count = self.complete, int(self.complete.lengths.max())
+        if np.ptp(table.lengths):
+            names = table.stage_names or [str(number + 1) for number in range(count)]
+            advice = what_can_be_used(np.cumsum(table.stage == 0) - 1, table.stage, names)
+            require_every_stage(table, count, advice)
+        if options.against is None:
+            reward, cost = means_alone(table)
+            self.against = int(np.lexsort((cost, -reward))[0]) + 1
+            self.standards = tuple(range(1, count + 1))
+        else:
+            self.against = _stage(table, options.against)
+            self.standards = (self.against,)
+        before = _known_before(table, options.before)
+        self.pilot, self.tuned = Chain(before), THRESHOLD
+        self.baselines = SINGLE, THRESHOLD, self.pilot
+        self.families = _among((SINGLE, self.pilot, RouteValue(before)), options.families)
+        self.fallback, self.first_stages = Routes.alone(self.against), range(count)
+
+    @staticmethod
+    def applies(log: Traces, options: ModeOptions) -> bool:
+        return options.route
+
+    def deploy(self, candidate: Plan, table: Traces) -> Router:
+        return candidate.deploy(table)
+
+    def least_cost(self, table: Traces) -> float:
+        return min(means_alone(table)[1])
+
+    def reference_curves(self, table: Traces) -> dict[str, Any]:
+        return routing_curves(table)
+
+    def evidence(self, fitted: Router, table: Traces) -> Evidence:
+        return route_figures(fitted, table, self.against)
+
+
+def _routable(traces: Traces) -> Traces:
     """The table with `answer` out of its features: its numbering may tell of the other stages."""
     longest = int(traces.lengths.max())
     if longest > MOST_ROUTED_STAGES:
@@ -51,25 +106,8 @@ def routable(traces: Traces) -> Traces:
     )
 
 
-def routing(traces: Traces, before: Sequence[str], against: int | str | None) -> Setting:
-    """Unless one is named, a certificate holds against every single stage, and so the best."""
-    count = int(traces.lengths.max())
-    if np.ptp(traces.lengths):
-        names = traces.stage_names or [str(number + 1) for number in range(count)]
-        advice = what_can_be_used(np.cumsum(traces.stage == 0) - 1, traces.stage, names)
-        require_every_stage(traces, count, advice)
-    reward, cost = means_alone(traces)
-    stage = int(np.lexsort((cost, -reward))[0]) + 1 if against is None else _stage(traces, against)
-    standards = tuple(range(1, count + 1)) if against is None else (stage,)
-    chain = Chain(_known_before(traces, before))
-    return Setting((SINGLE, THRESHOLD, chain), chain, Routes.alone(stage), stage, standards)
-
-
-def routing_families(
-    traces: Traces, before: Sequence[str], given: Sequence[Any] | None
-) -> tuple[Family, ...]:
-    known = _known_before(traces, before)
-    families = SINGLE, Chain(known), RouteValue(known)
+def _among(families: tuple[Family, ...], given: Sequence[Any] | None) -> tuple[Family, ...]:
+    """Keep the families that the user named, or all of them."""
     if given is None:
         return families
     names = [family.name for family in families]

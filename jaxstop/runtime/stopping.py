@@ -1,6 +1,10 @@
-"""A policy with the names of its inputs, ready to run."""
+"""`FittedPolicy`: a stopping policy with the names of its inputs, ready to run or to replay.
 
-from collections.abc import Callable, Mapping, Sequence
+It wraps one of the families in `policies/`. A vote in waves is such a policy too, whose stages are
+requests for several samples.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, Self
@@ -9,22 +13,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.errors import InputError, require_count
-from jaxstop.features.labels import codes_of
+from jaxstop.features.inputs import InputLayout
 from jaxstop.features.math_answers import math_verify, same_in_math
 from jaxstop.features.votes import Same
 from jaxstop.floats import as_floats
 from jaxstop.policies import Params, Policy
 from jaxstop.policies.words import Input
+from jaxstop.runtime.audits import as_logged, keeps_every_stop, whole_instances
 from jaxstop.runtime.batch import Batch
 from jaxstop.runtime.decider import Decider
+from jaxstop.runtime.deployed import Deployed, Kind, Seen
+from jaxstop.runtime.evidence import Evidence
+from jaxstop.runtime.outcomes import Outcomes
 from jaxstop.runtime.run import Run
 from jaxstop.runtime.scaling import Curve, rescale
+from jaxstop.runtime.waves import in_waves
 from jaxstop.storage.trees import map_arrays
-from jaxstop.traces import COMPARISONS, MOST_STAGES
+from jaxstop.traces import COMPARISONS, MOST_STAGES, Traces
 
 
 @dataclass(frozen=True, eq=False)
-class FittedPolicy(Decider):
+class FittedPolicy(Decider, Deployed):
     """A hard policy in float64. Running it changes nothing in it, so threads may share one.
 
     Args:
@@ -59,7 +68,7 @@ class FittedPolicy(Decider):
     features: tuple[str, ...]
     stages: int
     goal: Mapping[str, Any] = field(default_factory=dict)
-    evidence: Mapping[str, Any] = field(default_factory=dict)
+    evidence: Evidence = field(default_factory=Evidence)
     scaling: Sequence[Curve] = ()
     stage_and_cost: bool | None = field(default=None, kw_only=True)
     history: int = field(default=0, kw_only=True)
@@ -86,10 +95,10 @@ class FittedPolicy(Decider):
             follow = bool(self.history) or self._takes(count + 2) or not self._takes(count)
             vars(self)["stage_and_cost"] = follow
         others = ", the stage and the cost so far" if self.stage_and_cost else ""
-        if len(self.scaling) not in (0, self._width):
+        if len(self.scaling) not in (0, self.layout.width):
             raise InputError(f"scaling needs a curve for each feature{others}.")
         try:
-            self.policy.check_sizes(self.stages, self._width)
+            self.policy.check_sizes(self.stages, self.layout.width)
         except InputError as error:
             raise InputError(f"{error} Its inputs are its features{others}.") from None
 
@@ -149,8 +158,17 @@ class FittedPolicy(Decider):
         return bool(self.features or self.scaling)
 
     @cached_property
-    def codes(self) -> dict[str, dict[str, int]]:
-        return codes_of(self.categories)
+    def layout(self) -> InputLayout:
+        """The order of its inputs."""
+        return InputLayout(self.features, self.history, bool(self.stage_and_cost))
+
+    @property
+    def kind(self) -> Kind:
+        return "vote" if self.waves else "stop"
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.features
 
     def in_words(self) -> str:
         """What it does, in a sentence or two."""
@@ -166,10 +184,64 @@ class FittedPolicy(Decider):
         ending = f" Never run more than {self.stages} stages." if capped else ""
         return self.policy.in_words(self.params, self.inputs()) + ending
 
+    def reference_in_words(self) -> str:
+        return f"one request for all {self.most_samples} samples" if self.waves else "every stage"
+
+    def usage(self) -> str:
+        if self.waves:
+            return (
+                "run = start()\nwhile run.next_samples:  # ask for so many in one request\n"
+                "    run.should_stop_on_wave(answers, cost=...)\nrun.answer"
+            )
+        features = ", ".join(f"{name!r}: ..." for name in self.features)
+        return f"run = start()\nrun.should_stop({{{features}}}, cost=...)  # after each stage"
+
+    def replayable(self, traces: Traces) -> Traces:
+        """An audited log counts in full if this policy stops wherever that one was stopped."""
+        traces = in_waves(traces, self.waves)
+        if traces.audit_chance is None:
+            return whole_instances(traces)
+        inputs = self._inputs_on(traces)
+        ends = traces.ends[traces.is_cut & (self.stopping_rows(traces) == traces.ends)]
+        stops_too = all(
+            self.stops(int(stage), inputs[ends[traces.stage[ends] == stage]]).all()
+            for stage in np.unique(traces.stage[ends])
+        )
+        is_known = stops_too and keeps_every_stop(traces)
+        return as_logged(traces) if is_known else whole_instances(traces)
+
+    def replay(self, traces: Traces) -> Outcomes:
+        traces = in_waves(traces, self.waves)
+        return Outcomes.stopping(traces, self.stopping_rows(traces))
+
+    def stopping_rows(self, traces: Traces) -> NDArray[np.intp]:
+        """Give the row of a log at which each instance stops, as an array of [instances]."""
+        inputs = self._inputs_on(traces)
+        rows, running = traces.starts.copy(), np.arange(len(traces.lengths))
+        stage = 0
+        while len(running := running[traces.lengths[running] > stage + 1]):
+            running = running[~self.stops(stage, inputs[rows[running]])]
+            rows[running] += 1
+            stage += 1
+        return rows
+
+    def features_seen(self, traces: Traces) -> Iterator[Seen]:
+        ran = traces.stage <= np.repeat(traces.stage[self.stopping_rows(traces)], traces.lengths)
+        instances = np.repeat(np.arange(len(traces.lengths)), traces.lengths)[ran]
+        for name in self.features:
+            yield Seen(name, traces.column(name, self.categories.get(name))[ran], instances)
+
+    def notes_on(self, traces: Traces, outcomes: Outcomes) -> Iterator[str]:
+        count = np.sum((outcomes.stages == self.stages) & (traces.lengths > self.stages))
+        if count and self.stages == self.last_stage:
+            yield (
+                f"{count} instance(s) were stopped at stage {self.stages}, the last that the "
+                "policy was fitted on."
+            )
+
     def inputs(self) -> list[Input]:
-        names = [*map(repr, self.features), "the stage", "the cost so far"]
-        names += [f"{x!r} {lag + 1} before" for lag in range(self.history) for x in self.features]
-        names = names[: self._width]
+        """Describe each input that the family reads, so that it can put its rule in words."""
+        names = self.layout.names()
         if not self.scaling:
             return [Input(name, True, float) for name in names]
         return [
@@ -181,15 +253,19 @@ class FittedPolicy(Decider):
         """`decide` for many instances, with their inputs on the last axis."""
         if stage + 1 >= self.stages:
             return np.ones(inputs.shape[:-1], bool)
-        seen = rescale(self.scaling, inputs[..., : self._width])
+        seen = rescale(self.scaling, inputs[..., : self.layout.width])
         return self._on_rows(self.policy.should_stop, stage, seen) & ~np.isnan(seen).any(axis=-1)
 
     def picked_answers(self, stage: int, inputs: NDArray[np.float64]) -> NDArray[np.intp] | None:
         """`choose` for many instances."""
         if not self.policy.picks_an_answer():
             return None
-        seen = rescale(self.scaling, inputs[..., : self._width])
+        seen = rescale(self.scaling, inputs[..., : self.layout.width])
         return self._on_rows(self.policy.answer, stage, seen)
+
+    def _inputs_on(self, traces: Traces) -> NDArray[np.float64]:
+        columns = [traces.column(name, self.categories.get(name)) for name in self.features]
+        return self.layout.table(columns, traces.stage, traces.spent)
 
     def _check_evidence(self) -> None:
         """The parts that a run reads."""
@@ -213,10 +289,6 @@ class FittedPolicy(Decider):
         picks = self.policy.picks_an_answer()
         return int(self.policy.answer(self.params, stage, np.array(seen))) if picks else None
 
-    @property
-    def _width(self) -> int:
-        return len(self.features) * (1 + self.history) + 2 * bool(self.stage_and_cost)
-
     def _takes(self, inputs: int) -> bool:
         try:
             self.policy.check_sizes(self.stages, inputs)
@@ -234,7 +306,7 @@ class FittedPolicy(Decider):
     @cached_property
     def _takes_batches(self) -> bool:
         """Training gives a policy one instance at a time, so it may have been written for that."""
-        rows = np.random.default_rng(0).random((self._width + 1, self._width))
+        rows = np.random.default_rng(0).random((self.layout.width + 1, self.layout.width))
         chance = partial(self.policy.continue_probability, self.params, 0)
         try:
             together, apart = np.asarray(chance(rows)), np.array(list(map(chance, rows)))

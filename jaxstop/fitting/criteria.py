@@ -1,4 +1,7 @@
-"""What `fit` can be asked for. Each goal ranks policies by their mean reward and mean cost."""
+"""Ways to rank policies by their mean reward and mean cost.
+
+A goal of `fit` chooses by one of these, and so does each point of a report's frontier.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +21,7 @@ def _gradient(objective: Objective, means: Means) -> Means:
 
 
 @dataclass(frozen=True)
-class Goal:
+class Criterion:
     """The most of an objective, whose time is the overhead plus the cost."""
 
     objective: Objective
@@ -38,22 +41,22 @@ class Goal:
         return int(np.argmax(self.value(options.reward, options.cost)))
 
     def price_near(self, options: TradeOffs) -> float:
-        """The price of a unit of cost at which this goal's choice is also the best."""
+        """The price of a unit of cost at which this criterion's choice is also the best."""
         best = self.choose(options)
         by_reward, by_cost = self.slopes(options.reward[best], options.cost[best])
         return max(float(-by_cost / by_reward), 0.0)
 
 
-def best_rate(overhead: float) -> Goal:
-    return Goal(rate, overhead)
+def best_rate(overhead: float) -> Criterion:
+    return Criterion(rate, overhead)
 
 
-def best_at_price(per_unit: float) -> Goal:
-    return Goal(price(per_unit))
+def best_at_price(per_unit: float) -> Criterion:
+    return Criterion(price(per_unit))
 
 
 @dataclass(frozen=True, init=False)
-class Budget(Goal):
+class WithinBudget(Criterion):
     """E[r], among policies with E[cost] ≤ budget on the instances that they are trained on."""
 
     budget: float = 0.0

@@ -1,0 +1,44 @@
+"""The mode that learns when to stop: stages run in order, and the last one that ran answers."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from jaxstop.fitting.criteria import Criterion
+from jaxstop.fitting.families import choose_families
+from jaxstop.fitting.families.fixed import FIXED
+from jaxstop.fitting.families.threshold import THRESHOLD
+from jaxstop.fitting.frontier import reference_curves
+from jaxstop.fitting.modes.base import Mode, ModeOptions
+from jaxstop.fitting.routing.evidence import when_to_route
+from jaxstop.fitting.rules import Plan, fixed_stage
+from jaxstop.runtime import FittedPolicy
+from jaxstop.runtime.outcomes import Outcomes
+from jaxstop.traces import MOST_STAGES, Traces
+
+
+class StopMode(Mode):
+    """Fits a `FittedPolicy`, which is measured against running every stage."""
+
+    def __init__(self, log: Traces, options: ModeOptions) -> None:
+        super().__init__(log, options)
+        self.families = choose_families(options.families, options.history)
+        self.baselines, self.pilot, self.tuned = (FIXED, THRESHOLD), THRESHOLD, THRESHOLD
+        self.fallback = fixed_stage(MOST_STAGES)
+
+    @staticmethod
+    def applies(log: Traces, options: ModeOptions) -> bool:
+        return True
+
+    def deploy(self, candidate: Plan, table: Traces) -> FittedPolicy:
+        fitted = candidate.deploy(table)
+        return fitted if table.voting is None else replace(fitted, compare=table.voting.compare)
+
+    def least_cost(self, table: Traces) -> float:
+        return table.mean(table.spent_at_once[table.starts])
+
+    def reference_curves(self, table: Traces) -> dict[str, Any]:
+        return reference_curves(table)
+
+    def warnings(self, table: Traces, criterion: Criterion, held_out: Outcomes) -> Iterator[str]:
+        return when_to_route(table, criterion, held_out)

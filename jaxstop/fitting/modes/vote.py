@@ -1,0 +1,90 @@
+"""The mode for a majority vote whose samples are asked for in waves.
+
+Each request pays for its prompt again, so the schedule of waves matters as much as the stopping
+rule. A family here is a stopping family with one schedule, so one selection chooses both.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from jaxstop.errors import InputError
+from jaxstop.fitting.families.base import Family
+from jaxstop.fitting.families.fixed import FIXED
+from jaxstop.fitting.families.per_stage import PER_STAGE
+from jaxstop.fitting.families.threshold import THRESHOLD
+from jaxstop.fitting.modes.base import ModeOptions
+from jaxstop.fitting.modes.stop import StopMode
+from jaxstop.fitting.waves import ONE_REQUEST, InWaves, WavePlan, Waves, in_words, wave_sizes
+from jaxstop.runtime import FittedPolicy
+from jaxstop.runtime.waves import in_waves, request_cost_of, waves_of
+from jaxstop.traces import Traces
+
+_FIRST_WAVES = (2, 3, 4, 6, 8, 12, 16, 24, 32)
+_MOST_FIRST_WAVES = 6
+_MOST_WAVES = 40
+
+
+class VoteMode(StopMode):
+    """Fits a `FittedPolicy` with `waves`, which is measured against one request for all samples."""
+
+    def __init__(self, log: Traces, options: ModeOptions) -> None:
+        super().__init__(log, options)
+        table, adaptive = self.complete, [each for each in self.families if each is not FIXED]
+        request_cost_of(table)
+        if table.second_cost is not None:
+            raise InputError(
+                f"{table.source}: the second cost of other waves than these is not known. Leave "
+                "out `second_cost`. To bound the wait, give `round_trips`."
+            )
+        if table.wave_sizes is None and options.families is None and not options.history:
+            adaptive = [THRESHOLD, PER_STAGE]  # as each is trained for every schedule
+        usual, schedules = _schedules_to_try(table, options.round_trips)
+
+        def scheduled(family: Family, waves: Waves) -> Family:
+            name = family.name if waves == usual else f"{family.name} {in_words(waves)}"
+            return InWaves(family, waves, name)
+
+        in_several = [scheduled(x, waves) for waves in schedules if waves[1:] for x in adaptive]
+        self.families = (ONE_REQUEST, *in_several)
+        self.pilot = self.tuned = scheduled(THRESHOLD, usual)
+        self.baselines = ONE_REQUEST, self.tuned
+        self.fallback = WavePlan.one_request(table.samples.max())
+
+    @staticmethod
+    def applies(log: Traces, options: ModeOptions) -> bool:
+        return log.has_waves
+
+    def as_run(self, fitted: FittedPolicy, table: Traces) -> Traces:
+        return in_waves(table, fitted.waves)
+
+
+def _schedules_to_try(table: Traces, round_trips: int | None) -> tuple[Waves, list[Waves]]:
+    """Give the schedule that people would choose, and all of them with the fewest waves first."""
+    if table.wave_sizes is not None:
+        logged = waves_of(table)
+        usual = _limited(np.cumsum(logged), round_trips or len(logged))
+        return usual, [usual]
+    samples, most = int(table.samples.max()), round_trips or _MOST_WAVES
+    usual = _limited(_even(max(round(samples**0.5), 1), samples), most)
+    return usual, sorted({usual, *_schedules(samples, most)}, key=lambda x: (len(x), x))
+
+
+def _schedules(samples: int, most: int) -> Iterator[Waves]:
+    """For each first wave: the rest at once, in waves that grow, and in even ones."""
+    firsts = [first for first in _FIRST_WAVES if 2 * first <= samples] or [min(2, samples)]
+    for first in firsts[:_MOST_FIRST_WAVES]:
+        for count in (2, 3, 5):
+            yield _limited(np.geomspace(first, samples, count).round(), most)
+        yield _limited(_even(first, samples), most)
+    yield _limited(np.arange(firsts[0], samples + 1), most)
+
+
+def _even(size: int, samples: int) -> np.ndarray:
+    return np.r_[size:samples:size, samples]
+
+
+def _limited(ends: np.ndarray, most: int) -> Waves:
+    """From the samples that each wave ends on. The last that is allowed takes all the rest."""
+    ends = np.unique(ends)
+    return wave_sizes(np.r_[ends[:-1][: most - 1], ends[-1]])

@@ -1,0 +1,133 @@
+"""The types of what was measured of a policy: its `evidence`.
+
+At run time these are plain dicts, exactly as the policy file holds them and as `docs/formats.md`
+lists them. `fit` and a sweep write them, and reports and drift checks read them. Most keys are
+optional, as they depend on the goal and the kind of decision, and older files lack some.
+"""
+
+from typing import Any, NotRequired, TypedDict
+
+
+class Figures(TypedDict):
+    """Means over instances. `rate` is reward over time, and None if no time passed."""
+
+    reward: float
+    cost: float
+    stages: float
+    rate: float | None
+
+
+class Estimate(TypedDict):
+    """A figure, with the low and the high end of its 95% confidence interval."""
+
+    value: float
+    interval: list[float]
+
+
+class SegmentFigures(TypedDict):
+    """The policy's loss and saving on the instances that have one `label` in one `column`."""
+
+    column: str
+    label: str
+    instances: int
+    groups: int
+    loss: Estimate
+    saving: float
+
+
+class SecondCost(TypedDict):
+    """A further cost, such as latency, by statistic: "mean", "p95" and any that has a limit."""
+
+    name: str
+    statistics: dict[str, Estimate]
+
+
+class VoteFacts(TypedDict):
+    """How the votes were recorded. The optional keys are there for a vote in waves."""
+
+    agreement: bool
+    """Whether the reward is agreement with the full vote, and not accuracy."""
+    samples: NotRequired[int]
+    request_cost: NotRequired[float]
+    request_cap: NotRequired[int]
+
+
+class ReferenceStage(TypedDict):
+    """The one stage that a router's saving and loss are measured from, and its own means."""
+
+    stage: int
+    reward: float
+    cost: float
+
+
+class Certificate(TypedDict, total=False):
+    """How a bound on the drop in reward was tested, and what more logs would bring."""
+
+    training_groups: int
+    calibration_groups: int
+    largest_group: int
+    test: str
+    weakest_segment: dict[str, str]
+    hardest_stage: int | None
+    more_groups: int | None
+    drop: float
+    all_stages: dict[str, float]
+    against: dict[str, float]
+    with_more: dict[str, float]
+
+
+class Profile(TypedDict):
+    """The `shares` of a feature's values that are missing, and then below each of the `cuts`."""
+
+    cuts: list[float]
+    shares: list[float]
+    errors: list[float]
+
+
+class Evidence(TypedDict, total=False):
+    """Everything that was measured of a policy when it was fitted."""
+
+    # The policy's own results.
+    held_out: Figures
+    in_sample: Figures
+    standard_error: dict[str, float]
+    interval: dict[str, list[float]]
+    cost_interval: list[float]
+    saving: Estimate
+    loss: Estimate
+    segments: list[SegmentFigures]
+    second_cost: SecondCost
+    stops: dict[str, Any]
+    profiles: dict[str, Profile]
+    certified: bool
+    certificate: Certificate
+
+    # What it is compared with.
+    first_stage: Figures
+    all_stages: Figures
+    family: str
+    rivals: dict[str, dict[str, Any]]
+    frontier: dict[str, dict[str, list[float]]]
+
+    # The table, and how it was fitted.
+    instances: int
+    stopped_instances: int
+    groups: int
+    longest: int
+    cut_short: bool
+    vote: VoteFacts
+    units: dict[str, str]
+    folds: int
+    seed: int
+    warnings: list[str]
+
+    # Of a router alone.
+    against: ReferenceStage
+    stage_names: list[str]
+    by_stage: list[dict[str, float]]
+    routes: list[dict[str, Any]]
+
+    # Of a sweep's winner alone.
+    test: dict[str, Any]
+    tested: int
+    tested_hard: bool
