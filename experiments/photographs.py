@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 
 import jaxstop
-from jaxstop.cascade.opencv import bundled_cascades
-from jaxstop.cascade.scan import matched
+from jaxstop.opencv.cascade.opencv import bundled_cascades
+from jaxstop.opencv.cascade.scan import matched
 
 CASCADES = ["haarcascade_frontalface_alt.xml", "haarcascade_frontalface_default.xml"]
 LBP = Path("/usr/share/opencv4/lbpcascades/lbpcascade_frontalface.xml")  # Debian's opencv-data

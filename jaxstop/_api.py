@@ -1,17 +1,9 @@
 """The public names, which `docs/api.md` describes."""
 
-from jaxstop._node import STATIC
+from jaxstop._util.node import STATIC
 from jaxstop.adapters.boosting import BoostedBlocks
 from jaxstop.adapters.probabilities import traces_from_probabilities
-from jaxstop.adapters.recorder import arecord, record
-from jaxstop.adapters.vote_logs.read import read_votes
-from jaxstop.adapters.votes import traces_from_votes
-from jaxstop.cascade.cascade_file import Cascade, load_cascade
-from jaxstop.cascade.detector import Detector
-from jaxstop.cascade.detector_file import load_detector, save_detector
-from jaxstop.cascade.mining import mine_negatives
-from jaxstop.cascade.problem import CascadeProblem
-from jaxstop.cascade.responses import Responses, cascade_responses, load_responses
+from jaxstop.adapters.recording.recorder import arecord, record
 from jaxstop.core.episode import Outcome
 from jaxstop.core.estimators import exact_sum, score_function, stage_baseline, value_function
 from jaxstop.core.objectives import Means, price, rate, reward
@@ -19,17 +11,27 @@ from jaxstop.core.params import random_params
 from jaxstop.core.population import simulate
 from jaxstop.core.problem import Problem, Ranges, Stage
 from jaxstop.core.rollouts import expectation, rollout
-from jaxstop.core.runs import map_runs
 from jaxstop.core.sampling_rule import BoundedGradient, bounded_gradient, sample_until_certain
 from jaxstop.core.status import Status, check_status
+from jaxstop.engine.runs import map_runs
 from jaxstop.errors import InputError
-from jaxstop.fitting.estimates import breakdown
+from jaxstop.fitting.evidence.estimates import breakdown
 from jaxstop.fitting.families.gradient import GradientFamily
 from jaxstop.fitting.fit import fit
 from jaxstop.io.download import download
 from jaxstop.io.trace_table import read_traces
 from jaxstop.io.write import write_traces
+from jaxstop.llm.logs.read import read_votes
+from jaxstop.llm.votes.table import traces_from_votes
 from jaxstop.online.learner import OnlineLearner
+from jaxstop.opencv.cascade.cascade_file import Cascade, load_cascade
+from jaxstop.opencv.cascade.detector import Detector
+from jaxstop.opencv.cascade.detector_file import load_detector, save_detector
+from jaxstop.opencv.cascade.mining import mine_negatives
+from jaxstop.opencv.cascade.problem import CascadeProblem
+from jaxstop.opencv.cascade.responses import Responses, cascade_responses, load_responses
+from jaxstop.opencv.pruning.evidence import Pruned
+from jaxstop.opencv.pruning.prune import prune
 from jaxstop.optim.adaptive import adaptive_dga
 from jaxstop.optim.base import Optimizer, train
 from jaxstop.optim.cross_entropy import ce_dga, cross_entropy
@@ -51,8 +53,6 @@ from jaxstop.problems.check import check_problem
 from jaxstop.problems.mail_sorter import MailSorter
 from jaxstop.problems.simulator import Simulator
 from jaxstop.problems.table import Table
-from jaxstop.pruning.evidence import Pruned
-from jaxstop.pruning.prune import prune
 from jaxstop.report.page import save_report
 from jaxstop.runtime import (
     Curve,
@@ -66,8 +66,8 @@ from jaxstop.runtime import (
 )
 from jaxstop.sweep.baseline import random_baseline
 from jaxstop.sweep.run import run_sweep
-from jaxstop.sweep.tuning import tune
-from jaxstop.traces import Traces
+from jaxstop.sweep.search.tuning import tune
+from jaxstop.traces.table import Traces
 
 __all__ = [
     "MLP",

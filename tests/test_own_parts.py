@@ -17,7 +17,7 @@ import pandas as pd
 import pytest
 
 import jaxstop as js
-from jaxstop.sweep.fingerprint import fingerprint
+from jaxstop.sweep.spec.fingerprint import fingerprint
 from tests.oracles import OPTIMUM, cascade_traces, run_live
 
 

@@ -6,7 +6,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import jaxstop as js
-from jaxstop.fitting.splits import shuffled
+from jaxstop.fitting.selection.splits import shuffled
 from tests.oracles import run_live
 
 UNIT = st.floats(-9, 12).map(lambda power: 10.0**power)

@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from pyarrow import csv
 
 import jaxstop
-from jaxstop.sweep import checkpoint, fused_batch
+from jaxstop.sweep.runs import checkpoint, fused_batch
 
 TOLERANCE = 2e-4  # of a result's largest entry. TF32 would miss it, as it keeps three digits.
 

@@ -72,7 +72,7 @@ def compiling_for_the_card() -> Iterator[Callable[..., Any]]:
 
     with (
         patch("jax.default_backend", lambda: "gpu"),
-        patch("jaxstop.sweep.xla_batch.compile_for_devices", compile_for_card),
-        patch("jaxstop.core.fused_runs.trusted_device", return_value=PaperCard()),
+        patch("jaxstop.sweep.runs.xla_batch.compile_for_devices", compile_for_card),
+        patch("jaxstop.engine.fused_runs.trusted_device", return_value=PaperCard()),
     ):
         yield compile_for_card

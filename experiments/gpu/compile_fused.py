@@ -20,7 +20,7 @@ import workloads
 from hlo import Program
 
 import jaxstop
-from jaxstop.core import fused_runs
+from jaxstop.engine import fused_runs
 from jaxstop.fitting.families import LOGISTIC, SMALL_MLP
 from jaxstop.fused.gpu.device import Source
 from jaxstop.fused.gpu.ptx import libdevice, to_ptx

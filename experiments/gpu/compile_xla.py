@@ -21,7 +21,7 @@ from jax.tree_util import Partial
 import jaxstop
 from jaxstop import ojt
 from jaxstop.core import population
-from jaxstop.core.memory import bytes_needed
+from jaxstop.engine.memory import bytes_needed
 from jaxstop.fitting.families import LOGISTIC, SMALL_MLP, GradientFamily, gradient
 from jaxstop.sweep.baseline import summarise
 from jaxstop.sweep.histogram import count_bins

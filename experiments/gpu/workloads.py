@@ -11,11 +11,11 @@ import jax
 import numpy as np
 
 import jaxstop
-from jaxstop.fitting.choice_points import ChoicePoints
-from jaxstop.sweep.one_run import curve_steps
-from jaxstop.sweep.plan import Plan
-from jaxstop.sweep.runner import Runner
-from jaxstop.sweep.spec import read_spec
+from jaxstop.fitting.candidates.decision_rows import ChoicePoints
+from jaxstop.sweep.runs.one_run import curve_steps
+from jaxstop.sweep.runs.runner import Runner
+from jaxstop.sweep.spec.plan import Plan
+from jaxstop.sweep.spec.sections import read_spec
 from jaxstop.sweep.study import Study
 
 _MEMORY = 30  # GB, a little under what a sweep allows itself on an H100

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from jaxstop._util.floats import as_floats
 from jaxstop.adapters.ensembles import ensemble_of
 from jaxstop.adapters.probabilities import traces_from_probabilities
 from jaxstop.errors import InputError, require_count
 from jaxstop.features.probabilities import is_numpy
-from jaxstop.floats import as_floats
 from jaxstop.runtime import FittedPolicy
-from jaxstop.traces import Traces
+from jaxstop.traces.table import Traces
 
 _ROWS_CHECKED = 100
 _ROUNDING = 1e-3  # XGBoost adds its trees in float32

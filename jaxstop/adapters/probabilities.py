@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import softmax
 
+from jaxstop._util.floats import as_array, as_floats
 from jaxstop.errors import InputError, as_list, unknown
 from jaxstop.features.labels import label_of
 from jaxstop.features.probabilities import (
@@ -16,8 +17,7 @@ from jaxstop.features.probabilities import (
     by_label,
     probability_features,
 )
-from jaxstop.floats import as_array, as_floats
-from jaxstop.traces import Traces
+from jaxstop.traces.table import Traces
 
 logger = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from jaxstop.cli.gpus import Place, place_on_host, share_of_gpus, visible_gpus
-from jaxstop.cli.mpi import hosts_under_open_mpi
+from jaxstop.engine.gpus import Place, place_on_host, share_of_gpus, visible_gpus
+from jaxstop.engine.mpi import hosts_under_open_mpi
 from jaxstop.errors import InputError
 
 _SIZES = "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE"

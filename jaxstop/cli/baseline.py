@@ -5,7 +5,7 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from jaxstop._progress import progress_bar
+from jaxstop._util.progress import progress_bar
 from jaxstop.cli.backend import Engine, EngineOption, HostsOption, join_hosts
 from jaxstop.cli.console import JsonFlag, SeedOption, print_json, print_table
 from jaxstop.cli.stopwatch import stopwatch
@@ -98,7 +98,7 @@ def _check_paths(
     spec: Path | None, encoding: str | None, histogram: Path | None, scores: Path | None
 ) -> None:
     if spec is not None:
-        from jaxstop.sweep.spec_file import read_document
+        from jaxstop.sweep.spec.toml_file import read_document
 
         read_document(spec, encoding)  # its faults should not wait for other hosts
     if histogram is not None:
@@ -127,7 +127,7 @@ def _papers_task() -> _Task:
 def _task_of(spec: Path, encoding: str | None, seed: int, engine: str) -> _Task:
     from jaxstop.problems.mail_sorter import MailSorter
     from jaxstop.sweep.fresh_test import on_fresh_instances
-    from jaxstop.sweep.spec import read_spec
+    from jaxstop.sweep.spec.sections import read_spec
     from jaxstop.sweep.study import Study
 
     study = Study(read_spec(spec, encoding), seed, None, engine)

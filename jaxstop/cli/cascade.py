@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxstop._progress import progress_bar
+from jaxstop._util.progress import progress_bar
 from jaxstop.cli.console import JsonFlag, SeedOption, print_json, print_table
 from jaxstop.cli.table_flags import EncodingOption
 from jaxstop.storage.files import check_writable
@@ -44,11 +44,11 @@ def cascade(
     as_json: JsonFlag = False,
 ) -> None:
     """Cache every stage's response of an OpenCV cascade on labelled images."""
-    from jaxstop.cascade.cascade_file import load_cascade
-    from jaxstop.cascade.detector import Detector
-    from jaxstop.cascade.images import read_windows
-    from jaxstop.cascade.mining import mine_negatives, spread_first
-    from jaxstop.cascade.responses import cascade_responses
+    from jaxstop.opencv.cascade.cascade_file import load_cascade
+    from jaxstop.opencv.cascade.detector import Detector
+    from jaxstop.opencv.cascade.images import read_windows
+    from jaxstop.opencv.cascade.mining import mine_negatives, spread_first
+    from jaxstop.opencv.cascade.responses import cascade_responses
 
     check_writable(out)
     loaded = load_cascade(xml, encoding=encoding)

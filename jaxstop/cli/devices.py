@@ -5,7 +5,7 @@ from collections import Counter
 
 from jaxstop.cli.backend import HostsOption, join_hosts
 from jaxstop.cli.console import JsonFlag, print_json
-from jaxstop.cli.gpus import installed_gpus
+from jaxstop.engine.gpus import installed_gpus
 
 _RUNS_ON = {
     "cpu": "The fused engine runs on the CPU.",
@@ -48,8 +48,8 @@ def devices(hosts: HostsOption = None, as_json: JsonFlag = False) -> None:
 
 def _fused_engine() -> tuple[str | None, str | None]:
     """Its back end, or why there is none."""
-    from jaxstop._backend import backend
-    from jaxstop.core.fused_runs import gpu
+    from jaxstop._util.backend import backend
+    from jaxstop.engine.fused_runs import gpu
     from jaxstop.fused import Unsupported
 
     try:

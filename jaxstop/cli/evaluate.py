@@ -41,8 +41,8 @@ def evaluate(
 ) -> None:
     """Replay a policy on a log: its exact means, and whether anything has moved since the fit."""
     from jaxstop import runtime
-    from jaxstop.cascade.detector_file import is_detector_file
     from jaxstop.io.trace_table import read_traces
+    from jaxstop.opencv.cascade.detector_file import is_detector_file
     from jaxstop.report.words import (
         SEGMENT_HEADER,
         figure,
@@ -76,7 +76,7 @@ def evaluate(
     moved = [check.name for check in checks if check.moved]
     found: Evidence = {}
     if segments or second_cost:
-        from jaxstop.fitting.estimates import breakdown
+        from jaxstop.fitting.evidence.estimates import breakdown
 
         found = breakdown(fitted, table)
     if as_json:
@@ -106,8 +106,8 @@ def evaluate(
 
 
 def _evaluate_detector(detector: Path, responses: Path, as_json: bool) -> None:
-    from jaxstop.cascade.detector_file import load_detector
-    from jaxstop.cascade.responses import load_responses
+    from jaxstop.opencv.cascade.detector_file import load_detector
+    from jaxstop.opencv.cascade.responses import load_responses
 
     figures = load_detector(detector).beside_stock(load_responses(responses))
     (print_json if as_json else print_detectors)(figures)

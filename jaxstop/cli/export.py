@@ -26,8 +26,8 @@ def export(
     as_json: JsonFlag = False,
 ) -> None:
     """Write a policy as one Python file with no dependencies, or a detector as a cascade."""
-    from jaxstop.cascade.cascade_file import load_cascade
-    from jaxstop.cascade.detector_file import is_detector_file, load_detector
+    from jaxstop.opencv.cascade.cascade_file import load_cascade
+    from jaxstop.opencv.cascade.detector_file import is_detector_file, load_detector
     from jaxstop.runtime import export_policy, load_policy
 
     check_writable(out, policy)

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from jaxstop._progress import progress_bar
+from jaxstop._util.progress import progress_bar
 from jaxstop.cli.console import JsonFlag, SeedOption, print_json
 from jaxstop.cli.flag_names import with_flags
 from jaxstop.cli.own_code import ImportOption, run_imports

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from jaxstop.advice import reworded
+from jaxstop._util.advice import reworded
 
 _NAMED_ALIKE = (
     "against answer_pattern before budget compare confidence cumulative_cost dry_run encoding "

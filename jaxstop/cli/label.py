@@ -38,8 +38,8 @@ def label(
 
     Answers are saved beside the output as they are typed, and the same command resumes.
     """
-    from jaxstop.labelling import table
-    from jaxstop.labelling.interview import printable
+    from jaxstop.ojt.labelling import table
+    from jaxstop.ojt.labelling.interview import printable
 
     if answers is not None and fix:
         raise InputError("--fix corrects typed answers, and a trial has none. Leave one flag out.")

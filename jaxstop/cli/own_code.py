@@ -14,7 +14,7 @@ ImportOption = Annotated[
 
 
 def run_imports(modules: list[str] | None) -> None:
-    from jaxstop._importing import Importer
+    from jaxstop._util.importing import Importer
 
     for module in modules or ():
         Importer(Path()).module(module)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from jaxstop._progress import progress_bar
+from jaxstop._util.progress import progress_bar
 from jaxstop.cli.cascade import USUAL_XML, SkipUnreadableFlag, XmlOption
 from jaxstop.cli.console import JsonFlag, SeedOption, print_json
 from jaxstop.cli.table_flags import EncodingOption
@@ -34,8 +34,8 @@ def prune(
     as_json: JsonFlag = False,
 ) -> None:
     """Make an OpenCV cascade scan faster, and keep a share of its detections."""
-    from jaxstop.cascade.cascade_file import load_cascade
-    from jaxstop.pruning.prune import prune as prune_cascade
+    from jaxstop.opencv.cascade.cascade_file import load_cascade
+    from jaxstop.opencv.pruning.prune import prune as prune_cascade
 
     check_writable(out, xml)
     picture = picture or out.with_suffix(".held-out.png")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxstop._progress import progress_bar
+from jaxstop._util.progress import progress_bar
 from jaxstop.cli.backend import Engine, EngineOption, HostsOption, MemoryOption, join_hosts
 from jaxstop.cli.cascade import print_detectors
 from jaxstop.cli.console import JsonFlag, SeedOption, print_json
@@ -45,7 +45,7 @@ def sweep(
     as_json: JsonFlag = False,
 ) -> None:
     """Train every combination of a spec's settings. Run it again to resume."""
-    from jaxstop.sweep.spec_file import read_document
+    from jaxstop.sweep.spec.toml_file import read_document
 
     read_document(spec, encoding)  # its faults should not wait for JAX or for other hosts
     speaks = join_hosts(hosts)

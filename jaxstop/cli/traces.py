@@ -77,11 +77,11 @@ def traces(
     as_json: JsonFlag = False,
 ) -> None:
     """Turn a log of a language model's sampled answers into a trace table of their vote."""
-    from jaxstop.adapters.vote_logs.read import read_votes
-    from jaxstop.adapters.votes import comparison, traces_from_votes
     from jaxstop.io.write import check_table_path, write_traces
+    from jaxstop.llm.logs.read import read_votes
+    from jaxstop.llm.votes.table import comparison, traces_from_votes
     from jaxstop.report.words import figure
-    from jaxstop.runtime.outcomes import Outcomes
+    from jaxstop.traces.outcomes import Outcomes
 
     check_table_path(out)
     check_writable(out, log, *([truths] if truths else []))

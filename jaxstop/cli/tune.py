@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from jaxstop._progress import progress_bar
+from jaxstop._util.progress import progress_bar
 from jaxstop.cli.backend import Engine, EngineOption, MemoryOption
 from jaxstop.cli.console import JsonFlag, SeedOption, print_json
 from jaxstop.cli.sweep import (
@@ -31,11 +31,11 @@ def tune(
     as_json: JsonFlag = False,
 ) -> None:
     """Search a spec's settings with Optuna, a batch at a time. Run it again to resume."""
-    from jaxstop.sweep.spec_file import read_document
+    from jaxstop.sweep.spec.toml_file import read_document
 
     read_document(spec, encoding)  # its faults should not wait for JAX
 
-    from jaxstop.sweep.tuning import tune as search
+    from jaxstop.sweep.search.tuning import tune as search
 
     with progress_bar("Tuning") as progress:
         result = search(

@@ -2,6 +2,6 @@
 
 import jax  # noqa: F401
 
-from jaxstop._node import register_nodes
+from jaxstop._util.node import register_nodes
 
 register_nodes()

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jaxstop.core.tracing import tracing_for_xla
+from jaxstop.engine.tracing import tracing_for_xla
 
 Leaves = list[Any]
 

@@ -13,8 +13,8 @@ import numpy as np
 from jax.extend.random import threefry2x32_p
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, UInt32
 
-from jaxstop._threefry import threefry as written_out
-from jaxstop.core.tracing import tracing_for_launches, tracing_for_xla, tracing_for_xla_on_a_cpu
+from jaxstop._util.threefry import threefry as written_out
+from jaxstop.engine.tracing import tracing_for_launches, tracing_for_xla, tracing_for_xla_on_a_cpu
 
 _BITS = 21  # three uniforms from each 64-bit block
 _MOST_BLOCKS_TO_UNROLL = 3

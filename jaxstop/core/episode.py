@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxstop._backend import full_precision
+from jaxstop._util.backend import full_precision
 from jaxstop.core.bits import Address, uniforms
 from jaxstop.core.objectives import Means
 from jaxstop.core.problem import Problem, Stage
 from jaxstop.core.stages import MOST_STAGES_TO_UNROLL, all_stages, scan_stages
-from jaxstop.core.tracing import tracing_for_launches
+from jaxstop.engine.tracing import tracing_for_launches
 from jaxstop.errors import InputError
 from jaxstop.policies import Params, Policy
 

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jax.core import Tracer
 from jaxtyping import Array, ArrayLike
 
-from jaxstop._node import Node
+from jaxstop._util.floats import held_as_float
+from jaxstop._util.node import Node
 from jaxstop.errors import InputError, require_number
-from jaxstop.floats import held_as_float
 
 _HEADROOM = 1e5  # a slope is shared among a batch's episodes, and must not vanish there
 _LONG = 1e9  # under this, a tiny slope comes of a policy that earns nothing, and is harmless

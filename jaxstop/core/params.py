@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
+from jaxstop._util.floats import held_as_float
 from jaxstop.core.bits import Address, seed_from, uniforms
 from jaxstop.errors import InputError
-from jaxstop.floats import held_as_float
 from jaxstop.policies import Params, Policy
 
 Function = TypeVar("Function", bound=Callable[..., Any])

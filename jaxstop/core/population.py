@@ -10,17 +10,17 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxstop._backend import backend
+from jaxstop._util.backend import backend
 from jaxstop.core.bits import Address, seed_from
-from jaxstop.core.devices import across_devices, in_float64
 from jaxstop.core.episode import sample_episode
-from jaxstop.core.memory import intermediate_bytes
 from jaxstop.core.objectives import Means
 from jaxstop.core.params import check_params, float_params, nan_if_diverged
 from jaxstop.core.problem import Problem
-from jaxstop.core.runs import Fuser
 from jaxstop.core.stages import MOST_STAGES_TO_UNROLL
-from jaxstop.core.tracing import tracing_for_launches, tracing_for_xla_on_a_cpu
+from jaxstop.engine.devices import across_devices, in_float64
+from jaxstop.engine.memory import intermediate_bytes
+from jaxstop.engine.runs import Fuser
+from jaxstop.engine.tracing import tracing_for_launches, tracing_for_xla_on_a_cpu
 from jaxstop.errors import InputError, require_count
 from jaxstop.policies import Params, Policy
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax.core import Tracer
 from jaxtyping import Array, ArrayLike, Int
 
-from jaxstop._node import STATIC, Node
+from jaxstop._util.node import STATIC, Node
 from jaxstop.core.bits import Address
 from jaxstop.errors import InputError
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from jaxstop._node import STATIC, Node
+from jaxstop._util.node import STATIC, Node
 from jaxstop.core.bits import Address, seed_from
 from jaxstop.core.episode import Outcome, Path, draw, sample_episode
 from jaxstop.core.objectives import Objective, Price, rate

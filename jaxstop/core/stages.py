@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstop._backend import full_precision
+from jaxstop._util.backend import full_precision
 from jaxstop.core.problem import Problem, Stage
-from jaxstop.core.tracing import tracing_for_threads
+from jaxstop.engine.tracing import tracing_for_threads
 
 MOST_STAGES_TO_UNROLL = 8
 

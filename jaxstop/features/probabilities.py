@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any, NamedTuple
 
+from jaxstop._util.floats import as_float, as_python
 from jaxstop.errors import InputError
-from jaxstop.floats import as_float, as_python
 
 
 class Prediction(NamedTuple):

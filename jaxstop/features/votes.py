@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
+from jaxstop._util.floats import as_python
 from jaxstop.errors import InputError
-from jaxstop.floats import as_python
 
 Same = Callable[[str, str], bool]
 """Whether two answers, whose text differs, vote together."""

@@ -7,9 +7,9 @@ import numpy as np
 from jaxstop.errors import LARGEST, InputError
 from jaxstop.fitting.modes import Mode
 from jaxstop.runtime.evidence import Evidence
-from jaxstop.runtime.limits import statistic_of
-from jaxstop.runtime.outcomes import Outcomes
-from jaxstop.traces import MOST_SEGMENTS, MOST_STAGES, Traces
+from jaxstop.traces.limits import statistic_of
+from jaxstop.traces.outcomes import Outcomes
+from jaxstop.traces.table import MOST_SEGMENTS, MOST_STAGES, Traces
 
 MOST_FEATURES = 1_000
 MOST_FOLDS = 1_000

@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 from numpy.typing import NDArray
 
 from jaxstop.core.objectives import Means, Objective, price, rate, reward
-from jaxstop.fitting.trade_offs import TradeOffs
+from jaxstop.fitting.candidates.pareto import TradeOffs
 
 
 @jax.jit

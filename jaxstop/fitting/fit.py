@@ -12,15 +12,15 @@ from typing import Any, Literal, overload
 
 from jaxstop.errors import require_count
 from jaxstop.fitting.checks import MOST_FOLDS, check_limits_can_be_kept, check_table
-from jaxstop.fitting.evidence import measure
+from jaxstop.fitting.evidence.measure import measure
 from jaxstop.fitting.goals import make_goal
 from jaxstop.fitting.modes import ModeOptions, make_mode
-from jaxstop.fitting.trainer import Trainer
+from jaxstop.fitting.selection.trainer import Trainer
 from jaxstop.io.trace_table import read_traces
 from jaxstop.runtime import FittedPolicy, Router
-from jaxstop.runtime.ends import end_marker
-from jaxstop.runtime.limits import read_limits
-from jaxstop.traces import Traces
+from jaxstop.traces.censoring import end_marker
+from jaxstop.traces.limits import read_limits
+from jaxstop.traces.table import Traces
 
 logger = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.fitting.choice_points import ChoicePoints, spread_stages
+from jaxstop.fitting.candidates.decision_rows import ChoicePoints, spread_stages
 from jaxstop.fitting.criteria import WithinBudget
-from jaxstop.runtime.waves import at_once
-from jaxstop.traces import Traces
+from jaxstop.traces.table import Traces
+from jaxstop.traces.waves import at_once
 
 _BUDGETS = 20
 _FIXED_STAGES = 48

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from scipy.special import betaincinv, ndtri, stdtrit
 
 from jaxstop.fitting.criteria import Criterion
-from jaxstop.groups import effective_count, influence, standard_error
-from jaxstop.runtime.outcomes import Outcomes
-from jaxstop.traces import Traces
+from jaxstop.stats.groups import effective_count, influence, standard_error
+from jaxstop.traces.outcomes import Outcomes
+from jaxstop.traces.table import Traces
 
 QUANTITIES = ("reward", "cost", "stages")
 _MOST_BLOCKS = 4096

@@ -9,7 +9,7 @@ from functools import cache
 from itertools import compress
 from typing import Any
 
-from jaxstop._cores import cores
+from jaxstop._util.cores import cores
 from jaxstop.fused.contraction import contracted
 from jaxstop.fused.graph import Node, Unsupported
 from jaxstop.fused.interpreter import translate

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxstop.io.numbers import (
+from jaxstop.io.formats.numbers import (
     exact_number,
     holds_numbers,
     look_missing,
     mark_among_text,
     refuse_accounting,
 )
-from jaxstop.io.sheet import Sheet, plain_id
+from jaxstop.io.formats.sheet import Sheet, plain_id
 
 _SPREADSHEET_ERRORS = ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!")
 

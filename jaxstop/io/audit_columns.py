@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.errors import InputError
-from jaxstop.io.numbers import holds_numbers, read_numbers
-from jaxstop.io.sheet import Sheet, canonical
+from jaxstop.io.formats.numbers import holds_numbers, read_numbers
+from jaxstop.io.formats.sheet import Sheet, canonical
 
 AUDIT_ROLES = ("stopped", "audit_chance")
 SERVED_COLUMNS = ("audit_share", "audit_drawn", "audit_rows")

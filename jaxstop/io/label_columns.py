@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 
 from jaxstop.errors import InputError
 from jaxstop.features.labels import code_of, label_of
-from jaxstop.io.sheet import Sheet, plain_id
-from jaxstop.traces import MOST_SEGMENTS
+from jaxstop.io.formats.sheet import Sheet, plain_id
+from jaxstop.traces.table import MOST_SEGMENTS
 
 MOST_CATEGORIES = 10_000
 

@@ -6,10 +6,10 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.advice import keywords
+from jaxstop._util.advice import keywords
 from jaxstop.errors import InputError
-from jaxstop.runtime.audits import fault_in_words, whole_instances
-from jaxstop.traces import Traces
+from jaxstop.traces.audits import fault_in_words, whole_instances
+from jaxstop.traces.table import Traces
 
 MOST_SUGGESTED = 50
 """Stages in one message."""

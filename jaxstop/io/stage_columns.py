@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from jaxstop.io.sheet import MOST_COLUMNS, canonical, is_index
+from jaxstop.io.formats.sheet import MOST_COLUMNS, canonical, is_index
 
 _GAP = r"[\s_\-.:/|@=()\[\]]"
 _WORD = r"(?:stage|step|exit|layer|level|tier|model|round|pass|[slmt](?=\d))"

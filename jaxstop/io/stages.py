@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from jaxstop.advice import keywords
+from jaxstop._util.advice import keywords
+from jaxstop._util.floats import as_floats, as_python
 from jaxstop.errors import LARGEST, InputError, as_list, require_number
-from jaxstop.floats import as_floats, as_python
-from jaxstop.io.numbers import holds_numbers, read_numbers
-from jaxstop.io.sheet import Sheet, canonical, plain_id
+from jaxstop.io.formats.numbers import holds_numbers, read_numbers
+from jaxstop.io.formats.sheet import Sheet, canonical, plain_id
 from jaxstop.io.skipped_stages import MOST_SUGGESTED, order_shown, ran_by_all, what_can_be_used
 from jaxstop.io.stage_columns import wide_reading
 

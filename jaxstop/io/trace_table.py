@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from jaxstop.advice import keywords
+from jaxstop._util.advice import keywords
 from jaxstop.errors import InputError
 from jaxstop.io.audit_columns import AUDIT_ROLES, SERVED_COLUMNS, audit_roles_in, read_audit
+from jaxstop.io.formats.margins import without_summaries
+from jaxstop.io.formats.numbers import holds_numbers, look_missing, read_numbers
+from jaxstop.io.formats.sheet import Sheet, Wanted, canonical, plain_id
+from jaxstop.io.formats.sources import read_sheet
 from jaxstop.io.label_columns import read_answers, read_category, read_segments
-from jaxstop.io.margins import without_summaries
-from jaxstop.io.numbers import holds_numbers, look_missing, read_numbers
-from jaxstop.io.sheet import Sheet, Wanted, canonical, plain_id
 from jaxstop.io.skipped_stages import audited_instances, only_stopped_skip
-from jaxstop.io.sources import read_sheet
 from jaxstop.io.stages import (
     check_stages,
     stage_names,
@@ -27,7 +27,7 @@ from jaxstop.io.stages import (
 )
 from jaxstop.io.vote_columns import VOTE_COLUMNS, read_voting, vote_columns_in
 from jaxstop.io.wide import lengthen
-from jaxstop.traces import Traces, own_costs
+from jaxstop.traces.table import Traces, own_costs
 
 _REQUIRED = ("instance", "stage", "cost", "reward")
 _ROLES = (*_REQUIRED, "group", *AUDIT_ROLES)

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.io.numbers import read_numbers
-from jaxstop.io.sheet import Sheet
-from jaxstop.traces import COMPARISONS, Traces, Voting
+from jaxstop.io.formats.numbers import read_numbers
+from jaxstop.io.formats.sheet import Sheet
+from jaxstop.traces.table import COMPARISONS, Traces, Voting
 
 _NUMBERS = ("vote_samples", "vote_request_cost", "vote_request_cap")
 VOTE_COLUMNS = ("vote_compare", "vote_reward", *_NUMBERS)

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from jaxstop.errors import InputError
 from jaxstop.io.audit_columns import AUDIT_ROLES
-from jaxstop.io.margins import without_summaries
-from jaxstop.io.numbers import is_typed, look_missing
-from jaxstop.io.sheet import Sheet, canonical
+from jaxstop.io.formats.margins import without_summaries
+from jaxstop.io.formats.numbers import is_typed, look_missing
+from jaxstop.io.formats.sheet import Sheet, canonical
 from jaxstop.io.skipped_stages import what_can_be_used
 from jaxstop.io.stage_columns import ID_COLUMN, measure_of, stages_by_measure
 from jaxstop.io.stages import wide_advice

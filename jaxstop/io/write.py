@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from jaxstop.errors import InputError
-from jaxstop.io.header import as_spreadsheet_text
-from jaxstop.io.sheet import canonical
+from jaxstop.io.formats.header import as_spreadsheet_text
+from jaxstop.io.formats.sheet import canonical
 from jaxstop.io.vote_columns import voting_columns
 from jaxstop.storage.files import PathLike, check_writable, write_atomically
-from jaxstop.traces import Traces
+from jaxstop.traces.table import Traces
 
 
 def write_traces(traces: Traces, path: PathLike) -> None:

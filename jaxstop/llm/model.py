@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from jaxstop.adapters.saved_outputs import as_json
+from jaxstop.adapters.recording.saved_outputs import as_json
 from jaxstop.errors import InputError
-from jaxstop.features.answer_patterns import extractor
-from jaxstop.features.replies import Reply, choices_in
-from jaxstop.features.usage import Prices, Usage, likely_tokens
 from jaxstop.features.votes import answer_key
+from jaxstop.llm.replies.answer_patterns import extractor
+from jaxstop.llm.replies.reply import Reply, choices_in
+from jaxstop.llm.replies.usage import Prices, Usage, likely_tokens
 from jaxstop.llm.server import Server, Wait, resolved
 
 _SET_HERE = ("model", "messages", "n", "stream")

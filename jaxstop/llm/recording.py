@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from jaxstop.adapters.calls import Chain, Failed, Pace, digest_of, make_calls
-from jaxstop.adapters.concurrency import awaited
-from jaxstop.adapters.sample_costs import with_requests
-from jaxstop.adapters.saved_outputs import as_json, restore_output
-from jaxstop.adapters.votes import accepted_answers, comparison, is_right, traces_from_votes
+from jaxstop.adapters.recording.calls import Chain, Failed, Pace, digest_of, make_calls
+from jaxstop.adapters.recording.concurrency import awaited
+from jaxstop.adapters.recording.saved_outputs import as_json, restore_output
 from jaxstop.errors import InputError, as_list, require_count
 from jaxstop.features.labels import label_of
 from jaxstop.llm.model import Model, as_messages, checked_models
 from jaxstop.llm.server import without_a_loop
+from jaxstop.llm.votes.sample_costs import with_requests
+from jaxstop.llm.votes.table import accepted_answers, comparison, is_right, traces_from_votes
 from jaxstop.storage.files import PathLike
-from jaxstop.traces import Traces, Voting
+from jaxstop.traces.table import Traces, Voting
 
 _PATIENCE = 20  # failures in a row: the key or the address is wrong
 _MOST_SAMPLES = 10_000

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
-from jaxstop.adapters.saved_outputs import error_without_keys
+from jaxstop.adapters.recording.saved_outputs import error_without_keys
 from jaxstop.errors import InputError
-from jaxstop.features.replies import Reply
 from jaxstop.llm.model import Model, as_messages
+from jaxstop.llm.replies.reply import Reply
 from jaxstop.llm.server import Wait, resolved, without_a_loop
 
 

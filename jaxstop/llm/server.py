@@ -16,8 +16,8 @@ from contextlib import suppress
 from numbers import Integral
 from typing import Any, TypeVar
 
-from jaxstop.adapters.saved_outputs import without_key
-from jaxstop.features.replies import Reply
+from jaxstop.adapters.recording.saved_outputs import without_key
+from jaxstop.llm.replies.reply import Reply
 
 Result = TypeVar("Result")
 Wait = Callable[[Any], Awaitable[Any]]

@@ -7,9 +7,9 @@ from functools import cache
 from typing import Any
 
 from jaxstop.errors import InputError
-from jaxstop.features.replies import FEATURES, Reply
 from jaxstop.features.votes import Vote, wave_features
 from jaxstop.llm.model import Model, checked_models
+from jaxstop.llm.replies.reply import FEATURES, Reply
 from jaxstop.llm.served import Request, Served
 from jaxstop.runtime import FittedPolicy, Router
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from jaxstop._node import STATIC, Node
+from jaxstop._util.node import STATIC, Node
 from jaxstop.errors import InputError
 from jaxstop.ojt.metrics import Metric
 from jaxstop.ojt.neighbours import NONE, Belief, Model

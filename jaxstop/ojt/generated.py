@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxstop._backend import full_precision
+from jaxstop._util.backend import full_precision
 from jaxstop.ojt.metrics import Metric, budget, utility
 from jaxstop.ojt.neighbours import NONE
 from jaxstop.ojt.task import Task

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Self
 
 from msgspec import Meta, Struct
 
-from jaxstop._node import STATIC
+from jaxstop._util.node import STATIC
 from jaxstop.errors import InputError, require_count
 from jaxstop.ojt.agents import Agent, View
 from jaxstop.ojt.neighbours import NONE

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.spatial.distance import cdist, pdist
 
-from jaxstop._node import STATIC
+from jaxstop._util.node import STATIC
 from jaxstop.ojt.neighbours import NONE, Belief, Model, Neighbour, nearest_labelled
 from jaxstop.policies.base import Array
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxstop._node import Node
+from jaxstop._util.node import Node
 from jaxstop.errors import InputError, require_count, require_number
 from jaxstop.policies.base import Array
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from jaxstop._node import STATIC, Node
+from jaxstop._util.node import STATIC, Node
 from jaxstop.errors import require_count
 from jaxstop.policies.base import Array
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 import jaxstop.core  # noqa: F401  (makes agents, tasks and metrics pytrees)
-from jaxstop._backend import full_precision
-from jaxstop.core.tracing import tracing_for_launches
+from jaxstop._util.backend import full_precision
+from jaxstop.engine.tracing import tracing_for_launches
 from jaxstop.ojt.agents import Agent, View, check_roles
 from jaxstop.ojt.metrics import UNLIMITED, Metric
 from jaxstop.ojt.neighbours import NONE, Belief, Model, NearestNeighbours

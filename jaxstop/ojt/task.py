@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxstop._node import STATIC, Node
+from jaxstop._util.node import STATIC, Node
 from jaxstop.errors import InputError, require_count
 from jaxstop.ojt.neighbours import NONE
 from jaxstop.policies.base import Array

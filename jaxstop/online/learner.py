@@ -13,11 +13,11 @@ import numpy as np
 import optax
 from numpy.typing import ArrayLike
 
-from jaxstop._node import Node, stored_fields
+from jaxstop._util.floats import as_floats, finite_number, held_as_float
+from jaxstop._util.node import Node, stored_fields
 from jaxstop.core.objectives import Means, Objective, Price, rate
 from jaxstop.core.params import check_params, float_params, keys_as_numbers
 from jaxstop.errors import InputError, require_count, require_number
-from jaxstop.floats import as_floats, finite_number, held_as_float
 from jaxstop.online.records import Record, StackedRecords, batch_value, stack
 from jaxstop.online.state_file import LearnerState, load_state, save_state
 from jaxstop.optim.gradient_ascent import dga

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 from msgspec import Meta
 
-from jaxstop._backend import full_precision
+from jaxstop._util.backend import full_precision
 from jaxstop.core.objectives import Means, Objective
 from jaxstop.policies import Params, Policy
 from jaxstop.storage.records import Finite, Whole

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxstop.core.devices import across_devices
 from jaxstop.core.estimators import ValueFunction
+from jaxstop.engine.devices import across_devices
 from jaxstop.errors import require_number
 from jaxstop.policies import Params
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeAlias
 
-from jaxstop._node import Node, init_arguments
+from jaxstop._util.node import Node, init_arguments
 from jaxstop.errors import InputError, unknown
 from jaxstop.policies.registry import name_of, register
 from jaxstop.policies.words import Conditions, Input

@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxstop._backend import backend
-from jaxstop._node import STATIC
+from jaxstop._util.backend import backend
+from jaxstop._util.node import STATIC
 from jaxstop.errors import InputError, require_count, require_number
 from jaxstop.policies.base import Array, Params, Policy, Prior, feature_index, sigmoid
 from jaxstop.policies.words import ALWAYS, NEVER, Conditions, Input, by_span, sentence

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from jaxstop._node import STATIC
+from jaxstop._util.node import STATIC
 from jaxstop.errors import InputError, require_count
 from jaxstop.policies.base import Array, Params, Policy, Prior, sigmoid
 

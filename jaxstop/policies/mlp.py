@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxstop._node import ADDED_LATER, STATIC
+from jaxstop._util.node import ADDED_LATER, STATIC
 from jaxstop.errors import require_count
 from jaxstop.policies.base import Array, Params, Prior, shared_row
 from jaxstop.policies.logit import LogitPolicy, centred_prior

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxstop._node import STATIC
+from jaxstop._util.node import STATIC
 from jaxstop.errors import InputError, require_count, require_number
 from jaxstop.policies.base import Array, Params, Policy, Prior, feature_index, shared_row, sigmoid
 from jaxstop.policies.words import Conditions, Input, by_span, passes, sentence

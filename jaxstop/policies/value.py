@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from jaxstop._node import STATIC
+from jaxstop._util.node import STATIC
 from jaxstop.errors import InputError, require_count
 from jaxstop.policies.base import Array, Params, Prior
 from jaxstop.policies.basis import Basis, plain_terms

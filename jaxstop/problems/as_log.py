@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from jaxstop.core.bits import Address, seed_from
 from jaxstop.core.episode import draw
 from jaxstop.core.problem import Problem, Stage
-from jaxstop.core.runs import map_sharing
 from jaxstop.core.stages import scan_stages
+from jaxstop.engine.runs import map_sharing
 from jaxstop.policies import Params, Policy
-from jaxstop.traces import Traces
+from jaxstop.traces.table import Traces
 
 
 def log_every_stage(

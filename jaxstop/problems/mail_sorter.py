@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from jaxstop._node import STATIC
+from jaxstop._util.floats import held_as_float
+from jaxstop._util.node import STATIC
 from jaxstop.core.objectives import Means, rate
 from jaxstop.core.params import check_params, with_float_params
 from jaxstop.core.problem import Problem, Ranges, Stage
 from jaxstop.core.stages import over_stages
 from jaxstop.errors import require_count, require_number
-from jaxstop.floats import held_as_float
 from jaxstop.policies import Params, Policy
 
 _CELLS_FOR_SMOOTH_POLICIES = 2048

@@ -7,11 +7,11 @@ from typing import Any
 from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike
 
-from jaxstop._node import STATIC
+from jaxstop._util.floats import held_as_float
+from jaxstop._util.node import STATIC
 from jaxstop.core.bits import Address, episode_key
 from jaxstop.core.problem import Problem, Ranges, Stage
 from jaxstop.errors import InputError, require_count, require_number
-from jaxstop.floats import held_as_float
 
 
 @dataclass(frozen=True, init=False, eq=False)

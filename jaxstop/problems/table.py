@@ -8,15 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from jaxstop._node import STATIC
+from jaxstop._util.floats import held_as_float
+from jaxstop._util.node import STATIC
 from jaxstop.core.bits import Address, random_index
 from jaxstop.core.problem import Bucket, Problem, Ranges, Stage
 from jaxstop.core.stages import MOST_STAGES_TO_UNROLL
 from jaxstop.errors import InputError, require_number
-from jaxstop.floats import held_as_float
-from jaxstop.runtime.audits import fault_in_words, whole_instances
-from jaxstop.runtime.ends import could_be_natural
-from jaxstop.traces import Traces
+from jaxstop.traces.audits import fault_in_words, whole_instances
+from jaxstop.traces.censoring import could_be_natural
+from jaxstop.traces.table import Traces
 
 _TICKETS = 2**30  # shared among weighted instances; a float32 could not tell many apart
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from jaxstop._util.floats import as_python
 from jaxstop.errors import InputError, require_count
 from jaxstop.features.probabilities import Prediction
 from jaxstop.features.votes import Vote, choose_same, wave_features
-from jaxstop.floats import as_python
 from jaxstop.runtime.batch_columns import Columns, Features, as_columns
 from jaxstop.runtime.batch_log import BatchLog
 from jaxstop.runtime.batch_predictions import predictions

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxstop._util.floats import as_floats, as_python
 from jaxstop.errors import InputError
 from jaxstop.features.labels import code_of
-from jaxstop.floats import as_floats, as_python
 
 Features = Mapping[str, ArrayLike]
 

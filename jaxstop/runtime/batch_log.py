@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from jaxstop._util.floats import as_array, as_floats
 from jaxstop.errors import InputError
-from jaxstop.floats import as_array, as_floats
 from jaxstop.runtime.served_rows import audit_columns, checked_audit, draws_audit, require_audit
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxstop._util.floats import as_floats
 from jaxstop.errors import InputError
 from jaxstop.features.probabilities import TO_PROBABILITIES, Prediction, probability_features
-from jaxstop.floats import as_floats
 from jaxstop.runtime.batch_columns import Columns
 
 

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from jaxstop.features.labels import codes_of
 from jaxstop.runtime.evidence import Evidence
-from jaxstop.runtime.outcomes import Outcomes
-from jaxstop.traces import Traces
+from jaxstop.traces.outcomes import Outcomes
+from jaxstop.traces.table import Traces
 
 Kind = Literal["stop", "vote", "route"]
 

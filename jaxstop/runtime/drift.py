@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxstop.advice import keywords
-from jaxstop.groups import mean_and_error, numbered
-from jaxstop.runtime.audits import whole_instances
+from jaxstop._util.advice import keywords
 from jaxstop.runtime.deployed import Deployed, Seen
-from jaxstop.runtime.ends import could_be_natural, cut_in_words
 from jaxstop.runtime.evidence import Profile
-from jaxstop.runtime.limits import read_limits
-from jaxstop.runtime.outcomes import Outcomes
 from jaxstop.runtime.policy_file import reading_evidence
 from jaxstop.runtime.profiles import shares_below
-from jaxstop.traces import Traces
+from jaxstop.stats.groups import mean_and_error, numbered
+from jaxstop.traces.audits import whole_instances
+from jaxstop.traces.censoring import could_be_natural, cut_in_words
+from jaxstop.traces.limits import read_limits
+from jaxstop.traces.outcomes import Outcomes
+from jaxstop.traces.table import Traces
 
 _FALSE_ALARMS = 0.01  # for all the checks together
 _LEAST_SHIFT = 0.03  # in a share of rows: very large logs would show shifts that do not matter

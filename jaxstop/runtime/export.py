@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxstop import errors, floats
+from jaxstop import errors
+from jaxstop._util import floats
 from jaxstop.features import inputs, labels, math_answers, probabilities, votes
 from jaxstop.policies import Policy, basis
 from jaxstop.policies.registry import name_of

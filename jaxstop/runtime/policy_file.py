@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, cast
 
-from jaxstop._node import init_arguments, stored_fields
+from jaxstop._util.node import init_arguments, stored_fields
 from jaxstop.errors import InputError, require_number
 from jaxstop.policies import Policy
 from jaxstop.policies.registry import check_name_is_its_own, families, family_named, name_of

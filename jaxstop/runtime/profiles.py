@@ -6,10 +6,10 @@ A fit stores these profiles in its evidence, and `drift` compares newer logs wit
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.groups import mean_and_error, numbered
 from jaxstop.runtime.deployed import Deployed, Seen
 from jaxstop.runtime.evidence import Profile
-from jaxstop.traces import Traces
+from jaxstop.stats.groups import mean_and_error, numbered
+from jaxstop.traces.table import Traces
 
 _QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9, 1)
 

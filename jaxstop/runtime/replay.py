@@ -6,8 +6,8 @@ from typing import NamedTuple
 from jaxstop.errors import LARGEST, InputError
 from jaxstop.runtime.deployed import Deployed
 from jaxstop.runtime.evidence import Figures
-from jaxstop.runtime.outcomes import Outcomes
-from jaxstop.traces import Traces
+from jaxstop.traces.outcomes import Outcomes
+from jaxstop.traces.table import Traces
 
 logger = logging.getLogger(__name__)
 

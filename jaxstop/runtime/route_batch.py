@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from jaxstop._util.floats import as_array
 from jaxstop.errors import InputError, require_count
 from jaxstop.features.labels import label_of
-from jaxstop.floats import as_array
 from jaxstop.runtime.batch_columns import Columns, Features, as_columns
 from jaxstop.runtime.batch_log import BatchLog
 from jaxstop.runtime.forks import Reading, Route, agreement

@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jaxstop._util.floats import finite_number
 from jaxstop.errors import InputError
 from jaxstop.features.labels import label_of
-from jaxstop.floats import finite_number
 from jaxstop.runtime.run import read_feature
 from jaxstop.runtime.served_rows import (
     audit_columns,

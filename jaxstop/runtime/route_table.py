@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from jaxstop.errors import InputError
 from jaxstop.runtime.forks import Reading, agreement
-from jaxstop.traces import Traces
+from jaxstop.traces.table import Traces
 
 
 class RouteTable:

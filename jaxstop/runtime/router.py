@@ -14,18 +14,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.advice import keywords
+from jaxstop._util.advice import keywords
 from jaxstop.errors import InputError, require_count
-from jaxstop.runtime.audits import whole_instances
 from jaxstop.runtime.batch_columns import Features
 from jaxstop.runtime.deployed import Deployed, Kind, Seen
 from jaxstop.runtime.evidence import Evidence
 from jaxstop.runtime.forks import Fork, Reading, Route, follow
-from jaxstop.runtime.outcomes import Outcomes
 from jaxstop.runtime.route_batch import RouteBatch
 from jaxstop.runtime.route_run import RouteRun
 from jaxstop.runtime.route_table import RouteTable, require_every_stage
-from jaxstop.traces import Traces
+from jaxstop.traces.audits import whole_instances
+from jaxstop.traces.outcomes import Outcomes
+from jaxstop.traces.table import Traces
 
 MOST_ROUTED_STAGES = 32
 _FEWEST_RUNS = 30  # of a stage: fewer show no spread of its features to speak of

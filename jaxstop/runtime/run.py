@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jaxstop._util.floats import as_float, as_python, finite_number
 from jaxstop.errors import InputError
 from jaxstop.features.labels import code_of
 from jaxstop.features.probabilities import (
@@ -14,7 +15,6 @@ from jaxstop.features.probabilities import (
     probability_features,
 )
 from jaxstop.features.votes import Vote, choose_same, wave_features
-from jaxstop.floats import as_float, as_python, finite_number
 from jaxstop.runtime.served_rows import (
     audit_columns,
     checked_audit,

@@ -9,8 +9,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxstop._util.floats import finite_number
 from jaxstop.errors import InputError
-from jaxstop.floats import finite_number
 
 
 @dataclass(frozen=True)

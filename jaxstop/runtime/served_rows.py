@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from random import SystemRandom
 from typing import Any
 
+from jaxstop._util.floats import as_float, as_python, finite_number
 from jaxstop.errors import InputError
-from jaxstop.floats import as_float, as_python, finite_number
 
 
 def checked_audit(audit: Any, rng: Any) -> float | None:

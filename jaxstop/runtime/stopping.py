@@ -12,24 +12,24 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxstop._util.floats import as_floats
 from jaxstop.errors import InputError, require_count
 from jaxstop.features.inputs import InputLayout
 from jaxstop.features.math_answers import math_verify, same_in_math
 from jaxstop.features.votes import Same
-from jaxstop.floats import as_floats
 from jaxstop.policies import Params, Policy
 from jaxstop.policies.words import Input
-from jaxstop.runtime.audits import as_logged, keeps_every_stop, whole_instances
 from jaxstop.runtime.batch import Batch
 from jaxstop.runtime.decider import Decider
 from jaxstop.runtime.deployed import Deployed, Kind, Seen
 from jaxstop.runtime.evidence import Evidence
-from jaxstop.runtime.outcomes import Outcomes
 from jaxstop.runtime.run import Run
 from jaxstop.runtime.scaling import Curve, rescale
-from jaxstop.runtime.waves import in_waves
 from jaxstop.storage.trees import map_arrays
-from jaxstop.traces import COMPARISONS, MOST_STAGES, Traces
+from jaxstop.traces.audits import as_logged, keeps_every_stop, whole_instances
+from jaxstop.traces.outcomes import Outcomes
+from jaxstop.traces.table import COMPARISONS, MOST_STAGES, Traces
+from jaxstop.traces.waves import in_waves
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,11 +8,11 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import PRNGKeyArray
 
-from jaxstop.core.devices import in_float64
 from jaxstop.core.objectives import Means, Objective, rate
 from jaxstop.core.params import random_params
 from jaxstop.core.population import MOST_INDICES, Simulation, simulate_in_chunks
 from jaxstop.core.problem import Problem
+from jaxstop.engine.devices import in_float64
 from jaxstop.errors import InputError, require_count, require_number
 from jaxstop.policies import Params, Policy
 from jaxstop.sweep.histogram import Histogram

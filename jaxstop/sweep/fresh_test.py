@@ -8,12 +8,12 @@ import jax
 import numpy as np
 
 from jaxstop.core.rollouts import expectation
-from jaxstop.core.runs import map_sharing
+from jaxstop.engine.runs import map_sharing
 from jaxstop.fitting.criteria import Criterion
 from jaxstop.fitting.group_sums import GroupSums, Totals
 from jaxstop.policies import Params, Policy
-from jaxstop.sweep.one_run import keys
-from jaxstop.sweep.recipe import Recipe
+from jaxstop.sweep.runs.one_run import keys
+from jaxstop.sweep.spec.recipe import Recipe
 from jaxstop.sweep.study import Study
 
 _FEWEST_EPISODES = 100_000

@@ -7,8 +7,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstop._backend import backend
-from jaxstop.core.devices import in_float64
+from jaxstop._util.backend import backend
+from jaxstop.engine.devices import in_float64
 
 _MOST_BINS = 128
 _MOST_BINS_ON_A_GPU = 256

@@ -10,9 +10,9 @@ import pyarrow as pa
 from scipy.special import stdtrit
 
 from jaxstop.io.write import write_csv
-from jaxstop.sweep.folder import finished_batches, write_summary
-from jaxstop.sweep.one_run import CURVE_POINTS, SCORES, curve_steps
-from jaxstop.sweep.plan import Plan
+from jaxstop.sweep.runs.folder import finished_batches, write_summary
+from jaxstop.sweep.runs.one_run import CURVE_POINTS, SCORES, curve_steps
+from jaxstop.sweep.spec.plan import Plan
 from jaxstop.sweep.study import Study
 from jaxstop.sweep.winner import save_winner
 
@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 def write_results(folder: Path, study: Study, plan: Plan) -> dict[str, Any]:
     """Gives the count of runs that `diverged`, and the `best` run of each task."""
-    from jaxstop.sweep.plots import save_plots
+    from jaxstop.sweep.plots.grids import save_plots
 
     seeds = len(plan.spec.seeds)
     scores = np.empty((plan.runs, len(SCORES)), np.float32)

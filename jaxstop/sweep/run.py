@@ -10,18 +10,18 @@ import numpy as np
 from jax.experimental.multihost_utils import broadcast_one_to_all
 from numpy.typing import NDArray
 
-from jaxstop._backend import backend
+from jaxstop._util.backend import backend
 from jaxstop.core.population import even_part
 from jaxstop.errors import InputError
 from jaxstop.storage.files import PathLike
-from jaxstop.sweep.checkpoint import Checkpoint
-from jaxstop.sweep.folder import Finished, claim, finished_batches, save_batch
-from jaxstop.sweep.one_run import curve_steps
-from jaxstop.sweep.outputs import Outputs
-from jaxstop.sweep.plan import Plan
+from jaxstop.sweep.plots.outputs import Outputs
 from jaxstop.sweep.results import write_results
-from jaxstop.sweep.runner import Runner
-from jaxstop.sweep.spec import read_spec
+from jaxstop.sweep.runs.checkpoint import Checkpoint
+from jaxstop.sweep.runs.folder import Finished, claim, finished_batches, save_batch
+from jaxstop.sweep.runs.one_run import curve_steps
+from jaxstop.sweep.runs.runner import Runner
+from jaxstop.sweep.spec.plan import Plan
+from jaxstop.sweep.spec.sections import read_spec
 from jaxstop.sweep.study import Study
 
 _LARGE = 100  # from this many runs, a sweep is saved in several batches

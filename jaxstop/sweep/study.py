@@ -10,19 +10,19 @@ from typing import Any
 import jax
 from jax.experimental.multihost_utils import broadcast_one_to_all
 
-from jaxstop.core.devices import least_of_hosts
-from jaxstop.core.runs import check_engine
 from jaxstop.core.starts import stuck_at_the_mean
-from jaxstop.core.tracing import code_version
+from jaxstop.engine.devices import least_of_hosts
+from jaxstop.engine.runs import check_engine
+from jaxstop.engine.tracing import code_version
 from jaxstop.errors import InputError, require_count, require_number
 from jaxstop.storage.files import PathLike
-from jaxstop.sweep.checks import check_recipe
-from jaxstop.sweep.folder import Identity, stored_version
-from jaxstop.sweep.outputs import Outputs
-from jaxstop.sweep.parts.problems import Data, Source
-from jaxstop.sweep.recipe import Recipe
-from jaxstop.sweep.runner import Runner
-from jaxstop.sweep.spec import Spec
+from jaxstop.sweep.plots.outputs import Outputs
+from jaxstop.sweep.runs.checks import check_recipe
+from jaxstop.sweep.runs.folder import Identity, stored_version
+from jaxstop.sweep.runs.runner import Runner
+from jaxstop.sweep.spec.parts.problems import Data, Source
+from jaxstop.sweep.spec.recipe import Recipe
+from jaxstop.sweep.spec.sections import Spec
 
 _HOST_MEMORY = 2e9
 _USUAL = Outputs("png", report=False)

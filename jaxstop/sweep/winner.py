@@ -9,20 +9,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxstop.cascade.detector_file import save_detector
 from jaxstop.errors import InputError
-from jaxstop.fitting import evidence, warnings
+from jaxstop.fitting.evidence import measure as evidence
+from jaxstop.fitting.evidence import warnings
 from jaxstop.fitting.frontier import reference_curves
+from jaxstop.opencv.cascade.detector_file import save_detector
 from jaxstop.policies import Hard, Params
 from jaxstop.problems.as_log import log_every_stage
 from jaxstop.report.page import save_report
 from jaxstop.runtime import FittedPolicy, save_policy
-from jaxstop.runtime.outcomes import Outcomes
-from jaxstop.sweep.folder import subfolder
 from jaxstop.sweep.fresh_test import Tested, on_fresh_instances
-from jaxstop.sweep.one_run import keys
-from jaxstop.sweep.recipe import Recipe
+from jaxstop.sweep.runs.folder import subfolder
+from jaxstop.sweep.runs.one_run import keys
+from jaxstop.sweep.spec.recipe import Recipe
 from jaxstop.sweep.study import Study
+from jaxstop.traces.outcomes import Outcomes
 
 _INSTANCES_LOGGED = 500, 10_000  # at least and at most
 _NUMBERS_LOGGED = 1_000_000

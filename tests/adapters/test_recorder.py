@@ -65,7 +65,7 @@ def test_an_output_that_cannot_be_saved_repeats_only_its_own_example(path):
 
 def test_a_killed_process_loses_nothing(path):
     script = (
-        "import os, sys; from jaxstop.adapters.recorder import record\n"
+        "import os, sys; from jaxstop.adapters.recording.recorder import record\n"
         "def stage(x, _): return os.kill(os.getpid(), 9) if x == 2 else {'x': x}\n"
         "record([stage], range(4), sys.argv[1], reward=lambda x, out: 1)"
     )

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import jaxstop as js
-from jaxstop.advice import keywords
+from jaxstop._util.advice import keywords
 from jaxstop.cli.flag_names import with_flags
 from tests.conftest import FLAGS
 

@@ -7,18 +7,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxstop as js
-from jaxstop.fitting.choice_points import ChoicePoints
+from jaxstop.fitting.candidates.decision_rows import ChoicePoints
+from jaxstop.fitting.candidates.rules import InputScore, Replay
+from jaxstop.fitting.candidates.thresholds import by_stage
 from jaxstop.fitting.criteria import WithinBudget, best_at_price, best_rate
 from jaxstop.fitting.families import DEFAULT
 from jaxstop.fitting.families.threshold import THRESHOLD
 from jaxstop.fitting.group_sums import GroupSums
 from jaxstop.fitting.modes import ModeOptions, make_mode
-from jaxstop.fitting.rules import InputScore, Replay
-from jaxstop.fitting.selection import Selection
-from jaxstop.fitting.splits import shuffled
-from jaxstop.fitting.thresholds import by_stage
-from jaxstop.fitting.training import Training
-from jaxstop.runtime.outcomes import Outcomes
+from jaxstop.fitting.selection.cross_validation import Selection
+from jaxstop.fitting.selection.splits import shuffled
+from jaxstop.fitting.selection.training import Training
+from jaxstop.traces.outcomes import Outcomes
 from tests.oracles import enumerate_outcomes, random_traces
 
 

@@ -6,16 +6,16 @@ from helpers.simulated_logs import draw_groups, evidence_log
 from scipy import stats
 
 import jaxstop as js
-from jaxstop.fitting.betting import wins_bet
-from jaxstop.fitting.certificate import certify
+from jaxstop.fitting.certificate.guarantee import Promise
+from jaxstop.fitting.certificate.learn_then_test import certify
 from jaxstop.fitting.criteria import best_at_price
-from jaxstop.fitting.estimates import Estimates
+from jaxstop.fitting.evidence.estimates import Estimates
 from jaxstop.fitting.group_sums import GroupSums
 from jaxstop.fitting.modes import ModeOptions, make_mode
-from jaxstop.fitting.paired_test import most_losses
-from jaxstop.fitting.promise import Promise
-from jaxstop.fitting.training import Training
-from jaxstop.runtime.outcomes import Outcomes
+from jaxstop.fitting.selection.training import Training
+from jaxstop.stats.betting import wins_bet
+from jaxstop.stats.paired_test import most_losses
+from jaxstop.traces.outcomes import Outcomes
 from tests.oracles import cascade_traces
 
 QUICK = ("fixed", "threshold")

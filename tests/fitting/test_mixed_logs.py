@@ -11,7 +11,7 @@ import pytest
 from helpers.simulated_logs import draw_groups, evidence_log, served
 
 import jaxstop as js
-from jaxstop.runtime.audits import whole_instances
+from jaxstop.traces.audits import whole_instances
 
 QUICK = ("fixed", "threshold")
 STAGES = 4

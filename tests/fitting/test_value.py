@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import jaxstop as js
-from jaxstop.fitting.regression import regress
+from jaxstop.fitting.candidates.regression import regress
 from jaxstop.runtime.scaling import rescale
 from tests.oracles import random_traces
 from tests.runtime.test_agreement import agreed_stages

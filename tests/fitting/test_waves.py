@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxstop as js
-from jaxstop.runtime.waves import in_waves
+from jaxstop.traces.waves import in_waves
 
 SAMPLES = 8
 

@@ -10,7 +10,7 @@ import optax
 import pytest
 
 import jaxstop as js
-from jaxstop.core.runs import Fuser
+from jaxstop.engine.runs import Fuser
 from jaxstop.fused import cache, llvm
 from jaxstop.fused.cpu import lanes
 from tests.fused.agreement import assert_same, awkward

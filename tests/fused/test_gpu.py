@@ -12,7 +12,7 @@ import optax
 import pytest
 
 import jaxstop as js
-from jaxstop.core.fused_runs import FusedRuns
+from jaxstop.engine.fused_runs import FusedRuns
 from jaxstop.fused import DeviceFailure
 from jaxstop.fused.gpu import emulator, ffi, kernel, memory, ptx, threads, verdict
 from jaxstop.fused.gpu.card import Card
@@ -137,7 +137,7 @@ def test_the_driver_is_given_the_parameters_that_the_ptx_declares(monkeypatch):
 def untried(monkeypatch):
     """No device has been met, and no kernel loaded."""
     monkeypatch.setattr(ffi, "launches", {})
-    monkeypatch.setattr("jaxstop.core.runs._say_once", js.core.runs._say_once.__wrapped__)
+    monkeypatch.setattr("jaxstop.engine.runs._say_once", js.core.runs._say_once.__wrapped__)
     verdict._device_or_failure.cache_clear()
     yield
     verdict._device_or_failure.cache_clear()

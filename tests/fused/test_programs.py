@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax import lax
 
-from jaxstop.core.runs import Fuser
+from jaxstop.engine.runs import Fuser
 from tests.fused.agreement import assert_same
 
 # Each takes two matrices of one shape, and gives a third.

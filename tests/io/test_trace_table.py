@@ -263,7 +263,7 @@ def test_long_cells_read_from_several_threads(tmp_path):
 
 
 def test_a_file_that_unpacks_past_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr("jaxstop.io.compression.MOST_BYTES", 10**6)
+    monkeypatch.setattr("jaxstop.io.formats.compression.MOST_BYTES", 10**6)
     for content in (gzip.compress(bytes(2 * 10**6)), zipped({"a.csv": bytes(2 * 10**6)})):
         with pytest.raises(js.InputError, match="limit of 1 MB, once unpacked"):
             read(content)

@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxstop as js
-from jaxstop.fitting.choice_points import ChoicePoints
-from jaxstop.fitting.normal_scores import normal_scores
+from jaxstop.fitting.candidates.decision_rows import ChoicePoints
+from jaxstop.fitting.candidates.normal_scores import normal_scores
 from jaxstop.runtime.scaling import rescale
 from tests.oracles import random_traces, run_live
 

@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 
 import jaxstop as js
-from jaxstop.sweep import panels
-from jaxstop.sweep.outputs import Outputs
-from jaxstop.sweep.plan import Plan
-from jaxstop.sweep.plots import save_plots
-from jaxstop.sweep.spec import read_spec
+from jaxstop.sweep.plots import panels
+from jaxstop.sweep.plots.grids import save_plots
+from jaxstop.sweep.plots.outputs import Outputs
+from jaxstop.sweep.spec.plan import Plan
+from jaxstop.sweep.spec.sections import read_spec
 
 
 @pytest.fixture

@@ -18,8 +18,8 @@ import pytest
 import jaxstop as js
 from jaxstop.storage.files import write_atomically
 from jaxstop.storage.scratch import remove_leftovers, scratch_file
-from jaxstop.sweep.plan import Plan
-from jaxstop.sweep.spec import read_spec
+from jaxstop.sweep.spec.plan import Plan
+from jaxstop.sweep.spec.sections import read_spec
 from jaxstop.sweep.study import Study
 from tests.oracles import cascade_traces
 

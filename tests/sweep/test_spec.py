@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import jaxstop as js
-from jaxstop.sweep.plan import Plan
-from jaxstop.sweep.spec import read_spec
+from jaxstop.sweep.spec.plan import Plan
+from jaxstop.sweep.spec.sections import read_spec
 
 SHIPPED = Path(__file__).parents[2] / "experiments" / "sweeps"
 SPEC = "# é\nseeds = [4, 2]\n[problem]\noverhead = [1, 2.5]\n[optimizer]\nbatch = [8, 4, 2]\n"

@@ -15,11 +15,11 @@ from matplotlib.image import imread
 from scipy import stats
 
 import jaxstop as js
-from jaxstop.fitting.splits import shuffled
-from jaxstop.sweep.outputs import Outputs
-from jaxstop.sweep.plan import Plan
-from jaxstop.sweep.plots import save_plots
-from jaxstop.sweep.spec import read_spec
+from jaxstop.fitting.selection.splits import shuffled
+from jaxstop.sweep.plots.grids import save_plots
+from jaxstop.sweep.plots.outputs import Outputs
+from jaxstop.sweep.spec.plan import Plan
+from jaxstop.sweep.spec.sections import read_spec
 from jaxstop.sweep.study import Study
 from tests.oracles import OPTIMUM, cascade_traces
 

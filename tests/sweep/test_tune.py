@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import jaxstop as js
-from jaxstop.sweep.halving import Trial, halve
-from jaxstop.sweep.spec import read_spec
+from jaxstop.sweep.search.halving import Trial, halve
+from jaxstop.sweep.spec.sections import read_spec
 from jaxstop.sweep.study import Study
 from tests.oracles import OPTIMUM
 

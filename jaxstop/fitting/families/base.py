@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jaxstop.fitting.choice_points import ChoicePoints
-from jaxstop.fitting.trade_offs import TradeOffs
+from jaxstop.fitting.candidates.decision_rows import ChoicePoints
+from jaxstop.fitting.candidates.pareto import TradeOffs
 
 
 class Family(ABC):

@@ -1,9 +1,9 @@
 """Always run the same number of stages."""
 
-from jaxstop.fitting.choice_points import ChoicePoints
+from jaxstop.fitting.candidates.decision_rows import ChoicePoints
+from jaxstop.fitting.candidates.pareto import TradeOffs
+from jaxstop.fitting.candidates.thresholds import fixed_stages
 from jaxstop.fitting.families.base import Family
-from jaxstop.fitting.thresholds import fixed_stages
-from jaxstop.fitting.trade_offs import TradeOffs
 
 
 class _Fixed(Family):

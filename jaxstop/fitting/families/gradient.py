@@ -10,19 +10,19 @@ import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxstop._backend import backend, full_precision
+from jaxstop._util.backend import backend, full_precision
 from jaxstop.core.estimators import Estimator, ValueFunction, exact_sum, value_function
 from jaxstop.core.objectives import price
-from jaxstop.core.runs import Fuser
 from jaxstop.core.starts import default_start, stuck_at_the_mean
+from jaxstop.engine.runs import Fuser
 from jaxstop.errors import InputError, require_count
-from jaxstop.fitting.choice_points import ChoicePoints
+from jaxstop.fitting.candidates.decision_rows import ChoicePoints
+from jaxstop.fitting.candidates.pareto import TradeOffs, merge
+from jaxstop.fitting.candidates.policy_scores import score_of
+from jaxstop.fitting.candidates.rules import Score
+from jaxstop.fitting.candidates.scaled_sets import ScaledSet, as_tables, scaled_set
+from jaxstop.fitting.candidates.thresholds import scan_thresholds
 from jaxstop.fitting.families.base import Family
-from jaxstop.fitting.policy_scores import score_of
-from jaxstop.fitting.rules import Score
-from jaxstop.fitting.scaled_sets import ScaledSet, as_tables, scaled_set
-from jaxstop.fitting.thresholds import scan_thresholds
-from jaxstop.fitting.trade_offs import TradeOffs, merge
 from jaxstop.optim.base import Optimizer, train
 from jaxstop.optim.gradient_ascent import dga
 from jaxstop.policies import Params, Policy

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from jaxstop.fitting.choice_points import ChoicePoints
+from jaxstop.fitting.candidates.decision_rows import ChoicePoints
+from jaxstop.fitting.candidates.pareto import TradeOffs, merge
+from jaxstop.fitting.candidates.rules import feature_scores
+from jaxstop.fitting.candidates.thresholds import by_stage, feature_scans, fixed_stages
 from jaxstop.fitting.families.base import Family
-from jaxstop.fitting.rules import feature_scores
-from jaxstop.fitting.thresholds import by_stage, feature_scans, fixed_stages
-from jaxstop.fitting.trade_offs import TradeOffs, merge
 
 _FEW_STAGES = 8
 

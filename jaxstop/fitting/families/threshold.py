@@ -1,9 +1,9 @@
 """One threshold on one feature, and a cap: the rule that people tune by hand."""
 
-from jaxstop.fitting.choice_points import ChoicePoints
+from jaxstop.fitting.candidates.decision_rows import ChoicePoints
+from jaxstop.fitting.candidates.pareto import TradeOffs, merge
+from jaxstop.fitting.candidates.thresholds import feature_scans, fixed_stages
 from jaxstop.fitting.families.base import Family
-from jaxstop.fitting.thresholds import feature_scans, fixed_stages
-from jaxstop.fitting.trade_offs import TradeOffs, merge
 
 
 class _OneThreshold(Family):

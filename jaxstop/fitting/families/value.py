@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.features.inputs import STAGE_COLUMN, InputLayout
-from jaxstop.fitting.choice_points import ChoicePoints
-from jaxstop.fitting.families.base import Family
-from jaxstop.fitting.regression import (
+from jaxstop.fitting.candidates.decision_rows import ChoicePoints
+from jaxstop.fitting.candidates.pareto import TradeOffs, merge
+from jaxstop.fitting.candidates.regression import (
     MOST_LEVELS,
     WAVES,
     Layout,
@@ -19,9 +19,9 @@ from jaxstop.fitting.regression import (
     sample_of,
     scale_of,
 )
-from jaxstop.fitting.rules import Score, Scorer
-from jaxstop.fitting.thresholds import fixed_stages, scan_thresholds
-from jaxstop.fitting.trade_offs import TradeOffs, merge
+from jaxstop.fitting.candidates.rules import Score, Scorer
+from jaxstop.fitting.candidates.thresholds import fixed_stages, scan_thresholds
+from jaxstop.fitting.families.base import Family
 from jaxstop.policies import Value
 from jaxstop.policies.basis import Basis
 from jaxstop.runtime import Curve, FittedPolicy

@@ -5,16 +5,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
+from jaxstop._util.floats import held_as_float
 from jaxstop.errors import LARGEST, require_number
+from jaxstop.fitting.candidates.rules import Plan
 from jaxstop.fitting.criteria import Criterion
 from jaxstop.fitting.families.base import Family
-from jaxstop.fitting.rules import Plan
-from jaxstop.fitting.trainer import CrossValidation, Trainer
-from jaxstop.floats import held_as_float
+from jaxstop.fitting.selection.trainer import CrossValidation, Trainer
 from jaxstop.runtime.evidence import Evidence
-from jaxstop.runtime.limits import read_limits
-from jaxstop.runtime.outcomes import Outcomes
-from jaxstop.traces import Traces
+from jaxstop.traces.limits import read_limits
+from jaxstop.traces.outcomes import Outcomes
+from jaxstop.traces.table import Traces
 
 
 class Choice(NamedTuple):

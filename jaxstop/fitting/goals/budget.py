@@ -7,7 +7,7 @@ import numpy as np
 from jaxstop.errors import InputError
 from jaxstop.fitting.criteria import Criterion, WithinBudget
 from jaxstop.fitting.goals.base import Goal
-from jaxstop.fitting.trainer import Trainer
+from jaxstop.fitting.selection.trainer import Trainer
 from jaxstop.runtime.evidence import Evidence
 
 

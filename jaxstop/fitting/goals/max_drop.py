@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from jaxstop.errors import LARGEST, InputError, require_number
-from jaxstop.fitting.certificate import certify, withheld
+from jaxstop.fitting.candidates.rules import try_plans
+from jaxstop.fitting.certificate.guarantee import Promise
+from jaxstop.fitting.certificate.ladder import LADDER_SETS
+from jaxstop.fitting.certificate.learn_then_test import certify, withheld
 from jaxstop.fitting.criteria import Criterion, WithinBudget, best_rate
 from jaxstop.fitting.goals.base import Choice, Goal
-from jaxstop.fitting.ladder import LADDER_SETS
-from jaxstop.fitting.promise import Promise
-from jaxstop.fitting.rules import try_plans
-from jaxstop.fitting.trainer import Trainer
+from jaxstop.fitting.selection.trainer import Trainer
 from jaxstop.runtime.evidence import Evidence
 
 _NO_SAVING = 0.005

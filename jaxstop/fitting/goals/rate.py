@@ -7,8 +7,8 @@ import numpy as np
 from jaxstop.errors import LARGEST, InputError
 from jaxstop.fitting.criteria import Criterion, best_rate
 from jaxstop.fitting.goals.base import Goal
-from jaxstop.fitting.trainer import Trainer
-from jaxstop.traces import Traces
+from jaxstop.fitting.selection.trainer import Trainer
+from jaxstop.traces.table import Traces
 
 
 @dataclass(frozen=True, kw_only=True)

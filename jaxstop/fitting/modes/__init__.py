@@ -8,7 +8,7 @@ from jaxstop.fitting.modes.base import Mode, ModeOptions
 from jaxstop.fitting.modes.route import RouteMode
 from jaxstop.fitting.modes.stop import StopMode
 from jaxstop.fitting.modes.vote import VoteMode
-from jaxstop.traces import Traces
+from jaxstop.traces.table import Traces
 
 MODES: tuple[type[Mode], ...] = (RouteMode, VoteMode, StopMode)
 """The first that applies is used."""

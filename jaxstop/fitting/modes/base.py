@@ -9,14 +9,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from jaxstop.errors import InputError, require_count
+from jaxstop.fitting.candidates.rules import Plan
 from jaxstop.fitting.criteria import Criterion
 from jaxstop.fitting.families.base import Family
-from jaxstop.fitting.rules import Plan
-from jaxstop.runtime.audits import whole_instances
-from jaxstop.runtime.ends import cut_in_words
 from jaxstop.runtime.evidence import Evidence
-from jaxstop.runtime.outcomes import Outcomes
-from jaxstop.traces import Traces
+from jaxstop.traces.audits import whole_instances
+from jaxstop.traces.censoring import cut_in_words
+from jaxstop.traces.outcomes import Outcomes
+from jaxstop.traces.table import Traces
 
 
 class ModeOptions(NamedTuple):

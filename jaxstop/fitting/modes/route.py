@@ -10,24 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from jaxstop.advice import keywords
+from jaxstop._util.advice import keywords
 from jaxstop.errors import InputError, unknown
 from jaxstop.features.votes import VOTE_FEATURES
+from jaxstop.fitting.candidates.rules import Plan
 from jaxstop.fitting.families.base import Family
+from jaxstop.fitting.families.routing.routes import Routes, means_alone
+from jaxstop.fitting.families.routing.simple import SINGLE, Chain
+from jaxstop.fitting.families.routing.value import RouteValue
 from jaxstop.fitting.families.threshold import THRESHOLD
 from jaxstop.fitting.frontier import routing_curves
 from jaxstop.fitting.modes.base import Mode, ModeOptions
-from jaxstop.fitting.routing.evidence import route_figures
-from jaxstop.fitting.routing.plans import Routes, means_alone
-from jaxstop.fitting.routing.simple import SINGLE, Chain
-from jaxstop.fitting.routing.value import RouteValue
-from jaxstop.fitting.rules import Plan
-from jaxstop.io.sheet import canonical
+from jaxstop.fitting.modes.route_evidence import route_figures
+from jaxstop.io.formats.sheet import canonical
 from jaxstop.io.skipped_stages import what_can_be_used
 from jaxstop.runtime.evidence import Evidence
 from jaxstop.runtime.route_table import answer_codes, require_every_stage
 from jaxstop.runtime.router import MOST_ROUTED_STAGES, Router
-from jaxstop.traces import Traces
+from jaxstop.traces.table import Traces
 
 _LOOKING_BACK = "agree_prev", "run_length", "n_agree", *VOTE_FEATURES
 

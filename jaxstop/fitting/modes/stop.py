@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from jaxstop.fitting.candidates.rules import Plan, fixed_stage
 from jaxstop.fitting.criteria import Criterion
 from jaxstop.fitting.families import choose_families
 from jaxstop.fitting.families.fixed import FIXED
 from jaxstop.fitting.families.threshold import THRESHOLD
 from jaxstop.fitting.frontier import reference_curves
 from jaxstop.fitting.modes.base import Mode, ModeOptions
-from jaxstop.fitting.routing.evidence import when_to_route
-from jaxstop.fitting.rules import Plan, fixed_stage
+from jaxstop.fitting.modes.route_evidence import when_to_route
 from jaxstop.runtime import FittedPolicy
-from jaxstop.runtime.outcomes import Outcomes
-from jaxstop.traces import MOST_STAGES, Traces
+from jaxstop.traces.outcomes import Outcomes
+from jaxstop.traces.table import MOST_STAGES, Traces
 
 
 class StopMode(Mode):

@@ -13,12 +13,19 @@ from jaxstop.fitting.families.base import Family
 from jaxstop.fitting.families.fixed import FIXED
 from jaxstop.fitting.families.per_stage import PER_STAGE
 from jaxstop.fitting.families.threshold import THRESHOLD
+from jaxstop.fitting.families.waves import (
+    ONE_REQUEST,
+    InWaves,
+    WavePlan,
+    Waves,
+    in_words,
+    wave_sizes,
+)
 from jaxstop.fitting.modes.base import ModeOptions
 from jaxstop.fitting.modes.stop import StopMode
-from jaxstop.fitting.waves import ONE_REQUEST, InWaves, WavePlan, Waves, in_words, wave_sizes
 from jaxstop.runtime import FittedPolicy
-from jaxstop.runtime.waves import in_waves, request_cost_of, waves_of
-from jaxstop.traces import Traces
+from jaxstop.traces.table import Traces
+from jaxstop.traces.waves import in_waves, request_cost_of, waves_of
 
 _FIRST_WAVES = (2, 3, 4, 6, 8, 12, 16, 24, 32)
 _MOST_FIRST_WAVES = 6

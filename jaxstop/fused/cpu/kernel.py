@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxstop._cores import cores
+from jaxstop._util.cores import cores
 from jaxstop.fused import llvm
 from jaxstop.fused.arrays import from_words, in_words, to_entries
 from jaxstop.fused.cpu.lanes import choose_lanes

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
-from jaxstop._cores import cores
+from jaxstop._util.cores import cores
 from jaxstop.fused.graph import Axis, Memory, Node
 from jaxstop.fused.primitives.reductions import LONGEST_SUM_OF_SINGLES
 

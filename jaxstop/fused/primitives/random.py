@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxstop._threefry import threefry
+from jaxstop._util.threefry import threefry
 from jaxstop.fused.graph import Node, Unsupported, as_node, constant, convert, current, where
 from jaxstop.fused.primitives.elementwise import each
 from jaxstop.fused.tensor import Index, Shape, Tensor, long_axes, offset, tabulate

@@ -1,0 +1,89 @@
+"""The one place that asks what machine this is, and all that the library then does differently.
+
+It imports no JAX, as policies use it too.
+"""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from jaxstop._util.cores import cores
+
+_WIDEST_VECTOR = 16
+_ALL = 2**31
+
+
+class Backend(NamedTuple):
+    name: str
+    """That of the fused engine's back end: "cpu", "gpu" or "emulated gpu"."""
+
+    # The shapes that programs take.
+    launches_kernels: bool
+    """Whether XLA pays for launches on each turn of a loop, so that work should go side by side."""
+    scatters: bool
+    """Whether the gradient of a lookup, which adds into a table, is quick and in a fixed order."""
+    has_own_memory: bool
+    """Whether arrays should be made and summarised on the device, since a copy takes long."""
+
+    # How much is done at once, on each device.
+    runs_to_fill: int
+    """On the fused engine, fewer runs at once take about as long."""
+    narrowest_batch: int
+    """The same for a search's runs on either engine."""
+    widest_batch: int
+    """More of a sweep's runs at once are no faster."""
+    fewest_batches: int
+    """That a large sweep is saved in, so that a kill loses little."""
+    pauses: bool
+    """Whether a fused batch is trained in stretches, for its progress and its checkpoints."""
+    fused_rollouts: int
+    """Blocks of episodes that `simulate` takes at once, for a small policy."""
+    training_sets: int | None
+    """That `fit` trains at once. None stands for all."""
+
+
+_CPU = Backend(
+    name="cpu",
+    launches_kernels=False,
+    scatters=True,
+    has_own_memory=False,
+    runs_to_fill=_WIDEST_VECTOR * cores(),
+    narrowest_batch=32,
+    widest_batch=512,
+    fewest_batches=10,
+    pauses=False,
+    fused_rollouts=350_000,
+    training_sets=4,
+)
+_GPU = Backend(
+    name="gpu",
+    launches_kernels=True,
+    scatters=False,
+    has_own_memory=True,
+    runs_to_fill=2**20,
+    narrowest_batch=_ALL,
+    widest_batch=_ALL,
+    fewest_batches=1,
+    pauses=True,
+    fused_rollouts=2**20,
+    training_sets=None,
+)
+_EMULATED_GPU = _GPU._replace(name="emulated gpu", launches_kernels=False)
+
+
+def backend() -> Backend:
+    """That of JAX's default device. Any accelerator counts as a GPU. Ask once JAX is loaded."""
+    jax = sys.modules["jax"]
+    chosen = jax.config.jax_default_device  # a device, a platform's name, or None
+    if (getattr(chosen, "platform", chosen) or jax.default_backend()) != "cpu":
+        return _GPU
+    return _EMULATED_GPU if os.environ.get("JAXSTOP_EMULATE_GPU") == "1" else _CPU
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """A context or a decorator. Without it, a GPU multiplies in TF32 and disagrees with a CPU."""
+    with sys.modules["jax"].default_matmul_precision("highest"):
+        yield

@@ -1,0 +1,94 @@
+"""A function of pytrees as a fused kernel, on the back end that this machine has."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax.core import Tracer
+
+from jaxstop._util.backend import backend
+from jaxstop.engine.devices import across_devices, across_hosts
+from jaxstop.engine.tracing import for_the_fused_engine
+from jaxstop.errors import InputError
+from jaxstop.fused import Unsupported, llvm
+from jaxstop.fused.cpu.kernel import CpuKernel
+from jaxstop.fused.gpu.device import Device
+from jaxstop.fused.gpu.kernel import GpuKernel
+from jaxstop.fused.gpu.verdict import trusted_device
+
+
+def gpu() -> Device | None:
+    """What runs a GPU's kernels here, or None on a CPU. It raises `Unsupported` if neither can."""
+    llvm.host()
+    if (name := backend().name) == "cpu":
+        return None
+    return trusted_device(emulated=name != "gpu")
+
+
+class FusedRuns:
+    """`function(shared, run)`, laid out for arguments like these. It takes any number of runs.
+
+    With `everywhere`, the runs are shared among all the devices of all the processes. It gives
+    NumPy's arrays on a CPU, and on a GPU arrays that are still there.
+    """
+
+    def __init__(
+        self, function: Callable[[Any, Any], Any], shared: Any, batch: Any, everywhere: bool
+    ) -> None:
+        leaves = jax.tree.leaves((shared, batch))
+        if any(isinstance(leaf, Tracer) for leaf in leaves):
+            raise Unsupported("a call under jit, vmap or grad")
+        runs, device, self._everywhere = count_runs(batch), gpu(), everywhere
+        examples = jax.tree.map(_like, shared), jax.tree.map(lambda x: _like(x, 1), batch)
+        with for_the_fused_engine():
+            # A new function, or JAX gives its trace for another number of runs, with old constants.
+            traced, outputs = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*examples)
+        if any(isinstance(constant, Tracer) for constant in traced.consts):
+            raise Unsupported("a value that the function takes from an outer jit, vmap or grad")
+        per_run = [own for own in (False, True) for _ in jax.tree.leaves(examples[own])]
+        self._outputs = jax.tree.structure(outputs)
+        self.kernel: CpuKernel | GpuKernel
+        if device is None:
+            self.kernel = CpuKernel(traced, per_run, runs)
+            return
+        places = set() if everywhere else placed_on(leaves)
+        if len(places) > 1 or not places <= set(jax.local_devices()):
+            raise Unsupported("arrays that have been put elsewhere than on one GPU")
+        share = -(-runs // jax.device_count()) if everywhere else runs
+        self.kernel = GpuKernel(traced, per_run, share, device)
+        self.launch = jax.jit(partial(self._spread, across_devices))
+
+    def __call__(self, shared: Any, batch: Any) -> Any:
+        if isinstance(self.kernel, CpuKernel):
+            return self._spread(across_hosts, shared, batch)
+        return self.kernel.wait_for(partial(self.launch, shared, batch))
+
+    def _spread(self, across: Callable[..., Any], shared: Any, batch: Any) -> Any:
+        def here(runs: Any) -> Any:
+            outputs = self.kernel(count_runs(runs), jax.tree.leaves((shared, runs)))
+            return jax.tree.unflatten(self._outputs, outputs)
+
+        return across(here, batch) if self._everywhere else here(batch)
+
+
+def placed_on(leaves: list[Any]) -> frozenset[Any]:
+    """The devices that these arrays are committed to, where a computation must follow them."""
+    arrays = (x for x in leaves if isinstance(x, jax.Array) and not isinstance(x, Tracer))
+    return frozenset(device for x in arrays if x.committed for device in x.devices())
+
+
+def count_runs(batch: Any) -> int:
+    shapes = [np.shape(leaf) for leaf in jax.tree.leaves(batch)]
+    if len({shape[:1] for shape in shapes}) != 1 or () in shapes:
+        raise InputError(
+            f"Every array needs the runs on its first axis, but the shapes are {shapes}. Let the "
+            "function close over what the runs share."
+        )
+    return shapes[0][0]
+
+
+def _like(array: Any, dropped: int = 0) -> jax.ShapeDtypeStruct:
+    kind = jax.typeof(array)
+    return jax.ShapeDtypeStruct(kind.shape[dropped:], kind.dtype, weak_type=kind.weak_type)

@@ -1,0 +1,127 @@
+"""Many runs of one function, on the fused engine where that pays and on XLA otherwise."""
+
+import logging
+import time
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any
+
+import jax
+from jax.core import Tracer
+
+from jaxstop._util.backend import backend
+from jaxstop.engine.devices import least_of_hosts
+from jaxstop.engine.fused_runs import FusedRuns, count_runs, placed_on
+from jaxstop.engine.tracing import code_version
+from jaxstop.errors import InputError
+from jaxstop.fused import DeviceFailure, Unsupported
+
+ENGINES = ("auto", "fused", "xla")
+
+logger = logging.getLogger(__name__)
+
+
+def check_engine(engine: str) -> None:
+    if engine not in ENGINES:
+        raise InputError(f"engine must be one of {', '.join(ENGINES)}, not {engine!r}.")
+
+
+def map_runs(function: Callable[..., Any], *, engine: str = "auto") -> Callable[..., Any]:
+    """`jax.jit(jax.vmap(function))`, and many times faster for small runs.
+
+    It compiles once for each set of shapes. The engines agree exactly on integers and random bits,
+    and up to rounding on floats.
+
+    Args:
+        function: One run, in pure JAX. It closes over whatever the runs share.
+        engine: "fused" compiles the whole run as one kernel for JAX's default device, and raises
+            an `InputError` that names what is in the way if it cannot. "xla" is
+            `jit(vmap(function))` itself. "auto" takes the fused engine where it applies and pays.
+
+    Returns:
+        A function whose arguments and results have the runs on the first axis of every array.
+
+    Example:
+        >>> walk = map_runs(lambda key: jax.random.rademacher(key, (100,)).sum() % 2)
+        >>> walk(jax.random.split(jax.random.key(0), 3)).tolist()
+        [0, 0, 0]
+    """
+    mapped = map_sharing(lambda _, given: function(*given[0], **given[1]), engine)
+    return wraps(function)(lambda *args, **kwargs: mapped(None, (args, kwargs)))
+
+
+def map_sharing(function: Callable[[Any, Any], Any], engine: str) -> Callable[[Any, Any], Any]:
+    """`map_runs` for `function(shared, run)`, where new values of `shared` compile nothing."""
+    fuser, on_xla = Fuser(function, engine), jax.jit(jax.vmap(function, (None, 0)))
+
+    def mapped(shared: Any, batch: Any) -> Any:
+        count_runs(batch)
+        if (fused := fuser(shared, batch)) is None:
+            return on_xla(shared, batch)
+        with jax.ensure_compile_time_eval():
+            return jax.tree.map(_as_jax_array, fused(shared, batch))
+
+    return mapped
+
+
+def _as_jax_array(array: Any) -> jax.Array:
+    """One that is already JAX's stays on its device."""
+    return array if isinstance(array, jax.Array) else jax.device_put(array)
+
+
+class Fuser:
+    """Decides the engine for `function(shared, run)`, once for each set of shapes.
+
+    With `everywhere`, all the processes must ask. They get the same answer, and share the runs.
+    """
+
+    def __init__(
+        self, function: Callable[[Any, Any], Any], engine: str, *, everywhere: bool = False
+    ) -> None:
+        check_engine(engine)
+        self.function, self._engine, self._everywhere = function, engine, everywhere
+        self._decided: dict[Any, FusedRuns | None] = {}
+
+    def __call__(self, shared: Any, batch: Any) -> FusedRuns | None:
+        """The compiled function for arguments like these, or None where XLA should take them."""
+        config: Any = jax.config
+        debugging = config.jax_disable_jit or config.jax_debug_nans
+        if self._engine == "xla" or (self._engine == "auto" and debugging):
+            return None
+        leaves, structure = jax.tree.flatten((shared, batch))
+        kinds = [(jax.typeof(leaf), isinstance(leaf, Tracer)) for leaf in leaves]
+        modes = (
+            config.jax_enable_x64,
+            config.jax_threefry_partitionable,
+            config.jax_default_prng_impl,
+            backend(),
+            code_version.value,
+            placed_on(leaves),
+        )
+        if (shapes := (structure, *kinds, modes)) not in self._decided:
+            began, fused = time.time(), self._fuse(shared, batch)
+            jax.monitoring.record_event_time_span("/jaxstop/compile", began, time.time())
+            agreed = not self._everywhere or least_of_hosts(int(fused is not None))
+            self._decided[shapes] = fused if agreed else None
+        return self._decided[shapes]
+
+    def _fuse(self, shared: Any, batch: Any) -> FusedRuns | None:
+        try:
+            fused = FusedRuns(self.function, shared, batch, self._everywhere)
+            if self._engine == "auto" and not fused.kernel.pays:
+                return None
+            fused.kernel.compile()
+        except Unsupported as obstacle:
+            if self._engine == "fused":
+                raise InputError(
+                    f"The fused engine cannot run this, because of {obstacle}. Use the engine auto."
+                ) from None
+            if isinstance(obstacle, DeviceFailure):
+                _say_once(str(obstacle))
+            return None
+        return fused
+
+
+@cache
+def _say_once(failure: str) -> None:
+    logger.warning("XLA runs this in place of the faster fused engine, because of %s.", failure)

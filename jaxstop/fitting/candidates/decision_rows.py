@@ -1,0 +1,134 @@
+"""A training set as the places where a policy has a choice."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxstop.fitting.candidates.pareto import TradeOffs, undominated
+from jaxstop.fitting.candidates.rules import Rule, Scorer, fixed_stage
+from jaxstop.stats.groups import effective_count
+from jaxstop.traces.limits import Limit
+from jaxstop.traces.table import Traces
+
+_SURE = 1.645  # standard errors: a limit then holds on new data about 95 times in 100
+
+
+class ChoicePoints:
+    """The rows that have a stage after them, and the `gain` and `cost` of running that stage.
+
+    Those are weighted, so their plain means are the table's.
+    """
+
+    def __init__(self, traces: Traces, limits: Sequence[Limit] = ()) -> None:
+        self.traces, self.limits = traces, limits
+        self.rows = np.delete(np.arange(len(traces.cost)), traces.ends)
+        self.inputs = np.asfortranarray(traces.with_stage_and_cost().features[self.rows])
+        self.scores = Scorer(self.inputs)
+        self.stage = traces.stage[self.rows]
+        self.instance = np.repeat(np.arange(len(traces.lengths)), traces.lengths - 1)
+        self.weights = traces.weights / traces.weights.mean()
+        burdens = [
+            limit.burden(traces.second_spent) ** power for limit in limits for power in (1, 2)
+        ]
+        steps = [np.diff(traces.reward)[self.rows], traces.cost[self.rows + 1]]
+        steps += [np.diff(each)[self.rows] for each in burdens]
+        self.added = np.array(steps) * self.weights[self.instance]
+        """[quantities, decisions]: to the reward, the cost, and each limit's burden and square."""
+        self.gain, self.cost = self.added[:2]
+        columns = traces.reward, traces.cost, *burdens
+        self._first = np.array([(x[traces.starts] * self.weights).sum() for x in columns])
+        self.longest = int(traces.lengths.max())
+        self._made: dict[Any, Any] = {}
+
+    def once(self, make: Callable[..., Any], *arguments: Any) -> Any:
+        """`make(self, *arguments)`, shared by all the families that ask for it."""
+        if (key := (make, *arguments)) not in self._made:
+            self._made[key] = make(self, *arguments)
+        return self._made[key]
+
+    @cached_property
+    def by_stage(self) -> list[NDArray[np.intp]]:
+        """The decisions at each stage, longest instance first, so that each keeps its place."""
+        counts = self.traces.lengths - 1
+        firsts = (counts.cumsum() - counts)[np.argsort(-counts, kind="stable")]
+        return [firsts[:count] + stage for stage, count in enumerate(np.bincount(self.stage))]
+
+    @cached_property
+    def best_reward(self) -> NDArray[np.float64]:
+        """[instances]: the most that hindsight could earn."""
+        return self.traces.reward[self.traces.best_rows(self.traces.reward)]
+
+    @cached_property
+    def regret(self) -> NDArray[np.float64]:
+        """[decisions]: what stopping there gives up."""
+        return self.best_reward[self.instance] - self.traces.reward[self.rows]
+
+    def means(self, totals: NDArray[np.float64]) -> NDArray[np.float64]:
+        """[quantities, rules], from the sums of what is `added` where each rule goes on."""
+        return (self._first[:, None] + totals) / len(self.weights)
+
+    def keeps_limits(self, totals: NDArray[np.float64]) -> NDArray[np.bool_]:
+        moments, within = self.means(totals)[2:], np.ones(totals.shape[1], bool)
+        for limit, mean, square in zip(self.limits, moments[::2], moments[1::2], strict=True):
+            within &= _surely_within(limit, mean, square, self.traces)
+        return within
+
+    def trade_offs(self, totals: NDArray[np.float64], rule: Callable[[int], Rule]) -> TradeOffs:
+        """The best of the rules that keep the limits or, if none does, the first stage alone."""
+        reward, cost, *_ = self.means(totals)
+        if len(kept := np.flatnonzero(self.keeps_limits(totals))) == 0:
+            reward, cost, *_ = self.means(np.zeros((1, 1)))
+            return TradeOffs(reward, cost, [fixed_stage(1)])
+        return undominated(reward[kept], cost[kept], lambda index: rule(kept[index]))
+
+    def totals_by_stage(self) -> NDArray[np.float64]:
+        """[quantities, stages]: of running up to 1, 2, … stages."""
+        return np.array([np.bincount(self.stage + 1, x, self.longest).cumsum() for x in self.added])
+
+    def price_range(self) -> tuple[float, float]:
+        """A price so low that it barely counts, and one at which even hindsight breaks even."""
+        traces, first = self.traces, self.traces.starts
+        gain = ((self.best_reward - traces.reward[first]) * self.weights).sum()
+        needed = traces.spent[traces.best_rows(traces.reward)] - traces.cost[first]
+        needed = (needed * self.weights).sum()
+        if gain <= 0 or (whole := self.cost.sum()) <= 0:
+            return 1.0, 1.0  # every price has the same answer
+        return 0.02 * gain / whole, gain / max(needed, 1e-6 * whole)
+
+    def few_prices(self, first: float) -> NDArray[np.float64]:
+        """The `first` price, and four that span the frontier."""
+        return np.r_[first, np.geomspace(*self.price_range(), 6)[1:-1]]
+
+
+def _surely_within(
+    limit: Limit, mean: NDArray[np.float64], square: NDArray[np.float64], traces: Traces
+) -> NDArray[np.bool_]:
+    """Whether burdens with these mean values and squares on `traces` keep the limit, with room."""
+    groups = effective_count(np.bincount(traces.groups, traces.weights))
+    error = np.sqrt(np.maximum(square - mean**2 * (1 + 1e-9), 0) / groups)
+    return mean + _SURE * error <= limit.allowance * (1 + 1e-12)
+
+
+def keep_limits(
+    limits: Sequence[Limit], traces: Traces, spent: Sequence[np.ndarray]
+) -> NDArray[np.bool_]:
+    """For each of some policies, from the second cost that it `spent` on each instance."""
+    within = np.ones(len(spent), bool)
+    for limit in limits:
+        mean, square = (
+            np.array([traces.mean(limit.burden(x) ** n) for x in spent]) for n in (1, 2)
+        )
+        within &= _surely_within(limit, mean, square, traces)
+    return within
+
+
+def spread_stages(lengths: NDArray[np.intp], most: int) -> NDArray[np.intp]:
+    """Up to `most` stage numbers from 1 to the last: all of them, or more of the early ones."""
+    if lengths.max() <= most:
+        return np.arange(1, lengths.max() + 1)
+    usual = np.quantile(lengths, 0.99)
+    numbers = np.linspace(1, usual**0.5, most - 1) ** 2
+    return np.unique(np.r_[numbers.round(), lengths.max()]).astype(np.intp)

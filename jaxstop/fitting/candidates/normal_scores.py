@@ -1,0 +1,57 @@
+"""Scaling for the learned families, by rank, so that units, tails and strays do not matter."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+from jaxstop.fitting.candidates.decision_rows import ChoicePoints
+from jaxstop.runtime import Curve
+
+_QUANTILES = np.r_[0.002, 0.02, np.arange(1, 16) / 16, 0.98, 0.998]
+
+
+def normal_scores(choices: ChoicePoints) -> tuple[Curve, ...]:
+    """For each input, the curve that takes its quantiles to those of a standard normal."""
+    return tuple(normal_curve(values, choices.regret) for values in choices.inputs.T)
+
+
+def normal_curve(
+    values: NDArray[np.float64], regret: NDArray[np.float64], *, every_value: bool = False
+) -> Curve:
+    """With `every_value`, each is a knot, and no other number is scaled to what one of them is."""
+    missing = np.isnan(values)
+    seen = np.sort(values[~missing])
+    if len(seen) == 0:
+        return Curve([0], [0], missing=0)
+    knots = np.unique(seen if every_value else seen[(_QUANTILES * len(seen)).astype(int)])
+    if len(knots) == 1:  # a rare flag is still worth having
+        knots = np.unique([seen[0], knots[0], seen[-1]])
+    ranks = (seen.searchsorted(knots) + seen.searchsorted(knots, side="right")) / 2
+    scores = ndtri(ranks / len(seen)).round(4)
+    if every_value:
+        knots = np.r_[knots[0] - 1, knots, knots[-1] + 1]
+        scores = (np.pad(scores, 1, "edge") + 1e-3 * np.arange(len(knots))).round(4)
+    if not missing.any():
+        return Curve(knots.tolist(), scores.tolist())
+    if len(knots) == 1:
+        return Curve(knots.tolist(), scores.tolist(), missing=1)
+    scaled = np.interp(values[~missing], knots, scores)
+    return Curve(
+        knots.tolist(), scores.tolist(), _stand_in(scaled, regret[~missing], regret[missing])
+    )
+
+
+def _stand_in(
+    scaled: NDArray[np.float64], regret: NDArray[np.float64], when_missing: NDArray[np.float64]
+) -> float:
+    """The scaled value at which, on a straight line, stopping is regretted as it is in a gap.
+
+    A gap often means something, such as "no answer yet". It is drawn towards the middle by the
+    noise in that estimate, so one that means nothing reads as a typical value.
+    """
+    slope = np.mean((scaled - scaled.mean()) * regret) / scaled.var()
+    excess = when_missing.mean() - regret.mean()
+    noise = regret.var() / len(when_missing)
+    if slope**2 + noise == 0:
+        return 3.0 * float(excess != 0)
+    return round(float(np.clip(scaled.mean() + slope * excess / (slope**2 + noise), -3, 3)), 4)

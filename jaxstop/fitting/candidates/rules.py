@@ -1,0 +1,170 @@
+"""The one shape that every stopping candidate has: a score, its thresholds and a cap."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxstop.features.inputs import STAGE_COLUMN, InputLayout
+from jaxstop.policies import Threshold
+from jaxstop.runtime import FittedPolicy
+from jaxstop.runtime.route_table import RouteTable
+from jaxstop.runtime.scaling import Curve, rescale
+from jaxstop.traces.outcomes import Outcomes
+from jaxstop.traces.table import Traces
+from jaxstop.traces.waves import in_waves
+
+OUT_OF_REACH = 1e300
+"""Stands for an infinite threshold, which JSON cannot hold."""
+
+
+class Score(ABC):
+    """A number for each row. It is NaN where an input that it reads is missing."""
+
+    graded = True
+    """Whether it has more than two values, and so a choice of thresholds."""
+
+    @abstractmethod
+    def __call__(self, scorer: "Scorer") -> NDArray[np.float64]:
+        """Score its rows of a `FittedPolicy`'s inputs."""
+
+    @abstractmethod
+    def deploy(
+        self, thresholds: NDArray[np.float64], cap: int, features: tuple[str, ...]
+    ) -> FittedPolicy:
+        """The policy that stops where it passes them, and asks only for the features it reads."""
+
+
+@dataclass(frozen=True)
+class InputScore(Score):
+    """One of the inputs, or its negative."""
+
+    column: int
+    sign: int
+
+    def __call__(self, scorer: "Scorer") -> NDArray[np.float64]:
+        return self.sign * scorer.inputs[:, self.column]
+
+    def deploy(
+        self, thresholds: NDArray[np.float64], cap: int, features: tuple[str, ...]
+    ) -> FittedPolicy:
+        policy = Threshold(len(thresholds), above=self.sign > 0)
+        params = {"thresholds": self.sign * thresholds}
+        return FittedPolicy(policy, params, (features[self.column],), cap, stage_and_cost=True)
+
+
+STAGE = InputScore(STAGE_COLUMN, 1)
+
+
+def feature_scores(traces: Traces) -> list[InputScore]:
+    columns = [x for x, name in enumerate(traces.feature_names) if name not in traces.categories]
+    return [InputScore(column, sign) for column in columns for sign in (1, -1)]
+
+
+class Scorer:
+    """Computes any score on one set of rows, and nothing costly twice."""
+
+    def __init__(self, inputs: NDArray[np.float64]) -> None:
+        self.inputs = inputs
+        self._scaled: dict[int, NDArray[np.float64]] = {}
+        self._known: dict[Any, NDArray[np.float64]] = {}
+
+    def __call__(self, score: Score) -> NDArray[np.float64]:
+        return score(self)
+
+    def once(self, compute: Callable[["Scorer"], NDArray[np.float64]]) -> NDArray[np.float64]:
+        if compute not in self._known:
+            self._known[compute] = compute(self)
+        return self._known[compute]
+
+    def scaled(self, scaling: tuple[Curve, ...]) -> NDArray[np.float64]:
+        if id(scaling) not in self._scaled:
+            self._scaled[id(scaling)] = rescale(scaling, self.inputs)
+        return self._scaled[id(scaling)]
+
+
+class Replay:
+    """What rules share when they are tried on one table."""
+
+    def __init__(self, traces: Traces) -> None:
+        self.traces = traces
+        self._joined: dict[tuple[int, ...], Replay] = {}
+
+    def in_waves(self, waves: tuple[int, ...]) -> "Replay":
+        if waves not in self._joined:
+            self._joined[waves] = Replay(in_waves(self.traces, waves))
+        return self._joined[waves]
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        traces, layout = self.traces, InputLayout(self.traces.feature_names)
+        return Scorer(layout.table([*traces.features.T], traces.stage, traces.spent))
+
+    @cached_property
+    def is_last(self) -> NDArray[np.bool_]:
+        return np.bincount(self.traces.ends).astype(bool)
+
+    @cached_property
+    def route_table(self) -> RouteTable:
+        return RouteTable(self.traces, self.traces.categories)
+
+
+class Plan(Protocol):
+    """A trained candidate: a `Rule` for stopping, one with its waves, or a router's forks."""
+
+    def outcomes(self, replay: Replay) -> Outcomes: ...
+
+    def deploy(self, traces: Traces) -> Any:
+        """The policy that decides as it does, on a table like the one that it was trained on."""
+
+
+class Rule(NamedTuple):
+    score: Score
+    thresholds: NDArray[np.float64]
+    """One for each stage, and later stages share the last. A learned score has just one."""
+    cap: int
+    """The most stages to run."""
+
+    def rows(self, replay: Replay) -> NDArray[np.intp]:
+        """Where each instance stops."""
+        traces, thresholds = replay.traces, self.thresholds
+        limit = thresholds.take(traces.stage, mode="clip") if len(thresholds) > 1 else thresholds
+        stops = traces.first_rows((replay.scorer(self.score) > limit) | replay.is_last)
+        return np.minimum(stops, traces.starts + self.cap - 1)
+
+    def outcomes(self, replay: Replay) -> Outcomes:
+        return Outcomes.stopping(replay.traces, self.rows(replay))
+
+    def deploy(self, traces: Traces) -> FittedPolicy:
+        cap = min(self.cap, int(traces.lengths.max()))
+        thresholds = self.thresholds[: max(cap - 1, 1)]
+        if cap == 1 or (thresholds == np.inf).all():
+            return stopping_after(cap)
+        fitted = self.score.deploy(
+            thresholds.clip(-OUT_OF_REACH, OUT_OF_REACH), cap, traces.feature_names
+        )
+        return replace(
+            fitted,
+            categories={
+                x: labels for x, labels in traces.categories.items() if x in fitted.features
+            },
+        )
+
+
+def stopping_after(stages: int) -> FittedPolicy:
+    params = {"thresholds": np.array([stages - 0.5])}
+    return FittedPolicy(Threshold(), params, (), stages, stage_and_cost=True)
+
+
+def fixed_stage(stages: int) -> Rule:
+    return Rule(STAGE, np.array([np.inf]), stages)
+
+
+def try_plans(plans: Sequence[Plan], traces: Traces) -> list[Outcomes]:
+    replay = Replay(traces)
+    found = {key: plan.outcomes(replay) for key, plan in {id(x): x for x in plans}.items()}
+    return [found[id(plan)] for plan in plans]

@@ -1,0 +1,99 @@
+"""A training set as an optimiser wants it: in float32, in natural units, and of bounded size."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxstop.core.stages import MOST_STAGES_TO_UNROLL
+from jaxstop.fitting.candidates.decision_rows import ChoicePoints, spread_stages
+from jaxstop.fitting.candidates.normal_scores import normal_scores
+from jaxstop.problems.table import PaddedTable
+from jaxstop.runtime.scaling import Curve, rescale
+
+_ROWS_A_STEP = 2048
+_FEWEST_EPISODES = 16
+_MOST_CELLS = 2**21
+_HUGE = 1e12  # float32 can still square it
+
+
+class ScaledSet(NamedTuple):
+    """One set, as arrays of [instances, stages]. A short instance repeats its last row."""
+
+    names: tuple[str, ...]
+    scaling: tuple[Curve, ...]
+    inputs: NDArray[np.float32]
+    spent: NDArray[np.float32]
+    reward: NDArray[np.float32]
+    groups: int
+    prices: NDArray[np.float32]
+    """One for each run."""
+    logits: NDArray[np.float32]
+    """How far each run starts from its prior, in the logit of stopping."""
+
+
+def scaled_set(choices: ChoicePoints, price: float, most_stages: int | None) -> ScaledSet:
+    """The goal's `price` is run twice: from a start that stops early, and from a late one.
+
+    Long traces keep only `most_stages`, and large tables only some of their instances.
+    """
+    traces, scaling = choices.traces.with_stage_and_cost(), normal_scores(choices)
+    stages = spread_stages(traces.lengths, most_stages or choices.longest)
+    room = _most_instances(_padded_length(len(stages)), len(scaling))
+    kept = np.unique(np.linspace(0, len(traces.lengths) - 1, room).astype(int))
+    rows = traces.starts[kept, None] + np.minimum(stages, traces.lengths[kept, None]) - 1
+
+    weights = choices.weights[kept, None]
+    headroom = (choices.best_reward - traces.reward[traces.starts]) * choices.weights
+    reward_unit = max(headroom.std(), 0.1 * headroom.mean()) or 1.0
+    cost_unit = choices.cost.sum() / len(headroom) or 1.0
+    prices, late, spent = choices.few_prices(price), -np.log(len(stages)), choices.traces.spent
+    return ScaledSet(
+        traces.feature_names,
+        scaling,
+        # The rows that are left with a NaN are last ones, where nothing is decided.
+        _float32(np.nan_to_num(rescale(scaling, traces.features[rows]))),
+        _float32((spent[rows] - spent[rows[:, :1]]) * weights / cost_unit),
+        _float32((traces.reward[rows] - traces.reward[rows[:, :1]]) * weights / reward_unit),
+        len(np.unique(traces.groups)),
+        _float32(np.r_[price, prices] * cost_unit / reward_unit),
+        _float32(np.r_[0, np.full(len(prices), late)]),
+    )
+
+
+def as_tables(sets: Sequence[ScaledSet]) -> tuple[Callable[[ScaledSet], PaddedTable], int]:
+    """A way to give any of these the same shape, and how many episodes a step should draw."""
+    most, stages = np.max([each.reward.shape for each in sets], axis=0).tolist()
+    stages = _padded_length(stages)
+    # Shapes do not follow the table's size, so that its parts share one compilation.
+    instances = max(_most_instances(stages, len(sets[0].scaling)), most)
+
+    def table_of(scaled: ScaledSet) -> PaddedTable:
+        count, length = scaled.reward.shape
+        # A stage that repeats the last costs nothing and changes nothing.
+        margins = [(0, instances - count), (0, stages - length), (0, 0)]
+        inputs, spent, reward = (
+            np.pad(x, margins[: x.ndim], "edge")
+            for x in (scaled.inputs, scaled.spent, scaled.reward)
+        )
+        return PaddedTable(
+            scaled.names, count, inputs, np.diff(spent, prepend=spent[:, :1]), reward
+        )
+
+    # A long trace holds many decisions, so fewer rows give as steady a gradient.
+    rows = _ROWS_A_STEP if stages <= MOST_STAGES_TO_UNROLL else _ROWS_A_STEP // 2
+    episodes = max(rows // stages, _FEWEST_EPISODES)
+    return table_of, min(episodes, 2 << (most - 1).bit_length())
+
+
+def _padded_length(stages: int) -> int:
+    return stages + -stages % 4 if stages > MOST_STAGES_TO_UNROLL else stages
+
+
+def _most_instances(stages: int, inputs: int) -> int:
+    return max(_MOST_CELLS // (stages * inputs), 256)
+
+
+def _float32(values: NDArray[np.float64]) -> NDArray[np.float32]:
+    return values.clip(-_HUGE, _HUGE).astype(np.float32)

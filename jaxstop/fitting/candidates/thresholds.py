@@ -1,0 +1,146 @@
+"""The best thresholds on a score, found by counting rather than by gradient."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxstop.fitting.candidates.decision_rows import ChoicePoints, spread_stages
+from jaxstop.fitting.candidates.pareto import TradeOffs
+from jaxstop.fitting.candidates.rules import InputScore, Rule, Score, feature_scores, fixed_stage
+
+_MOST_CAPS = 128
+_MOST_THRESHOLDS = 1024
+_MOST_PAIRS = 32_768
+_THRESHOLDS_A_STAGE = 96
+_WIDEST = 8
+_TOLL_STEPS = 30**0.5 ** np.arange(9)
+
+
+def fixed_stages(choices: ChoicePoints) -> TradeOffs:
+    return choices.trade_offs(choices.totals_by_stage(), lambda index: fixed_stage(int(index) + 1))
+
+
+def cut_points(scores: NDArray[np.float64], most: int) -> NDArray[np.float64]:
+    """−∞, about `most` thresholds, and ∞. Each is midway between two of the `scores`.
+
+    Midway, rounding flips no decision. Of too many, it keeps an even spread, and the widest gaps.
+    """
+    ordered = np.sort(scores[~np.isnan(scores)])
+    gaps = np.flatnonzero(np.diff(ordered) > 1e-13 * np.abs(ordered[1:]))
+    if len(gaps) > most:
+        spread = gaps.searchsorted(np.linspace(0, gaps[-1], most).astype(int))
+        widest = np.argpartition(np.diff(ordered[gaps]), -_WIDEST)[-_WIDEST:]
+        gaps = gaps[np.union1d(spread, widest)]
+    return np.r_[-np.inf, (ordered[gaps] + ordered[gaps + 1]) / 2, np.inf]
+
+
+def _records(choices: ChoicePoints, score: Score) -> NDArray[np.intp]:
+    """The decisions whose score is the highest of their instance so far."""
+    pairs = np.empty(len(choices.rows), complex)  # ordered by instance, then by score
+    pairs.real, pairs.imag = choices.instance, np.fmax(choices.scores(score), -np.inf)
+    peaks = np.maximum.accumulate(pairs)
+    return np.flatnonzero(np.r_[True, peaks[1:] != peaks[:-1]][: len(peaks)])
+
+
+def levels_of(thresholds: NDArray[np.float64], scores: NDArray[np.float64]) -> NDArray[np.intp]:
+    """The index of the lowest threshold that each score does not pass. NaN passes none."""
+    return np.where(np.isnan(scores), 0, thresholds.searchsorted(scores))
+
+
+def scan_thresholds(choices: ChoicePoints, score: Score, *, capped: bool) -> TradeOffs:
+    """Every threshold with every cap, in one pass over the rows.
+
+    An instance goes on from a row once the threshold reaches its highest score so far and the cap
+    passes its stage. So the means are running sums over a table of thresholds and caps.
+    """
+    traces, scores = choices.traces, choices.scores(score)
+    caps = spread_stages(traces.lengths, _MOST_CAPS)[0 if capped else -1 :]
+    records = _records(choices, score)
+    most = min(_MOST_THRESHOLDS, _MOST_PAIRS // len(caps))
+    thresholds = cut_points(scores[records], most)  # no other score ever decides
+    levels = levels_of(thresholds, scores[records])
+    if capped:
+        first_cap = caps.searchsorted(np.arange(choices.longest), side="right")
+        peak = np.repeat(levels, np.diff(records, append=len(scores)))
+        cell, added = first_cap[choices.stage + 1] * len(thresholds) + peak, choices.added
+    else:  # the rows from one record to the next go together
+        cell, added = levels, np.add.reduceat(choices.added, records, axis=1)
+
+    def totals(added: NDArray[np.float64]) -> NDArray[np.float64]:
+        table = np.bincount(cell, added, len(caps) * len(thresholds)).reshape(len(caps), -1)
+        # Reversed, so that of equal rules the one with no cap comes first.
+        return table.cumsum(0).cumsum(1)[::-1].ravel()
+
+    def rule(index: int) -> Rule:
+        cap, level = divmod(index, len(thresholds))
+        return Rule(score, thresholds[level : level + 1], int(caps[-1 - cap]))
+
+    return choices.trade_offs(np.array(list(map(totals, added))), rule)
+
+
+def feature_scans(choices: ChoicePoints) -> dict[InputScore, TradeOffs]:
+    return {x: scan_thresholds(choices, x, capped=True) for x in feature_scores(choices.traces)}
+
+
+def by_stage(choices: ChoicePoints, score: InputScore, prices: NDArray[np.float64]) -> TradeOffs:
+    """For each price, a threshold for each stage, by backward induction.
+
+    Each is chosen on every instance that has the stage, not just those that the earlier
+    thresholds let through: the few that get far would be memorised.
+    """
+    points, levels = choices.once(_levels_by_stage, score)
+    stages = choices.by_stage[: _MOST_CAPS - 1]
+    burdens = [each / each.sum() for each in choices.added[2::2] if each.sum() > 0]
+    # A toll of 1 takes all that there is to gain from a policy that runs every stage.
+    burden = choices.gain.clip(min=0).sum() * np.sum(burdens, axis=0) if burdens else choices.cost
+
+    def induce(tolls: NDArray[np.float64]) -> NDArray[np.int16]:
+        chosen = np.zeros((len(prices), len(stages)), np.int16)
+        to_come = np.zeros((len(prices), len(stages[0])))
+        offsets = np.arange(len(prices))[:, None] * len(points)
+        for stage, rows in reversed(list(enumerate(stages))):
+            worth, level = to_come[:, : len(rows)], levels[rows]
+            worth += choices.gain[rows] - prices[:, None] * choices.cost[rows]
+            if tolls.any():
+                worth -= tolls[:, None] * burden[rows]
+            sums = np.bincount((offsets + level).ravel(), worth.ravel(), len(prices) * len(points))
+            chosen[:, stage] = middle_of_best(sums.reshape(len(prices), -1).cumsum(axis=1))
+            worth *= level <= chosen[:, stage, None]
+        return chosen
+
+    def totals(chosen: NDArray[np.int16]) -> NDArray[np.float64]:
+        running = np.ones((len(prices), len(stages[0])), bool)
+        sums = np.zeros((len(prices), len(choices.added)))
+        for stage, rows in enumerate(stages):
+            running = running[:, : len(rows)] & (levels[rows] <= chosen[:, stage, None])
+            sums += running @ choices.added[:, rows].T
+        return sums.T
+
+    found = [induce(np.zeros(len(prices)))]
+    sums = [totals(found[0])]
+    if not choices.keeps_limits(sums[0]).all():  # bisect Lagrange's multiplier, on a log scale
+        tolls = np.ones(len(prices))
+        for step in _TOLL_STEPS:
+            found.append(induce(tolls))
+            sums.append(totals(found[-1]))
+            tolls = tolls * np.where(choices.keeps_limits(sums[-1]), 1 / step, step)
+    chosen = np.concatenate(found)
+    return choices.trade_offs(
+        np.hstack(sums), lambda i: Rule(score, points[chosen[i]], len(stages) + 1)
+    )
+
+
+def _levels_by_stage(
+    choices: ChoicePoints, score: Score
+) -> tuple[NDArray[np.float64], NDArray[np.int16]]:
+    scores = choices.scores(score)
+    telling = (scores, scores[_records(choices, score)])  # every row, and the rare high ones
+    points = np.union1d(*(cut_points(each, _THRESHOLDS_A_STAGE // 2) for each in telling))
+    return points, levels_of(points, scores).astype(np.int16)
+
+
+def middle_of_best(values: NDArray[np.float64]) -> NDArray[np.intp]:
+    """Each row's best place. Of a run of ties it takes the middle, furthest from the data."""
+    best = values == values.max(axis=1, keepdims=True)
+    rank = best.cumsum(axis=1)
+    middle = (2 * rank >= rank[:, -1:]).argmax(axis=1)
+    return np.where(best[:, 0], 0, np.where(best[:, -1], values.shape[1] - 1, middle))

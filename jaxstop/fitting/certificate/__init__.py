@@ -1,0 +1,1 @@
+"""Certifying that a policy loses at most so much reward, by Learn-then-Test."""

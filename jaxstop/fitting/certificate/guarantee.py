@@ -1,0 +1,103 @@
+"""What a certificate promises, and the test of that on each part of a table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxstop.stats.betting import wins_bet
+from jaxstop.stats.paired_test import MOST_PAIRS, loses_less
+from jaxstop.traces.audits import most_weight
+from jaxstop.traces.outcomes import Outcomes
+from jaxstop.traces.table import Traces
+
+Segment = tuple[str, str]
+"""A column's name, and a label in it."""
+
+
+@dataclass(frozen=True)
+class Promise:
+    """With probability `confidence`, E[r] is at most `max_drop` below each standard's."""
+
+    max_drop: float
+    confidence: float
+    reward_range: tuple[float, float]
+
+    @property
+    def worst(self) -> float:
+        """The most by which one instance can pass the allowed drop."""
+        return float(np.ptp(self.reward_range) - self.max_drop)
+
+
+class DropTest(NamedTuple):
+    """The test of a promise on one segment or, if that is None, on all instances."""
+
+    promise: Promise
+    segment: Segment | None
+    standard: int | None
+    """The one stage to compare with, or None for running them all."""
+    largest: float
+    """The most weight that one group can have."""
+    heaviest: float
+    """The same of one instance."""
+    is_exact: bool
+    """Whether each group is one right-or-wrong answer, which the exact test needs."""
+
+    def groups(self, traces: Traces) -> NDArray[np.intp]:
+        return np.unique(traces.groups[members(traces, self.segment)])
+
+    def margins(
+        self, traces: Traces, reward: NDArray[np.float64] | None = None
+    ) -> NDArray[np.float64]:
+        """For each of `groups`, what this `reward`, or a lossless one, leaves of the allowance.
+
+        A group counts by its weight, as in E[r], and the scale keeps each margin at least −1.
+        """
+        kept = members(traces, self.segment)
+        drop = 0 if reward is None else Outcomes.reference(traces, self.standard).reward - reward
+        left = self.promise.max_drop - drop
+        totals = np.bincount(traces.groups[kept], (left * traces.weights)[kept])
+        present = np.bincount(traces.groups[kept]) > 0
+        return totals[present] / (self.largest * self.promise.worst)
+
+    def passes(self, margins: NDArray[np.float64], training: Traces) -> NDArray[np.bool_]:
+        """For each row of `margins`. The `training` groups, which are others, guide the stakes."""
+        promise, delta = self.promise, 1 - self.promise.confidence
+        if margins.size == 0:
+            return np.zeros(len(margins), bool)
+        if self.is_exact and margins.shape[1] <= MOST_PAIRS:
+            span = float(np.ptp(promise.reward_range))
+            drops = np.round((promise.max_drop - margins * promise.worst) / span)
+            return loses_less(drops, promise.max_drop / span, delta)
+        lossless = self.margins(training)
+        gain = lossless.mean() if len(lossless) else promise.max_drop / promise.worst
+        return wins_bet(margins, delta, self.heaviest / self.largest, max(gain, 1e-12))
+
+
+def drop_tests(log: Traces, promise: Promise, standards: Sequence[int | None]) -> list[DropTest]:
+    """For each standard, one for each segment or one for all. Stopped instances count here.
+
+    A policy must pass them all, so it passes wrongly no more often than it passes one wrongly.
+    """
+    is_binary = np.isin(log.reward[~np.isnan(log.reward)], promise.reward_range).all()
+    # Of any segment, as a small one may happen to have had none stopped.
+    heaviest, tests = most_weight(log), []
+    for segment in (*segments_of(log),) or (None,):
+        kept = members(log, segment)
+        largest = max(float(np.bincount(log.groups[kept], log.weights[kept]).max()), heaviest)
+        is_exact = bool(is_binary and largest == 1)
+        tests += [DropTest(promise, segment, x, largest, heaviest, is_exact) for x in standards]
+    return tests
+
+
+def segments_of(traces: Traces) -> list[Segment]:
+    columns = traces.segments.items()
+    return [(column, str(label)) for column, labels in columns for label in np.unique(labels)]
+
+
+def members(traces: Traces, segment: Segment | None) -> NDArray[np.bool_]:
+    if segment is None:
+        return np.ones(len(traces.lengths), bool)
+    return traces.segments[segment[0]] == segment[1]

@@ -1,0 +1,155 @@
+"""The cheapest policy whose drop in reward can be certified, by Learn-then-Test.
+
+After Angelopoulos et al., "Learn then Test". Training groups fix a ladder of contenders, from
+cautious to bold. The other groups test each in turn, and the first failure ends the descent. So the
+chance that any passes wrongly is that of one test.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxstop.errors import LARGEST
+from jaxstop.fitting.candidates.rules import try_plans
+from jaxstop.fitting.certificate.guarantee import DropTest, Promise, drop_tests
+from jaxstop.fitting.certificate.ladder import Contender, build_ladder
+from jaxstop.fitting.modes import Mode
+from jaxstop.fitting.selection.splits import shuffled, split_before
+from jaxstop.fitting.selection.training import Training
+from jaxstop.runtime.evidence import Certificate
+from jaxstop.stats.betting import outcomes_needed
+from jaxstop.traces.audits import whole_instances
+from jaxstop.traces.outcomes import Outcomes
+from jaxstop.traces.table import Traces
+
+_TRAINING_SHARE = 0.25
+_HELD_OUT_FOLDS = 10
+_MARGINS_AT_ONCE = 2**21
+_MORE = 4  # times the groups, for the estimate of what more would buy
+
+
+class Certification(NamedTuple):
+    certified: bool
+    contender: Contender
+    tested: Traces
+    held_out: Outcomes
+    """Of `tested`, with each group under the contender that the others certify."""
+    facts: Certificate
+
+
+def certify(log: Traces, promise: Promise, learn: Training) -> Certification:
+    tests = drop_tests(log, promise, learn.mode.standards)
+    # By id: an order by content would let the outcomes choose the split and the order of the bets.
+    traces = shuffled(whole_instances(log), learn.seed, by_content=False)
+    groups = int(traces.groups.max()) + 1
+    first = max(round(_TRAINING_SHARE * groups), 1)
+    training, calibration = split_before(traces, [first])
+
+    ladder = build_ladder(training, tests, learn)
+    outcomes = try_plans([learn.mode.fallback, *(each.rule for each in ladder)], calibration)
+    rewards = [each.reward for each in outcomes[1:]]
+    folds = min(_HELD_OUT_FOLDS, groups - first)
+    *others_passed, passed = np.min(
+        [_descents(test, training, calibration, rewards, folds) for test in tests], axis=0
+    )
+    needs = np.array(
+        [[_groups_needed(x, calibration, each) for x in tests] for each in [None, *rewards]]
+    )
+    facts: Certificate = {
+        "training_groups": first,
+        "calibration_groups": groups - first,
+        "largest_group": int(np.bincount(traces.groups).max()),
+        "test": "exact" if all(test.is_exact for test in tests) else "betting",
+    }
+    next_needs = needs[min(passed + 1, len(ladder))]
+    if (weakest := tests[int(next_needs.argmax())]).segment is not None:
+        facts["weakest_segment"] = dict(zip(("column", "label"), weakest.segment, strict=True))
+    if weakest.standard != learn.mode.against:
+        facts["hardest_stage"] = weakest.standard
+    if not passed:
+        facts["more_groups"] = _more_groups(needs.max(axis=1), groups)
+        return withheld(traces, learn.mode)._replace(facts=facts)
+
+    later = needs.max(axis=1)[passed + 1 :]
+    within_reach = passed + _leading(later <= _MORE * (groups - first))
+    reward, cost = np.array([list(map(calibration.mean, each[:2])) for each in outcomes]).T.tolist()
+    now, then = (1 - cost[rung] / (cost[0] or 1) for rung in (passed, within_reach))
+    facts["drop"] = reward[0] - reward[passed]
+    reference = {"reward": reward[0], "cost": cost[0]}
+    facts |= {"against": reference} if learn.mode.against else {"all_stages": reference}
+    facts["with_more"] = {"times": _MORE, "saving": then, "further_saving": then - now}
+    held_out = np.array(outcomes[0])
+    for fold, rung in enumerate(others_passed):
+        members = calibration.groups % folds == fold
+        held_out[:, members] = outcomes[rung].take(members)
+    return Certification(True, ladder[passed - 1], calibration, Outcomes(*held_out), facts)
+
+
+def withheld(traces: Traces, mode: Mode) -> Certification:
+    """Give the result for a log on which no policy can be certified.
+
+    Args:
+        traces: The complete instances, with their groups already shuffled.
+        mode: Gives the policy to deploy instead: every stage or, for a router, the reference stage.
+
+    Returns:
+        A `Certification` with `certified=False`, and that policy's outcomes on `traces`.
+    """
+    largest = int(np.bincount(traces.groups).max())
+    facts = Certificate(
+        training_groups=0, calibration_groups=0, largest_group=largest, more_groups=None
+    )
+    fallback = Contender(mode.fallback, mode.baselines[0])
+    return Certification(False, fallback, traces, Outcomes.reference(traces, mode.against), facts)
+
+
+def _descents(
+    test: DropTest,
+    training: Traces,
+    calibration: Traces,
+    rewards: Sequence[NDArray[np.float64]],
+    folds: int,
+) -> NDArray[np.intp]:
+    """How many contenders pass in a row: without each fold of the groups, and then with all."""
+    fold = test.groups(calibration) % folds
+    passed, step = np.zeros(folds + 1, np.intp), max(_MARGINS_AT_ONCE // max(len(fold), 1), 1)
+    for start in range(0, len(rewards), step):
+        margins = np.array([test.margins(calibration, x) for x in rewards[start : start + step]])
+        for left_out in np.flatnonzero(passed == start):
+            passed[left_out] += _leading(test.passes(margins[:, fold != left_out], training))
+    return passed
+
+
+def _leading(passes: NDArray[np.bool_]) -> int:
+    return int(np.logical_and.accumulate(passes).sum())
+
+
+def _groups_needed(
+    test: DropTest, calibration: Traces, reward: NDArray[np.float64] | None
+) -> float:
+    """To pass half the time, counting those that have no instance of the test's segment too."""
+    margins = test.margins(calibration, reward)
+    share = max(len(margins), 1) / (np.ptp(calibration.groups) + 1)
+    if len(margins) == 0:
+        margins = np.array([test.promise.max_drop / test.promise.worst])
+    return outcomes_needed(margins, 1 - test.promise.confidence) / share
+
+
+def _more_groups(needs: NDArray[np.float64], groups: int) -> int | None:
+    """To pass the first contender, and those after it that take at most twice as many.
+
+    `needs` begins with that of losing nothing. The result is None if there are groups enough
+    already, and even the first contender loses too much.
+    """
+    needed, *contenders = needs
+    if hopeful := bool(contenders) and contenders[0] < math.inf:
+        needed = max(takewhile(lambda need: need <= 2 * contenders[0], contenders))
+    # Half as many again, because at that count the test passes only half the time.
+    more = 1.5 * needed / (1 - _TRAINING_SHARE) - groups
+    if more == math.inf or (more <= 0 and not hopeful):
+        return None
+    return math.ceil(min(max(more, groups / 2), LARGEST))

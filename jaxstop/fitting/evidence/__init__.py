@@ -1,0 +1,1 @@
+"""Measuring a fitted policy: held-out figures, their intervals, and warnings."""

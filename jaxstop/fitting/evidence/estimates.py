@@ -1,0 +1,188 @@
+"""Figures of a policy from its outcomes, with intervals that count groups."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxstop.fitting.certificate.guarantee import members, segments_of
+from jaxstop.fitting.group_sums import GroupSums
+from jaxstop.runtime.deployed import Deployed
+from jaxstop.runtime.evidence import Estimate, Evidence, SecondCost, SegmentFigures
+from jaxstop.stats.groups import effective_count, influence
+from jaxstop.traces.audits import fault_in_words, whole_instances
+from jaxstop.traces.limits import level_of, quantile_of
+from jaxstop.traces.outcomes import Outcomes
+from jaxstop.traces.table import Traces
+
+_UNSEEN = 3  # instances: the rule of three
+
+
+@dataclass(frozen=True)
+class Estimates:
+    traces: Traces
+    outcomes: Sequence[Outcomes]
+    """Of the held-out policies, and then any of the saved one. A value is the first's. An interval
+    spans them all, since on a small table the saved policy can be quite unlike its siblings."""
+    adapts: bool
+    """If so, it may go far on a few new instances, though it did on none of these."""
+    against: int | None = None
+    """The one stage that a router is measured from."""
+
+    def reward(self) -> Estimate:
+        low, high = reward_range(self.traces)
+        return self._spanning(lambda x: _mean(self.traces, x.reward, low, high, rare=True))
+
+    def spending(self, name: str) -> Estimate:
+        """Of the "cost", the "stages" or the "second_cost"."""
+        traces = self.traces
+        every = getattr(Outcomes.stopping(traces, traces.ends), name)
+        cheapest = getattr(Outcomes.stopping(traces, traces.starts), name)
+        for stage in range(traces.lengths[0] if self.against else 0):
+            cheapest = np.minimum(cheapest, getattr(Outcomes.reference(traces, stage + 1), name))
+        limits = np.array([traces.mean(cheapest), traces.mean(every)])
+
+        def one(outcomes: Outcomes) -> tuple[float, NDArray[np.float64]]:
+            mean = traces.mean(values := getattr(outcomes, name))
+            ends = mean + self._unseen * (limits - mean)
+            if np.ptp(values) > 0:
+                # Other folds may have chosen other waves, with costs beyond those of these.
+                low, high = min(cheapest.min(), values.min()), max(every.max(), values.max())
+                ends = np.r_[ends, _mean(traces, values, low, high)[1]]
+            return mean, ends
+
+        return self._spanning(one)
+
+    def saving(self) -> Estimate:
+        """The share of the reference's cost that is not spent."""
+        traces = self.traces
+        full = Outcomes.reference(traces, self.against).cost * traces.weights
+        sums = GroupSums.of(traces.groups, full)
+        if not full.any():
+            return {"value": 0.0, "interval": [0.0, 0.0]}
+        least = 1 - (traces.spent[traces.ends] * traces.weights).sum() / full.sum()
+
+        def one(outcomes: Outcomes) -> tuple[float, NDArray[np.float64]]:
+            saved = sums.add_up([full - outcomes.cost * traces.weights], traces.groups)[0]
+            if not saved.any():
+                return 0.0, np.array([0, self._unseen])
+            share, dearest = float(sums.means(saved)), least
+            if traces.has_waves:  # other folds may have chosen other waves
+                dearest = min(least, 1 - outcomes.stages.max())
+            return share, np.r_[
+                sums.interval(saved, dearest, 1), share + self._unseen * (least - share)
+            ]
+
+        return self._spanning(one)
+
+    def loss(self) -> Estimate:
+        """The drop in reward from the reference, paired by instance.
+
+        Harms and gains are both rare, so each gets its own interval, and Newcombe's method joins
+        the two.
+        """
+        traces, best = self.traces, Outcomes.reference(self.traces, self.against).reward
+        span, sums = np.ptp(reward_range(traces)), GroupSums.of(traces.groups, traces.weights)
+
+        def one(outcomes: Outcomes) -> tuple[float, NDArray[np.float64]]:
+            parts = [(best - outcomes.reward).clip(min=0), (outcomes.reward - best).clip(min=0)]
+            (harm, harms), (gain, gains) = (_mean(traces, x, 0, span, rare=True) for x in parts)
+            pulls = influence(
+                sums.add_up(np.multiply(parts, traces.weights), traces.groups), sums.sizes
+            )
+            correlation = pulls[0] @ pulls[1] / (np.linalg.norm(pulls, axis=1).prod() or 1)
+            first, second = np.abs(harms - harm), np.abs(gains - gain)[::-1]
+            reach = np.sqrt((first**2 + second**2 - 2 * correlation * first * second).clip(min=0))
+            return harm - gain, harm - gain + reach * [-1, 1]
+
+        return self._spanning(one)
+
+    def by_segment(self) -> list[SegmentFigures]:
+        found = []
+        for column, label in segments_of(self.traces):
+            kept = np.flatnonzero(members(self.traces, (column, label)))
+            part = replace(
+                self, traces=self.traces.take(kept), outcomes=[x.take(kept) for x in self.outcomes]
+            )
+            figures = SegmentFigures(
+                column=column,
+                label=label,
+                instances=len(kept),
+                groups=len(np.unique(part.traces.groups)),
+                loss=part.loss(),
+                saving=part.saving()["value"],
+            )
+            found.append(figures)
+        return found
+
+    def second_cost(self, statistics: Iterable[str]) -> SecondCost:
+        """Its mean, its p95 and any further `statistics`."""
+        found = {"mean": self.spending("second_cost")}
+        for name in sorted({"p95", *statistics} - {"mean"}, key=level_of):
+            found[name] = self._spanning(partial(_quantile, self.traces, level_of(name)))
+        return {"name": self.traces.second_cost_name, "statistics": found}
+
+    @property
+    def _unseen(self) -> float:
+        return min(_UNSEEN / effective_count(self.traces.weights), 1) * self.adapts
+
+    def _spanning(
+        self, estimate: Callable[[Outcomes], tuple[float, NDArray[np.float64]]]
+    ) -> Estimate:
+        values, ends = zip(*map(estimate, self.outcomes), strict=True)
+        every = np.concatenate([values, *ends])
+        return {"value": float(values[0]), "interval": [float(every.min()), float(every.max())]}
+
+
+def breakdown(fitted: Deployed, traces: Traces) -> Evidence:
+    """Replay a policy on logs, for its results by segment and in a second cost.
+
+    Args:
+        fitted: The policy or router.
+        traces: A log that has its features, and segments or a second cost.
+
+    Returns:
+        `segments` and `second_cost`, as in a fit's evidence, for whichever the log has. A log that
+        was cut short with no audit has no losses to give, and so no `segments`.
+    """
+
+    def on(table: Traces) -> Estimates:
+        return Estimates(table, [fitted.replay(table)], fitted.adapts, fitted.against)
+
+    found: Evidence = {}
+    if traces.segments and not fault_in_words(traces):
+        found["segments"] = on(whole_instances(traces)).by_segment()
+    if traces.second_cost is not None:
+        limits = fitted.goal.get("limits", ())
+        found["second_cost"] = on(fitted.replayable(traces)).second_cost(limits)
+    return found
+
+
+def reward_range(traces: Traces) -> tuple[float, float]:
+    if np.isin(traces.reward, (0, 1)).all():  # though every answer may have been right
+        return 0.0, 1.0
+    return float(traces.reward.min()), float(traces.reward.max())
+
+
+def _quantile(
+    traces: Traces, level: float, outcomes: Outcomes
+) -> tuple[float, NDArray[np.float64]]:
+    """Woodruff's interval: that of the share below the quantile, read back as costs."""
+    value = quantile_of(traces, spent := outcomes.second_cost, level)
+    below = (spent <= value) * 1.0
+    share, ends = _mean(traces, below, 0, 1, rare=True)
+    reach = 2 * np.sqrt(level * (1 - level) / effective_count(traces.weights))
+    levels = level + np.maximum(np.abs(ends - share)[::-1], reach) * [-1, 1]
+    return value, np.array([quantile_of(traces, spent, each) for each in levels.clip(0, 1)])
+
+
+def _mean(
+    traces: Traces, values: np.ndarray, low: float, high: float, *, rare: bool = False
+) -> tuple[float, NDArray[np.float64]]:
+    """If extremes are `rare`, the heavy instances of a mixed log may happen to show none."""
+    sums, weights = GroupSums.of(traces.groups, traces.weights), traces.weights
+    most_flips = effective_count(weights) if rare and np.ptp(weights) > 0 else np.inf
+    totals = sums.add_up([values * weights], traces.groups)[0]
+    return traces.mean(values), sums.interval(totals, low, high, most_flips)

@@ -1,0 +1,183 @@
+"""Measuring a fitted policy, in the plain numbers that its file holds as `evidence`.
+
+`measure` does it all for `fit`. A sweep measures its winner with some of the parts.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxstop.fitting.checks import check_limits_are_kept
+from jaxstop.fitting.criteria import Criterion
+from jaxstop.fitting.evidence.estimates import Estimates, reward_range
+from jaxstop.fitting.evidence.warnings import about_censoring, about_table
+from jaxstop.fitting.families.base import Family
+from jaxstop.fitting.frontier import held_out_curves
+from jaxstop.fitting.goals.base import Choice, Goal
+from jaxstop.fitting.group_sums import QUANTITIES, GroupSums, Totals
+from jaxstop.fitting.selection.cross_validation import HeldOut
+from jaxstop.fitting.selection.trainer import Trainer
+from jaxstop.runtime.deployed import Deployed
+from jaxstop.runtime.evidence import Evidence, VoteFacts
+from jaxstop.runtime.profiles import feature_profiles
+from jaxstop.runtime.replay import Evaluation, summarise
+from jaxstop.traces.outcomes import Outcomes
+from jaxstop.traces.table import Traces
+
+_MOST_BARS = 40
+_MOST_RIVALS = 16
+
+
+def measure(fitted: Deployed, trainer: Trainer, goal: Goal, choice: Choice) -> Evidence:
+    """Gather all the evidence for a policy, with the warnings that go with it.
+
+    Raises:
+        InputError: If that shows that the policy passes a limit, or misses its goal.
+    """
+    mode, table, outcomes = trainer.mode, trainer.table, fitted.replay(trainer.table)
+    found = choice.evidence | _policy_figures(fitted, trainer, goal, choice)
+    found["in_sample"] = summarise(table, outcomes, goal.overhead).as_figures()
+    found |= table_figures(fitted, mode.as_run(fitted, table), outcomes, goal.overhead)
+    found |= vote_figures(table) | mode.evidence(fitted, table) | _comparisons(trainer, choice)
+    found |= {
+        "cut_short": mode.censoring is not None,
+        "stopped_instances": len(mode.log.lengths) - len(mode.complete.lengths),
+        "folds": trainer.folds,
+        "seed": trainer.seed,
+    }
+    found["warnings"] = list(_warnings(trainer, goal, choice, found))
+    check_limits_are_kept(table, outcomes, goal.limits, found)
+    return goal.conclude(found)
+
+
+def _comparisons(trainer: Trainer, choice: Choice) -> Evidence:
+    """Compare the chosen family with the others, for the goal and along the whole frontier."""
+    mode, sums = trainer.mode, trainer.selection.sums
+    criterion, _, budgets, held_out = choice.comparison
+    curves = (sums.means(each[1:]) for each in (held_out.chosen, held_out.families[mode.tuned]))
+    return {
+        "family": choice.family.name,
+        "rivals": _rivals(sums, criterion, held_out, [*mode.baselines, choice.family]),
+        "frontier": held_out_curves(budgets, *curves) | mode.reference_curves(trainer.table),
+    }
+
+
+def _warnings(trainer: Trainer, goal: Goal, choice: Choice, evidence: Evidence) -> Iterator[str]:
+    mode, comparison = trainer.mode, choice.comparison
+    if mode.censoring:
+        yield about_censoring(mode.censoring, mode.log, certifying="certified" in evidence)
+    if evidence["longest"] == 1 and "samples" not in evidence.get("vote", ()):
+        yield "Every instance has one stage, so there is nothing to decide. Log the later stages."
+    else:
+        yield from goal.warnings(evidence)
+    yield from mode.warnings(trainer.table, comparison.criterion, comparison.held_out.outcomes)
+    yield from about_table(trainer.table, goal.as_dict(), routed=mode.against is not None)
+
+
+def held_out_figures(sums: GroupSums, totals: Totals, traces: Traces, overhead: float) -> Evidence:
+    """From a test's sums alone. The `traces` give the ranges."""
+    ranges = [
+        reward_range(traces),
+        *((x.min(), x.max()) for x in (traces.spent, traces.stage + 1)),
+    ]
+    intervals = [sums.interval(each, *ends) for each, ends in zip(totals, ranges, strict=True)]
+    return {
+        "held_out": Evaluation.of(*sums.means(totals), overhead=overhead).as_figures(),
+        "standard_error": _named(sums.standard_errors(totals)),
+        "interval": _named(np.array(intervals)),
+    }
+
+
+def _policy_figures(fitted: Deployed, trainer: Trainer, goal: Goal, choice: Choice) -> Evidence:
+    """Estimate the policy's results on new instances, with 95% intervals."""
+    both = [choice.held_out, fitted.replay(choice.tested)]
+    traces = trainer.mode.as_run(fitted, choice.tested)
+    estimates = Estimates(traces, both, fitted.adapts, trainer.mode.against)
+    sums = GroupSums.of(traces.groups, traces.weights)
+    totals = sums.totals(traces, both[:1])[0]
+    figures = estimates.reward(), estimates.spending("cost"), estimates.spending("stages")
+    # A certified policy was not trained on these groups, and was tested for its loss alone.
+    own = replace(estimates, outcomes=both[::-1]) if choice.is_out_of_sample else estimates
+    found = held_out_figures(sums, totals, traces, goal.overhead) | {
+        "interval": _named(np.array([each["interval"] for each in figures])),
+        "saving": own.saving(),
+        "loss": estimates.loss(),
+    }
+    if traces.segments:
+        found["segments"] = estimates.by_segment()
+    if traces.second_cost is not None:
+        found["second_cost"] = own.second_cost(goal.limits)
+    return found
+
+
+def table_figures(
+    fitted: Deployed, traces: Traces, outcomes: Outcomes, overhead: float
+) -> Evidence:
+    """Figures of the table itself, and of the policy's `outcomes` on it."""
+    first, every = Outcomes.stopping(traces, traces.starts), Outcomes.reference(traces)
+    return {
+        "first_stage": summarise(traces, first, overhead).as_figures(),
+        "all_stages": summarise(traces, every, overhead).as_figures(),
+        "instances": len(traces.lengths),
+        "groups": len(np.unique(traces.groups)),
+        "longest": int(traces.lengths.max()),
+        "stops": _stops(traces, outcomes),
+        "profiles": feature_profiles(fitted, traces),
+    }
+
+
+def vote_figures(traces: Traces) -> Evidence:
+    """Nothing, unless the table says that it is a vote's."""
+    if traces.voting is None and not traces.has_waves:
+        return {}
+    found: VoteFacts = {"agreement": bool(traces.voting and traces.voting.agreement)}
+    if traces.request_cost is not None:
+        found["samples"] = int(traces.samples.max())
+        found["request_cost"] = traces.mean(traces.request_cost)
+    if traces.voting and traces.voting.request_cap:
+        found["request_cap"] = traces.voting.request_cap
+    return {"vote": found}
+
+
+def _rivals(
+    sums: GroupSums, criterion: Criterion, held_out: HeldOut, always: Collection[Family]
+) -> dict[str, Any]:
+    """Each family's held-out figures for the first goal, and how far `fit` leads it.
+
+    Of many, only those are listed that won a fold, or that are to be there `always`.
+    """
+
+    def figures(totals: Totals) -> dict[str, Any]:
+        lead, error = sums.lead(criterion, held_out.chosen[0], totals)
+        value = sums.value(criterion, totals)
+        return {**_named(sums.means(totals)), "value": value, "lead": lead, "lead_error": error}
+
+    return {
+        family.name: {
+            "words": family.words,
+            **figures(totals[0]),
+            "folds": held_out.votes.count(family),
+        }
+        for family, totals in held_out.families.items()
+        if len(held_out.families) <= _MOST_RIVALS or family in (*always, *held_out.votes)
+    }
+
+
+def _stops(traces: Traces, outcomes: Outcomes) -> dict[str, Any]:
+    """The share of instances that stop in each span of `width` stages, and their mean reward."""
+    stage = outcomes.stages.astype(int) - 1
+    width = -(-(int(stage.max()) + 1) // _MOST_BARS)
+    counts = np.bincount(stage // width, traces.weights)
+    reward = np.bincount(stage // width, outcomes.reward * traces.weights) / np.maximum(counts, 1)
+    return {
+        "width": width,
+        "share": (counts / counts.sum()).round(7).tolist(),
+        "reward": [float(f"{mean:.5g}") for mean in reward],
+    }
+
+
+def _named(values: NDArray[np.float64]) -> dict[str, Any]:
+    return dict(zip(QUANTITIES, values.tolist(), strict=True))

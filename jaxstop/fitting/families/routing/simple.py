@@ -1,0 +1,115 @@
+"""The routers that people build by hand: one stage, or a short chain of thresholds."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxstop.fitting.candidates.decision_rows import ChoicePoints
+from jaxstop.fitting.candidates.pareto import TradeOffs
+from jaxstop.fitting.candidates.rules import OUT_OF_REACH
+from jaxstop.fitting.candidates.thresholds import cut_points, levels_of, middle_of_best
+from jaxstop.fitting.families.base import Family
+from jaxstop.fitting.families.routing.routes import (
+    LONGEST_ROUTE,
+    Routes,
+    by_stage,
+    prices_near,
+    stages_to_combine,
+    trade_offs,
+)
+from jaxstop.runtime.forks import Fork, Reading, Route
+
+_THRESHOLDS_A_STAGE = 64
+
+
+class _Single(Family):
+    name, words = "single", "one stage alone"
+    is_simple, uses_price = True, False
+
+    def prepare(self, choices: ChoicePoints, price: float) -> TradeOffs:
+        return trade_offs(choices, [])
+
+
+@dataclass(frozen=True)
+class Chain(Family):
+    before: tuple[str, ...]
+    name, words, is_simple = "chain", "a chain of thresholds", True
+
+    def prepare(self, choices: ChoicePoints, price: float) -> TradeOffs:
+        """Try every feature at a few prices, and those that win one at many."""
+        winners = choices.once(_best_features)
+        prices = prices_near(choices, price)
+        tried = [_best_chains(choices, prices, name, sign, self.before) for name, sign in winners]
+        best = (max(chains, key=lambda each: each[0])[1] for chains in zip(*tried, strict=True))
+        distinct = {tuple(plan.forks.items()): plan for plan in best}
+        return trade_offs(choices, list(distinct.values()))
+
+
+def _best_features(choices: ChoicePoints) -> list[tuple[str, int]]:
+    traces, prices = choices.traces, np.geomspace(*choices.price_range(), 5)[1:-1]
+    names = [name for name in traces.feature_names if name not in traces.categories]
+    options = [(name, sign) for name in (*names, "cost") for sign in (1, -1)]
+    worth = [[each[0] for each in _best_chains(choices, prices, *option)] for option in options]
+    return [options[index] for index in np.unique(np.argmax(worth, axis=0))]
+
+
+def _best_chains(
+    choices: ChoicePoints,
+    prices: NDArray[np.float64],
+    name: str,
+    sign: int,
+    before: tuple[str, ...] = (),
+) -> list[tuple[float, Routes]]:
+    """At each price, the best chain of thresholds on this feature, and its total utility."""
+    traces, stages = choices.traces, choices.once(stages_to_combine)
+    reward, cost = (by_stage(traces, x) * choices.weights for x in (traces.reward, traces.cost))
+    scores = sign * by_stage(traces, traces.cost if name == "cost" else traces.column(name))
+    points = {x: cut_points(scores[x - 1], _THRESHOLDS_A_STAGE) for x in stages}
+    levels = {x: levels_of(points[x], scores[x - 1]) for x in stages}
+    offsets = np.arange(len(prices))[:, None]
+    totals: dict[Route, NDArray[np.float64]] = {}
+    cuts: dict[Route, NDArray[np.float64]] = {}
+
+    def put_before(chain: Route, utility: NDArray[np.float64]) -> None:
+        """Try each cheaper stage in front of a chain, whose `utility` is [prices, instances]."""
+        totals[chain] = utility.sum(axis=1)
+        for stage in stages[: stages.index(chain[0])] if len(chain) < LONGEST_ROUTE else ():
+            gain, size = utility - reward[stage - 1], len(points[stage])
+            sums = np.bincount(
+                (offsets * size + levels[stage]).ravel(), gain.ravel(), len(prices) * size
+            )
+            chosen = middle_of_best(sums.reshape(len(prices), size).cumsum(axis=1))
+            cuts[(stage, *chain)] = points[stage][chosen]
+            put_before((stage, *chain), alone(stage) + gain * (levels[stage] <= chosen[:, None]))
+
+    def alone(stage: int) -> NDArray[np.float64]:
+        return reward[stage - 1] - prices[:, None] * cost[stage - 1]
+
+    def forks(chain: Route, price: int) -> Iterator[tuple[Route, Fork]]:
+        yield (), Fork(chain[:1])
+        for place, stage in enumerate(chain[:-1], start=1):
+            cut = float(cuts[chain[place - 1 :]][price].clip(-OUT_OF_REACH, OUT_OF_REACH))
+            yield (
+                chain[:place],
+                Fork(
+                    (chain[place], -stage),
+                    (Reading(0 if name in before else stage, name),),
+                    (sign,),
+                    (-cut,),
+                ),
+            )
+        yield chain, Fork((-chain[-1],))
+
+    for stage in stages:
+        put_before((stage,), alone(stage))
+    chains = sorted(totals, key=len)  # so that of equals the shortest wins
+    worth = np.array([totals[chain] for chain in chains])
+    best = (worth >= worth.max(axis=0) - 1e-9 * np.abs(worth).max(axis=0)).argmax(axis=0)
+    return [
+        (worth[x, price], Routes(dict(forks(chains[x], price)))) for price, x in enumerate(best)
+    ]
+
+
+SINGLE = _Single()

@@ -1,0 +1,135 @@
+"""A vote in waves, which pays for its prompt with each request.
+
+A candidate is a family with one schedule of waves, so the selection that chooses a family also
+chooses the schedule. Each can fall back on a single request.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxstop.fitting.candidates.decision_rows import ChoicePoints
+from jaxstop.fitting.candidates.pareto import TradeOffs, merge, undominated
+from jaxstop.fitting.candidates.rules import Replay, Rule, fixed_stage
+from jaxstop.fitting.families.base import Family
+from jaxstop.runtime import FittedPolicy
+from jaxstop.traces.outcomes import Outcomes
+from jaxstop.traces.table import Traces
+from jaxstop.traces.waves import in_waves
+
+Waves = tuple[int, ...]
+
+_LEAST_SAVING = 0.05  # of one request's bill. Less could be luck, and is not worth a round trip.
+
+
+class WavePlan(NamedTuple):
+    waves: Waves
+    rule: Rule
+
+    @classmethod
+    def one_request(cls, samples: int) -> "WavePlan":
+        return cls((int(samples),), fixed_stage(1))
+
+    def outcomes(self, replay: Replay) -> Outcomes:
+        return self.rule.outcomes(replay.in_waves(self.waves))
+
+    def deploy(self, traces: Traces) -> FittedPolicy:
+        fitted = self.rule.deploy(joined := in_waves(traces, self.waves))
+        asked = int(joined.samples[joined.stage < fitted.stages].max())
+        return replace(
+            fitted, waves=wave_sizes(np.cumsum(self.waves).clip(max=asked)[: fitted.stages])
+        )
+
+
+class _OneRequest(Family):
+    name, words = "fixed", "one request"
+    is_simple, uses_price = True, False
+
+    def prepare(self, choices: ChoicePoints, price: float) -> TradeOffs:
+        return choices.once(_single_requests)
+
+
+@dataclass(frozen=True)
+class InWaves(Family):
+    family: Family
+    waves: Waves
+    name: str
+
+    def __post_init__(self) -> None:
+        words = f"{self.family.words}, in waves of {in_words(self.waves)}"
+        vars(self).update(words=words, uses_price=self.family.uses_price)
+
+    def prepare(self, choices: ChoicePoints, price: float) -> Any:
+        return self.family.prepare(choices_in_waves(choices, self.waves), price)
+
+    def learn(self, prepared: Sequence[Any], seed: int) -> Sequence[Any]:
+        return self.family.learn(prepared, seed)
+
+    def finish(self, choices: Callable[[], ChoicePoints], learned: Any) -> TradeOffs:
+        own = self.family.finish(lambda: choices_in_waves(choices(), self.waves), learned)
+        rules: Any = own.rules
+        worth = own.cost <= choices().once(most_worth_paying)
+        kept = [index for index in np.flatnonzero(worth) if _adapts(rules[index])]
+        plans = [WavePlan(self.waves, rules[index]) for index in kept]
+        adaptive = TradeOffs(own.reward[kept], own.cost[kept], plans)
+        return merge([choices().once(_single_requests), adaptive])
+
+
+ONE_REQUEST = _OneRequest()
+
+
+def choices_in_waves(choices: ChoicePoints, waves: Waves) -> ChoicePoints:
+    return choices.once(_joined, waves)
+
+
+def most_worth_paying(choices: ChoicePoints) -> float:
+    """The most that a policy may cost if it ever makes a second request."""
+    return (1 - _LEAST_SAVING) * choices.traces.mean(Outcomes.reference(choices.traces).cost)
+
+
+def request_sizes(traces: Traces) -> list[int]:
+    """The numbers of samples at which every question has a row, or has run out."""
+    after = np.where(traces.stage > 0, np.roll(traces.samples, 1), 0)
+    sizes = np.unique(traces.samples)
+    passed = np.sort(after).searchsorted(sizes) - np.sort(traces.samples).searchsorted(
+        sizes, "right"
+    )
+    return sizes[passed == 0].tolist()
+
+
+def in_words(waves: Waves) -> str:
+    """Such as "4 + 12", or "2 + 1 (14 times)"."""
+    starts = [0, *np.flatnonzero(np.diff(waves)) + 1, len(waves)]
+    return " + ".join(
+        f"{waves[start]} ({end - start} times)"
+        if end - start > 2
+        else " + ".join(map(str, waves[start:end]))
+        for start, end in pairwise(starts)
+    )
+
+
+def _joined(choices: ChoicePoints, waves: Waves) -> ChoicePoints:
+    return ChoicePoints(in_waves(choices.traces, waves))
+
+
+def _single_requests(choices: ChoicePoints) -> TradeOffs:
+    traces, sizes = choices.traces, request_sizes(choices.traces)
+    rows = [traces.starts - 1 + np.add.reduceat(traces.samples <= x, traces.starts) for x in sizes]
+    reward, cost = (
+        np.array([traces.mean(values[each]) for each in rows])
+        for values in (traces.reward, traces.spent_at_once)
+    )
+    return undominated(reward, cost, lambda index: WavePlan.one_request(sizes[index]))
+
+
+def _adapts(rule: Rule) -> bool:
+    """Otherwise one request would get the same samples."""
+    return rule.cap > 1 and bool(np.isfinite(rule.thresholds[: rule.cap - 1]).any())
+
+
+def wave_sizes(ends: np.ndarray) -> Waves:
+    """Give each wave's samples, from the number that the vote has when each wave ends."""
+    return tuple(np.diff(ends, prepend=0).astype(int).tolist())

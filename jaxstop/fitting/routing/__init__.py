@@ -1,1 +1,0 @@
-"""Fitting a router: which stages to run, and whose answer to give."""

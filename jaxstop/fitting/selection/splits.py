@@ -1,0 +1,92 @@
+"""Shuffling groups, and cutting them into folds."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from jaxstop.traces.table import Traces
+
+_INNER_FOLDS = 4
+_ROUNDING = 1e-12  # more than a change of units makes, in a share of the largest value
+
+
+def shuffled(
+    traces: Traces, seed: int, *, by_content: bool = True, in_units: bool = False
+) -> Traces:
+    """The traces with their groups in a random order, and numbered from 0 in that order.
+
+    A shuffle that starts from an order `by_content` is the same whatever the ids are. It depends
+    on the units of rewards and costs only if `in_units`, as studies of format 1 were split.
+    """
+    group = np.unique(traces.groups, return_inverse=True)[1]
+    number = np.random.default_rng(seed).permutation(group.max() + 1)
+    instances = _fingerprints_in_units(traces) if in_units else _fingerprints(traces)
+    if by_content:
+        groups = np.zeros(len(number), np.uint64)
+        np.add.at(groups, group, instances)
+        number[np.argsort(groups, kind="stable")] = number.copy()
+    return replace(traces, groups=number[group]).take(np.lexsort((instances, number[group])))
+
+
+def _fingerprints(traces: Traces) -> NDArray[np.uint64]:
+    """Of an instance's features, and of how its outcomes rank among those with the same."""
+    rows = _hash_rows(traces, traces.features.T)
+    features = _mix(np.add.reduceat(rows, traces.starts))
+    blend = np.zeros(len(rows))
+    for column in (traces.reward, traces.cost):
+        rows = _mix(rows)  # arbitrary weights, so that unlike outcomes do not tie
+        blend += rows / 2.0**64 * (column / (np.abs(column).max() or 1.0))
+    outcomes = np.add.reduceat(blend, traces.starts)
+    order = np.lexsort((outcomes, features))
+    differs = (np.diff(features[order]) != 0) | (np.diff(outcomes[order]) > _ROUNDING)
+    ranks = np.zeros(len(order), np.uint64)
+    ranks[order[1:]] = np.cumsum(differs)
+    return _mix(_mix(ranks))
+
+
+def _fingerprints_in_units(traces: Traces) -> NDArray[np.uint64]:
+    rows = _hash_rows(traces, (traces.reward, traces.cost, *traces.features.T))
+    return _mix(np.add.reduceat(rows, traces.starts))
+
+
+def _hash_rows(traces: Traces, columns: Iterable[np.ndarray]) -> NDArray[np.uint64]:
+    rows = _mix(traces.stage.astype(np.uint64))
+    for column in columns:
+        # As float32, so that a table stored in either precision gets the same folds.
+        plain = np.nan_to_num(column, nan=-1e38).clip(-1e38, 1e38).astype(np.float32) + 0
+        rows = _mix(rows + plain.view(np.uint32))
+    return rows
+
+
+def _mix(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    bits = (bits + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    return bits ^ (bits >> np.uint64(29))
+
+
+def split_before(traces: Traces, firsts: ArrayLike) -> list[Traces]:
+    """`shuffled` traces in parts, with a new one from each of these groups on."""
+    part = np.searchsorted(firsts, traces.groups, side="right")
+    return [traces.take(np.flatnonzero(part == index)) for index in np.unique(part)]
+
+
+def outer_folds(groups: NDArray[np.intp], count: int) -> list[NDArray[np.bool_]]:
+    """Masks over the instances, given their groups as `shuffled` numbers them."""
+    return [groups % count == fold for fold in range(count)]
+
+
+def inner_folds(
+    groups: NDArray[np.intp], training: NDArray[np.bool_], outer_count: int
+) -> list[NDArray[np.bool_]]:
+    """Masks that divide the `training` instances. There are none if they are all one group.
+
+    The outer folds serve again where they are about the right size. Leaving out folds i and j
+    then trains once for both, so five nested folds need 16 training sets and not 31.
+    """
+    if abs(outer_count - 1 - _INNER_FOLDS) <= 1 or (outer_count == 3 and training.all()):
+        label = groups % outer_count
+    else:
+        label = np.unique(groups[training]).searchsorted(groups) % _INNER_FOLDS
+    folds = [training & (label == fold) for fold in np.unique(label[training])]
+    return folds if len(folds) > 1 else []

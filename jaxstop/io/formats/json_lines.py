@@ -1,0 +1,145 @@
+"""Rows as JSON objects. Arrow's reader refuses a key whose type changes, as ids and rewards do."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import islice
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxstop.errors import InputError
+from jaxstop.io.formats.compression import read_unpacked
+from jaxstop.io.formats.sheet import Sheet, Wanted, canonical, check_size
+from jaxstop.io.formats.text import as_lines, as_text
+from jaxstop.storage.files import PathLike
+
+_Objects: TypeAlias = Iterable[tuple[int, Iterable[tuple[str, str | None]]]]
+
+_ROWS_IN_BATCH = 4096
+# Numbers stay as they are written. Objects stay as pairs, so that a repeated key shows.
+_DECODER = json.JSONDecoder(
+    parse_float=str, parse_int=str, parse_constant=str, object_pairs_hook=tuple
+)
+
+
+def read_json_lines(path: str, lines: Iterable[str], wanted: Wanted) -> Sheet:
+    return _read(path, _parsed(path, lines, partial(_cells, lists=wanted.whole)), wanted)
+
+
+def read_json_array(path: str, text: str, wanted: Wanted) -> Sheet:
+    """Messages count its objects from 1."""
+    objects = _array(path, text, _DECODER.decode)
+    plain = json.loads(text) if wanted.whole else [{}] * len(objects)
+    return _read(path, enumerate(map(_flatten, objects, plain), start=1), wanted)
+
+
+def _array(path: str, text: str, parse: Callable[[str], Any]) -> list[Any]:
+    try:
+        objects = parse(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not one JSON array ({error}). Mend it there.") from None
+    for row, each in enumerate(objects, start=1):
+        if not isinstance(each, tuple | dict):
+            raise InputError(f"{path}, row {row}: it is no JSON object. Write one for each row.")
+    return objects
+
+
+def _read(path: str, objects: _Objects, wanted: Wanted) -> Sheet:
+    """A key that a row lacks is an empty cell. Those of a nested object read as `outer.inner`."""
+    kept = (
+        None if wanted.optional is None else {*map(canonical, (*wanted.required, *wanted.optional))}
+    )
+    spellings: dict[str, str] = {}
+    batches: dict[str, list[pa.Array]] = {}
+    rows: list[int] = []
+    records = _records(path, objects, spellings)
+    while batch := list(islice(records, _ROWS_IN_BATCH)):
+        if len(rows) + len(batch) == 1 and wanted.missing(list(spellings)):
+            raise InputError(
+                f"{path} is one JSON object, without the keys {', '.join(wanted.required)}. Write "
+                'an object on each line, as pandas does with orient="records", lines=True.'
+            )
+        names = [name for name in spellings if kept is None or name in kept]
+        check_size(path, len(rows) + len(batch), len(names))
+        for name in names:
+            cells = [record.get(name) for _, record in batch]
+            parts = batches.setdefault(name, [pa.nulls(len(rows), pa.large_string())])
+            parts.append(pa.array(cells, pa.large_string()))
+        rows.extend(row for row, _ in batch)
+    named = wanted.positions(path, list(spellings.values()))
+    return Sheet(
+        path,
+        {name: spellings[name] for name in named},
+        {n: pc.utf8_trim_whitespace(pa.concat_arrays(batches[n])).fill_null("") for n in named},
+        np.array(rows),
+    )
+
+
+def _records(
+    path: str, objects: _Objects, spellings: dict[str, str]
+) -> Iterator[tuple[int, dict[str, str | None]]]:
+    """Each row's number and cells. `spellings` gains the columns as they appear."""
+    names: dict[str, str] = {}
+    for row, cells in objects:
+        record = {}
+        for key, cell in cells:
+            if key not in names:
+                names[key] = canonical(key)
+                spellings.setdefault(names[key], key.strip())
+            if names[key] in record:
+                raise InputError(f"{path}, row {row}: two keys are named {key!r}. Remove one.")
+            record[names[key]] = cell
+        yield row, record
+
+
+def read_objects(path: PathLike, encoding: str | None) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each object of JSON Lines or of one array, as Python's own values, with its number."""
+    name = os.fspath(path)
+    text = as_text(name, read_unpacked(name), encoding)
+    if re.match(r"\s*\[\s*\{", text):
+        return enumerate(_array(name, text, json.loads), start=1)
+    return _parsed(name, as_lines(text), json.loads)
+
+
+def _parsed(
+    path: str, lines: Iterable[str], parse: Callable[[str], Any]
+) -> Iterator[tuple[int, Any]]:
+    for row, line in enumerate(lines, start=1):
+        if not line.strip(" \t\r\n\x1a"):
+            continue
+        try:
+            if not line.lstrip().startswith("{"):
+                raise ValueError("it does not start with {")
+            parsed = parse(line)
+        except (ValueError, RecursionError) as error:
+            raise InputError(
+                f"{path}, row {row}: it is not one JSON object ({getattr(error, 'msg', error)}). "
+                "Write each row whole, on a line of its own."
+            ) from None
+        yield row, parsed
+
+
+def _cells(line: str, lists: bool) -> list[tuple[str, str | None]]:
+    return list(_flatten(_DECODER.decode(line), json.loads(line) if lists and "[" in line else {}))
+
+
+def _flatten(
+    pairs: Iterable[tuple[str, Any]], plain: Any, prefix: str = ""
+) -> Iterator[tuple[str, str | None]]:
+    """A list is written out if `plain`, the same object as Python's own values, has it."""
+    for key, value in pairs:
+        same = plain.get(key) if isinstance(plain, dict) else None
+        if isinstance(value, tuple):
+            yield from _flatten(value, same, f"{prefix}{key}.")
+        elif value is None or (isinstance(value, str) and value.isascii()):
+            yield prefix + key, value
+        else:
+            if isinstance(value, list):
+                value = "[…]" if same is None else json.dumps(same, ensure_ascii=False)
+            # JSON can hold half of a surrogate pair, as a cut-off model output does.
+            yield prefix + key, str(value).encode(errors="backslashreplace").decode()

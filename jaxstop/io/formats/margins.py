@@ -1,0 +1,47 @@
+"""The rows that a spreadsheet has around its records: units above them, and totals below."""
+
+import logging
+import re
+
+import pyarrow.compute as pc
+
+from jaxstop.io.formats.numbers import holds_numbers, look_missing
+from jaxstop.io.formats.sheet import Sheet
+
+_SUMMARY = re.compile(r"(grand )?(total|sum|mean|average|avg)s?:?", re.IGNORECASE)
+_ROWS_COMPARED = 100
+
+logger = logging.getLogger(__name__)
+
+
+def without_units(sheet: Sheet) -> Sheet:
+    """A first row is one of units if it holds no number, and words only above numbers."""
+    first, next_rows = sheet.sliced(0, 1), sheet.sliced(1, _ROWS_COMPARED)
+    if any(holds_numbers(first, name) for name in sheet.columns):
+        return sheet
+    words = [name for name in sheet.columns if not holds_numbers(next_rows, name)]
+    if len(sheet.columns) - len(words) < 2 or not all(look_missing(first.text(x)) for x in words):
+        return sheet
+    logger.warning("%s, row %d: it is taken as the columns' units.", sheet.source, sheet.rows[0])
+    return sheet.sliced(1, None)
+
+
+def without_summaries(sheet: Sheet, ids: str, stages: str | None = None) -> Sheet:
+    """Last rows such as "Total" would pass for instances.
+
+    Where there are `stages`, an instance of that name has several rows, or a stage that others ran.
+    """
+
+    def repeats(column: str, row: int) -> bool:
+        cells = sheet.text(column)
+        return bool(cells[row].as_py()) and pc.index(cells, cells[row]).as_py() < row
+
+    labels, end = sheet.text(ids), len(sheet.rows)
+    while end > 1 and _SUMMARY.fullmatch(label := labels[end - 1].as_py()):
+        if stages and (repeats(ids, end - 1) or repeats(stages, end - 1)):
+            break
+        end -= 1
+        logger.warning(
+            "%s, row %d: %r is taken as no instance.", sheet.source, sheet.rows[end], label
+        )
+    return sheet.sliced(0, end)

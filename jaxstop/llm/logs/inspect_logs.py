@@ -1,0 +1,124 @@
+"""The logs of Inspect, read by its own library. An epoch is a sample."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+from jaxstop.adapters.recording.saved_outputs import as_json
+from jaxstop.errors import InputError
+from jaxstop.io.formats.compression import unpacking
+from jaxstop.io.formats.sheet import MOST_BYTES
+from jaxstop.llm.logs.lines import (
+    Line,
+    Lines,
+    Reading,
+    line_of,
+    note_losses,
+    plain_number,
+)
+from jaxstop.llm.replies.reply import Reply
+from jaxstop.llm.replies.thinking import without_thinking
+from jaxstop.storage.files import read_bytes
+
+_JSON_LOG = re.compile(rb'\s*\{\s*("(version|status)"\s*:[^,]{1,20},\s*)*"eval"\s*:\s*\{')
+_CORRECT = ("C", 1)
+
+
+def is_inspect_log(path: str) -> bool:
+    if (suffix := Path(path).suffix) == ".json" and Path(path).is_file():
+        return _JSON_LOG.match(read_bytes(path, MOST_BYTES)) is not None
+    return suffix == ".eval"
+
+
+def inspect_lines(reading: Reading) -> Lines:
+    """A line for each epoch of each question. An answer that its scorer passed is accepted."""
+    lines: list[Line] = []
+    accepted: dict[Any, list[Any]] = defaultdict(list)
+    failed, replies = [], []
+    samples = sorted(_samples(reading.path), key=lambda each: each.epoch)
+    scores = [next(iter((each.scores or {}).values()), None) for each in samples]
+    by_scorer = not reading.has_pattern and any(x and x.answer is not None for x in scores)
+    spellings: dict[Any, str] = {}
+    for sample, score in zip(samples, scores, strict=True):
+        try:
+            calls = [Reply.of(as_json(output)) for output in _billed_outputs(sample)]
+        except InputError as error:
+            place = f"{reading.path}, sample {sample.id!r}, epoch {sample.epoch}"
+            raise InputError(f"{place}: {error}") from None
+        if not calls:
+            failed.append(sample.id)
+            continue
+        replies.append(calls[-1])
+        line = _line(sample, calls, score if by_scorer else None, reading)
+        targets = sample.target if isinstance(sample.target, list) else [sample.target]
+        # Inspect's scorers ignore case, so such answers are one, spelled as the target is.
+        targets, answers = (
+            [
+                x and spellings.setdefault((sample.id, str(x).casefold()), x)
+                for x in map(plain_number, each)
+            ]
+            for each in (targets, line.answers)
+        )
+        lines.append(line._replace(answers=answers))
+        accepted[sample.id] += targets
+        if not reading.has_pattern and score and score.value in _CORRECT and answers[0]:
+            _refuse_sentences(reading.path, answers[0], accepted[sample.id], targets)
+            accepted[sample.id].append(answers[0])
+    for row, line in enumerate(lines, start=1):
+        yield row, line._replace(truth=accepted[line.question])
+    note_losses(reading, failed, replies)
+
+
+def _refuse_sentences(
+    path: str, passed: str, accepted: Sequence[str], targets: Sequence[str]
+) -> None:
+    """A scorer such as `match` may pass whole replies, whose wording would split the vote."""
+    if " " in passed and passed not in targets and (others := {*accepted} - {*targets, passed}):
+        raise InputError(
+            f"{path}: the scorer passed both {passed[:60]!r} and {min(others)[:60]!r}, so its "
+            "answers are whole replies, which would not vote together. Give `answer_pattern`."
+        )
+
+
+def _samples(path: str) -> Sequence[Any]:
+    try:
+        from inspect_ai.log import read_eval_log
+    except ImportError:
+        raise InputError(
+            f"{path} is a log of Inspect, which its own library reads. Install inspect-ai, as the "
+            "extra jaxstop[inspect] does."
+        ) from None
+    with unpacking(path, "log of Inspect"):
+        samples = read_eval_log(Path(path).absolute()).samples
+    if not samples:
+        raise InputError(f"{path} holds no samples. Run the task without --no-log-samples.")
+    return samples
+
+
+def _billed_outputs(sample: Any) -> list[Any]:
+    """Of every call that the solver made. A grader's come later, and will not be served."""
+    solving = takewhile(
+        lambda event: getattr(event, "type", None) not in ("scorer", "scorers"), sample.events
+    )
+    outputs = [event.output for event in solving if event.event == "model"] or [sample.output]
+    return [each for each in outputs if each.usage or (each.choices and not sample.error)]
+
+
+def _line(sample: Any, calls: Sequence[Reply], score: Any, reading: Reading) -> Line:
+    """The last call gives the answer, the first the prompt, and all of them the cost."""
+    first, line = calls[0].usage, line_of(sample.id, calls[-1], reading)
+    request = first.prompt_cost(reading.prices)
+    others = sum(each.usage.cost(reading.prices) for each in calls) - request - sum(line.tokens)
+    answers = [None] * len(line.answers) if sample.error else line.answers
+    # A scorer says what it took for the first choice's answer.
+    if score and len(answers) == 1 and answers[0] is not None:
+        answers = [without_thinking(score.answer or "") or None]
+    return Line(
+        sample.id,
+        answers,
+        [cost + max(others, 0) / len(answers) for cost in line.tokens],
+        request_cost=request,
+    )

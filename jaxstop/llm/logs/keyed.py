@@ -1,0 +1,99 @@
+"""Any JSON Lines, with a line for each question or sample, read by the user's `keys`.
+
+Where a key leads into a server's response, the rest of that response is heeded too: how each reply
+ended, and the tokens that its count leaves out.
+"""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+from jaxstop._util.advice import keywords
+from jaxstop.errors import InputError
+from jaxstop.llm.logs.lines import (
+    ABSENT,
+    Line,
+    Lines,
+    Objects,
+    Reading,
+    note_losses,
+    read_each,
+    value_at,
+)
+from jaxstop.llm.replies.reply import OUT_OF_TOKENS, Choice, Reply, choices_in
+from jaxstop.llm.replies.usage import Usage
+from jaxstop.llm.votes.table import token_count
+
+KEYS = ("question", "answers", "tokens", "truth", "total_tokens", "request_cost")
+
+_INTO_A_CHOICE = re.compile(r"((?:.*\.)?choices\.[^.]+)\.(?:text|message\.content)")
+_INTO_USAGE = re.compile(r"(.*usage)\.(?:completion|output)_tokens")
+
+
+def keyed_lines(objects: Objects, reading: Reading) -> Lines:
+    keys, prices = reading.keys, reading.prices
+    replies: list[Reply] = []
+
+    def read(found: dict[str, Any]) -> Line:
+        def value(role: str, needed: bool = True) -> Any:
+            at = (value_at if role == "truth" else _value)(found, name := keys.get(role, role))
+            if at is ABSENT and (needed or role in keys):
+                other = ", or give `truths` or `unlabelled`" * (role == "truth")
+                raise InputError(f"it has no {name!r}. Add it, or name it in `keys`{other}.")
+            return None if at is ABSENT else at
+
+        plural = "answers" in keys or value_at(found, "answers") is not ABSENT
+        answers = value("answers" if plural or value_at(found, "answer") is ABSENT else "answer")
+        single = not isinstance(answers, list)
+        question, answers = value("question", single), [answers] if single else answers
+        if single and question is None:
+            raise InputError("its question is empty. Fill it in.")
+        if "total_tokens" in keys:
+            tokens = [token_count(value("total_tokens")) / (len(answers) or 1)] * len(answers)
+        elif not isinstance(tokens := value("tokens"), list) and not single:
+            raise InputError(
+                "tokens must be a list, with a count for each answer. If it is their total, give "
+                f"{keywords(keys={'total_tokens': keys.get('tokens', 'tokens')})}."
+            )
+        counts = list(map(token_count, tokens if isinstance(tokens, list) else [tokens]))
+        replies.append(reply := Reply(_choices(found, answers), Usage(0, sum(counts)), counts))
+        read_ones = reply.answers(reading.extract, reading.keep_cut_off)
+        request = token_count(value("request_cost")) if "request_cost" in keys else None
+        return Line(
+            question,
+            [
+                x if isinstance(y, str | Choice) else y
+                for x, y in zip(read_ones, answers, strict=True)
+            ],
+            reply.sample_costs(prices),
+            value("truth") if reading.labelled else None,
+            None if request is None else prices.prompt * request,
+        )
+
+    yield from read_each(objects, reading, read)
+    note_losses(reading, [], replies)
+
+
+def _value(found: dict[str, Any], path: str) -> Any:
+    """What the path leads to. In a response, that is a whole `Choice`, or every token billed."""
+    if into := _INTO_A_CHOICE.fullmatch(path):
+        is_one = not isinstance(given := value_at(found, into[1]), list)
+        if choices := choices_in({"choices": [given] if is_one else given}):
+            return choices[0] if is_one else choices
+    elif into := _INTO_USAGE.fullmatch(path):
+        with suppress(InputError):  # it need not count the prompt
+            return Usage.of(value_at(found, into[1])).completion
+    return value_at(found, path)
+
+
+def _choices(found: dict[str, Any], answers: list[Any]) -> list[Choice]:
+    """A line's own finish_reason may hold anything, so only one for running out is heeded."""
+    given = found.get("finish_reason", found.get("stop_reason"))
+    each = (
+        given if isinstance(given, list) and len(given) == len(answers) else [given] * len(answers)
+    )
+    endings = [ending if ending in OUT_OF_TOKENS else "" for ending in map(str, each)]
+    return [
+        answer if isinstance(answer, Choice) else Choice(str(answer), ending)
+        for answer, ending in zip(answers, endings, strict=True)
+    ]

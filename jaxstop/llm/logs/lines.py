@@ -1,0 +1,110 @@
+"""What every kind of log is read into, and the ways in which its readers reach into JSON."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from jaxstop.errors import InputError
+from jaxstop.io.formats.sheet import canonical
+from jaxstop.llm.replies.answer_patterns import Extract
+from jaxstop.llm.replies.reply import Reply
+from jaxstop.llm.replies.usage import Prices
+
+ABSENT = object()
+
+_PLAIN_NUMBER = re.compile(r"\$?(-?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?)\.?")
+
+logger = logging.getLogger(__name__)
+
+
+class Line(NamedTuple):
+    """Some samples of one question."""
+
+    question: Any
+    """None if the line is a whole question with no id."""
+    answers: list[Any]
+    tokens: Any
+    """What each sample cost."""
+    truth: Any = None
+    request_cost: float | None = None
+    prompt_tokens: float | None = None
+
+
+class Reading(NamedTuple):
+    """How the user asked for it to be read."""
+
+    path: str
+    keys: Mapping[str, str]
+    labelled: bool
+    extract: Extract
+    has_pattern: bool
+    """Whether `extract` is the user's own. Otherwise it only takes off the thinking."""
+    filter: str | None
+    prices: Prices
+    keep_cut_off: bool
+
+
+Objects = Sequence[tuple[int, dict[str, Any]]]
+Lines = Iterator[tuple[int, Line]]
+"""Each with its row in the file."""
+
+
+def line_of(question: Any, reply: Reply, reading: Reading) -> Line:
+    """A response that was billed and holds no reply is a sample with no answer."""
+    usage, prices = reply.checked().usage, reading.prices
+    answers = reply.answers(reading.extract, reading.keep_cut_off) or [None]
+    tokens = reply.sample_costs(prices) or [usage.completion * prices.reply]
+    return Line(question, answers, tokens, None, usage.prompt_cost(prices), usage.prompt)
+
+
+def note_losses(reading: Reading, failed: Sequence[Any], replies: Iterable[Reply]) -> None:
+    """Say which requests `failed` without a bill, and how many replies were unfinished."""
+    if failed:
+        logger.warning(
+            "%s: %d request(s) failed, such as %r, and are left out.",
+            *(reading.path, len(failed), failed[0]),
+        )
+    endings = Counter(
+        x.ending for reply in replies for x in reply.choices if not reply.is_finished(x)
+    )
+    if endings and not reading.keep_cut_off:
+        logger.warning(
+            "%s: %d replies were cut off (%s), and count as no answer. To read them, give "
+            "`keep_cut_off`.",
+            *(reading.path, endings.total(), ", ".join(map(repr, endings))),
+        )
+
+
+def plain_number(answer: Any) -> Any:
+    """Write "$1,000." as "1000", since that is how a harness's graders compare numbers."""
+    found = isinstance(answer, str) and _PLAIN_NUMBER.fullmatch(answer.strip())
+    return found[1].replace(",", "") if found else answer
+
+
+def read_each(objects: Objects, reading: Reading, read: Callable[[Any], Line | None]) -> Lines:
+    for row, found in objects:
+        try:
+            if (line := read(found)) is not None:
+                yield row, line
+        except InputError as error:
+            raise InputError(f"{reading.path}, row {row}: {error}") from None
+
+
+def value_at(value: Any, path: str) -> Any:
+    """What a path such as "choices.0.text" leads to. A * stands for every entry of a list."""
+    step, _, rest = path.partition(".")
+    if isinstance(value, dict):
+        members = {canonical(key): each for key, each in value.items()}
+        if canonical(path) in members:  # a key may have dots of its own
+            return members[canonical(path)]
+        value = members.get(canonical(step), ABSENT)
+    elif isinstance(value, list) and step == "*":
+        found = [value_at(each, rest) if rest else each for each in value]
+        return ABSENT if any(each is ABSENT for each in found) else found
+    elif isinstance(value, list) and re.fullmatch(r"-?\d{1,9}", step):
+        value = value[int(step)] if -len(value) <= int(step) < len(value) else ABSENT
+    else:
+        return ABSENT
+    return value_at(value, rest) if rest else value

@@ -1,0 +1,126 @@
+"""The samples that lm-evaluation-harness saves with --log_samples."""
+
+import ast
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from jaxstop.errors import InputError, unknown
+from jaxstop.llm.logs.lines import (
+    Line,
+    Lines,
+    Objects,
+    Reading,
+    plain_number,
+    read_each,
+    value_at,
+)
+from jaxstop.llm.replies.thinking import CLOSING, opens_thinking, without_thinking
+from jaxstop.llm.replies.usage import CHARACTERS_A_TOKEN, likely_tokens
+
+logger = logging.getLogger(__name__)
+
+
+def is_lm_eval(line: Mapping[str, Any]) -> bool:
+    return "doc_id" in line and "filtered_resps" in line
+
+
+def lm_eval_lines(objects: Objects, reading: Reading) -> Lines:
+    """The file repeats each document for each filter, of which one is read."""
+    chosen, prices = _chosen_filter(objects, reading), reading.prices
+    # With think_end_token, the harness takes off all thinking that finished, marker and all.
+    keeps_thinking = any(CLOSING.search(str(found.get("resps"))) for _, found in objects)
+
+    def read(found: dict[str, Any]) -> Line | None:
+        if _filter_of(found) != chosen:
+            return None
+        replies, filtered = value_at(found, "resps.0"), value_at(found, "filtered_resps.0")
+        if not (isinstance(replies, list) and all(isinstance(x, str) for x in replies)):
+            raise InputError("its resps are not sampled text. Give a generate_until task's file.")
+        if not (reading.has_pattern or _has_every_sample(found)):
+            raise InputError(
+                f"the filter {chosen!r} did not keep each sample's answer. Take them from the "
+                "replies with `answer_pattern`."
+            )
+        prompt = _prompt(found)
+        opening = "<think>" * (keeps_thinking and opens_thinking(prompt))
+        whole = [opening + reply for reply in replies]
+        answers = (
+            map(reading.extract, whole) if reading.has_pattern else map(_filtered, whole, filtered)
+        )
+        return Line(
+            found.get("doc_id"),
+            list(map(plain_number, answers)),
+            [prices.reply * likely_tokens(reply) for reply in replies],
+            list(map(plain_number, _targets(found))),
+            prices.prompt * likely_tokens(prompt) if prompt else None,
+        )
+
+    yield from read_each(objects, reading, read)
+    is_stripped = not keeps_thinking and opens_thinking(_prompt(objects[0][1]))
+    logger.warning(
+        "%s has no token counts, so %d characters count as a token.%s",
+        reading.path,
+        CHARACTERS_A_TOKEN,
+        " The harness took the thinking out of it, so that is not counted." * is_stripped,
+    )
+
+
+def _prompt(found: Mapping[str, Any]) -> str:
+    """For a chat API it is the messages' JSON, in a list of one."""
+    places = (f"arguments.{x}{y}" for x in ("gen_args_0.arg_0", "0.0") for y in ("", ".0"))
+    return next((text for x in places if isinstance(text := value_at(found, x), str)), "")
+
+
+def _filtered(reply: str, answer: Any) -> Any:
+    """A filter knows nothing of thinking, so it may have found its answer there."""
+    if not isinstance(answer, str):
+        return answer
+    answer, said = without_thinking(answer), without_thinking(reply)
+    only_thought = answer.strip() in reply and answer.strip() not in said
+    return None if answer == "[invalid]" or only_thought or not said.strip() else answer
+
+
+def _targets(found: Mapping[str, Any]) -> list[Any]:
+    """The harness saves a list of accepted answers as Python's text of it."""
+    if not isinstance(target := found.get("target"), str):
+        return target if isinstance(target, list) else [target]
+    if target.startswith("["):
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            listed, document = ast.literal_eval(" ".join(target.split())), found.get("doc")
+            # A list of numbers may be one answer, unless the document has it as a list.
+            is_field = isinstance(document, dict) and listed in document.values()
+            kinds = (str, int, float) if is_field else (str,)
+            if isinstance(listed, list) and all(isinstance(x, kinds) for x in listed):
+                return [*listed, target]
+    return [target.rpartition("####")[2]]  # as in GSM8K
+
+
+def _chosen_filter(objects: Objects, reading: Reading) -> str:
+    filters = {_filter_of(found): found for _, found in objects}
+    if reading.filter is not None:
+        if reading.filter not in filters:
+            raise unknown(f"{reading.path} has no filter", reading.filter, filters)
+        return reading.filter
+    documents = Counter(_filter_of(found) for _, found in objects)
+    chosen = max(filters, key=lambda name: (_has_every_sample(filters[name]), documents[name]))
+    if len(filters) > 1 and not reading.has_pattern and _has_every_sample(filters[chosen]):
+        others = ", ".join(repr(name) for name in filters if name != chosen)
+        logger.warning(
+            "%s: the answers are those of the filter %r. With `filter`, choose %s.",
+            *(reading.path, chosen, others),
+        )
+    return chosen
+
+
+def _filter_of(found: Mapping[str, Any]) -> str:
+    return str(found.get("filter")).strip()
+
+
+def _has_every_sample(found: Mapping[str, Any]) -> bool:
+    replies, filtered = value_at(found, "resps.0"), value_at(found, "filtered_resps.0")
+    return (
+        isinstance(filtered, list) and isinstance(replies, list) and len(filtered) == len(replies)
+    )

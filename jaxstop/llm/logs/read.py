@@ -1,0 +1,225 @@
+"""A log's lines, gathered into questions."""
+
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from jaxstop.errors import InputError
+from jaxstop.features.votes import answer_key
+from jaxstop.io.formats.json_lines import read_objects
+from jaxstop.io.formats.sheet import plain_id
+from jaxstop.llm.logs.batches import batch_lines, is_batch
+from jaxstop.llm.logs.inspect_logs import inspect_lines, is_inspect_log
+from jaxstop.llm.logs.keyed import KEYS, keyed_lines
+from jaxstop.llm.logs.lines import Line, Reading
+from jaxstop.llm.logs.lm_eval import is_lm_eval, lm_eval_lines
+from jaxstop.llm.logs.truths import read_truths
+from jaxstop.llm.replies.answer_patterns import checked_pattern, extractor, matched_part
+from jaxstop.llm.replies.usage import Prices
+from jaxstop.llm.votes.sample_costs import request_of, with_requests
+from jaxstop.llm.votes.table import checked_question
+from jaxstop.storage.files import PathLike
+
+_BEFORE_A_COUNT = r"(?i)^(.+?)(?:[-_:/#.](?:sample|run|rep|s|n)?[-_]?\d+)?$"
+
+logger = logging.getLogger(__name__)
+
+
+class Samples(NamedTuple):
+    """By question: the first three arguments of `traces_from_votes`."""
+
+    answers: list[list[Any]]
+    tokens: list[list[float]]
+    truths: list[Any] | None
+    """Each is text, or a list where several answers are accepted."""
+
+    @property
+    def request_cost(self) -> list[float] | None:
+        """If the log gives one. `traces_from_votes` finds it with the `tokens`."""
+        requests = [request.later for request in map(request_of, self.tokens) if request]
+        return requests or None
+
+
+@dataclass
+class _Gathered:
+    truths: tuple[str, ...]
+    answers: list[Any] = field(default_factory=list)
+    tokens: list[float] = field(default_factory=list)
+    request_costs: list[float] = field(default_factory=list)
+
+
+def read_votes(
+    path: PathLike,
+    keys: Mapping[str, str] | None = None,
+    *,
+    truths: PathLike | None = None,
+    truth_column: str | None = None,
+    unlabelled: bool = False,
+    answer_pattern: Any = None,
+    question_pattern: str | None = None,
+    no_answer: Sequence[str] = (),
+    keep_cut_off: bool = False,
+    filter: str | None = None,
+    prices: Sequence[float] = (1, 1),
+    encoding: str | None = None,
+) -> Samples:
+    """Read a batch of OpenAI or Anthropic, a log of Inspect or lm-eval, or any JSON Lines.
+
+        {"answers": ["12", "15"], "tokens": [310, 280], "truth": "12"}
+        {"question": "q7", "answer": "12", "tokens": 310, "truth": "12"}
+
+    Lines with one `question` are joined.
+
+    Args:
+        path: The file, which may be compressed.
+        keys: Its own names or paths, as in {"truth": "gold", "answers": "choices.*.text"}. They
+            may add "request_cost", and "total_tokens" for one count of all a line's answers.
+        truths: A table with the questions' ids and their right answers.
+        truth_column: Its column of those, unless that is truth, target, label, gold or answer.
+        unlabelled: Read no right answers, so that a vote is judged by agreement.
+        answer_pattern: A regular expression whose last match in a reply, or that match's first
+            group, is the answer. Or a function of the reply.
+        question_pattern: The same for the part of an id that names its question. In a batch with
+            one reply a request, it is by default all but a final count: "q7" of "q7-2".
+        no_answer: Answers that stand for none.
+        keep_cut_off: Whether unfinished replies still give answers.
+        filter: Which of lm-evaluation-harness's. By default it is the first with every sample.
+        prices: What a prompt's token costs, and a reply's. A third is for a token that was read
+            from a cache, and a fourth for one that was written to it.
+        encoding: As for `read_traces`.
+
+    Returns:
+        The first three arguments of `traces_from_votes`.
+    """
+    if unknown := [key for key in keys or () if key not in KEYS]:
+        raise InputError(f"`keys` may rename {', '.join(KEYS)}, not {unknown[0]!r}.")
+    if unlabelled and truths is not None:
+        raise InputError("Give `truths` or `unlabelled`, not both.")
+    if truth_column is not None and truths is None:
+        raise InputError("`truth_column` belongs to `truths`. Give that too.")
+    labelled = not unlabelled and truths is None
+    reading = Reading(
+        path=os.fspath(path),
+        keys=keys or {},
+        labelled=labelled,
+        extract=extractor(answer_pattern),
+        has_pattern=answer_pattern is not None,
+        filter=filter,
+        prices=Prices.of(prices),
+        keep_cut_off=keep_cut_off,
+    )
+    if not keys and is_inspect_log(reading.path):
+        lines = list(inspect_lines(reading))
+    elif not (objects := list(read_objects(path, encoding))):
+        raise InputError(f"{path} is empty. Write a line for each question or sample.")
+    elif not keys and is_batch(objects[0][1]):
+        # A batch comes back in the order that it ran, in which short replies may be first.
+        lines = sorted(batch_lines(objects, reading), key=lambda x: _natural(x[1].question))
+        _refuse_repeats(lines, reading.path)
+        if question_pattern is None and all(len(line.answers) == 1 for _, line in lines):
+            question_pattern = _BEFORE_A_COUNT
+            _refuse_unlike_prompts(lines, reading.path)
+        if labelled:
+            logger.warning(
+                "%s holds no right answers. Give `truths`, or agreement is the reward.", path
+            )
+        labelled = False
+    elif not keys and is_lm_eval(objects[0][1]):
+        lines = list(lm_eval_lines(objects, reading))
+    else:
+        lines = list(keyed_lines(objects, reading))
+    questions = _gather(lines, reading.path, labelled, question_pattern)
+    if question_pattern is _BEFORE_A_COUNT and len(questions) == 1 < len(lines):
+        raise InputError(
+            f"{path}: every id is {next(iter(questions))!r} and a count, so they seem one "
+            "question. Say with `question_pattern` which part of an id names its question."
+        )
+    if truths is not None:
+        given = {key: each.answers for key, each in questions.items()}
+        known = read_truths(truths, truth_column, given, encoding)
+        questions = {key: each for key, each in questions.items() if key in known}
+        for key, each in questions.items():
+            each.truths = (known[key],)
+    no_answer = [no_answer] if isinstance(no_answer, str) else no_answer
+    return _as_samples(list(questions.values()), no_answer, reading.prices)
+
+
+def _refuse_unlike_prompts(lines: Sequence[tuple[int, Line]], path: str) -> None:
+    """Ids such as algebra_1 and algebra_2 may be two questions, and not two samples of one."""
+    first: dict[str, Line] = {}
+    for _, line in lines:
+        if found := re.search(_BEFORE_A_COUNT, str(line.question)):
+            other = first.setdefault(matched_part(found), line)
+            if other.prompt_tokens != line.prompt_tokens:
+                raise InputError(
+                    f"{path}: {other.question!r} and {line.question!r} seem samples of one "
+                    "question, but their prompts differ in length. If they are, say with "
+                    "`question_pattern` which part of an id names its question."
+                )
+
+
+def _gather(
+    lines: Sequence[tuple[int, Line]], path: str, labelled: bool, pattern: str | None
+) -> dict[str, _Gathered]:
+    """A line with no id is a question of its own, under its row."""
+    questions: dict[str, _Gathered] = {}
+    naming = None if pattern is None else checked_pattern(pattern)
+    for row, line in lines:
+        try:
+            own = checked_question(line.answers, line.tokens, line.truth, labelled=labelled)
+            key = plain_id(answer_key(line.question) or "")
+            if naming is not None:
+                if not (found := naming.search(key)):
+                    raise InputError(f"its id {key!r} does not match `question_pattern`.")
+                key = matched_part(found)
+            question = questions.setdefault(key or f"row {row}", _Gathered(own.truths))
+            if {*question.truths} != {*own.truths}:
+                now, earlier = (_one_or_list(each.truths) for each in (own, question))
+                raise InputError(
+                    f"the right answer is {now!r}, but {earlier!r} on an earlier line."
+                )
+        except InputError as error:
+            raise InputError(f"{path}, row {row}: {error}") from None
+        question.answers += own.answers
+        question.tokens += own.tokens
+        question.request_costs += [] if line.request_cost is None else [line.request_cost]
+    if not questions:
+        raise InputError(f"{path} has no request that succeeded.")
+    return questions
+
+
+def _as_samples(
+    questions: Sequence[_Gathered], no_answer: Sequence[str], prices: Prices
+) -> Samples:
+    tokens, nothing = [each.tokens for each in questions], set(map(answer_key, no_answer))
+    if all(each.request_costs for each in questions):
+        tokens = [
+            with_requests(x.tokens, x.request_costs, cached=prices.has_cache) for x in questions
+        ]
+    return Samples(
+        [[None if answer in nothing else answer for answer in each.answers] for each in questions],
+        tokens,
+        [_one_or_list(each.truths) for each in questions] if questions[0].truths else None,
+    )
+
+
+def _one_or_list(truths: tuple[str, ...]) -> str | list[str]:
+    return truths[0] if len(truths) == 1 else list(truths)
+
+
+def _refuse_repeats(lines: Sequence[tuple[int, Line]], path: str) -> None:
+    counts = Counter(str(line.question) for _, line in lines)
+    for row, line in reversed(lines):
+        if counts[str(line.question)] > 1:
+            raise InputError(
+                f"{path}, row {row}: the custom_id {line.question!r} is on an earlier line too. "
+                "Give each request an id of its own, and each line once."
+            )
+
+
+def _natural(key: Any) -> list[tuple[int, str]]:
+    return [(len(x) * x.isdecimal(), x) for x in re.split(r"(\d+)", str(key))]

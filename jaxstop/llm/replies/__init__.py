@@ -1,0 +1,1 @@
+"""Reading a language model's response: its thinking, its answer and its bill."""

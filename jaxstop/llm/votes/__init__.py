@@ -1,0 +1,1 @@
+"""From sampled answers to the traces of their majority vote."""

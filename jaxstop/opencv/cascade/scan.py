@@ -1,0 +1,158 @@
+"""How OpenCV scans a photograph: its windows, which of them it visits, and how it groups them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from jaxstop.errors import InputError, require_count, require_number
+from jaxstop.opencv.cascade.opencv import opencv
+
+Boxes: TypeAlias = NDArray[np.intp]
+"""[boxes, 4]: left, top, width and height."""
+Size: TypeAlias = int | tuple[int, int]
+
+_GROUPING = 0.2  # how far apart OpenCV lets the windows of one detection be, for their size
+
+
+class Level(NamedTuple):
+    """The photograph at one scale."""
+
+    pixels: NDArray[np.uint8]
+    scale: np.float32
+    window: tuple[int, int]
+
+    @property
+    def step(self) -> int:
+        return 1 if self.scale >= 2 else 2
+
+    @property
+    def windows(self) -> NDArray[np.uint8]:
+        """[rows, columns, height, width], as a view."""
+        return sliding_window_view(self.pixels, self.window)[:: self.step, :: self.step]
+
+    @property
+    def window_count(self) -> int:
+        return math.prod(self.windows.shape[:2])
+
+    def accepted(self, classifier: Any) -> NDArray[np.intp]:
+        """[windows, 2]: the row and column of each, in order."""
+        found = []
+        for top, left in product(range(2 // self.step), repeat=2):  # at this scale it steps by 2
+            part = self.pixels[top:, left:]
+            boxes = _as_boxes(classifier.detectMultiScale(part, 2, 0, maxSize=self.window[::-1]))
+            found.append((boxes[:, 1::-1] + (top, left)) // self.step)
+        return np.unique(np.concatenate(found), axis=0)
+
+    def boxes(self, places: NDArray[np.intp]) -> Boxes:
+        """Of the windows at those rows and columns, in the photograph's own pixels."""
+        corners = self.step * places[:, ::-1]
+        boxes = np.c_[corners, np.broadcast_to(self.window[::-1], corners.shape)]
+        return _as_boxes(np.rint(boxes.astype(np.float32) * self.scale))
+
+
+@dataclass(frozen=True)
+class Scan:
+    """The settings of `detectMultiScale`. A size is a width and a height, and 0 is no limit."""
+
+    scale_factor: float = 1.1
+    min_neighbors: int = 3
+    min_size: tuple[int, int] = (0, 0)
+    max_size: tuple[int, int] = (0, 0)
+
+    def __post_init__(self) -> None:
+        require_number("`scale_factor`", self.scale_factor, 1.01, 10)
+        require_count("`min_neighbors`", self.min_neighbors, least=0, most=1000)
+        if all(self.max_size) and np.greater(self.min_size, self.max_size).any():
+            raise InputError("`min_size` must not be above `max_size`.")
+
+    def scaled(self, factor: float) -> "Scan":
+        """For a photograph that was resized by so much."""
+        sizes = np.ceil(factor * np.array([self.min_size, self.max_size])).astype(int).tolist()
+        return replace(self, min_size=tuple(sizes[0]), max_size=tuple(sizes[1]))
+
+    def detect(self, classifier: Any, photo: NDArray[np.uint8]) -> Boxes:
+        boxes = classifier.detectMultiScale(
+            photo, self.scale_factor, self.min_neighbors, 0, self.min_size, self.max_size
+        )
+        return _as_boxes(boxes)
+
+    def grouped(self, windows: Boxes) -> Boxes:
+        """The detections that these accepted windows make."""
+        boxes, _ = opencv().groupRectangles(windows.tolist(), self.min_neighbors, _GROUPING)
+        return _as_boxes(boxes)
+
+    def levels(self, photo: NDArray[np.uint8], window: tuple[int, int]) -> Iterator[Level]:
+        cv2, whole = opencv(), np.array(photo.shape[::-1])
+        for scale in self._scales(whole, np.array(window[::-1])):
+            shape = np.rint(whole.astype(np.float32) / scale).astype(int)
+            if (shape >= window[::-1]).all():
+                pixels = cv2.resize(photo, shape.tolist(), interpolation=cv2.INTER_LINEAR_EXACT)
+                yield Level(pixels, scale, window)
+
+    def _scales(self, whole: NDArray[np.intp], window: NDArray[np.intp]) -> NDArray[np.float32]:
+        """Those whose windows are within the sizes or, if none is, the one nearest `min_size`."""
+        factors = [1.0]
+        while (np.rint(window * factors[-1]) <= whole).all():
+            factors.append(factors[-1] * self.scale_factor)
+        scales = np.array(factors[:-1], np.float32)
+        sizes = np.rint(scales[:, None] * window.astype(np.float32))
+        largest = self.max_size if all(self.max_size) else whole
+        within = ((sizes >= self.min_size) & (sizes <= largest)).all(axis=1)
+        if within.any() or not scales.size:
+            return scales[within]
+        return scales[[np.square(sizes - self.min_size).sum(axis=1).argmin()]]
+
+
+def drawn_places(levels: list[Level], count: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """For each level, the rows and columns of its share of windows drawn evenly from them all."""
+    sizes = np.array([level.window_count for level in levels])
+    counts = rng.multinomial(count, sizes / sizes.sum())
+    return [
+        rng.integers(x.windows.shape[:2], size=(n, 2)) for x, n in zip(levels, counts, strict=True)
+    ]
+
+
+def as_size(name: str, size: Any) -> tuple[int, int]:
+    sides = size if isinstance(size, tuple | list) and len(size) == 2 else (size, size)
+    for side in sides:
+        require_count(name, side, least=0, most=100_000)
+    return int(sides[0]), int(sides[1])
+
+
+def chance_of_visit(rejected_before: Any) -> Any:
+    """A scan skips the window after one that it visits and that the first stage rejects.
+
+    `rejected_before[k]` is for the window k + 1 places to the left. Further left, it is a coin.
+    """
+    chance = 0.5
+    for rejected in rejected_before[::-1]:
+        chance = 1 - chance * rejected
+    return chance
+
+
+def overlaps(these: Boxes, those: Boxes) -> NDArray[np.float64]:
+    """[these, those]: the area of the intersection, over that of the union."""
+    a, b = these[:, None], those[None]
+    ends = np.minimum(a[..., :2] + a[..., 2:], b[..., :2] + b[..., 2:])
+    shared = (ends - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(axis=-1)
+    return shared / (a[..., 2:].prod(axis=-1) + b[..., 2:].prod(axis=-1) - shared)
+
+
+def matched(these: Boxes, those: Boxes, least: float = 0.5) -> tuple[np.ndarray, np.ndarray]:
+    """For each box of either, whether it pairs with one of the other, overlapping by `least`."""
+    from scipy.optimize import linear_sum_assignment
+
+    close = overlaps(these, those) >= least
+    pairs = np.array(linear_sum_assignment(close, maximize=True))
+    first, second = pairs[:, close[*pairs]]
+    return np.isin(np.arange(len(these)), first), np.isin(np.arange(len(those)), second)
+
+
+def _as_boxes(boxes: Any) -> Boxes:
+    return np.reshape(boxes, (-1, 4)).astype(np.intp)

@@ -1,0 +1,77 @@
+"""Each stage's sum, and each weak classifier's leaf, computed by OpenCV itself."""
+
+import threading
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxstop.opencv.cascade.cascade_file import Cascade
+
+_EXACT_BITS = 24  # of a whole number in OpenCV's float32 leaves and sums
+
+_this_thread = threading.local()
+
+
+class StageRunner:
+    """OpenCV reports the sum of a cascade's last stage only, so each stage is made a cascade.
+
+    Its classifiers hold scratch space, so each thread has its own: see `stage_runner`.
+    """
+
+    def __init__(self, cascade: Cascade) -> None:
+        self._classifiers = list(map(cascade.one_stage_classifier, range(len(cascade.threshold))))
+
+    def low_contrast(self, windows: NDArray[np.uint8]) -> NDArray[np.bool_]:
+        """Which windows OpenCV rejects before any stage, for a standard deviation of 10 or less.
+
+        `sums` cannot tell: it gets 0 for them, as if they had passed.
+        """
+        detect = self._classifiers[0].detectMultiScale
+        return np.array([len(detect(window, 2, 0)) == 0 for window in windows], bool)
+
+    def sums(self, stage: int, windows: NDArray[np.uint8]) -> NDArray[np.float64]:
+        return _sums(self._classifiers[stage], windows)
+
+
+class LeafReader:
+    """Which leaf each of the first weak classifiers reaches.
+
+    A call to OpenCV costs more than its work, so many trees share one: each adds its leaf's
+    index to bits of the sum that are its alone.
+    """
+
+    def __init__(self, cascade: Cascade, count: int) -> None:
+        trees = cascade.weak_classifiers[:count]
+        width = max(len(tree.nodes) for tree in trees).bit_length()
+        per_call, self._mask = _EXACT_BITS // width, 2**width - 1
+        self._calls, places = np.divmod(np.arange(len(trees)), per_call)
+        self._shifts = width * places
+        marked = [
+            tree._replace(leaves=[str(leaf << shift) for leaf in range(len(tree.leaves))])
+            for tree, shift in zip(trees, self._shifts, strict=True)
+        ]
+        self._classifiers = [
+            cascade.summing_classifier(marked[start : start + per_call])
+            for start in range(0, len(trees), per_call)
+        ]
+
+    def __call__(self, windows: NDArray[np.uint8]) -> NDArray[np.unsignedinteger]:
+        """[windows, weak classifiers]."""
+        packed = np.array([_sums(each, windows) for each in self._classifiers], int).T
+        leaves = packed[:, self._calls] >> self._shifts & self._mask
+        return leaves.astype(np.min_scalar_type(self._mask))
+
+
+def _sums(classifier: Any, windows: NDArray[np.uint8]) -> NDArray[np.float64]:
+    detect = classifier.detectMultiScale3
+    return np.array([detect(window, 2, 0, outputRejectLevels=True)[2][0] for window in windows])
+
+
+def stage_runner(cascade: Cascade) -> StageRunner:
+    """The calling thread's runner. It is kept, because building one takes a tenth of a second."""
+    runners = vars(_this_thread).setdefault("runners", WeakKeyDictionary())
+    if cascade not in runners:
+        runners[cascade] = StageRunner(cascade)
+    return runners[cascade]

@@ -1,0 +1,77 @@
+"""The gates and the risk that keep the promise on photographs that they did not learn from."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import starmap
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxstop._util.workers import in_parallel
+from jaxstop.opencv.cascade.cascade_file import Cascade, least_passing
+from jaxstop.opencv.pruning.gates import GateMaker, copied_gates, learned_gates
+from jaxstop.opencv.pruning.search import Search
+from jaxstop.opencv.pruning.survey import Survey
+
+FOLDS = 3
+_RISKS = np.geomspace(0.25, 1.9, 6)  # times the share that may be lost
+_USUAL_RISK: dict[GateMaker, float] = {copied_gates: 0.65, learned_gates: 0.5}  # the same
+_LOSSES_TO_TRUST = 6  # with so many to count, cross-validation weighs as much as the usual risk
+
+
+def calibrated_cascade(
+    cascade: Cascade,
+    surveys: Sequence[Survey],
+    photo_of: NDArray[np.intp],
+    keep: float,
+    rng: np.random.Generator,
+    progress: Callable[[float], object],
+) -> tuple[Cascade, NDArray[np.float64]]:
+    """With its gates, and the least sum that each stage passes.
+
+    Learned gates suit some cascades and overfit others. So each kind is held to the promise by
+    cross-validation, with a photograph in one fold, and the one that leaves less work wins.
+    """
+    stock, seed, allowed = least_passing(cascade.threshold), int(rng.integers(2**31)), 1 - keep
+    boxes = np.array([len(survey.detections(stock)) for survey in surveys])
+    fold_of = _balanced_folds(np.bincount(photo_of, boxes))[photo_of]
+    included = [fold_of != fold for fold in range(FOLDS + 1)]  # the last leaves none out
+    objects = (boxes / np.bincount(photo_of)[photo_of]).sum()  # each has several views
+    trust = allowed * objects / (allowed * objects + _LOSSES_TO_TRUST)
+
+    def calibrated(done: int, make_gates: GateMaker) -> tuple[Search, NDArray[np.float64]]:
+        search = partial(Search, cascade, surveys, make_gates)
+        *folds, whole = in_parallel(search, included, rng.spawn(len(included)))
+
+        def lost_share(risk: float) -> float:
+            progress((done + np.mean(allowed * _RISKS < risk)) / len(_USUAL_RISK))
+            return sum(fold.lost(fold.thresholds(risk, seed)) for fold in folds) / boxes.sum()
+
+        validated, usual = _risk_that_loses(allowed, lost_share), _USUAL_RISK[make_gates] * allowed
+        return whole, whole.thresholds(validated**trust * usual ** (1 - trust), seed)
+
+    rivals = starmap(calibrated, enumerate(_USUAL_RISK))
+    search, low = min(rivals, key=lambda rival: rival[0].work(rival[1]))
+    return search.pruned(low)
+
+
+def _risk_that_loses(allowed: float, lost_share: Callable[[float], float]) -> float:
+    from scipy.optimize import isotonic_regression
+
+    risks, losses = [0.0], [0.0]
+    for risk in allowed * _RISKS:
+        risks.append(risk)
+        losses.append(lost_share(risk))
+        if losses[-1] > allowed:
+            break
+    rising = isotonic_regression(losses).x + 1e-9 * np.arange(len(losses))
+    return max(float(np.interp(allowed, rising, risks)), risks[1] / 4)
+
+
+def _balanced_folds(boxes: np.ndarray) -> NDArray[np.intp]:
+    """Each photograph, from the most crowded, joins the fold with the fewest boxes."""
+    folds, totals = np.zeros(len(boxes), np.intp), np.zeros(FOLDS)
+    for photo in np.argsort(-boxes, kind="stable"):
+        folds[photo] = totals.argmin()
+        totals[folds[photo]] += boxes[photo]
+    return folds

@@ -1,0 +1,119 @@
+"""Short stages, made of a cascade's own weak classifiers, that reject background sooner.
+
+OpenCV runs a stage to its end, though a few of its weak classifiers could reject most windows.
+Gates follow the first stage, since one before it would change which windows a scan skips.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxstop.opencv.cascade.cascade_file import Cascade, least_passing
+from jaxstop.opencv.pruning.survey import CANDIDATES, Survey, Windows
+from jaxstop.stats.logistic import logistic_weights
+
+_SHORTEST_TO_COPY = 12  # weak classifiers in a stage
+_SIZES = (7, 16, 32)  # of the learned gates
+_DRAWN = 4000  # windows of each class, for each gate
+_ACCEPTED_WEIGHT = 0.7  # of that class
+_EXPECTED_LOSS = 0.03  # of the accepted windows at each stage: what the next gate is trained for
+_RIDGE = 1e-3
+
+
+class Gate(NamedTuple):
+    members: NDArray[np.intp]
+    """Indices among the cascade's weak classifiers."""
+    values: NDArray[np.float64]
+    """[members, leaves]: what each leaf adds to the sum."""
+
+    def sums(self, leaves: np.ndarray) -> NDArray[np.float64]:
+        """From `Windows.leaves`."""
+        return self.values[np.arange(len(self.members)), leaves[:, self.members]].sum(axis=1)
+
+
+GateMaker: TypeAlias = Callable[[Cascade, Sequence[Survey], np.random.Generator], list[Gate]]
+
+
+def copied_gates(
+    cascade: Cascade, surveys: Sequence[Survey], rng: np.random.Generator
+) -> list[Gate]:
+    """The first third of the second stage, if that is long. It cannot overfit the surveys."""
+    values = _stock_values(cascade)
+    if len(cascade.cost) < 2 or cascade.cost[1] < _SHORTEST_TO_COPY:
+        return []
+    members = np.arange(len(values))[int(cascade.cost[0]) :][: int(cascade.cost[1]) // 3]
+    return [Gate(members, values[members])] if len(members) else []
+
+
+def learned_gates(
+    cascade: Cascade, surveys: Sequence[Survey], rng: np.random.Generator
+) -> list[Gate]:
+    """Each tells the accepted windows from the background that the ones before let by."""
+    accepted = Windows.joined([survey.accepted for survey in surveys])
+    background = Windows.joined([survey.background for survey in surveys])
+    stock, values = least_passing(cascade.threshold), _stock_values(cascade)
+    votes = (values - values.min(1, keepdims=True)) / np.ptp(values, 1, keepdims=True).clip(1e-30)
+    worth = np.concatenate([_worth(survey, stock) for survey in surveys])
+    remaining = np.concatenate([survey.weights for survey in surveys])
+
+    def drawn(windows: Windows, weights: np.ndarray) -> np.ndarray:
+        leaves = rng.choice(windows.leaves, _DRAWN, p=weights / weights.sum())
+        return votes[np.arange(len(votes)), leaves]
+
+    gates = []
+    accepted_sums, background_sums = (x.sums[:, 0].astype(float) for x in (accepted, background))
+    for size in _SIZES:
+        low = np.quantile(accepted_sums, _EXPECTED_LOSS, weights=worth, method="inverted_cdf")
+        remaining *= np.where(background_sums >= low, 1, 1e-3)  # not 0, in case none passes
+        members, weights = _selected(drawn(accepted, worth), drawn(background, remaining), size)
+        gates.append(gate := Gate(members, weights[:, None] * votes[members]))
+        accepted_sums, background_sums = gate.sums(accepted.leaves), gate.sums(background.leaves)
+    return gates
+
+
+def _stock_values(cascade: Cascade) -> NDArray[np.float64]:
+    """[candidates, leaves]. A tree with fewer leaves than the others repeats them."""
+    trees = cascade.weak_classifiers[:CANDIDATES]
+    most = max(len(tree.leaves) for tree in trees)
+    return np.array([np.resize(list(map(float, tree.leaves)), most) for tree in trees])
+
+
+def _worth(survey: Survey, stock: NDArray[np.float64]) -> NDArray[np.float64]:
+    """For each accepted window.
+
+    A detection with few windows needs every one of them. Those of a crowded photograph share its
+    light and its sharpness, so each teaches less.
+    """
+    owners = survey.owners(detections := survey.detections(stock))
+    fellows = np.where(owners >= 0, np.bincount(owners + 1)[owners + 1], 1)
+    need = 1 / np.maximum(fellows, survey.scan.min_neighbors + 1) ** 2
+    return need / np.sqrt(max(len(detections), 1))
+
+
+def _selected(
+    accepted: np.ndarray, background: np.ndarray, size: int
+) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    """Columns of votes and their weights, by forward selection for a logistic regression."""
+    from scipy.special import expit, logit
+
+    columns = np.c_[np.ones(2 * _DRAWN), np.r_[accepted, background]].T.copy()
+    labels = np.repeat([1, 0], _DRAWN)
+    shares = np.where(labels, _ACCEPTED_WEIGHT, 1 - _ACCEPTED_WEIGHT) / _DRAWN
+
+    members, squares = [0], columns**2
+    weights = logit([_ACCEPTED_WEIGHT])  # the intercept's
+    for _ in range(min(size, len(columns) - 1)):
+        # The score test: what each column would gain, were those chosen refitted with it.
+        chance = expit(weights @ columns[members])
+        curvature = shares * chance * (1 - chance)
+        crossed = (columns[members] * curvature) @ columns.T
+        solved = np.linalg.solve(crossed[:, members] + _RIDGE * np.eye(len(members)), crossed)
+        unexplained = squares @ curvature + _RIDGE - (crossed * solved).sum(axis=0)
+        gains = (columns @ (shares * (labels - chance))) ** 2 / unexplained
+        gains[members] = -1
+        members.append(int(gains.argmax()))
+        signed = columns[members] * (2 * labels - 1)
+        weights = logistic_weights(signed.T, weights, _RIDGE, shares)
+    return np.array(members[1:]) - 1, weights[1:]

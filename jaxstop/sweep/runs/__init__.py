@@ -1,0 +1,1 @@
+"""Training and scoring batches of runs, and keeping them in a study's folder."""

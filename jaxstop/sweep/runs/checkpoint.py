@@ -1,0 +1,68 @@
+"""A batch in mid-training, saved now and then so that a kill loses little."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import jax
+import numpy as np
+from jax.experimental.multihost_utils import broadcast_one_to_all
+
+from jaxstop.sweep.runs.folder import read_arrays, save_arrays
+from jaxstop.sweep.runs.one_run import Run
+
+SECONDS_BETWEEN_SAVES = 30.0
+SECONDS_BEFORE_PROGRESS = 1.0
+_NAME = "unfinished.npz"
+
+
+class Checkpoint:
+    """For the batch of these `runs`. Only the process that writes the study has a `folder`.
+
+    `under_way` is told how many runs' worth of the `steps` have been taken.
+    """
+
+    def __init__(
+        self,
+        folder: Path | None,
+        runs: np.ndarray,
+        steps: int,
+        under_way: Callable[[float], object],
+    ) -> None:
+        self._folder, self._runs, self._steps, self._under_way = folder, runs, steps, under_way
+        self._began = self._saved = time.monotonic()
+
+    def restore(self, fresh: Run) -> tuple[int, Run]:
+        """The next step and the runs as they stood before it, if this very batch was saved."""
+        leaves, structure = jax.tree.flatten((fresh.state, fresh.totals))
+        step, content = 0, _as_bytes(leaves)
+        if self._folder is not None and (path := self._folder / "batches" / _NAME).exists():
+            saved = read_arrays(path, ("runs", "step", "content"))
+            if saved and np.array_equal(saved[0], self._runs) and saved[2].shape == content.shape:
+                step, content = int(saved[1]), saved[2]
+        if jax.process_count() > 1:
+            step, content = broadcast_one_to_all((step, content))
+        parts = np.split(content.astype(np.uint8), np.cumsum([x.nbytes for x in leaves])[:-1])
+        restored = (
+            x.view(like.dtype).reshape(like.shape) for x, like in zip(parts, leaves, strict=True)
+        )
+        state, totals = jax.tree.unflatten(structure, restored)
+        return int(step), fresh._replace(state=state, totals=totals)
+
+    def offer(self, step: int, runs: Run) -> None:
+        now = time.monotonic()
+        if self._folder is not None and now - self._saved >= SECONDS_BETWEEN_SAVES:
+            content = _as_bytes(jax.tree.leaves((runs.state, runs.totals)))
+            save_arrays(self._folder, _NAME, runs=self._runs, step=step, content=content)
+            self._saved = time.monotonic()
+        if now - self._began >= SECONDS_BEFORE_PROGRESS:
+            self._under_way(len(self._runs) * step / self._steps)
+
+    def discard(self) -> None:
+        if self._folder is not None:
+            (self._folder / "batches" / _NAME).unlink(missing_ok=True)
+
+
+def _as_bytes(leaves: list[np.ndarray]) -> np.ndarray:
+    """An `.npz` cannot hold every dtype of JAX's."""
+    return np.frombuffer(b"".join(np.asarray(leaf).tobytes() for leaf in leaves), np.uint8)

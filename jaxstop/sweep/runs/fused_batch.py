@@ -1,0 +1,35 @@
+"""A batch of runs on a GPU's fused engine, trained in stretches of a bounded time."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from jaxstop.engine.devices import least_of_hosts
+from jaxstop.engine.fused_runs import FusedRuns
+from jaxstop.sweep.runs.one_run import Run, Shared, Trained
+
+SECONDS_A_STRETCH = 0.3
+"""Far longer than a launch takes, and far shorter than a desktop's watchdog allows."""
+_MOST_GROWTH = 8
+
+
+class FusedBatch:
+    """Each stretch is one launch of `timed_stretch`. Where they are cut changes no result."""
+
+    def __init__(self, fused: FusedRuns) -> None:
+        self.fused, self._length = fused, 1
+
+    def __call__(
+        self, shared: Shared, runs: Run, first: int, on_the_way: Callable[[int, Run], object]
+    ) -> Trained:
+        """Train on from step `first`. `on_the_way` sees the end of each stretch but the last."""
+        while True:
+            began, last = time.perf_counter(), min(first + self._length, int(shared.steps[-1]))
+            span = np.array([first, last], np.int32)
+            (state, totals), trained = self.fused((shared, span), runs)
+            if last == shared.steps[-1]:
+                return trained._replace(state=state)
+            growth = min(SECONDS_A_STRETCH / (time.perf_counter() - began), _MOST_GROWTH)
+            self._length = least_of_hosts(max(1, int(growth * self._length)))
+            on_the_way(first := last, runs := runs._replace(state=state, totals=totals))

@@ -1,0 +1,158 @@
+"""One run of a study, as pure functions: whole, or a stretch of steps at a time."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
+
+from jaxstop.core.params import float_params, keys_as_numbers, numbers_as_keys, random_params
+from jaxstop.core.rollouts import expectation
+from jaxstop.core.starts import default_start
+from jaxstop.policies import Params
+from jaxstop.problems.mail_sorter import MailSorter
+from jaxstop.sweep.spec.recipe import Recipe
+
+SCORES = ("objective", "reward", "time")
+CURVE_POINTS = 20
+
+
+def keys(seed: ArrayLike) -> PRNGKeyArray:
+    """Three keys: to train, to score every run on the same instances, and to test a winner."""
+    return jax.random.split(jax.random.key(seed), 3)
+
+
+def curve_steps(first: int, last: int) -> np.ndarray:
+    """The steps that bound each point of a learning curve. A point between equal steps is NaN."""
+    return np.ceil(np.linspace(first, last, CURVE_POINTS + 1)).astype(np.int32)
+
+
+class Shared(NamedTuple):
+    """What is the same for all the runs of a batch."""
+
+    splits: Any
+    """To train on, and to score on."""
+    study_seed: Any
+    steps: Any
+    """From `curve_steps`. Training goes from the first to the last."""
+
+
+class Run(NamedTuple):
+    numbers: Any
+    """Its settings that are traced."""
+    seed: Any
+    state: Any
+    """The optimiser's, with keys as numbers. Before the first step it is not read."""
+    totals: Any
+    """Of the optimiser's own values so far, for each point of the curve."""
+
+
+class Trained(NamedTuple):
+    """What training gives, with a row for each run."""
+
+    scores: Any
+    """[SCORES], all NaN if it diverged."""
+    curve: Any
+    """The mean of the optimiser's own values over each span of steps."""
+    params: Any
+    """Flattened."""
+    state: Any
+    """The optimiser's, if the run came with one."""
+
+
+def whole_run(recipe: Recipe, shared: Shared, run: Run) -> Trained:
+    """The loops' lengths are traced, so that one compilation serves any span of steps."""
+    trained = finish(recipe, shared, _advance(recipe, shared, run, shared.steps))
+    return trained._replace(state=None) if run.state is None else trained
+
+
+def timed_stretch(recipe: Recipe, given: tuple[Shared, Array], run: Run) -> tuple[Any, Trained]:
+    """The state and the totals after some steps, and results that hold once they are the last."""
+    shared, (first, last) = given
+    run = _advance(recipe, shared, run, shared.steps.clip(first, last))
+    trained = finish(recipe, shared, run, wanted=last == shared.steps[-1])
+    return (run.state, run.totals), trained._replace(state=None)
+
+
+def _advance(recipe: Recipe, shared: Shared, run: Run, steps: Array) -> Run:
+    """Train from the first of `steps` to the last, adding to each point of the curve in turn."""
+    state, step = _resume(recipe, shared, run, steps[0])
+
+    def add_step(index: Array, carry: Any) -> Any:
+        state, value = step(carry[0], index)
+        return state, carry[1] + value
+
+    def span(state: Any, point: Any) -> Any:
+        first, last, total = point
+        return jax.lax.fori_loop(first, last, add_step, (state, total))
+
+    totals = jnp.zeros(CURVE_POINTS) if run.totals is None else run.totals
+    state, totals = jax.lax.scan(span, state, (steps[:-1], steps[1:], totals))
+    return run._replace(state=keys_as_numbers(state), totals=totals)
+
+
+def stretch(
+    recipe: Recipe, shared: Shared, run: Run, first: Array, length: int, *, sharded: bool = False
+) -> Run:
+    """`length` steps from `first`. Any that are past the end change nothing.
+
+    The length is static because a GPU must ask the host, on every turn, whether a loop of unknown
+    length goes on.
+    """
+    state, step = _resume(recipe, shared, run, first, sharded)
+
+    def take_step(count: Array, carry: Any) -> Any:
+        index, steps = first + count, shared.steps
+        state, value = step(carry[0], index)
+        state = jax.tree.map(partial(jnp.where, index < steps[-1]), state, carry[0])
+        return state, carry[1] + jnp.where((steps[:-1] <= index) & (index < steps[1:]), value, 0)
+
+    state, totals = jax.lax.fori_loop(0, length, take_step, (state, run.totals))
+    return run._replace(state=keys_as_numbers(state), totals=totals)
+
+
+def finish(recipe: Recipe, shared: Shared, run: Run, wanted: Array | None = None) -> Trained:
+    """Scoring is costly, and is skipped where it is not `wanted`."""
+    flat, _ = ravel_pytree(run.state.params)
+    score = partial(_score, recipe.varied(run.numbers), shared, run.state.params)
+    scores = score() if wanted is None else jax.lax.cond(wanted, score, lambda: jnp.zeros(3))
+    healthy = jnp.isfinite(flat).all() & jnp.isfinite(scores).all()
+    curve = run.totals / jnp.diff(shared.steps)
+    return Trained(jnp.where(healthy, scores, jnp.nan), curve, flat, run.state)
+
+
+def _resume(
+    recipe: Recipe, shared: Shared, run: Run, first: Array, sharded: bool = False
+) -> tuple[Any, Callable[[Any, Array], Any]]:
+    """The optimiser's state before step `first`, and `step(state, index)`."""
+    recipe = recipe.varied(run.numbers)
+    problem = recipe.problem(shared.splits[0])
+    policy = recipe.policy(problem)
+    optimizer = recipe.optimizer(problem, policy, sharded=sharded)
+    start_key, steps_key = jax.random.split(
+        jax.random.fold_in(keys(shared.study_seed)[0], run.seed)
+    )
+    start = float_params(default_start(policy, recipe.stuck, start_key))
+    if recipe.part("policy").start == "random":
+        start = random_params(policy, start_key)
+    state = optimizer.init(start)
+    if run.state is not None:
+        begun = jax.tree.map(partial(jnp.where, first == 0), keys_as_numbers(state), run.state)
+        state = numbers_as_keys(begun, like=state)
+    return state, lambda state, index: optimizer.step(state, jax.random.fold_in(steps_key, index))
+
+
+def _score(recipe: Recipe, shared: Shared, params: Params) -> Array:
+    judged = recipe.judged(recipe.policy(recipe.problem(shared.splits[0])))
+    problem = recipe.problem(shared.splits[1])
+    if type(problem) is MailSorter:
+        means = problem.exact_means(judged, params)
+    else:
+        episodes = None if recipe.data.finite else recipe.part("score").episodes
+        outcome = expectation(problem, judged, params, keys(shared.study_seed)[1], episodes)
+        means = outcome.means(problem.instance_weights)
+    return jnp.array([recipe.objective()(means), *means])

@@ -1,0 +1,1 @@
+"""Hyperparameter search: Optuna proposes settings, and successive halving trains the best."""

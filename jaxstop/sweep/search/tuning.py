@@ -1,0 +1,101 @@
+"""Hyperparameter search: Optuna proposes a batch, and successive halving trains the best of it."""
+
+import math
+from collections.abc import Callable
+from itertools import product
+from typing import Any
+
+import jax
+
+from jaxstop.storage.files import PathLike
+from jaxstop.sweep.plots.outputs import Outputs
+from jaxstop.sweep.runs.folder import claim, write_summary
+from jaxstop.sweep.search.halving import Trial, halve, target_of, tuning_options
+from jaxstop.sweep.spec.plan import MOST_GROUPS
+from jaxstop.sweep.spec.sections import read_spec
+from jaxstop.sweep.study import Study
+from jaxstop.sweep.winner import save_winner
+
+
+def tune(
+    spec: Any,
+    out: PathLike,
+    *,
+    seed: int = 0,
+    memory: float | None = None,
+    progress: Callable[[float], object] = lambda share: None,
+    engine: str = "auto",
+    plots: str = "png",
+    report: bool = False,
+    encoding: str | None = None,
+) -> dict[str, Any]:
+    """Search a spec's ranges and lists, going on from any trials that are stored.
+
+    Args:
+        spec: As for `run_sweep`. Raising its `tune.trials` extends a search.
+        out: The folder for the results and the Optuna study.
+        seed: For the splits, the proposals and the training.
+        memory: The most that a batch may take, in GB a device.
+        progress: Gets the share done so far.
+        engine: As for `map_runs`.
+        plots: "svg" or "pdf" writes the plots in that format too.
+        report: Whether to write the winner's HTML report.
+        encoding: That of the spec and its table, as for `read_traces`.
+
+    Returns:
+        What `jaxstop tune --json` prints.
+    """
+    study = Study(read_spec(spec, encoding), seed, memory, engine, Outputs(plots, report), out)
+    _check(study)
+    from jaxstop.sweep.search.plots import save_tuning_plots
+    from jaxstop.sweep.search.trials import StoredTrials
+
+    options = tuning_options(study.spec)
+    identity = study.identity("tune", leaving_out=lambda key: key in ("tune.trials", "tune.target"))
+    with study.tracing(), claim(out, identity) as folder:
+        trials = StoredTrials(folder / "study.db", study.spec, seed)
+        resumed = len(trials)
+        while len(trials) < options.trials and trials.best_value < target_of(study.spec):
+            proposals = trials.propose(min(options.batch, options.trials - len(trials)))
+            batch = [Trial(settings) for settings in proposals]
+            halve(study, batch)
+            trials.record(batch)
+            progress((len(trials) - resumed) / (options.trials - resumed))
+        trials.write_table(folder / "results.csv")
+        if best := trials.best():
+            settings, name = study.spec.fixed | best["settings"], f"trial-{best['trial']}"
+            best |= save_winner(study, settings, best.pop("params"), folder, name)
+            best["settings"] = study.spec.applicable(best["settings"])
+            save_tuning_plots(folder, study, trials.scored(), best)
+        write_summary(folder, result := {"trials": len(trials), "best": best})
+    return {**result, "resumed": resumed, "engine": study.engine}
+
+
+def _check(study: Study) -> None:
+    """Refuse what cannot be searched, and any shape that cannot be built, before training."""
+    spec = study.spec
+    searched = [*spec.grids, *spec.ranges]
+    if not searched:
+        raise spec.error("there is nothing to tune. Give a setting a range or a list of values.")
+    if spec.samples:
+        raise spec.error("samples is for sweeps. Give `trials` in [tune] instead.")
+    if jax.process_count() > 1:
+        raise spec.error("tune runs on the devices of one host. Start a single process.")
+    for key in searched:
+        if spec.changes_the_task(key):
+            raise spec.error(f"{key} changes the objective, so it cannot be tuned. Give one value.")
+        if key == "optimizer.steps":
+            raise spec.error("optimizer.steps is what a winning trial gets. Give one value.")
+    shapes = {key: values for key, values in spec.grids.items() if key not in study.spec.traced}
+    spans = {key: span for key, span in spec.ranges.items() if key not in study.spec.traced}
+    count = math.prod([*map(len, shapes.values()), *(s.high - s.low + 1 for s in spans.values())])
+    if count > MOST_GROUPS:
+        raise spec.error(
+            f"it could need {count:,} compilations, and the limit is {MOST_GROUPS}. Give fewer "
+            "values, as a list, for the settings that are whole numbers or text."
+        )
+    floats = {key: (spec.grids.get(key) or spec.ranges[key])[0] for key in study.spec.traced}
+    shapes |= {key: [span.low, span.high] for key, span in spans.items()}
+    for values in product(*shapes.values()):
+        given = floats | dict(zip(shapes, values, strict=True))
+        study.runner(spec.fixed | {key: given[key] for key in searched})

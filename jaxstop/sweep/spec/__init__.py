@@ -1,0 +1,1 @@
+"""A study's spec: read, checked, and turned into the configurations to run."""

@@ -1,0 +1,77 @@
+"""A user's function, or finished object, as a kind of part."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from msgspec.structs import FieldInfo
+
+from jaxstop.errors import InputError
+from jaxstop.sweep.spec.records import Number, Part, setting
+
+_KEYWORDS = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
+
+
+def label(thing: Any) -> str:
+    """What results call a value that is neither a number nor text."""
+    if thing is None or isinstance(thing, list | tuple):
+        return f"{thing!r:.60}"
+    return getattr(getattr(thing, "func", thing), "__name__", type(thing).__name__)
+
+
+def keywords_of(function: Any, *, after: int = 0) -> dict[str, inspect.Parameter]:
+    parameters = list(inspect.signature(function).parameters.values())[after:]
+    return {each.name: each for each in parameters if each.kind in _KEYWORDS}
+
+
+def settings_of(
+    function: Any, given: Mapping[str, Any], *, after: int = 0
+) -> tuple[FieldInfo, ...]:
+    """A function's arguments `after` the first few, typed like the values that are given."""
+    parameters = inspect.signature(function).parameters.values()
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
+    named = keywords_of(function, after=after)
+    return tuple(
+        setting(name, _type_like(given[name]))
+        if name in given
+        else setting(name, Any)
+        if named[name].default is inspect.Parameter.empty
+        else setting(name, Any, FUNCTIONS_OWN)
+        for name in dict.fromkeys([*named, *(given if takes_any else ())])
+    )
+
+
+FUNCTIONS_OWN: Any = object()
+"""A default that the function has, and that the spec need not know."""
+
+
+def _type_like(given: Any) -> Any:
+    values = [given.get("low"), given.get("high")] if isinstance(given, Mapping) else given
+    listed = values if isinstance(values, list | tuple | range | np.ndarray) else [values]
+    present = {type(x.item() if isinstance(x, np.generic) else x) for x in listed[:1000]}
+    if not present <= {str, bool, float, int} and not isinstance(given, Mapping):
+        return Any
+    first = next((each for each in (str, bool, float, int) if each in present), float)
+    return Number if first is float else first
+
+
+def call(part: Part, wanted: str, fits: Callable[[Any], bool], *leading: Any) -> Any:
+    """The result of the part's function, or a clear error."""
+    name = label(part.function)
+    try:
+        result = part.function(*leading, **part.arguments)
+    except InputError:
+        raise
+    except Exception as error:
+        raise failure(name, error) from error
+    if not fits(result):
+        raise InputError(f"{name} must give {wanted}, not {result!r:.80}.")
+    return result
+
+
+def failure(name: str, error: Exception) -> InputError:
+    traced = "Tracer" in f"{type(error).__name__} {error}" or "Concret" in type(error).__name__
+    advice = " Use jnp, not np or `if`: means and varied floats arrive as traced values." * traced
+    reason = next(iter(str(error).splitlines()), "").rstrip(".")
+    return InputError(f"{name} failed with {type(error).__name__}: {reason}.{advice}")

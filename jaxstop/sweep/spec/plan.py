@@ -1,0 +1,109 @@
+"""The runs of a sweep, in their fixed order, and the groups that share a compilation."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxstop.sweep.spec.sections import Spec
+from jaxstop.sweep.spec.values import MOST_RUNS
+
+MOST_GROUPS = 200
+
+
+class Column(NamedTuple):
+    """One varied setting, over the configurations."""
+
+    values: list[Any]
+    codes: NDArray[np.intp]
+    """[configurations]: indices into `values`."""
+
+
+class Plan:
+    """A configuration is a point of the grid with one draw from the ranges. A run adds a seed.
+
+    Runs are numbered as nested loops would: the grids in the spec's order, the draws, the seeds.
+    """
+
+    def __init__(self, spec: Spec, seed: int) -> None:
+        if bool(spec.ranges) != bool(spec.samples):
+            raise spec.error(
+                f"{next(iter(spec.ranges))} is a random range. Put `samples = N` above the first "
+                "section, or make it a grid with `points = N`."
+                if spec.ranges
+                else "samples counts the draws from random ranges, and there are none. Remove it."
+            )
+        shape = [*map(len, spec.grids.values()), spec.samples or 1]
+        self.spec, self.configurations = spec, math.prod(shape)
+        self.runs = self.configurations * len(spec.seeds)
+        if self.runs > MOST_RUNS:
+            raise spec.error(
+                f"it has {self.runs:,} runs, and the limit is {MOST_RUNS:,}. Split it."
+            )
+
+        *points, draw = np.unravel_index(np.arange(self.configurations), shape)
+        pairs = zip(spec.grids.items(), points, strict=True)
+        self.columns = {key: Column(values, codes) for (key, values), codes in pairs}
+        shares = np.random.default_rng(seed).random((shape[-1], len(spec.ranges)))
+        for (key, span), drawn in zip(spec.ranges.items(), shares.T, strict=True):
+            values, codes = np.unique(span.at(drawn), return_inverse=True)
+            self.columns[key] = Column(values.tolist(), codes[draw])
+
+        # Where kinds are a grid, one that lacks a setting is not repeated for each of its values.
+        kept = np.ones(self.configurations, bool)
+        for key in spec.grids:
+            kept &= self.applies(key) | (self.columns[key].codes == 0)
+        self.columns = {
+            k: Column(values, codes[kept]) for k, (values, codes) in self.columns.items()
+        }
+        self.configurations = int(kept.sum())
+        self.runs = self.configurations * len(spec.seeds)
+
+        self.group = self._number_by([key for key in self.columns if key not in spec.traced])
+        self.task = self._number_by(list(filter(spec.changes_the_task, self.columns)))
+        self.groups = int(self.group.max()) + 1
+        if self.groups > MOST_GROUPS:
+            raise spec.error(
+                f"it needs {self.groups:,} compilations, and the limit is {MOST_GROUPS}. Vary "
+                "fewer of the settings that are whole numbers or text."
+            )
+
+    def applies(self, key: str) -> NDArray[np.bool_]:
+        """[configurations]: whether each one's kind has this setting."""
+        if not (choosers := self.spec.choosers(key)):
+            return np.ones(self.configurations, bool)
+        choices = self._number_by(choosers)
+        firsts = np.unique(choices, return_index=True)[1]
+        return np.array([self.spec.applies(key, self.settings(first)) for first in firsts])[choices]
+
+    def varied(self, configuration: int) -> dict[str, Any]:
+        settings = self.settings(configuration)
+        return self.spec.applicable({key: settings[key] for key in self.columns})
+
+    def settings(self, configuration: int) -> dict[str, Any]:
+        chosen = {
+            key: values[codes[configuration]] for key, (values, codes) in self.columns.items()
+        }
+        return self.spec.fixed | chosen
+
+    def runs_of(self, group: int) -> NDArray[np.intp]:
+        return np.flatnonzero(np.repeat(self.group == group, len(self.spec.seeds)))
+
+    def inputs(self, runs: NDArray[np.intp]) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """The traced settings of these runs, and their seeds."""
+        configuration, seed = np.divmod(runs, len(self.spec.seeds))
+        numbers = {
+            key: np.array([column.values[code] for code in column.codes[configuration]])
+            for key, column in self.columns.items()
+            if key in self.spec.traced
+        }
+        return numbers, np.array([self.spec.seeds[index] for index in seed])
+
+    def _number_by(self, keys: Sequence[str]) -> NDArray[np.intp]:
+        """[configurations]: the same number for those that agree in all these settings."""
+        number = np.zeros(self.configurations, np.intp)
+        for column in (self.columns[key] for key in keys):
+            number = np.unique(number * len(column.values) + column.codes, return_inverse=True)[1]
+        return number

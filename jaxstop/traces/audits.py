@@ -1,0 +1,97 @@
+"""Mixed logs, in which a policy stopped most instances and a random share ran every stage.
+
+Those that ran every stage are a sample with known odds, so with weights they stand for all.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jaxstop.traces.table import Traces
+
+_ERRORS = 5.0  # by which the count of audited instances may miss
+_FEW = 30  # instances
+
+
+def fault_in_words(traces: Traces) -> str | None:
+    """Why no instances of this log can stand for those that it says were stopped, if none can."""
+    cut, count = traces.is_cut, len(traces.lengths)
+    chance, share = traces.audit_chance, traces.audit_shares
+    chance = np.ones(count) if chance is None else chance
+    if lost := np.count_nonzero(cut & (chance == 0) & (share > 0)):
+        return (
+            f"These logs are cut short: {lost:,} of {count:,} instances have lost some rows, or "
+            "were interrupted."
+        )
+    if hopeless := np.count_nonzero(cut & ((chance == 0) | (chance == 1))):
+        return (
+            f"These logs are cut short: {hopeless:,} of {count:,} instances were stopped with no "
+            "`audit_chance` of running on."
+        )
+    if unaudited := np.count_nonzero(share == 0):
+        return (
+            f"These logs are cut short: {unaudited:,} of {count:,} instances were served with no "
+            "audit, or have lost their audited ones, so none can stand for those that were stopped."
+        )
+    if shows_no_stop(traces):
+        return (
+            "These logs look cut short: a policy that served them never said to stop, "
+            "as when the stopped instances have been left out."
+        )
+    if not cut.any():
+        return None
+    let_run, expected = np.count_nonzero(~cut & (chance < 1)), chance[chance < 1].sum()
+    if let_run == 0:
+        return "These logs are cut short: of the instances to be stopped, none was audited."
+    if let_run < expected - _ERRORS * expected**0.5:
+        return (
+            f"These logs are cut short: their `audit_chance` should have let about {expected:,.0f} "
+            f"instances run on, and {let_run:,} did."
+        )
+    return None
+
+
+def shows_no_stop(traces: Traces) -> bool:
+    """Whether a served log has no instance that its policy would stop.
+
+    Logs that were joined are told apart by their audited shares. One that is audited in full
+    cannot show its stops, and a small part may happen to have none.
+    """
+    if traces.stopped is None or traces.audit_chance is None:
+        return False
+    shares, part, sizes = np.unique(traces.audit_shares, return_inverse=True, return_counts=True)
+    stops = np.bincount(part, traces.stopped | (traces.audit_chance < 1))
+    is_large = sizes >= min(_FEW, len(part))
+    return bool(((stops == 0) & (shares != 1) & is_large).any())
+
+
+def most_weight(traces: Traces) -> float:
+    """That any instance can have, though none that was audited need be in the log."""
+    shares = traces.audit_shares
+    return float(max(traces.weights.max(), 1 / shares[shares > 0].min(initial=1)))
+
+
+def whole_instances(traces: Traces) -> Traces:
+    """Those that ran every stage, with their weights. A log with a fault stays as it was logged."""
+    if fault_in_words(traces):
+        return as_logged(traces)
+    return traces.take(np.flatnonzero(~traces.is_cut)) if traces.is_cut.any() else traces
+
+
+def as_logged(traces: Traces) -> Traces:
+    """Every instance, counted once."""
+    traces.require_rewards()
+    return (
+        traces
+        if traces.audit_chance is None
+        else replace(traces, audit_chance=None, audit_share=None)
+    )
+
+
+def keeps_every_stop(traces: Traces) -> bool:
+    """Whether the log has about as many stopped instances, graded, as its audited ones imply."""
+    if traces.audit_chance is None or np.isnan(traces.reward).any():
+        return traces.audit_chance is None
+    surplus = (~traces.is_cut - traces.audit_chance)[traces.audit_chance < 1].sum()
+    noise = (traces.audit_chance * (1 - traces.audit_chance)).sum() ** 0.5
+    return bool(traces.is_cut.any() and surplus <= _ERRORS / 2 * noise + 1)

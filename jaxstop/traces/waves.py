@@ -1,0 +1,80 @@
+"""A table of votes as it would have been, had its samples been asked for in other waves."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from jaxstop.errors import InputError
+from jaxstop.traces.table import Traces, own_costs
+
+_MEAN_COST = "log_mean_tokens"
+
+
+def in_waves(traces: Traces, waves: Sequence[int]) -> Traces:
+    """Join stages into these waves, and any samples left into one more, as an audit asks for them.
+
+    A table that says nothing of waves is taken to be in these already.
+    """
+    if not (len(waves) and traces.has_waves):
+        return traces
+    ends, samples = np.cumsum(waves), traces.samples
+    before = np.where(traces.stage > 0, np.roll(samples, 1), 0)
+    traces.refuse(
+        ends.searchsorted(samples) > ends.searchsorted(before, side="right"),
+        f"this wave cannot be split into the policy's, which are {list(waves)}. Give a table of "
+        "single samples, or of those waves",
+    )
+    kept = np.isin(samples, ends)
+    kept[traces.ends] = True
+    if kept.all():
+        return traces
+    lengths = np.add.reduceat(kept.astype(np.intp), traces.starts)
+    starts = np.cumsum(lengths) - lengths
+    first = np.bincount(starts, minlength=lengths.sum()) > 0
+
+    def own(totals: np.ndarray) -> np.ndarray:
+        return totals - np.where(first, 0, np.roll(totals, 1))
+
+    request, sizes = np.repeat(request_cost_of(traces), lengths), own(samples[kept])
+    of_samples = own(traces.spent_at_once[kept] - request * traces.requests_for(samples[kept]))
+    joined = replace(
+        traces,
+        features=traces.features[kept],
+        cost=np.maximum(of_samples, 0) + request * traces.requests_for(sizes),
+        reward=traces.reward[kept],
+        lengths=lengths,
+        wave_sizes=sizes,
+        source_rows=None if traces.source_rows is None else traces.source_rows[kept],
+        second_cost=None,
+        answer_codes=None,
+    )
+    if _MEAN_COST in joined.feature_names:  # the one feature that the requests change
+        mean = np.maximum(joined.spent / joined.samples, 1e-300)
+        joined.features[:, joined.feature_names.index(_MEAN_COST)] = np.log(mean)
+    return joined
+
+
+def waves_of(traces: Traces) -> tuple[int, ...]:
+    """Those that it was made with. A question that ran out of samples has a shorter last one."""
+    ends = np.zeros(traces.lengths.max(), np.intp)
+    np.maximum.at(ends, traces.stage, traces.samples)
+    return tuple(np.diff(np.unique(ends), prepend=0).tolist())
+
+
+def at_once(traces: Traces) -> Traces:
+    """The table in which stopping at a stage is one request for all the samples up to there."""
+    if traces.request_cost is None:
+        return traces
+    cost = own_costs(traces.spent_at_once, traces.stage > 0)
+    return replace(traces, cost=np.maximum(cost, 0), request_cost=None)
+
+
+def request_cost_of(traces: Traces) -> np.ndarray:
+    if traces.request_cost is None:
+        raise InputError(
+            f"{traces.source} does not say what a request costs, so its waves cannot be compared "
+            "with one request. Add the column vote_request_cost, as a run does that is given "
+            "request_cost."
+        )
+    return traces.request_cost
