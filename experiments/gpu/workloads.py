@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 import jaxstop
-from jaxstop.fitting.candidates.decision_rows import ChoicePoints
+from jaxstop.fitting.candidates.decision_rows import DecisionRows
 from jaxstop.sweep.runs.one_run import curve_steps
 from jaxstop.sweep.runs.runner import Runner
 from jaxstop.sweep.spec.plan import Plan
@@ -79,7 +79,7 @@ def groups(spec: dict[str, Any], engine: str) -> list[Group]:
 
 def learn(family: jaxstop.GradientFamily) -> Any:
     """`fit`'s training, on all sixteen sets of five nested folds."""
-    return family.learn([family.prepare(ChoicePoints(votes(400)), 2e-6)] * 16, seed=0)
+    return family.learn([family.prepare(DecisionRows(votes(400)), 2e-6)] * 16, seed=0)
 
 
 def votes(questions: int, stages: int = 40) -> jaxstop.Traces:

@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 from numpy.typing import NDArray
 
 from jaxstop.core.objectives import Means, Objective, price, rate, reward
-from jaxstop.fitting.candidates.pareto import TradeOffs
+from jaxstop.fitting.candidates.pareto import ParetoFront
 
 
 @jax.jit
@@ -36,14 +36,14 @@ class Criterion:
             means = Means(np.float64(mean_reward), np.float64(self.overhead + cost))
             return np.array(jax.device_get(_gradient(Partial(self.objective), means)))
 
-    def choose(self, options: TradeOffs) -> int:
+    def choose(self, front: ParetoFront) -> int:
         """The best entry: of equals, the cheapest."""
-        return int(np.argmax(self.value(options.reward, options.cost)))
+        return int(np.argmax(self.value(front.reward, front.cost)))
 
-    def price_near(self, options: TradeOffs) -> float:
+    def price_near(self, front: ParetoFront) -> float:
         """The price of a unit of cost at which this criterion's choice is also the best."""
-        best = self.choose(options)
-        by_reward, by_cost = self.slopes(options.reward[best], options.cost[best])
+        best = self.choose(front)
+        by_reward, by_cost = self.slopes(front.reward[best], front.cost[best])
         return max(float(-by_cost / by_reward), 0.0)
 
 
@@ -64,12 +64,12 @@ class WithinBudget(Criterion):
     def __init__(self, budget: float) -> None:
         vars(self).update(objective=reward, budget=budget)
 
-    def choose(self, options: TradeOffs) -> int:
-        affordable = np.count_nonzero(options.cost <= self.budget * (1 + 1e-13))  # sums are rounded
+    def choose(self, front: ParetoFront) -> int:
+        affordable = np.count_nonzero(front.cost <= self.budget * (1 + 1e-13))  # sums are rounded
         return max(int(affordable) - 1, 0)
 
-    def price_near(self, options: TradeOffs) -> float:
+    def price_near(self, front: ParetoFront) -> float:
         # A chord from half the spare budget to twice it: neighbouring entries are too noisy.
-        costs = options.cost[0] + (self.budget - options.cost[0]) * np.array([0.5, 2])
-        gain = np.diff(np.interp(costs, options.cost, options.reward))[0]
+        costs = front.cost[0] + (self.budget - front.cost[0]) * np.array([0.5, 2])
+        gain = np.diff(np.interp(costs, front.cost, front.reward))[0]
         return float(gain / np.diff(costs)[0]) if costs[1] > costs[0] else 0.0

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.fitting.candidates.decision_rows import ChoicePoints, spread_stages
+from jaxstop.fitting.candidates.decision_rows import DecisionRows, spread_stages
 from jaxstop.fitting.criteria import WithinBudget
 from jaxstop.traces.table import Traces
 from jaxstop.traces.waves import at_once
@@ -39,22 +39,22 @@ def held_out_curves(
 def reference_curves(traces: Traces) -> dict[str, Any]:
     """What needs no training: a fixed stage, and hindsight."""
     traces = at_once(traces)
-    choices, stages = ChoicePoints(traces), spread_stages(traces.lengths, _FIXED_STAGES)
-    fixed = choices.means(choices.totals_by_stage()).T[stages - 1]
+    decisions, stages = DecisionRows(traces), spread_stages(traces.lengths, _FIXED_STAGES)
+    fixed = decisions.means(decisions.totals_by_stage()).T[stages - 1]
     return {
         "fixed": {"stages": stages.tolist(), **_curve(fixed)},
-        "oracle": _curve(_oracle(choices, traces.spent)),
+        "oracle": _curve(_oracle(decisions, traces.spent)),
     }
 
 
 def routing_curves(traces: Traces) -> dict[str, Any]:
     """The same for a router: hindsight that pays for one stage."""
-    return {"oracle": _curve(_oracle(ChoicePoints(traces), traces.cost))}
+    return {"oracle": _curve(_oracle(DecisionRows(traces), traces.cost))}
 
 
-def _oracle(choices: ChoicePoints, spent: NDArray[np.float64]) -> NDArray[np.float64]:
+def _oracle(decisions: DecisionRows, spent: NDArray[np.float64]) -> NDArray[np.float64]:
     """Each instance stops at its own best stage, knowing the rewards, for a range of prices."""
-    traces, (low, high) = choices.traces, choices.price_range()
+    traces, (low, high) = decisions.traces, decisions.price_range()
     prices = [*np.geomspace(30 * high, low, _ORACLE_PRICES), 0]
     best = (traces.best_rows(traces.reward - price * spent) for price in prices)
     points = [

@@ -79,8 +79,8 @@ class GroupSums(NamedTuple):
     def lead(self, criterion: Criterion, first: Totals, second: Totals) -> tuple[float, float]:
         """How much better the first policy is for the criterion, and the paired standard error."""
         lead = self.value(criterion, first) - self.value(criterion, second)
-        pulls = self._influence(criterion, first) - self._influence(criterion, second)
-        return lead, float(standard_error(pulls, self.sizes))
+        influences = self._influence(criterion, first) - self._influence(criterion, second)
+        return lead, float(standard_error(influences, self.sizes))
 
     def value_interval(self, criterion: Criterion, totals: Totals) -> NDArray[np.float64]:
         """The 95% interval of `value`. With one group, it is NaN."""

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from jaxstop._util.advice import keywords
 from jaxstop.errors import InputError
-from jaxstop.traces.audits import fault_in_words, whole_instances
+from jaxstop.traces.audits import audit_fault_in_words, complete_instances
 from jaxstop.traces.table import Traces
 
 MOST_SUGGESTED = 50
@@ -72,9 +72,9 @@ def only_stopped_skip(
 
 def audited_instances(traces: Traces) -> Traces:
     """Those of a router's log that ran every stage. It says by what odds, so they stand for all."""
-    if fault := fault_in_words(traces):
+    if fault := audit_fault_in_words(traces):
         raise InputError(
             f"{traces.source}: its instances skipped stages. {fault} Serve with an `audit`, and "
             "keep every row, or run every stage on a random sample."
         )
-    return whole_instances(traces)
+    return complete_instances(traces)

@@ -14,7 +14,7 @@ from jaxstop.core.bits import Address, random_index
 from jaxstop.core.problem import Bucket, Problem, Ranges, Stage
 from jaxstop.core.stages import MOST_STAGES_TO_UNROLL
 from jaxstop.errors import InputError, require_number
-from jaxstop.traces.audits import fault_in_words, whole_instances
+from jaxstop.traces.audits import audit_fault_in_words, complete_instances
 from jaxstop.traces.censoring import could_be_natural
 from jaxstop.traces.table import Traces
 
@@ -130,12 +130,12 @@ class PaddedTable(Table):
 
 def standing_for_all(log: Traces) -> Traces:
     """The instances that ran every stage, with their weights, and no more to say of any stop."""
-    if fault := fault_in_words(log):
+    if fault := audit_fault_in_words(log):
         advice = "Let a random share run every stage, as start(audit=0.05) does, and keep all rows."
         if not could_be_natural(log):
             raise InputError(f"{log.source}: {fault} {advice}")
         logger.warning("%s: %s Each trace is taken as whole. %s", log.source, fault, advice)
-    return replace(whole_instances(log), stopped=None)
+    return replace(complete_instances(log), stopped=None)
 
 
 def _by_length(lengths: np.ndarray) -> tuple[Bucket, ...]:

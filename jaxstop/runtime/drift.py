@@ -13,8 +13,8 @@ from jaxstop.runtime.evidence import Profile
 from jaxstop.runtime.policy_file import reading_evidence
 from jaxstop.runtime.profiles import shares_below
 from jaxstop.stats.groups import mean_and_error, numbered
-from jaxstop.traces.audits import whole_instances
-from jaxstop.traces.censoring import could_be_natural, cut_in_words
+from jaxstop.traces.audits import complete_instances
+from jaxstop.traces.censoring import censoring_in_words, could_be_natural
 from jaxstop.traces.limits import read_limits
 from jaxstop.traces.outcomes import Outcomes
 from jaxstop.traces.table import Traces
@@ -54,7 +54,7 @@ def check_drift(fitted: Deployed, traces: Traces, *, natural_ends: bool = False)
     Returns:
         A check of each figure, or none if the policy holds no evidence.
     """
-    if cut := cut_in_words(traces, natural_ends):
+    if cut := censoring_in_words(traces, natural_ends):
         logger.warning(
             "%s The figures hold only if this policy would have stopped there or sooner, and no "
             "drop is checked.%s",
@@ -65,7 +65,7 @@ def check_drift(fitted: Deployed, traces: Traces, *, natural_ends: bool = False)
     if not {"held_out", "standard_error", "groups"} <= set(fitted.evidence):
         return []
     with reading_evidence():
-        return _checks(fitted, usable, None if cut else whole_instances(traces))
+        return _checks(fitted, usable, None if cut else complete_instances(traces))
 
 
 def _checks(fitted: Deployed, traces: Traces, whole: Traces | None) -> list[Check]:
@@ -143,14 +143,14 @@ def _limit_checks(
         if traces.second_cost is None:
             logger.warning("To check its limit, give %s.", keywords(second_cost=name))
             return
-        burden = limit.burden(outcomes.second_cost)
-        value, error = mean_and_error(burden, numbered(traces.groups), traces.weights)
+        constrained_value = limit.constrained_value(outcomes.second_cost)
+        value, error = mean_and_error(constrained_value, numbered(traces.groups), traces.weights)
         figure = (
             f"mean {name!r}"
             if limit.statistic == "mean"
             else f"share of {name!r} above {limit.most:g}"
         )
-        yield Check("limit", figure, value, 0.0, limit.allowance + z * error)
+        yield Check("limit", figure, value, 0.0, limit.bound + z * error)
 
 
 def _feature_check(profile: Profile, seen: Seen, traces: Traces, reach: Any) -> Check:

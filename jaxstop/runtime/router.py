@@ -23,7 +23,7 @@ from jaxstop.runtime.forks import Fork, Reading, Route, follow
 from jaxstop.runtime.route_batch import RouteBatch
 from jaxstop.runtime.route_run import RouteRun
 from jaxstop.runtime.route_table import RouteTable, require_every_stage
-from jaxstop.traces.audits import whole_instances
+from jaxstop.traces.audits import complete_instances
 from jaxstop.traces.outcomes import Outcomes
 from jaxstop.traces.table import Traces
 
@@ -167,7 +167,7 @@ class Router(Deployed):
         )
 
     def replayable(self, traces: Traces) -> Traces:
-        require_every_stage(complete := whole_instances(traces), self.stages)
+        require_every_stage(complete := complete_instances(traces), self.stages)
         return complete
 
     def replay(self, traces: Traces) -> Outcomes:

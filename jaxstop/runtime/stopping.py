@@ -26,7 +26,7 @@ from jaxstop.runtime.evidence import Evidence
 from jaxstop.runtime.run import Run
 from jaxstop.runtime.scaling import Curve, rescale
 from jaxstop.storage.trees import map_arrays
-from jaxstop.traces.audits import as_logged, keeps_every_stop, whole_instances
+from jaxstop.traces.audits import as_logged, complete_instances, keeps_every_stop
 from jaxstop.traces.outcomes import Outcomes
 from jaxstop.traces.table import COMPARISONS, MOST_STAGES, Traces
 from jaxstop.traces.waves import in_waves
@@ -200,7 +200,7 @@ class FittedPolicy(Decider, Deployed):
         """An audited log counts in full if this policy stops wherever that one was stopped."""
         traces = in_waves(traces, self.waves)
         if traces.audit_chance is None:
-            return whole_instances(traces)
+            return complete_instances(traces)
         inputs = self._inputs_on(traces)
         ends = traces.ends[traces.is_cut & (self.stopping_rows(traces) == traces.ends)]
         stops_too = all(
@@ -208,7 +208,7 @@ class FittedPolicy(Decider, Deployed):
             for stage in np.unique(traces.stage[ends])
         )
         is_known = stops_too and keeps_every_stop(traces)
-        return as_logged(traces) if is_known else whole_instances(traces)
+        return as_logged(traces) if is_known else complete_instances(traces)
 
     def replay(self, traces: Traces) -> Outcomes:
         traces = in_waves(traces, self.waves)

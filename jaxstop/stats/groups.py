@@ -9,10 +9,10 @@ def influence(totals: np.ndarray, sizes: np.ndarray) -> NDArray[np.float64]:
     return (totals - totals.sum(axis=-1, keepdims=True) / sizes.sum() * sizes) / sizes.sum()
 
 
-def standard_error(pulls: NDArray[np.float64], sizes: np.ndarray) -> NDArray[np.float64]:
+def standard_error(influences: NDArray[np.float64], sizes: np.ndarray) -> NDArray[np.float64]:
     """The standard error of a mean, or of a function of means, from each group's `influence`."""
     count = int(np.count_nonzero(sizes))
-    return np.abs(np.hypot.reduce(pulls, axis=-1)) * (count / max(count - 1, 1)) ** 0.5
+    return np.abs(np.hypot.reduce(influences, axis=-1)) * (count / max(count - 1, 1)) ** 0.5
 
 
 def mean_and_error(

@@ -13,7 +13,7 @@ _ERRORS = 5.0  # by which the count of audited instances may miss
 _FEW = 30  # instances
 
 
-def fault_in_words(traces: Traces) -> str | None:
+def audit_fault_in_words(traces: Traces) -> str | None:
     """Why no instances of this log can stand for those that it says were stopped, if none can."""
     cut, count = traces.is_cut, len(traces.lengths)
     chance, share = traces.audit_chance, traces.audit_shares
@@ -71,9 +71,9 @@ def most_weight(traces: Traces) -> float:
     return float(max(traces.weights.max(), 1 / shares[shares > 0].min(initial=1)))
 
 
-def whole_instances(traces: Traces) -> Traces:
+def complete_instances(traces: Traces) -> Traces:
     """Those that ran every stage, with their weights. A log with a fault stays as it was logged."""
-    if fault_in_words(traces):
+    if audit_fault_in_words(traces):
         return as_logged(traces)
     return traces.take(np.flatnonzero(~traces.is_cut)) if traces.is_cut.any() else traces
 

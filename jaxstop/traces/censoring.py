@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.stats.groups import numbered
-from jaxstop.traces.audits import fault_in_words, shows_no_stop
+from jaxstop.traces.audits import audit_fault_in_words, shows_no_stop
 from jaxstop.traces.table import Traces
 
 _FALSE_ALARMS = 1e-4  # for all the edges together
@@ -53,12 +53,12 @@ def could_be_natural(traces: Traces) -> bool:
     return shows_no_stop(traces) and not (traces.audit_shares == 0).any()
 
 
-def cut_in_words(traces: Traces, natural_ends: bool = False) -> str | None:
+def censoring_in_words(traces: Traces, natural_ends: bool = False) -> str | None:
     """What has cut the traces short, or seems to have."""
     if natural_ends and could_be_natural(traces):
         return None
     if traces.stopped is not None:
-        return fault_in_words(traces)
+        return audit_fault_in_words(traces)
     if np.ptp(traces.lengths) == 0 or end_marker(traces):
         return None
     if traces.audit_chance is not None and (traces.audit_chance < 1).any():

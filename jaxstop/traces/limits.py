@@ -20,10 +20,10 @@ class Limit(NamedTuple):
     most: float
 
     @property
-    def allowance(self) -> float:
+    def bound(self) -> float:
         return self.most if self.statistic == "mean" else 1 - level_of(self.statistic)
 
-    def burden(self, spent: NDArray[np.float64]) -> NDArray[np.float64]:
+    def constrained_value(self, spent: NDArray[np.float64]) -> NDArray[np.float64]:
         """The second cost that was `spent` or, for a quantile, whether that is too much."""
         return (
             spent if self.statistic == "mean" else (spent > self.most * (1 + 1e-13)).astype(float)

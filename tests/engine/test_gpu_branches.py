@@ -12,7 +12,7 @@ import pytest
 
 import jaxstop as js
 from jaxstop import ojt
-from jaxstop.fitting.candidates.decision_rows import ChoicePoints
+from jaxstop.fitting.candidates.decision_rows import DecisionRows
 from jaxstop.fitting.families import gradient
 from jaxstop.sweep.runs import checkpoint, fused_batch
 from tests.oracles import enumerate_outcomes, logistic, random_traces
@@ -128,7 +128,7 @@ def test_tuning_and_fitting_on_a_gpus_kernels_give_what_the_cpu_does(tmp_path, m
         "score": {"hard": False},
     }
     family = js.GradientFamily(js.Logistic, steps=5)
-    prepared = family.prepare(choices := ChoicePoints(random_traces(LENGTHS * 4)), 0.1)
+    prepared = family.prepare(choices := DecisionRows(random_traces(LENGTHS * 4)), 0.1)
 
     def results(out):
         assert js.tune(spec, out, engine="fused")["engine"] == "fused"

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxstop as js
-from jaxstop.fitting.candidates.decision_rows import ChoicePoints
+from jaxstop.fitting.candidates.decision_rows import DecisionRows
 from jaxstop.fitting.candidates.rules import InputScore, Replay
 from jaxstop.fitting.candidates.thresholds import by_stage
 from jaxstop.fitting.criteria import WithinBudget, best_at_price, best_rate
@@ -51,16 +51,16 @@ def test_the_tuned_threshold_equals_brute_force(lengths, goal):
 
     options = [means(*each) for each in product([0, 1], [1, -1], range(-5, 5), range(1, 5))]
     best = max(goal.value(r, cost) for r, cost in options if cost <= getattr(goal, "budget", 99))
-    rule = trained[THRESHOLD].rules[goal.choose(trained[THRESHOLD])]
+    rule = trained[THRESHOLD].candidates[goal.choose(trained[THRESHOLD])]
     assert goal.value(*js.evaluate(rule.deploy(traces), traces)[:2]) == pytest.approx(best)
 
 
 def test_backward_induction_solves_the_prophet_problem():
     # Four uniform offers, each of which may be taken as it comes. The values obey v ← (1 + v²)/2.
     offers = np.random.default_rng(0).uniform(size=(50_000, 4))
-    decisions = ChoicePoints(js.Traces.from_arrays(offers, 1, offers))
+    decisions = DecisionRows(js.Traces.from_arrays(offers, 1, offers))
     options = by_stage(decisions, InputScore(0, 1), np.zeros(1))
-    np.testing.assert_allclose(options.rules[0].thresholds, [0.6953, 0.625, 0.5], atol=0.025)
+    np.testing.assert_allclose(options.candidates[0].thresholds, [0.6953, 0.625, 0.5], atol=0.025)
     assert options.reward[0] == pytest.approx(0.7417, abs=0.003)
 
 

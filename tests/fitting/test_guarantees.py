@@ -6,7 +6,7 @@ from helpers.simulated_logs import draw_groups, evidence_log
 from scipy import stats
 
 import jaxstop as js
-from jaxstop.fitting.certificate.guarantee import Promise
+from jaxstop.fitting.certificate.guarantee import Guarantee
 from jaxstop.fitting.certificate.learn_then_test import certify
 from jaxstop.fitting.criteria import best_at_price
 from jaxstop.fitting.evidence.estimates import Estimates
@@ -65,13 +65,13 @@ def test_with_no_gains_the_paired_test_is_the_binomial_test():
 
 @pytest.mark.slow
 def test_certificates_are_wrong_no_more_often_than_allowed(population):
-    promise, trainer = (
-        Promise(0.03, 0.9, (0, 1)),
+    guarantee, trainer = (
+        Guarantee(0.03, 0.9, (0, 1)),
         Training(best_at_price(0).price_near, stopping(population, QUICK), 0),
     )
     truths = []
     for seed in range(100):
-        rule = certify(draw_groups(population, 400, seed), promise, trainer).contender.rule
+        rule = certify(draw_groups(population, 400, seed), guarantee, trainer).contender.rule
         truths.append(js.evaluate(rule.deploy(population), population)[:2])
     reward, cost = np.transpose(truths)
     assert np.mean(population.reward[population.ends].mean() - reward > 0.03) <= 0.1
@@ -79,14 +79,14 @@ def test_certificates_are_wrong_no_more_often_than_allowed(population):
 
 
 def test_tables_of_identical_instances_are_no_exception():
-    promise, trainer = (
-        Promise(0.01, 0.9, (0, 1)),
+    guarantee, trainer = (
+        Guarantee(0.01, 0.9, (0, 1)),
         Training(best_at_price(0).price_near, stopping(population, ["fixed"]), 0),
     )
     rewards = np.ones((100, 633, 2))
     rewards[..., 0] = np.random.default_rng(0).random((100, 633)) > 0.011
     tables = (js.Traces.from_arrays(np.zeros((633, 2, 0)), [1, 9], each) for each in rewards)
-    assert sum(certify(table, promise, trainer).certified for table in tables) <= 10
+    assert sum(certify(table, guarantee, trainer).certified for table in tables) <= 10
 
 
 def test_answers_that_flip_both_ways_do_not_hide_a_free_saving():
@@ -140,11 +140,11 @@ def test_repeats_of_a_few_groups_certify_nothing_and_the_estimate_is_enough(popu
 def test_a_declared_range_is_a_change_of_units(population):
     table = draw_groups(population, 600, 0)
     trainer = Training(best_at_price(0).price_near, stopping(population, QUICK), 0)
-    plain = certify(table, Promise(0.03125, 0.9, (0, 1)), trainer)
+    plain = certify(table, Guarantee(0.03125, 0.9, (0, 1)), trainer)
     wide = certify(
-        replace(table, reward=8 * table.reward - 4), Promise(0.25, 0.9, (-4, 4)), trainer
+        replace(table, reward=8 * table.reward - 4), Guarantee(0.25, 0.9, (-4, 4)), trainer
     )
-    cautious = certify(table, Promise(0.03125, 0.9, (0, 100)), trainer)
+    cautious = certify(table, Guarantee(0.03125, 0.9, (0, 100)), trainer)
     assert (plain.certified, cautious.certified) == (True, False)
     assert wide.facts["drop"] == pytest.approx(8 * plain.facts["drop"])
 

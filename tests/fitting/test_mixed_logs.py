@@ -11,7 +11,7 @@ import pytest
 from helpers.simulated_logs import draw_groups, evidence_log, served
 
 import jaxstop as js
-from jaxstop.traces.audits import whole_instances
+from jaxstop.traces.audits import complete_instances
 
 QUICK = ("fixed", "threshold")
 STAGES = 4
@@ -110,7 +110,7 @@ def test_runs_batches_and_exported_files_write_the_same_log(population, tmp_path
 
 
 def test_weights_undo_the_old_policys_choice_of_what_ran(population, log):
-    cautious, whole = stop_above(2.0), whole_instances(log)
+    cautious, whole = stop_above(2.0), complete_instances(log)
     truth = js.evaluate(cautious, population)
     assert js.evaluate(cautious, log)[:2] == pytest.approx(truth[:2], rel=0.015)
     assert js.evaluate(cautious, whole) == js.evaluate(cautious, log)
@@ -120,7 +120,7 @@ def test_weights_undo_the_old_policys_choice_of_what_ran(population, log):
 def test_the_policy_that_wrote_a_log_is_measured_on_all_of_it(population, log):
     policy = stop_above(0.6)
     assert js.evaluate(policy, log) == pytest.approx(js.evaluate(policy, population))
-    assert js.evaluate(policy, whole_instances(log)).cost == pytest.approx(
+    assert js.evaluate(policy, complete_instances(log)).cost == pytest.approx(
         js.evaluate(policy, population).cost, rel=0.02
     )
 
@@ -311,7 +311,7 @@ def test_stopped_instances_need_no_grading(population):
     assert sparing.evidence["certified"]
     assert sparing.evidence["held_out"] == graded.evidence["held_out"]
     assert js.evaluate(stop_above(0.6), logs[1]) == js.evaluate(
-        stop_above(0.6), whole_instances(logs[0])
+        stop_above(0.6), complete_instances(logs[0])
     )
     with pytest.raises(js.InputError, match="reward is empty"):
         js.fit(replace(logs[1], audit_chance=None), price=0.1)

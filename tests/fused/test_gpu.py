@@ -137,7 +137,7 @@ def test_the_driver_is_given_the_parameters_that_the_ptx_declares(monkeypatch):
 def untried(monkeypatch):
     """No device has been met, and no kernel loaded."""
     monkeypatch.setattr(ffi, "launches", {})
-    monkeypatch.setattr("jaxstop.engine.runs._say_once", js.core.runs._say_once.__wrapped__)
+    monkeypatch.setattr("jaxstop.engine.runs._say_once", js.engine.runs._say_once.__wrapped__)
     verdict._device_or_failure.cache_clear()
     yield
     verdict._device_or_failure.cache_clear()

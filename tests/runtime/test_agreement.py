@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxstop as js
-from jaxstop.fitting.candidates.decision_rows import ChoicePoints
+from jaxstop.fitting.candidates.decision_rows import DecisionRows
 from jaxstop.fitting.candidates.normal_scores import normal_scores
 from jaxstop.runtime.scaling import rescale
 from tests.oracles import random_traces, run_live
@@ -75,7 +75,7 @@ def test_every_form_decides_alike(tmp_path_factory, family, seed, scaled):
     # Whole numbers fall exactly on thresholds and on the edges of bins.
     traces = replace(traces, features=traces.features.round(seed % 3))
     params = jax.tree.map(lambda x: x.round(seed % 3) if x.ndim == 1 else x, drawn(policy, seed))
-    scaling = normal_scores(ChoicePoints(traces)) if scaled else ()
+    scaling = normal_scores(DecisionRows(traces)) if scaled else ()
     fitted = js.FittedPolicy(policy, params, traces.feature_names, 4, scaling=scaling)
     folder = tmp_path_factory.mktemp("forms")
     np.testing.assert_array_equal(
@@ -92,7 +92,7 @@ def test_every_form_decides_alike(tmp_path_factory, family, seed, scaled):
 @pytest.mark.slow
 def test_every_form_decides_alike_on_real_tables(data, tmp_path, name):
     traces = js.read_traces(data / "traces" / f"{name}.csv")
-    stages, scaling = int(traces.lengths.max()), normal_scores(ChoicePoints(traces))
+    stages, scaling = int(traces.lengths.max()), normal_scores(DecisionRows(traces))
     for make in FAMILIES.values():
         policy = make(len(scaling), stages)
         options = (

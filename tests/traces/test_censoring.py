@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxstop as js
-from jaxstop.traces.censoring import cut_in_words
+from jaxstop.traces.censoring import censoring_in_words
 
 COUNT, STAGES = 600, 6
 
@@ -45,7 +45,9 @@ NATURAL = {
 
 @pytest.mark.parametrize("kind", [*CUTS, *NATURAL])
 def test_a_rules_ends_are_noticed_and_natural_ones_are_not(kind):
-    noticed = [cut_in_words(logs((CUTS | NATURAL)[kind], seed)) is not None for seed in range(20)]
+    noticed = [
+        censoring_in_words(logs((CUTS | NATURAL)[kind], seed)) is not None for seed in range(20)
+    ]
     assert noticed == [kind in CUTS] * 20
 
 
@@ -77,13 +79,13 @@ def test_a_column_that_marks_the_last_rows_says_that_they_are_natural(caplog):
 
 def test_a_real_chain_is_noticed_only_once_it_is_cut(data):
     whole = js.read_traces(data / "traces" / "think_aime.csv", ignore=["finished"])
-    assert cut_in_words(whole) is None
+    assert censoring_in_words(whole) is None
     stops = whole.features[:, whole.feature_names.index("run_length")] >= 8
     stops[whole.ends] = True
     lengths = whole.stage[whole.first_rows(stops)] + 1
     kept = whole.stage < np.repeat(lengths, whole.lengths)
     rows = {name: getattr(whole, name)[kept] for name in ("features", "cost", "reward")}
-    assert "'run_length' is high" in cut_in_words(replace(whole, lengths=lengths, **rows))
+    assert "'run_length' is high" in censoring_in_words(replace(whole, lengths=lengths, **rows))
 
 
 def test_a_cut_at_a_budget_is_noticed():
@@ -91,4 +93,4 @@ def test_a_cut_at_a_budget_is_noticed():
     cost, noise = rng.exponential(size=(2, COUNT, 20))
     lengths = (cost.cumsum(axis=1) <= 5).sum(axis=1).clip(max=19) + 1
     traces = js.Traces.from_arrays(noise, cost, noise, lengths=lengths)
-    assert "the cost so far is high" in cut_in_words(traces)
+    assert "the cost so far is high" in censoring_in_words(traces)

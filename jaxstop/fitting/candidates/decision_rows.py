@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.fitting.candidates.pareto import TradeOffs, undominated
+from jaxstop.fitting.candidates.pareto import ParetoFront, undominated
 from jaxstop.fitting.candidates.rules import Rule, Scorer, fixed_stage
 from jaxstop.stats.groups import effective_count
 from jaxstop.traces.limits import Limit
@@ -16,7 +16,7 @@ from jaxstop.traces.table import Traces
 _SURE = 1.645  # standard errors: a limit then holds on new data about 95 times in 100
 
 
-class ChoicePoints:
+class DecisionRows:
     """The rows that have a stage after them, and the `gain` and `cost` of running that stage.
 
     Those are weighted, so their plain means are the table's.
@@ -30,15 +30,17 @@ class ChoicePoints:
         self.stage = traces.stage[self.rows]
         self.instance = np.repeat(np.arange(len(traces.lengths)), traces.lengths - 1)
         self.weights = traces.weights / traces.weights.mean()
-        burdens = [
-            limit.burden(traces.second_spent) ** power for limit in limits for power in (1, 2)
+        constrained_values = [
+            limit.constrained_value(traces.second_spent) ** power
+            for limit in limits
+            for power in (1, 2)
         ]
         steps = [np.diff(traces.reward)[self.rows], traces.cost[self.rows + 1]]
-        steps += [np.diff(each)[self.rows] for each in burdens]
+        steps += [np.diff(each)[self.rows] for each in constrained_values]
         self.added = np.array(steps) * self.weights[self.instance]
         """[quantities, decisions]: to the reward, the cost, and each limit's burden and square."""
         self.gain, self.cost = self.added[:2]
-        columns = traces.reward, traces.cost, *burdens
+        columns = traces.reward, traces.cost, *constrained_values
         self._first = np.array([(x[traces.starts] * self.weights).sum() for x in columns])
         self.longest = int(traces.lengths.max())
         self._made: dict[Any, Any] = {}
@@ -76,12 +78,12 @@ class ChoicePoints:
             within &= _surely_within(limit, mean, square, self.traces)
         return within
 
-    def trade_offs(self, totals: NDArray[np.float64], rule: Callable[[int], Rule]) -> TradeOffs:
+    def pareto_front(self, totals: NDArray[np.float64], rule: Callable[[int], Rule]) -> ParetoFront:
         """The best of the rules that keep the limits or, if none does, the first stage alone."""
         reward, cost, *_ = self.means(totals)
         if len(kept := np.flatnonzero(self.keeps_limits(totals))) == 0:
             reward, cost, *_ = self.means(np.zeros((1, 1)))
-            return TradeOffs(reward, cost, [fixed_stage(1)])
+            return ParetoFront(reward, cost, [fixed_stage(1)])
         return undominated(reward[kept], cost[kept], lambda index: rule(kept[index]))
 
     def totals_by_stage(self) -> NDArray[np.float64]:
@@ -109,7 +111,7 @@ def _surely_within(
     """Whether burdens with these mean values and squares on `traces` keep the limit, with room."""
     groups = effective_count(np.bincount(traces.groups, traces.weights))
     error = np.sqrt(np.maximum(square - mean**2 * (1 + 1e-9), 0) / groups)
-    return mean + _SURE * error <= limit.allowance * (1 + 1e-12)
+    return mean + _SURE * error <= limit.bound * (1 + 1e-12)
 
 
 def keep_limits(
@@ -119,7 +121,7 @@ def keep_limits(
     within = np.ones(len(spent), bool)
     for limit in limits:
         mean, square = (
-            np.array([traces.mean(limit.burden(x) ** n) for x in spent]) for n in (1, 2)
+            np.array([traces.mean(limit.constrained_value(x) ** n) for x in spent]) for n in (1, 2)
         )
         within &= _surely_within(limit, mean, square, traces)
     return within

@@ -4,15 +4,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from jaxstop.fitting.candidates.decision_rows import ChoicePoints
+from jaxstop.fitting.candidates.decision_rows import DecisionRows
 from jaxstop.runtime import Curve
 
 _QUANTILES = np.r_[0.002, 0.02, np.arange(1, 16) / 16, 0.98, 0.998]
 
 
-def normal_scores(choices: ChoicePoints) -> tuple[Curve, ...]:
+def normal_scores(decisions: DecisionRows) -> tuple[Curve, ...]:
     """For each input, the curve that takes its quantiles to those of a standard normal."""
-    return tuple(normal_curve(values, choices.regret) for values in choices.inputs.T)
+    return tuple(normal_curve(values, decisions.regret) for values in decisions.inputs.T)
 
 
 def normal_curve(

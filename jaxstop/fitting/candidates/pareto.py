@@ -6,22 +6,22 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.fitting.candidates.rules import Plan
+from jaxstop.fitting.candidates.rules import Candidate
 
 _TIE = 1e-12  # of the whole range: sums taken in different orders differ by less
 
 
-class TradeOffs(NamedTuple):
+class ParetoFront(NamedTuple):
     """Rules in order of their mean cost on the training instances, each with more reward."""
 
     reward: NDArray[np.float64]
     cost: NDArray[np.float64]
-    rules: Sequence[Plan]
+    candidates: Sequence[Candidate]
 
 
 def undominated(
-    reward: NDArray[np.float64], cost: NDArray[np.float64], rule: Callable[[int], Plan]
-) -> TradeOffs:
+    reward: NDArray[np.float64], cost: NDArray[np.float64], rule: Callable[[int], Candidate]
+) -> ParetoFront:
     """The entries that earn more than every cheaper one. Of equal entries, the first stays."""
     rounded_reward, rounded_cost = (
         np.round((x - x.min()) / (np.ptp(x) * _TIE or 1)) for x in (reward, cost)
@@ -30,10 +30,10 @@ def undominated(
     record = np.maximum.accumulate(rounded_reward[order])
     kept = order[np.diff(record, prepend=-1) > 0]
     kept = kept[np.diff(rounded_cost[kept], append=np.inf) > 0]
-    return TradeOffs(reward[kept], cost[kept], [rule(index) for index in kept])
+    return ParetoFront(reward[kept], cost[kept], [rule(index) for index in kept])
 
 
-def merge(parts: Sequence[TradeOffs]) -> TradeOffs:
+def merge(parts: Sequence[ParetoFront]) -> ParetoFront:
     rewards, costs, rules = zip(*parts, strict=True)
     flat = [rule for some in rules for rule in some]
     return undominated(np.concatenate(rewards), np.concatenate(costs), flat.__getitem__)

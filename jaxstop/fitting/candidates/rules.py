@@ -113,7 +113,7 @@ class Replay:
         return RouteTable(self.traces, self.traces.categories)
 
 
-class Plan(Protocol):
+class Candidate(Protocol):
     """A trained candidate: a `Rule` for stopping, one with its waves, or a router's forks."""
 
     def outcomes(self, replay: Replay) -> Outcomes: ...
@@ -164,7 +164,9 @@ def fixed_stage(stages: int) -> Rule:
     return Rule(STAGE, np.array([np.inf]), stages)
 
 
-def try_plans(plans: Sequence[Plan], traces: Traces) -> list[Outcomes]:
+def try_candidates(candidates: Sequence[Candidate], traces: Traces) -> list[Outcomes]:
     replay = Replay(traces)
-    found = {key: plan.outcomes(replay) for key, plan in {id(x): x for x in plans}.items()}
-    return [found[id(plan)] for plan in plans]
+    found = {
+        key: candidate.outcomes(replay) for key, candidate in {id(x): x for x in candidates}.items()
+    }
+    return [found[id(candidate)] for candidate in candidates]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.core.stages import MOST_STAGES_TO_UNROLL
-from jaxstop.fitting.candidates.decision_rows import ChoicePoints, spread_stages
+from jaxstop.fitting.candidates.decision_rows import DecisionRows, spread_stages
 from jaxstop.fitting.candidates.normal_scores import normal_scores
 from jaxstop.problems.table import PaddedTable
 from jaxstop.runtime.scaling import Curve, rescale
@@ -33,22 +33,22 @@ class ScaledSet(NamedTuple):
     """How far each run starts from its prior, in the logit of stopping."""
 
 
-def scaled_set(choices: ChoicePoints, price: float, most_stages: int | None) -> ScaledSet:
+def scaled_set(decisions: DecisionRows, price: float, most_stages: int | None) -> ScaledSet:
     """The goal's `price` is run twice: from a start that stops early, and from a late one.
 
     Long traces keep only `most_stages`, and large tables only some of their instances.
     """
-    traces, scaling = choices.traces.with_stage_and_cost(), normal_scores(choices)
-    stages = spread_stages(traces.lengths, most_stages or choices.longest)
+    traces, scaling = decisions.traces.with_stage_and_cost(), normal_scores(decisions)
+    stages = spread_stages(traces.lengths, most_stages or decisions.longest)
     room = _most_instances(_padded_length(len(stages)), len(scaling))
     kept = np.unique(np.linspace(0, len(traces.lengths) - 1, room).astype(int))
     rows = traces.starts[kept, None] + np.minimum(stages, traces.lengths[kept, None]) - 1
 
-    weights = choices.weights[kept, None]
-    headroom = (choices.best_reward - traces.reward[traces.starts]) * choices.weights
+    weights = decisions.weights[kept, None]
+    headroom = (decisions.best_reward - traces.reward[traces.starts]) * decisions.weights
     reward_unit = max(headroom.std(), 0.1 * headroom.mean()) or 1.0
-    cost_unit = choices.cost.sum() / len(headroom) or 1.0
-    prices, late, spent = choices.few_prices(price), -np.log(len(stages)), choices.traces.spent
+    cost_unit = decisions.cost.sum() / len(headroom) or 1.0
+    prices, late, spent = decisions.few_prices(price), -np.log(len(stages)), decisions.traces.spent
     return ScaledSet(
         traces.feature_names,
         scaling,

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.fitting.candidates.decision_rows import ChoicePoints, spread_stages
-from jaxstop.fitting.candidates.pareto import TradeOffs
+from jaxstop.fitting.candidates.decision_rows import DecisionRows, spread_stages
+from jaxstop.fitting.candidates.pareto import ParetoFront
 from jaxstop.fitting.candidates.rules import InputScore, Rule, Score, feature_scores, fixed_stage
 
 _MOST_CAPS = 128
@@ -15,8 +15,10 @@ _WIDEST = 8
 _TOLL_STEPS = 30**0.5 ** np.arange(9)
 
 
-def fixed_stages(choices: ChoicePoints) -> TradeOffs:
-    return choices.trade_offs(choices.totals_by_stage(), lambda index: fixed_stage(int(index) + 1))
+def fixed_stages(decisions: DecisionRows) -> ParetoFront:
+    return decisions.pareto_front(
+        decisions.totals_by_stage(), lambda index: fixed_stage(int(index) + 1)
+    )
 
 
 def cut_points(scores: NDArray[np.float64], most: int) -> NDArray[np.float64]:
@@ -33,10 +35,10 @@ def cut_points(scores: NDArray[np.float64], most: int) -> NDArray[np.float64]:
     return np.r_[-np.inf, (ordered[gaps] + ordered[gaps + 1]) / 2, np.inf]
 
 
-def _records(choices: ChoicePoints, score: Score) -> NDArray[np.intp]:
+def _records(decisions: DecisionRows, score: Score) -> NDArray[np.intp]:
     """The decisions whose score is the highest of their instance so far."""
-    pairs = np.empty(len(choices.rows), complex)  # ordered by instance, then by score
-    pairs.real, pairs.imag = choices.instance, np.fmax(choices.scores(score), -np.inf)
+    pairs = np.empty(len(decisions.rows), complex)  # ordered by instance, then by score
+    pairs.real, pairs.imag = decisions.instance, np.fmax(decisions.scores(score), -np.inf)
     peaks = np.maximum.accumulate(pairs)
     return np.flatnonzero(np.r_[True, peaks[1:] != peaks[:-1]][: len(peaks)])
 
@@ -46,24 +48,24 @@ def levels_of(thresholds: NDArray[np.float64], scores: NDArray[np.float64]) -> N
     return np.where(np.isnan(scores), 0, thresholds.searchsorted(scores))
 
 
-def scan_thresholds(choices: ChoicePoints, score: Score, *, capped: bool) -> TradeOffs:
+def scan_thresholds(decisions: DecisionRows, score: Score, *, capped: bool) -> ParetoFront:
     """Every threshold with every cap, in one pass over the rows.
 
     An instance goes on from a row once the threshold reaches its highest score so far and the cap
     passes its stage. So the means are running sums over a table of thresholds and caps.
     """
-    traces, scores = choices.traces, choices.scores(score)
+    traces, scores = decisions.traces, decisions.scores(score)
     caps = spread_stages(traces.lengths, _MOST_CAPS)[0 if capped else -1 :]
-    records = _records(choices, score)
+    records = _records(decisions, score)
     most = min(_MOST_THRESHOLDS, _MOST_PAIRS // len(caps))
     thresholds = cut_points(scores[records], most)  # no other score ever decides
     levels = levels_of(thresholds, scores[records])
     if capped:
-        first_cap = caps.searchsorted(np.arange(choices.longest), side="right")
+        first_cap = caps.searchsorted(np.arange(decisions.longest), side="right")
         peak = np.repeat(levels, np.diff(records, append=len(scores)))
-        cell, added = first_cap[choices.stage + 1] * len(thresholds) + peak, choices.added
+        cell, added = first_cap[decisions.stage + 1] * len(thresholds) + peak, decisions.added
     else:  # the rows from one record to the next go together
-        cell, added = levels, np.add.reduceat(choices.added, records, axis=1)
+        cell, added = levels, np.add.reduceat(decisions.added, records, axis=1)
 
     def totals(added: NDArray[np.float64]) -> NDArray[np.float64]:
         table = np.bincount(cell, added, len(caps) * len(thresholds)).reshape(len(caps), -1)
@@ -74,34 +76,40 @@ def scan_thresholds(choices: ChoicePoints, score: Score, *, capped: bool) -> Tra
         cap, level = divmod(index, len(thresholds))
         return Rule(score, thresholds[level : level + 1], int(caps[-1 - cap]))
 
-    return choices.trade_offs(np.array(list(map(totals, added))), rule)
+    return decisions.pareto_front(np.array(list(map(totals, added))), rule)
 
 
-def feature_scans(choices: ChoicePoints) -> dict[InputScore, TradeOffs]:
-    return {x: scan_thresholds(choices, x, capped=True) for x in feature_scores(choices.traces)}
+def feature_scans(decisions: DecisionRows) -> dict[InputScore, ParetoFront]:
+    return {x: scan_thresholds(decisions, x, capped=True) for x in feature_scores(decisions.traces)}
 
 
-def by_stage(choices: ChoicePoints, score: InputScore, prices: NDArray[np.float64]) -> TradeOffs:
+def by_stage(
+    decisions: DecisionRows, score: InputScore, prices: NDArray[np.float64]
+) -> ParetoFront:
     """For each price, a threshold for each stage, by backward induction.
 
     Each is chosen on every instance that has the stage, not just those that the earlier
     thresholds let through: the few that get far would be memorised.
     """
-    points, levels = choices.once(_levels_by_stage, score)
-    stages = choices.by_stage[: _MOST_CAPS - 1]
-    burdens = [each / each.sum() for each in choices.added[2::2] if each.sum() > 0]
+    points, levels = decisions.once(_levels_by_stage, score)
+    stages = decisions.by_stage[: _MOST_CAPS - 1]
+    constrained_values = [each / each.sum() for each in decisions.added[2::2] if each.sum() > 0]
     # A toll of 1 takes all that there is to gain from a policy that runs every stage.
-    burden = choices.gain.clip(min=0).sum() * np.sum(burdens, axis=0) if burdens else choices.cost
+    constrained_value = (
+        decisions.gain.clip(min=0).sum() * np.sum(constrained_values, axis=0)
+        if constrained_values
+        else decisions.cost
+    )
 
-    def induce(tolls: NDArray[np.float64]) -> NDArray[np.int16]:
+    def induce(multipliers: NDArray[np.float64]) -> NDArray[np.int16]:
         chosen = np.zeros((len(prices), len(stages)), np.int16)
         to_come = np.zeros((len(prices), len(stages[0])))
         offsets = np.arange(len(prices))[:, None] * len(points)
         for stage, rows in reversed(list(enumerate(stages))):
             worth, level = to_come[:, : len(rows)], levels[rows]
-            worth += choices.gain[rows] - prices[:, None] * choices.cost[rows]
-            if tolls.any():
-                worth -= tolls[:, None] * burden[rows]
+            worth += decisions.gain[rows] - prices[:, None] * decisions.cost[rows]
+            if multipliers.any():
+                worth -= multipliers[:, None] * constrained_value[rows]
             sums = np.bincount((offsets + level).ravel(), worth.ravel(), len(prices) * len(points))
             chosen[:, stage] = middle_of_best(sums.reshape(len(prices), -1).cumsum(axis=1))
             worth *= level <= chosen[:, stage, None]
@@ -109,31 +117,31 @@ def by_stage(choices: ChoicePoints, score: InputScore, prices: NDArray[np.float6
 
     def totals(chosen: NDArray[np.int16]) -> NDArray[np.float64]:
         running = np.ones((len(prices), len(stages[0])), bool)
-        sums = np.zeros((len(prices), len(choices.added)))
+        sums = np.zeros((len(prices), len(decisions.added)))
         for stage, rows in enumerate(stages):
             running = running[:, : len(rows)] & (levels[rows] <= chosen[:, stage, None])
-            sums += running @ choices.added[:, rows].T
+            sums += running @ decisions.added[:, rows].T
         return sums.T
 
     found = [induce(np.zeros(len(prices)))]
     sums = [totals(found[0])]
-    if not choices.keeps_limits(sums[0]).all():  # bisect Lagrange's multiplier, on a log scale
-        tolls = np.ones(len(prices))
+    if not decisions.keeps_limits(sums[0]).all():  # bisect Lagrange's multiplier, on a log scale
+        multipliers = np.ones(len(prices))
         for step in _TOLL_STEPS:
-            found.append(induce(tolls))
+            found.append(induce(multipliers))
             sums.append(totals(found[-1]))
-            tolls = tolls * np.where(choices.keeps_limits(sums[-1]), 1 / step, step)
+            multipliers = multipliers * np.where(decisions.keeps_limits(sums[-1]), 1 / step, step)
     chosen = np.concatenate(found)
-    return choices.trade_offs(
+    return decisions.pareto_front(
         np.hstack(sums), lambda i: Rule(score, points[chosen[i]], len(stages) + 1)
     )
 
 
 def _levels_by_stage(
-    choices: ChoicePoints, score: Score
+    decisions: DecisionRows, score: Score
 ) -> tuple[NDArray[np.float64], NDArray[np.int16]]:
-    scores = choices.scores(score)
-    telling = (scores, scores[_records(choices, score)])  # every row, and the rare high ones
+    scores = decisions.scores(score)
+    telling = (scores, scores[_records(decisions, score)])  # every row, and the rare high ones
     points = np.union1d(*(cut_points(each, _THRESHOLDS_A_STAGE // 2) for each in telling))
     return points, levels_of(points, scores).astype(np.int16)
 

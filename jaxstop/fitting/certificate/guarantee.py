@@ -18,7 +18,7 @@ Segment = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class Promise:
+class Guarantee:
     """With probability `confidence`, E[r] is at most `max_drop` below each standard's."""
 
     max_drop: float
@@ -34,9 +34,9 @@ class Promise:
 class DropTest(NamedTuple):
     """The test of a promise on one segment or, if that is None, on all instances."""
 
-    promise: Promise
+    guarantee: Guarantee
     segment: Segment | None
-    standard: int | None
+    reference: int | None
     """The one stage to compare with, or None for running them all."""
     largest: float
     """The most weight that one group can have."""
@@ -56,39 +56,41 @@ class DropTest(NamedTuple):
         A group counts by its weight, as in E[r], and the scale keeps each margin at least −1.
         """
         kept = members(traces, self.segment)
-        drop = 0 if reward is None else Outcomes.reference(traces, self.standard).reward - reward
-        left = self.promise.max_drop - drop
+        drop = 0 if reward is None else Outcomes.reference(traces, self.reference).reward - reward
+        left = self.guarantee.max_drop - drop
         totals = np.bincount(traces.groups[kept], (left * traces.weights)[kept])
         present = np.bincount(traces.groups[kept]) > 0
-        return totals[present] / (self.largest * self.promise.worst)
+        return totals[present] / (self.largest * self.guarantee.worst)
 
     def passes(self, margins: NDArray[np.float64], training: Traces) -> NDArray[np.bool_]:
         """For each row of `margins`. The `training` groups, which are others, guide the stakes."""
-        promise, delta = self.promise, 1 - self.promise.confidence
+        guarantee, delta = self.guarantee, 1 - self.guarantee.confidence
         if margins.size == 0:
             return np.zeros(len(margins), bool)
         if self.is_exact and margins.shape[1] <= MOST_PAIRS:
-            span = float(np.ptp(promise.reward_range))
-            drops = np.round((promise.max_drop - margins * promise.worst) / span)
-            return loses_less(drops, promise.max_drop / span, delta)
+            span = float(np.ptp(guarantee.reward_range))
+            drops = np.round((guarantee.max_drop - margins * guarantee.worst) / span)
+            return loses_less(drops, guarantee.max_drop / span, delta)
         lossless = self.margins(training)
-        gain = lossless.mean() if len(lossless) else promise.max_drop / promise.worst
+        gain = lossless.mean() if len(lossless) else guarantee.max_drop / guarantee.worst
         return wins_bet(margins, delta, self.heaviest / self.largest, max(gain, 1e-12))
 
 
-def drop_tests(log: Traces, promise: Promise, standards: Sequence[int | None]) -> list[DropTest]:
+def drop_tests(
+    log: Traces, guarantee: Guarantee, references: Sequence[int | None]
+) -> list[DropTest]:
     """For each standard, one for each segment or one for all. Stopped instances count here.
 
     A policy must pass them all, so it passes wrongly no more often than it passes one wrongly.
     """
-    is_binary = np.isin(log.reward[~np.isnan(log.reward)], promise.reward_range).all()
+    is_binary = np.isin(log.reward[~np.isnan(log.reward)], guarantee.reward_range).all()
     # Of any segment, as a small one may happen to have had none stopped.
     heaviest, tests = most_weight(log), []
     for segment in (*segments_of(log),) or (None,):
         kept = members(log, segment)
         largest = max(float(np.bincount(log.groups[kept], log.weights[kept]).max()), heaviest)
         is_exact = bool(is_binary and largest == 1)
-        tests += [DropTest(promise, segment, x, largest, heaviest, is_exact) for x in standards]
+        tests += [DropTest(guarantee, segment, x, largest, heaviest, is_exact) for x in references]
     return tests
 
 

@@ -11,15 +11,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.fitting.candidates.decision_rows import ChoicePoints, keep_limits
-from jaxstop.fitting.candidates.pareto import TradeOffs
-from jaxstop.fitting.candidates.rules import Plan, Rule, try_plans
+from jaxstop.fitting.candidates.decision_rows import DecisionRows, keep_limits
+from jaxstop.fitting.candidates.pareto import ParetoFront
+from jaxstop.fitting.candidates.rules import Candidate, Rule, try_candidates
 from jaxstop.fitting.certificate.guarantee import DropTest
 from jaxstop.fitting.criteria import WithinBudget
 from jaxstop.fitting.families.base import Family
 from jaxstop.fitting.families.waves import (
-    WavePlan,
-    choices_in_waves,
+    WaveCandidate,
+    decisions_in_waves,
     most_worth_paying,
     request_sizes,
 )
@@ -38,7 +38,7 @@ LADDER_SETS = 2 * (_FOLDS + 1)
 
 
 class Contender(NamedTuple):
-    rule: Plan
+    rule: Candidate
     family: Family
 
 
@@ -48,12 +48,12 @@ class _Losing:
 
     loss: float
 
-    def budget(self, options: TradeOffs) -> WithinBudget:
-        within = options.reward >= min(-self.loss, options.reward[-1])
-        return WithinBudget(float(options.cost[within.argmax()]))
+    def budget(self, front: ParetoFront) -> WithinBudget:
+        within = front.reward >= min(-self.loss, front.reward[-1])
+        return WithinBudget(float(front.cost[within.argmax()]))
 
-    def price_near(self, options: TradeOffs) -> float:
-        return self.budget(options).price_near(options)
+    def price_near(self, front: ParetoFront) -> float:
+        return self.budget(front).price_near(front)
 
 
 def build_ladder(training: Traces, tests: Sequence[DropTest], learn: Training) -> list[Contender]:
@@ -63,14 +63,14 @@ def build_ladder(training: Traces, tests: Sequence[DropTest], learn: Training) -
     it and pass on few groups. Those trained on the true reward save more where answers flip both
     ways, but may owe it to luck, so they are placed as if they had been lucky.
     """
-    standards = (Outcomes.reference(training, stage) for stage in learn.mode.standards)
-    standard = max(standards, key=lambda each: training.mean(each.reward))
-    change = training.reward - np.repeat(standard.reward, training.lengths)
-    aim = _Losing(tests[0].promise.max_drop / 2)
+    references = (Outcomes.reference(training, stage) for stage in learn.mode.references)
+    reference = max(references, key=lambda each: training.mean(each.reward))
+    change = training.reward - np.repeat(reference.reward, training.lengths)
+    aim = _Losing(tests[0].guarantee.max_drop / 2)
     safe = _descent(replace(training, reward=np.minimum(change, 0)), aim, learn)
     contenders = safe + _descent(replace(training, reward=change), aim, learn)
 
-    outcomes = try_plans([contender.rule for contender in contenders], training)
+    outcomes = try_candidates([contender.rule for contender in contenders], training)
     seen = [test for test in tests if len(test.groups(training))]
     sureness = np.min([_sureness(test, training, outcomes, len(safe)) for test in seen], axis=0)
     cost = np.array([training.mean(each.cost) for each in outcomes])
@@ -78,7 +78,7 @@ def build_ladder(training: Traces, tests: Sequence[DropTest], learn: Training) -
     cost[~within & (cost > cost.min())] = np.inf
 
     order = np.argsort(-sureness, kind="stable")
-    cheapest = np.minimum.accumulate(np.r_[training.mean(standard.cost), cost[order]])
+    cheapest = np.minimum.accumulate(np.r_[training.mean(reference.cost), cost[order]])
     return [contenders[index] for index in order[np.diff(cheapest) < 0]]
 
 
@@ -108,58 +108,64 @@ def _descent(training: Traces, aim: _Losing, learn: Training) -> list[Contender]
     able = able or [max(learn.mode.families, key=lambda family: trained[family].reward[-1])]
     budget = WithinBudget(min(aim.budget(trained[family]).budget for family in able))
     family = selection.best_family(budget)
-    options = trained[family]
+    front = trained[family]
     # A router has no steps down from its standard, and under limits they are of little use.
     from_the_top = bool(learn.limits or learn.mode.against)
-    anchor = len(options.rules) - 1 if from_the_top else aim.budget(options).choose(options)
+    anchor = len(front.candidates) - 1 if from_the_top else aim.budget(front).choose(front)
     bolder = np.unique(np.linspace(anchor, 0, _BOLD_CONTENDERS).round().astype(int))[::-1]
     return [
-        Contender(plan, family) for plan in _with_steps(options, bolder, ChoicePoints(training))
+        Contender(candidate, family)
+        for candidate in _with_steps(front, bolder, DecisionRows(training))
     ]
 
 
 def _with_steps(
-    options: TradeOffs, chosen: NDArray[np.intp], choices: ChoicePoints
-) -> Iterator[Plan]:
+    front: ParetoFront, chosen: NDArray[np.intp], decisions: DecisionRows
+) -> Iterator[Candidate]:
     """The `chosen` options, with rules between them wherever the cost would jump."""
-    traces, saved, cap = choices.traces, 0.0, choices.longest
+    traces, saved, cap = decisions.traces, 0.0, decisions.longest
     full = traces.mean(Outcomes.reference(traces).cost) or 1
     for index in chosen:
-        if isinstance(plan := options.rules[index], Rule | WavePlan):
-            saving = max(1 - float(options.cost[index]) / full, 1e-9)
+        if isinstance(candidate := front.candidates[index], Rule | WaveCandidate):
+            saving = max(1 - float(front.cost[index]) / full, 1e-9)
             count = min(int((saving - saved) / _STEP), _MOST_STEPS) if saved else _MOST_STEPS
-            if isinstance(plan, Rule):
-                yield from _approach(plan, choices, count, saved / saving, cap)
-                cap = plan.cap
+            if isinstance(candidate, Rule):
+                yield from _approach(candidate, decisions, count, saved / saving, cap)
+                cap = candidate.cap
             else:
-                yield from _approach_in_waves(plan, choices, count, saved / saving)
+                yield from _approach_in_waves(candidate, decisions, count, saved / saving)
             saved = saving
-        yield plan
+        yield candidate
 
 
 def _approach_in_waves(
-    plan: WavePlan, choices: ChoicePoints, count: int, share: float
-) -> list[WavePlan]:
+    candidate: WaveCandidate, decisions: DecisionRows, count: int, share: float
+) -> list[WaveCandidate]:
     """Steps in the same waves that are worth their requests or, to one request, larger ones."""
-    traces = choices.traces
-    if len(plan.waves) == 1:
-        larger = [size for size in request_sizes(traces)[:-1] if size > plan.waves[0]]
-        return [WavePlan.one_request(size) for size in reversed(larger) if not share]
-    joined = choices_in_waves(choices, plan.waves)
-    rules = _approach(plan.rule, joined, count, share, joined.longest)
-    plans, most = [WavePlan(plan.waves, rule) for rule in rules], most_worth_paying(choices)
-    tried = zip(plans, try_plans(plans, traces), strict=True)
+    traces = decisions.traces
+    if len(candidate.waves) == 1:
+        larger = [size for size in request_sizes(traces)[:-1] if size > candidate.waves[0]]
+        return [WaveCandidate.one_request(size) for size in reversed(larger) if not share]
+    joined = decisions_in_waves(decisions, candidate.waves)
+    rules = _approach(candidate.rule, joined, count, share, joined.longest)
+    candidates, most = (
+        [WaveCandidate(candidate.waves, rule) for rule in rules],
+        most_worth_paying(decisions),
+    )
+    tried = zip(candidates, try_candidates(candidates, traces), strict=True)
     return [each for each, outcomes in tried if traces.mean(outcomes.cost) <= most]
 
 
-def _approach(rule: Rule, choices: ChoicePoints, count: int, share: float, cap: int) -> list[Rule]:
+def _approach(
+    rule: Rule, decisions: DecisionRows, count: int, share: float, cap: int
+) -> list[Rule]:
     """Even steps to this rule, from one with this `cap` that makes this `share` of its stops.
 
     The best rules on the training groups lie just short of each mistake, and far apart.
     """
     if count <= 0:
         return []
-    scores = choices.scores(rule.score)
+    scores = decisions.scores(rule.score)
     levels = np.unique(scores[scores > rule.thresholds.min()])
     between = (levels[:-1] + levels[1:]) / 2
     left = np.arange(count, 0, -1) / (count + 1)

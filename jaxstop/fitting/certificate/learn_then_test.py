@@ -14,15 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.errors import LARGEST
-from jaxstop.fitting.candidates.rules import try_plans
-from jaxstop.fitting.certificate.guarantee import DropTest, Promise, drop_tests
+from jaxstop.fitting.candidates.rules import try_candidates
+from jaxstop.fitting.certificate.guarantee import DropTest, Guarantee, drop_tests
 from jaxstop.fitting.certificate.ladder import Contender, build_ladder
 from jaxstop.fitting.modes import Mode
 from jaxstop.fitting.selection.splits import shuffled, split_before
 from jaxstop.fitting.selection.training import Training
 from jaxstop.runtime.evidence import Certificate
 from jaxstop.stats.betting import outcomes_needed
-from jaxstop.traces.audits import whole_instances
+from jaxstop.traces.audits import complete_instances
 from jaxstop.traces.outcomes import Outcomes
 from jaxstop.traces.table import Traces
 
@@ -41,16 +41,16 @@ class Certification(NamedTuple):
     facts: Certificate
 
 
-def certify(log: Traces, promise: Promise, learn: Training) -> Certification:
-    tests = drop_tests(log, promise, learn.mode.standards)
+def certify(log: Traces, guarantee: Guarantee, learn: Training) -> Certification:
+    tests = drop_tests(log, guarantee, learn.mode.references)
     # By id: an order by content would let the outcomes choose the split and the order of the bets.
-    traces = shuffled(whole_instances(log), learn.seed, by_content=False)
+    traces = shuffled(complete_instances(log), learn.seed, by_content=False)
     groups = int(traces.groups.max()) + 1
     first = max(round(_TRAINING_SHARE * groups), 1)
     training, calibration = split_before(traces, [first])
 
     ladder = build_ladder(training, tests, learn)
-    outcomes = try_plans([learn.mode.fallback, *(each.rule for each in ladder)], calibration)
+    outcomes = try_candidates([learn.mode.fallback, *(each.rule for each in ladder)], calibration)
     rewards = [each.reward for each in outcomes[1:]]
     folds = min(_HELD_OUT_FOLDS, groups - first)
     *others_passed, passed = np.min(
@@ -68,11 +68,11 @@ def certify(log: Traces, promise: Promise, learn: Training) -> Certification:
     next_needs = needs[min(passed + 1, len(ladder))]
     if (weakest := tests[int(next_needs.argmax())]).segment is not None:
         facts["weakest_segment"] = dict(zip(("column", "label"), weakest.segment, strict=True))
-    if weakest.standard != learn.mode.against:
-        facts["hardest_stage"] = weakest.standard
+    if weakest.reference != learn.mode.against:
+        facts["hardest_stage"] = weakest.reference
     if not passed:
         facts["more_groups"] = _more_groups(needs.max(axis=1), groups)
-        return withheld(traces, learn.mode)._replace(facts=facts)
+        return uncertified(traces, learn.mode)._replace(facts=facts)
 
     later = needs.max(axis=1)[passed + 1 :]
     within_reach = passed + _leading(later <= _MORE * (groups - first))
@@ -89,7 +89,7 @@ def certify(log: Traces, promise: Promise, learn: Training) -> Certification:
     return Certification(True, ladder[passed - 1], calibration, Outcomes(*held_out), facts)
 
 
-def withheld(traces: Traces, mode: Mode) -> Certification:
+def uncertified(traces: Traces, mode: Mode) -> Certification:
     """Give the result for a log on which no policy can be certified.
 
     Args:
@@ -135,8 +135,8 @@ def _groups_needed(
     margins = test.margins(calibration, reward)
     share = max(len(margins), 1) / (np.ptp(calibration.groups) + 1)
     if len(margins) == 0:
-        margins = np.array([test.promise.max_drop / test.promise.worst])
-    return outcomes_needed(margins, 1 - test.promise.confidence) / share
+        margins = np.array([test.guarantee.max_drop / test.guarantee.worst])
+    return outcomes_needed(margins, 1 - test.guarantee.confidence) / share
 
 
 def _more_groups(needs: NDArray[np.float64], groups: int) -> int | None:

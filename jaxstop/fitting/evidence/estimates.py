@@ -12,7 +12,7 @@ from jaxstop.fitting.group_sums import GroupSums
 from jaxstop.runtime.deployed import Deployed
 from jaxstop.runtime.evidence import Estimate, Evidence, SecondCost, SegmentFigures
 from jaxstop.stats.groups import effective_count, influence
-from jaxstop.traces.audits import fault_in_words, whole_instances
+from jaxstop.traces.audits import audit_fault_in_words, complete_instances
 from jaxstop.traces.limits import level_of, quantile_of
 from jaxstop.traces.outcomes import Outcomes
 from jaxstop.traces.table import Traces
@@ -89,10 +89,12 @@ class Estimates:
         def one(outcomes: Outcomes) -> tuple[float, NDArray[np.float64]]:
             parts = [(best - outcomes.reward).clip(min=0), (outcomes.reward - best).clip(min=0)]
             (harm, harms), (gain, gains) = (_mean(traces, x, 0, span, rare=True) for x in parts)
-            pulls = influence(
+            influences = influence(
                 sums.add_up(np.multiply(parts, traces.weights), traces.groups), sums.sizes
             )
-            correlation = pulls[0] @ pulls[1] / (np.linalg.norm(pulls, axis=1).prod() or 1)
+            correlation = (
+                influences[0] @ influences[1] / (np.linalg.norm(influences, axis=1).prod() or 1)
+            )
             first, second = np.abs(harms - harm), np.abs(gains - gain)[::-1]
             reach = np.sqrt((first**2 + second**2 - 2 * correlation * first * second).clip(min=0))
             return harm - gain, harm - gain + reach * [-1, 1]
@@ -152,8 +154,8 @@ def breakdown(fitted: Deployed, traces: Traces) -> Evidence:
         return Estimates(table, [fitted.replay(table)], fitted.adapts, fitted.against)
 
     found: Evidence = {}
-    if traces.segments and not fault_in_words(traces):
-        found["segments"] = on(whole_instances(traces)).by_segment()
+    if traces.segments and not audit_fault_in_words(traces):
+        found["segments"] = on(complete_instances(traces)).by_segment()
     if traces.second_cost is not None:
         limits = fitted.goal.get("limits", ())
         found["second_cost"] = on(fitted.replayable(traces)).second_cost(limits)

@@ -4,14 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jaxstop.fitting.candidates.decision_rows import ChoicePoints
-from jaxstop.fitting.candidates.pareto import TradeOffs
+from jaxstop.fitting.candidates.decision_rows import DecisionRows
+from jaxstop.fitting.candidates.pareto import ParetoFront
 
 
 class Family(ABC):
     """A way to make rules from a training set. `fit` trains it on many sets, in three steps.
 
-    A family that needs only the first gives its `TradeOffs` there.
+    A family that needs only the first gives its `ParetoFront` there.
     """
 
     name: str
@@ -22,13 +22,13 @@ class Family(ABC):
     uses_price = True
 
     @abstractmethod
-    def prepare(self, choices: ChoicePoints, price: float) -> Any:
+    def prepare(self, decisions: DecisionRows, price: float) -> Any:
         """Work on one set. Cover the whole frontier, with most care near the goal's `price`."""
 
     def learn(self, prepared: Sequence[Any], seed: int) -> Sequence[Any]:
         """Work on many prepared sets at once, and give a result for each."""
         return prepared
 
-    def finish(self, choices: Callable[[], ChoicePoints], learned: Any) -> TradeOffs:
+    def finish(self, decisions: Callable[[], DecisionRows], learned: Any) -> ParetoFront:
         """Turn one set's result into rules. Its `choices` are rebuilt only if it asks for them."""
         return learned

@@ -1,7 +1,7 @@
 """Always run the same number of stages."""
 
-from jaxstop.fitting.candidates.decision_rows import ChoicePoints
-from jaxstop.fitting.candidates.pareto import TradeOffs
+from jaxstop.fitting.candidates.decision_rows import DecisionRows
+from jaxstop.fitting.candidates.pareto import ParetoFront
 from jaxstop.fitting.candidates.thresholds import fixed_stages
 from jaxstop.fitting.families.base import Family
 
@@ -10,8 +10,8 @@ class _Fixed(Family):
     name, words = "fixed", "a fixed stage"
     is_simple = True
 
-    def prepare(self, choices: ChoicePoints, price: float) -> TradeOffs:
-        return fixed_stages(choices)
+    def prepare(self, decisions: DecisionRows, price: float) -> ParetoFront:
+        return fixed_stages(decisions)
 
 
 FIXED = _Fixed()

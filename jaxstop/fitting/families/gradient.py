@@ -16,8 +16,8 @@ from jaxstop.core.objectives import price
 from jaxstop.core.starts import default_start, stuck_at_the_mean
 from jaxstop.engine.runs import Fuser
 from jaxstop.errors import InputError, require_count
-from jaxstop.fitting.candidates.decision_rows import ChoicePoints
-from jaxstop.fitting.candidates.pareto import TradeOffs, merge
+from jaxstop.fitting.candidates.decision_rows import DecisionRows
+from jaxstop.fitting.candidates.pareto import ParetoFront, merge
 from jaxstop.fitting.candidates.policy_scores import score_of
 from jaxstop.fitting.candidates.rules import Score
 from jaxstop.fitting.candidates.scaled_sets import ScaledSet, as_tables, scaled_set
@@ -100,9 +100,9 @@ class GradientFamily(Family):
         )
         vars(self).update(name=self.name or usual, words=self.words or self.name or usual)
 
-    def prepare(self, choices: ChoicePoints, price: float) -> ScaledSet:
+    def prepare(self, decisions: DecisionRows, price: float) -> ScaledSet:
         most_stages = None if self.reads_stage_index else _MOST_STAGES
-        return choices.once(scaled_set, price, most_stages)
+        return decisions.once(scaled_set, price, most_stages)
 
     def learn(self, prepared: Sequence[ScaledSet], seed: int) -> list[list[Score]]:
         """For each set, a score for each of its runs."""
@@ -126,11 +126,11 @@ class GradientFamily(Family):
 
         return [[score(i, run) for run in range(len(x.prices))] for i, x in enumerate(prepared)]
 
-    def finish(self, choices: Callable[[], ChoicePoints], learned: list[Score]) -> TradeOffs:
+    def finish(self, decisions: Callable[[], DecisionRows], learned: list[Score]) -> ParetoFront:
         """A learned score gets its threshold as any other does: from every row, in float64."""
-        limited = bool(choices().limits)
+        limited = bool(decisions().limits)
         return merge(
-            [scan_thresholds(choices(), x, capped=limited or not x.graded) for x in learned]
+            [scan_thresholds(decisions(), x, capped=limited or not x.graded) for x in learned]
         )
 
     def _policy_for(self, table: PaddedTable) -> Policy:

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.features.inputs import STAGE_COLUMN, InputLayout
-from jaxstop.fitting.candidates.decision_rows import ChoicePoints
-from jaxstop.fitting.candidates.pareto import TradeOffs, merge
+from jaxstop.fitting.candidates.decision_rows import DecisionRows
+from jaxstop.fitting.candidates.pareto import ParetoFront, merge
 from jaxstop.fitting.candidates.regression import (
     MOST_LEVELS,
     WAVES,
@@ -101,29 +101,31 @@ class _Value(Family):
     words: str
     remembers: bool
 
-    def prepare(self, choices: ChoicePoints, price: float) -> TradeOffs:
-        if choices.longest == 1:
-            return fixed_stages(choices)
-        history = choices.longest - 2 if choices.longest <= _FEW_STAGES else _SHORT_HISTORY
-        sample = sample_of(choices.traces)
-        own = choices if sample is choices.traces else ChoicePoints(sample)
-        prices = choices.few_prices(price)
+    def prepare(self, decisions: DecisionRows, price: float) -> ParetoFront:
+        if decisions.longest == 1:
+            return fixed_stages(decisions)
+        history = decisions.longest - 2 if decisions.longest <= _FEW_STAGES else _SHORT_HISTORY
+        sample = sample_of(decisions.traces)
+        own = decisions if sample is decisions.traces else DecisionRows(sample)
+        prices = decisions.few_prices(price)
         model = _regress_backwards(own, prices, history * self.remembers)
         scores = (_ValueScore(model, index) for index in range(len(prices)))
-        return merge([scan_thresholds(choices, x, capped=bool(choices.limits)) for x in scores])
+        return merge([scan_thresholds(decisions, x, capped=bool(decisions.limits)) for x in scores])
 
 
-def _regress_backwards(choices: ChoicePoints, prices: NDArray[np.float64], history: int) -> _Model:
+def _regress_backwards(
+    decisions: DecisionRows, prices: NDArray[np.float64], history: int
+) -> _Model:
     """Of many stages, only the first of each band is trained on, as if the rest had no choice."""
-    traces, bands = choices.traces, _bands(choices.longest)
-    trained = np.isin(choices.stage, bands)
-    scales = _scales(choices, trained)
+    traces, bands = decisions.traces, _bands(decisions.longest)
+    trained = np.isin(decisions.stage, bands)
+    scales = _scales(decisions, trained)
     scales += scales[:-2] * history
     scaling = tuple(each.curve for each in scales)
     input_layout = InputLayout(traces.feature_names, history)
-    inputs = rescale(scaling, input_layout.with_history(choices.inputs)[trained])
-    rows, instances = choices.rows[trained], choices.instance[trained]
-    layout = Layout.of(scales, inputs, np.c_[choices.gain[trained], choices.regret[trained]])
+    inputs = rescale(scaling, input_layout.with_history(decisions.inputs)[trained])
+    rows, instances = decisions.rows[trained], decisions.instance[trained]
+    layout = Layout.of(scales, inputs, np.c_[decisions.gain[trained], decisions.regret[trained]])
 
     def utility(rows: NDArray[np.intp]) -> NDArray[np.float64]:
         return traces.reward[rows] - prices[:, None] * traces.spent[rows]
@@ -133,7 +135,7 @@ def _regress_backwards(choices: ChoicePoints, prices: NDArray[np.float64], histo
         here = traces.stage[rows] == stage
         now, who = utility(rows[here]), instances[here]
         basis, sizes = layout.basis(
-            inputs[here], WAVES if choices.longest <= _FEW_STAGES else WAVES // 3
+            inputs[here], WAVES if decisions.longest <= _FEW_STAGES else WAVES // 3
         )
         terms, loss = basis.terms(inputs[here], quick_cos), now - to_come[:, who]
         found.append(regress(terms, sizes, loss, traces.weights[who], traces.groups[who]))
@@ -156,10 +158,10 @@ def _bands(longest: int) -> tuple[int, ...]:
     return tuple((np.maximum(firsts - 1, np.arange(_MOST_BANDS))).tolist())
 
 
-def _scales(choices: ChoicePoints, trained: NDArray[np.bool_]) -> list[Scale]:
-    traces, regret = choices.traces, choices.regret[trained]
-    most = MOST_LEVELS if choices.longest <= _FEW_STAGES else _MOST_LEVELS_OF_A_COUNT
-    *features, stage, cost = choices.inputs[trained].T
+def _scales(decisions: DecisionRows, trained: NDArray[np.bool_]) -> list[Scale]:
+    traces, regret = decisions.traces, decisions.regret[trained]
+    most = MOST_LEVELS if decisions.longest <= _FEW_STAGES else _MOST_LEVELS_OF_A_COUNT
+    *features, stage, cost = decisions.inputs[trained].T
     return [
         *(
             scale_of(values, regret, is_category=name in traces.categories, most_levels=most)

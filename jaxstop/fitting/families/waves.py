@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxstop.fitting.candidates.decision_rows import ChoicePoints
-from jaxstop.fitting.candidates.pareto import TradeOffs, merge, undominated
+from jaxstop.fitting.candidates.decision_rows import DecisionRows
+from jaxstop.fitting.candidates.pareto import ParetoFront, merge, undominated
 from jaxstop.fitting.candidates.rules import Replay, Rule, fixed_stage
 from jaxstop.fitting.families.base import Family
 from jaxstop.runtime import FittedPolicy
@@ -25,12 +25,12 @@ Waves = tuple[int, ...]
 _LEAST_SAVING = 0.05  # of one request's bill. Less could be luck, and is not worth a round trip.
 
 
-class WavePlan(NamedTuple):
+class WaveCandidate(NamedTuple):
     waves: Waves
     rule: Rule
 
     @classmethod
-    def one_request(cls, samples: int) -> "WavePlan":
+    def one_request(cls, samples: int) -> "WaveCandidate":
         return cls((int(samples),), fixed_stage(1))
 
     def outcomes(self, replay: Replay) -> Outcomes:
@@ -48,8 +48,8 @@ class _OneRequest(Family):
     name, words = "fixed", "one request"
     is_simple, uses_price = True, False
 
-    def prepare(self, choices: ChoicePoints, price: float) -> TradeOffs:
-        return choices.once(_single_requests)
+    def prepare(self, decisions: DecisionRows, price: float) -> ParetoFront:
+        return decisions.once(_single_requests)
 
 
 @dataclass(frozen=True)
@@ -62,32 +62,32 @@ class InWaves(Family):
         words = f"{self.family.words}, in waves of {in_words(self.waves)}"
         vars(self).update(words=words, uses_price=self.family.uses_price)
 
-    def prepare(self, choices: ChoicePoints, price: float) -> Any:
-        return self.family.prepare(choices_in_waves(choices, self.waves), price)
+    def prepare(self, decisions: DecisionRows, price: float) -> Any:
+        return self.family.prepare(decisions_in_waves(decisions, self.waves), price)
 
     def learn(self, prepared: Sequence[Any], seed: int) -> Sequence[Any]:
         return self.family.learn(prepared, seed)
 
-    def finish(self, choices: Callable[[], ChoicePoints], learned: Any) -> TradeOffs:
-        own = self.family.finish(lambda: choices_in_waves(choices(), self.waves), learned)
-        rules: Any = own.rules
-        worth = own.cost <= choices().once(most_worth_paying)
+    def finish(self, decisions: Callable[[], DecisionRows], learned: Any) -> ParetoFront:
+        own = self.family.finish(lambda: decisions_in_waves(decisions(), self.waves), learned)
+        rules: Any = own.candidates
+        worth = own.cost <= decisions().once(most_worth_paying)
         kept = [index for index in np.flatnonzero(worth) if _adapts(rules[index])]
-        plans = [WavePlan(self.waves, rules[index]) for index in kept]
-        adaptive = TradeOffs(own.reward[kept], own.cost[kept], plans)
-        return merge([choices().once(_single_requests), adaptive])
+        candidates = [WaveCandidate(self.waves, rules[index]) for index in kept]
+        adaptive = ParetoFront(own.reward[kept], own.cost[kept], candidates)
+        return merge([decisions().once(_single_requests), adaptive])
 
 
 ONE_REQUEST = _OneRequest()
 
 
-def choices_in_waves(choices: ChoicePoints, waves: Waves) -> ChoicePoints:
-    return choices.once(_joined, waves)
+def decisions_in_waves(decisions: DecisionRows, waves: Waves) -> DecisionRows:
+    return decisions.once(_joined, waves)
 
 
-def most_worth_paying(choices: ChoicePoints) -> float:
+def most_worth_paying(decisions: DecisionRows) -> float:
     """The most that a policy may cost if it ever makes a second request."""
-    return (1 - _LEAST_SAVING) * choices.traces.mean(Outcomes.reference(choices.traces).cost)
+    return (1 - _LEAST_SAVING) * decisions.traces.mean(Outcomes.reference(decisions.traces).cost)
 
 
 def request_sizes(traces: Traces) -> list[int]:
@@ -111,18 +111,18 @@ def in_words(waves: Waves) -> str:
     )
 
 
-def _joined(choices: ChoicePoints, waves: Waves) -> ChoicePoints:
-    return ChoicePoints(in_waves(choices.traces, waves))
+def _joined(decisions: DecisionRows, waves: Waves) -> DecisionRows:
+    return DecisionRows(in_waves(decisions.traces, waves))
 
 
-def _single_requests(choices: ChoicePoints) -> TradeOffs:
-    traces, sizes = choices.traces, request_sizes(choices.traces)
+def _single_requests(decisions: DecisionRows) -> ParetoFront:
+    traces, sizes = decisions.traces, request_sizes(decisions.traces)
     rows = [traces.starts - 1 + np.add.reduceat(traces.samples <= x, traces.starts) for x in sizes]
     reward, cost = (
         np.array([traces.mean(values[each]) for each in rows])
         for values in (traces.reward, traces.spent_at_once)
     )
-    return undominated(reward, cost, lambda index: WavePlan.one_request(sizes[index]))
+    return undominated(reward, cost, lambda index: WaveCandidate.one_request(sizes[index]))
 
 
 def _adapts(rule: Rule) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from jaxstop._util.floats import held_as_float
 from jaxstop.errors import LARGEST, require_number
-from jaxstop.fitting.candidates.rules import Plan
+from jaxstop.fitting.candidates.rules import Candidate
 from jaxstop.fitting.criteria import Criterion
 from jaxstop.fitting.families.base import Family
 from jaxstop.fitting.selection.trainer import CrossValidation, Trainer
@@ -20,7 +20,7 @@ from jaxstop.traces.table import Traces
 class Choice(NamedTuple):
     """The candidate that a goal chose, with what is needed to measure it honestly."""
 
-    candidate: Plan
+    candidate: Candidate
     family: Family
     comparison: CrossValidation
     tested: Traces
@@ -68,7 +68,7 @@ class Goal(ABC):
         comparison = trainer.cross_validate(criterion := self.criterion())
         family = trainer.selection.best_family(criterion)
         front = comparison.trained[family]
-        candidate = front.rules[criterion.choose(front)]
+        candidate = front.candidates[criterion.choose(front)]
         return Choice(candidate, family, comparison, trainer.table, comparison.held_out.outcomes)
 
     def conclude(self, evidence: Evidence) -> Evidence:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from jaxstop.errors import LARGEST, InputError, require_number
-from jaxstop.fitting.candidates.rules import try_plans
-from jaxstop.fitting.certificate.guarantee import Promise
+from jaxstop.fitting.candidates.rules import try_candidates
+from jaxstop.fitting.certificate.guarantee import Guarantee
 from jaxstop.fitting.certificate.ladder import LADDER_SETS
-from jaxstop.fitting.certificate.learn_then_test import certify, withheld
+from jaxstop.fitting.certificate.learn_then_test import certify, uncertified
 from jaxstop.fitting.criteria import Criterion, WithinBudget, best_rate
 from jaxstop.fitting.goals.base import Choice, Goal
 from jaxstop.fitting.selection.trainer import Trainer
@@ -68,12 +68,12 @@ class MaxDrop(Goal):
         mode, table = trainer.mode, trainer.table
         trainer.sets_to_train += LADDER_SETS
         if mode.censoring:
-            result = withheld(table, mode)
+            result = uncertified(table, mode)
         else:
-            promise = Promise(self.max_drop, self.confidence, self.reward_range)
-            result = certify(mode.log, promise, trainer.training(self.criterion()))
+            guarantee = Guarantee(self.max_drop, self.confidence, self.reward_range)
+            result = certify(mode.log, guarantee, trainer.training(self.criterion()))
         candidate, family = result.contender
-        cost = table.mean(try_plans([candidate], table)[0].cost)
+        cost = table.mean(try_candidates([candidate], table)[0].cost)
         return Choice(
             candidate,
             family,

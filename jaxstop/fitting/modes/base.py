@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from jaxstop.errors import InputError, require_count
-from jaxstop.fitting.candidates.rules import Plan
+from jaxstop.fitting.candidates.rules import Candidate
 from jaxstop.fitting.criteria import Criterion
 from jaxstop.fitting.families.base import Family
 from jaxstop.runtime.evidence import Evidence
-from jaxstop.traces.audits import whole_instances
-from jaxstop.traces.censoring import cut_in_words
+from jaxstop.traces.audits import complete_instances
+from jaxstop.traces.censoring import censoring_in_words
 from jaxstop.traces.outcomes import Outcomes
 from jaxstop.traces.table import Traces
 
@@ -51,11 +51,11 @@ class Mode(ABC):
     """A quick family, whose frontier tells the price of cost near which the others should train."""
     tuned: Family
     """The baseline that people would tune by hand. A report draws its frontier."""
-    fallback: Plan
+    fallback: Candidate
     """What savings and losses are measured from, and what is saved if nothing is certified."""
     against: int | None = None
     """The one stage that the `fallback` runs, or None if it runs them all."""
-    standards: tuple[int | None, ...] = (None,)
+    references: tuple[int | None, ...] = (None,)
     """The same, for each reference policy that a certificate must hold against."""
     first_stages: Sequence[int] = (0,)
     """Where a policy may start, counted from 0."""
@@ -63,9 +63,9 @@ class Mode(ABC):
     def __init__(self, log: Traces, options: ModeOptions) -> None:
         self.log = log
         """As it was given, with any instances that an earlier policy stopped."""
-        self.censoring = cut_in_words(log, options.natural_ends)
+        self.censoring = censoring_in_words(log, options.natural_ends)
         """A sentence that says what has cut its traces short, if anything has."""
-        self.complete = whole_instances(log)
+        self.complete = complete_instances(log)
         """The instances that ran every stage, weighted to stand for them all."""
 
     @staticmethod
@@ -74,7 +74,7 @@ class Mode(ABC):
         """Tell whether this is the kind of decision that the user means."""
 
     @abstractmethod
-    def deploy(self, candidate: Plan, table: Traces) -> Any:
+    def deploy(self, candidate: Candidate, table: Traces) -> Any:
         """Turn a trained candidate into the `Deployed` policy that decides as it does."""
 
     @abstractmethod

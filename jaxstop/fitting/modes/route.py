@@ -13,10 +13,10 @@ import numpy as np
 from jaxstop._util.advice import keywords
 from jaxstop.errors import InputError, unknown
 from jaxstop.features.votes import VOTE_FEATURES
-from jaxstop.fitting.candidates.rules import Plan
+from jaxstop.fitting.candidates.rules import Candidate
 from jaxstop.fitting.families.base import Family
 from jaxstop.fitting.families.routing.routes import Routes, means_alone
-from jaxstop.fitting.families.routing.simple import SINGLE, Chain
+from jaxstop.fitting.families.routing.simple import SINGLE, ThresholdChain
 from jaxstop.fitting.families.routing.value import RouteValue
 from jaxstop.fitting.families.threshold import THRESHOLD
 from jaxstop.fitting.frontier import routing_curves
@@ -52,12 +52,12 @@ class RouteMode(Mode):
         if options.against is None:
             reward, cost = means_alone(table)
             self.against = int(np.lexsort((cost, -reward))[0]) + 1
-            self.standards = tuple(range(1, count + 1))
+            self.references = tuple(range(1, count + 1))
         else:
             self.against = _stage(table, options.against)
-            self.standards = (self.against,)
+            self.references = (self.against,)
         before = _known_before(table, options.before)
-        self.pilot, self.tuned = Chain(before), THRESHOLD
+        self.pilot, self.tuned = ThresholdChain(before), THRESHOLD
         self.baselines = SINGLE, THRESHOLD, self.pilot
         self.families = _among((SINGLE, self.pilot, RouteValue(before)), options.families)
         self.fallback, self.first_stages = Routes.alone(self.against), range(count)
@@ -66,7 +66,7 @@ class RouteMode(Mode):
     def applies(log: Traces, options: ModeOptions) -> bool:
         return options.route
 
-    def deploy(self, candidate: Plan, table: Traces) -> Router:
+    def deploy(self, candidate: Candidate, table: Traces) -> Router:
         return candidate.deploy(table)
 
     def least_cost(self, table: Traces) -> float:

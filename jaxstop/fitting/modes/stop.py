@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from jaxstop.fitting.candidates.rules import Plan, fixed_stage
+from jaxstop.fitting.candidates.rules import Candidate, fixed_stage
 from jaxstop.fitting.criteria import Criterion
 from jaxstop.fitting.families import choose_families
 from jaxstop.fitting.families.fixed import FIXED
@@ -30,7 +30,7 @@ class StopMode(Mode):
     def applies(log: Traces, options: ModeOptions) -> bool:
         return True
 
-    def deploy(self, candidate: Plan, table: Traces) -> FittedPolicy:
+    def deploy(self, candidate: Candidate, table: Traces) -> FittedPolicy:
         fitted = candidate.deploy(table)
         return fitted if table.voting is None else replace(fitted, compare=table.voting.compare)
 

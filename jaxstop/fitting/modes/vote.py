@@ -16,7 +16,7 @@ from jaxstop.fitting.families.threshold import THRESHOLD
 from jaxstop.fitting.families.waves import (
     ONE_REQUEST,
     InWaves,
-    WavePlan,
+    WaveCandidate,
     Waves,
     in_words,
     wave_sizes,
@@ -56,7 +56,7 @@ class VoteMode(StopMode):
         self.families = (ONE_REQUEST, *in_several)
         self.pilot = self.tuned = scheduled(THRESHOLD, usual)
         self.baselines = ONE_REQUEST, self.tuned
-        self.fallback = WavePlan.one_request(table.samples.max())
+        self.fallback = WaveCandidate.one_request(table.samples.max())
 
     @staticmethod
     def applies(log: Traces, options: ModeOptions) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop._util.workers import in_parallel
-from jaxstop.fitting.candidates.rules import try_plans
+from jaxstop.fitting.candidates.rules import try_candidates
 from jaxstop.fitting.criteria import Criterion
 from jaxstop.fitting.families.base import Family
 from jaxstop.fitting.group_sums import GroupSums, Totals
@@ -80,12 +80,12 @@ class Selection:
     ) -> tuple[Totals, list[Family], Outcomes]:
         """On one fold: every family, the choice that the other folds make, and what that does."""
         families = self._choose(~fold, criteria)
-        options = self._trained[self._key(~fold)][families[0]]
-        plan, tested = (
-            options.rules[criteria[0].choose(options)],
+        front = self._trained[self._key(~fold)][families[0]]
+        candidate, tested = (
+            front.candidates[criteria[0].choose(front)],
             self._traces.take(np.flatnonzero(fold)),
         )
-        return self._test(~fold, fold, criteria), families, try_plans([plan], tested)[0]
+        return self._test(~fold, fold, criteria), families, try_candidates([candidate], tested)[0]
 
     def _choose(self, training: Mask, criteria: Sequence[Criterion]) -> list[Family]:
         # If a fold has too few groups to choose, so must the whole, or its figures are another's.
@@ -106,12 +106,10 @@ class Selection:
         """[criteria, families, …]"""
         trained = [self._trained[self._key(training)][family] for family in self._families]
         rules = [
-            options.rules[criterion.choose(options)]
-            for criterion in criteria
-            for options in trained
+            front.candidates[criterion.choose(front)] for criterion in criteria for front in trained
         ]
         tested = self._traces.take(np.flatnonzero(testing))
-        totals = self.sums.totals(tested, try_plans(rules, tested))
+        totals = self.sums.totals(tested, try_candidates(rules, tested))
         return totals.reshape(len(criteria), len(trained), *totals.shape[1:])
 
     def _inner(self, training: Mask) -> list[Mask]:

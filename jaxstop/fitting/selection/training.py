@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop._util.workers import in_parallel
-from jaxstop.fitting.candidates.decision_rows import ChoicePoints
-from jaxstop.fitting.candidates.pareto import TradeOffs
+from jaxstop.fitting.candidates.decision_rows import DecisionRows
+from jaxstop.fitting.candidates.pareto import ParetoFront
 from jaxstop.fitting.families.base import Family
 from jaxstop.fitting.modes import Mode
 from jaxstop.traces.limits import Limit
@@ -18,11 +18,11 @@ from jaxstop.traces.table import Traces
 _SETS_AT_ONCE = 16
 _SHARE_OF_PREPARING = 1 / 3
 
-ByFamily = dict[Family, TradeOffs]
+ByFamily = dict[Family, ParetoFront]
 
 
 class Training(NamedTuple):
-    price_near: Callable[[TradeOffs], float]
+    price_near: Callable[[ParetoFront], float]
     """The goal's price of cost, as judged from what the mode's pilot family can do."""
     mode: Mode
     seed: int
@@ -41,20 +41,20 @@ class Training(NamedTuple):
     def _train(self, traces: Traces, sets: Sequence[NDArray[np.bool_]]) -> list[ByFamily]:
         families = list(dict.fromkeys([*self.mode.baselines, *self.mode.families]))
 
-        def choices_in(chosen: NDArray[np.bool_]) -> ChoicePoints:
-            return ChoicePoints(traces.take(np.flatnonzero(chosen)), self.limits)
+        def decisions_in(chosen: NDArray[np.bool_]) -> DecisionRows:
+            return DecisionRows(traces.take(np.flatnonzero(chosen)), self.limits)
 
         def prepare(chosen: NDArray[np.bool_]) -> list[Any]:
-            choices = choices_in(chosen)
-            price = self.price_near(choices.once(_rough, self.mode.pilot))
+            decisions = decisions_in(chosen)
+            price = self.price_near(decisions.once(_rough, self.mode.pilot))
             return [
-                x.prepare(choices, price) if x.uses_price else choices.once(_rough, x)
+                x.prepare(decisions, price) if x.uses_price else decisions.once(_rough, x)
                 for x in families
             ]
 
         def finish(chosen: NDArray[np.bool_], *learned: Any) -> ByFamily:
-            choices = cache(partial(choices_in, chosen))
-            return {x: x.finish(choices, own) for x, own in zip(families, learned, strict=True)}
+            decisions = cache(partial(decisions_in, chosen))
+            return {x: x.finish(decisions, own) for x, own in zip(families, learned, strict=True)}
 
         prepared = zip(*in_parallel(prepare, sets), strict=True)
         self.advance(len(sets) * _SHARE_OF_PREPARING)
@@ -64,5 +64,5 @@ class Training(NamedTuple):
         return in_parallel(finish, sets, *learned)
 
 
-def _rough(choices: ChoicePoints, family: Family) -> Any:
-    return family.prepare(choices, np.nan)
+def _rough(decisions: DecisionRows, family: Family) -> Any:
+    return family.prepare(decisions, np.nan)

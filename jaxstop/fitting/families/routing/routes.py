@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.fitting.candidates.decision_rows import ChoicePoints, keep_limits
-from jaxstop.fitting.candidates.pareto import TradeOffs, undominated
+from jaxstop.fitting.candidates.decision_rows import DecisionRows, keep_limits
+from jaxstop.fitting.candidates.pareto import ParetoFront, undominated
 from jaxstop.fitting.candidates.regression import quick_cos
-from jaxstop.fitting.candidates.rules import Replay, try_plans
+from jaxstop.fitting.candidates.rules import Replay, try_candidates
 from jaxstop.runtime import Router
 from jaxstop.runtime.forks import Fork, Route, follow
 from jaxstop.traces.outcomes import Outcomes
@@ -48,21 +48,21 @@ def means_alone(traces: Traces) -> tuple[NDArray[np.float64], NDArray[np.float64
     return by_stage(traces, traces.reward) @ shares, by_stage(traces, traces.cost) @ shares
 
 
-def prices_near(choices: ChoicePoints, price: float) -> NDArray[np.float64]:
+def prices_near(decisions: DecisionRows, price: float) -> NDArray[np.float64]:
     """A spread over the whole frontier and, unless it is NaN, a closer one around the `price`."""
-    low, high = choices.price_range()
+    low, high = decisions.price_range()
     near = np.zeros(0) if np.isnan(price) else price * np.geomspace(0.5, 2, 7)
     return np.unique(np.r_[np.geomspace(low, 3 * high, 11), near])
 
 
-def stages_to_combine(choices: ChoicePoints) -> list[int]:
+def stages_to_combine(decisions: DecisionRows) -> list[int]:
     """In order of their mean cost. Of many, those of the best pairs if hindsight chose between."""
-    traces = choices.traces
+    traces = decisions.traces
     order = np.argsort(means_alone(traces)[1].astype(np.float32), kind="stable").tolist()
     if len(order) <= _MOST_COMBINED:
         return [stage + 1 for stage in order]
     reward, cost = by_stage(traces, traces.reward), by_stage(traces, traces.cost)
-    prices, pairs = np.geomspace(*choices.price_range(), 6), list(combinations(order, 2))
+    prices, pairs = np.geomspace(*decisions.price_range(), 6), list(combinations(order, 2))
     rankings = []
     for price in prices:
         # Half of hindsight's gain is about what a real threshold gets.
@@ -81,21 +81,23 @@ def _half_wise(gain: NDArray[np.float64]) -> NDArray[np.float64]:
     return (gain.clip(min=0) + gain * (gain.mean() > 0)) / 2
 
 
-def trade_offs(
-    choices: ChoicePoints, plans: Sequence[Routes], utilities: Sequence[tuple[float, float]] = ()
-) -> TradeOffs:
+def pareto_front(
+    decisions: DecisionRows,
+    candidates: Sequence[Routes],
+    utilities: Sequence[tuple[float, float]] = (),
+) -> ParetoFront:
     """The best of these and of the single stages.
 
     Plans that flatter themselves on their own instances come with `utilities`: a price, and an
     honest mean of the reward less that price of the cost.
     """
-    traces = choices.traces
-    plans = [*map(Routes.alone, range(1, choices.longest + 1)), *plans]
-    outcomes = try_plans(plans, traces)
+    traces = decisions.traces
+    candidates = [*map(Routes.alone, range(1, decisions.longest + 1)), *candidates]
+    outcomes = try_candidates(candidates, traces)
     reward, cost = np.array([list(map(traces.mean, each[:2])) for each in outcomes]).T
-    for index, (price, utility) in enumerate(utilities, start=choices.longest):
+    for index, (price, utility) in enumerate(utilities, start=decisions.longest):
         reward[index] = min(reward[index], utility + price * cost[index])
     second = [each.second_cost for each in outcomes]
-    kept = np.flatnonzero(keep_limits(choices.limits, traces, second))
+    kept = np.flatnonzero(keep_limits(decisions.limits, traces, second))
     kept = kept if len(kept) else np.argmin(list(map(traces.mean, second)), keepdims=True)
-    return undominated(reward[kept], cost[kept], lambda index: plans[kept[index]])
+    return undominated(reward[kept], cost[kept], lambda index: candidates[kept[index]])

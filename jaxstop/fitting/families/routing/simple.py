@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.fitting.candidates.decision_rows import ChoicePoints
-from jaxstop.fitting.candidates.pareto import TradeOffs
+from jaxstop.fitting.candidates.decision_rows import DecisionRows
+from jaxstop.fitting.candidates.pareto import ParetoFront
 from jaxstop.fitting.candidates.rules import OUT_OF_REACH
 from jaxstop.fitting.candidates.thresholds import cut_points, levels_of, middle_of_best
 from jaxstop.fitting.families.base import Family
@@ -15,9 +15,9 @@ from jaxstop.fitting.families.routing.routes import (
     LONGEST_ROUTE,
     Routes,
     by_stage,
+    pareto_front,
     prices_near,
     stages_to_combine,
-    trade_offs,
 )
 from jaxstop.runtime.forks import Fork, Reading, Route
 
@@ -28,43 +28,43 @@ class _Single(Family):
     name, words = "single", "one stage alone"
     is_simple, uses_price = True, False
 
-    def prepare(self, choices: ChoicePoints, price: float) -> TradeOffs:
-        return trade_offs(choices, [])
+    def prepare(self, decisions: DecisionRows, price: float) -> ParetoFront:
+        return pareto_front(decisions, [])
 
 
 @dataclass(frozen=True)
-class Chain(Family):
+class ThresholdChain(Family):
     before: tuple[str, ...]
     name, words, is_simple = "chain", "a chain of thresholds", True
 
-    def prepare(self, choices: ChoicePoints, price: float) -> TradeOffs:
+    def prepare(self, decisions: DecisionRows, price: float) -> ParetoFront:
         """Try every feature at a few prices, and those that win one at many."""
-        winners = choices.once(_best_features)
-        prices = prices_near(choices, price)
-        tried = [_best_chains(choices, prices, name, sign, self.before) for name, sign in winners]
+        winners = decisions.once(_best_features)
+        prices = prices_near(decisions, price)
+        tried = [_best_chains(decisions, prices, name, sign, self.before) for name, sign in winners]
         best = (max(chains, key=lambda each: each[0])[1] for chains in zip(*tried, strict=True))
-        distinct = {tuple(plan.forks.items()): plan for plan in best}
-        return trade_offs(choices, list(distinct.values()))
+        distinct = {tuple(candidate.forks.items()): candidate for candidate in best}
+        return pareto_front(decisions, list(distinct.values()))
 
 
-def _best_features(choices: ChoicePoints) -> list[tuple[str, int]]:
-    traces, prices = choices.traces, np.geomspace(*choices.price_range(), 5)[1:-1]
+def _best_features(decisions: DecisionRows) -> list[tuple[str, int]]:
+    traces, prices = decisions.traces, np.geomspace(*decisions.price_range(), 5)[1:-1]
     names = [name for name in traces.feature_names if name not in traces.categories]
-    options = [(name, sign) for name in (*names, "cost") for sign in (1, -1)]
-    worth = [[each[0] for each in _best_chains(choices, prices, *option)] for option in options]
-    return [options[index] for index in np.unique(np.argmax(worth, axis=0))]
+    front = [(name, sign) for name in (*names, "cost") for sign in (1, -1)]
+    worth = [[each[0] for each in _best_chains(decisions, prices, *option)] for option in front]
+    return [front[index] for index in np.unique(np.argmax(worth, axis=0))]
 
 
 def _best_chains(
-    choices: ChoicePoints,
+    decisions: DecisionRows,
     prices: NDArray[np.float64],
     name: str,
     sign: int,
     before: tuple[str, ...] = (),
 ) -> list[tuple[float, Routes]]:
     """At each price, the best chain of thresholds on this feature, and its total utility."""
-    traces, stages = choices.traces, choices.once(stages_to_combine)
-    reward, cost = (by_stage(traces, x) * choices.weights for x in (traces.reward, traces.cost))
+    traces, stages = decisions.traces, decisions.once(stages_to_combine)
+    reward, cost = (by_stage(traces, x) * decisions.weights for x in (traces.reward, traces.cost))
     scores = sign * by_stage(traces, traces.cost if name == "cost" else traces.column(name))
     points = {x: cut_points(scores[x - 1], _THRESHOLDS_A_STAGE) for x in stages}
     levels = {x: levels_of(points[x], scores[x - 1]) for x in stages}

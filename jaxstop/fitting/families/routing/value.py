@@ -8,8 +8,8 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.fitting.candidates.decision_rows import ChoicePoints
-from jaxstop.fitting.candidates.pareto import TradeOffs
+from jaxstop.fitting.candidates.decision_rows import DecisionRows
+from jaxstop.fitting.candidates.pareto import ParetoFront
 from jaxstop.fitting.candidates.regression import (
     Layout,
     Scale,
@@ -23,9 +23,9 @@ from jaxstop.fitting.families.routing.routes import (
     LONGEST_ROUTE,
     Routes,
     by_stage,
+    pareto_front,
     prices_near,
     stages_to_combine,
-    trade_offs,
 )
 from jaxstop.runtime.forks import Fork, Reading, Route
 from jaxstop.runtime.route_table import RouteTable, answer_codes
@@ -37,12 +37,12 @@ class RouteValue(Family):
     before: tuple[str, ...]
     name, words = "value", "value regression"
 
-    def prepare(self, choices: ChoicePoints, price: float) -> TradeOffs:
-        prices, sample = prices_near(choices, price), sample_of(choices.traces)
-        induction = _Induction(sample, self.before, choices.once(stages_to_combine), prices)
+    def prepare(self, decisions: DecisionRows, price: float) -> ParetoFront:
+        prices, sample = prices_near(decisions, price), sample_of(decisions.traces)
+        induction = _Induction(sample, self.before, decisions.once(stages_to_combine), prices)
         utilities = list(zip(prices, map(sample.mean, induction.solve(())), strict=True))
-        plans = [Routes(dict(induction.forks((), index))) for index in range(len(prices))]
-        return trade_offs(choices, plans, utilities)
+        candidates = [Routes(dict(induction.forks((), index))) for index in range(len(prices))]
+        return pareto_front(decisions, candidates, utilities)
 
 
 class _Induction:

@@ -15,7 +15,7 @@ from msgspec import Meta
 from jaxstop._util.advice import reworded
 from jaxstop.core.problem import Problem
 from jaxstop.errors import InputError
-from jaxstop.fitting.candidates.decision_rows import ChoicePoints
+from jaxstop.fitting.candidates.decision_rows import DecisionRows
 from jaxstop.fitting.candidates.normal_scores import normal_scores
 from jaxstop.fitting.selection.splits import shuffled, split_before
 from jaxstop.io.formats.columnar import folder_parts
@@ -153,7 +153,7 @@ class LoggedTable(_Logged, frozen=True):
         if len(splits) < 3:
             raise InputError(f"{path} needs at least 5 groups, to train, score and test on.")
         # A gap that training never saw reads as a typical value, here and in the saved policy.
-        curves = normal_scores(ChoicePoints(splits[0]))
+        curves = normal_scores(DecisionRows(splits[0]))
         scaling = tuple(replace(curve, missing=curve.missing or 0.0) for curve in curves)
         tables = [each.with_stage_and_cost() for each in splits]
         train, score, test = (
