@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import sys
+from typing import Annotated
 
 import typer
 
@@ -33,6 +34,24 @@ app = typer.Typer(
 _COMMANDS = (baseline, traces, fit, evaluate, export, prune, cascade, sweep, tune, label, devices)
 for command in _COMMANDS:
     app.command()(command)
+
+
+def _print_version(is_asked: bool) -> None:
+    """Print the installed version and exit, if --version was given."""
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"jaxstop {version('jaxstop')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Take the options that come before a command."""
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -1,4 +1,9 @@
-"""The library's messages name its arguments, in backticks. A command's name its flags."""
+"""Rewording the library's messages for the command line.
+
+A message names an argument in backticks, as in "Give a larger `max_drop`". A command prints the
+flag in its place. The flags are read from the commands themselves, each of which names its
+parameters as the library does.
+"""
 
 import logging
 import shlex
@@ -7,60 +12,48 @@ from typing import Any
 
 from jaxstop._util.advice import reworded
 
-_NAMED_ALIKE = (
-    "against answer_pattern before budget compare confidence cumulative_cost dry_run encoding "
-    "filter history ignore keep keep_cut_off max_drop max_size memory min_neighbors min_size "
-    "natural_ends no_answer orders out overhead picture plots price prices question_pattern "
-    "raise_only request_cost reward_range round_trips route scale_factor second_cost seed shift "
-    "skip_unreadable truth_column truths unlabelled waves wide xml"
-)
-_FLAGS = {name: f"--{name.replace('_', '-')}" for name in _NAMED_ALIKE.split()} | {
-    "categories": "--category",
-    "columns": "--column",
-    "costs": "--cost",
-    "keys": "--key",
-    "limits": "--limit",
-    "segments": "--segment",
-    "stages": "--stage",
-}
-_others: dict[str, list[str]] = {}
-"""Each flag that the running command lacks, with the commands that have it."""
+_flags: dict[str, str] = {}
+"""The running command's flag for each argument."""
+_elsewhere: dict[str, str] = {}
+"""For each argument that only other commands have, words that say which."""
 
 
 def speak_for(running: str, commands: Mapping[str, Any]) -> None:
-    """From now on, messages advise only the flags of this one of Click's `commands`."""
-    _others.clear()
-    for flag in _FLAGS.values():
-        owners = [x for x, each in commands.items() if any(flag in p.opts for p in each.params)]
-        if running not in owners:
-            _others[flag] = owners
+    """From now on, word messages for the `running` one of Click's `commands`."""
+    by_command = {
+        name: {each.name: each.opts[0] for each in command.params if each.opts[0][:2] == "--"}
+        for name, command in commands.items()
+    }
+    _flags.clear()
+    _flags.update(by_command.get(running, {}))
+    _elsewhere.clear()
+    for argument, flag in {x: y for each in by_command.values() for x, y in each.items()}.items():
+        owners = (f"`jaxstop {name}`" for name, flags in by_command.items() if argument in flags)
+        if argument not in _flags:
+            _elsewhere[argument] = f"{flag[2:]} (an option of {' and '.join(owners)})"
 
 
 def with_flags(message: str) -> str:
-    return reworded(message, _FLAGS, _flag, _command_line)
-
-
-def _flag(name: str) -> str:
-    if (flag := _FLAGS[name]) not in _others:
-        return flag
-    owners = " and ".join(f"`jaxstop {command}`" for command in _others[flag])
-    return f"{flag.removeprefix('--')} (an option of {owners})"
+    """Replace the arguments that a message names, or suggests values for, with flags."""
+    words = _flags | _elsewhere
+    return reworded(message, words, words.__getitem__, _command_line)
 
 
 def _command_line(given: dict[str, Any]) -> str:
-    if any(_FLAGS[name] in _others for name in given):
-        return " and ".join(f"{_flag(name)} set to {value}" for name, value in given.items())
+    """Write keyword arguments as they would be typed in a shell."""
+    if given.keys() & _elsewhere.keys():
+        return " and ".join(f"{(_flags | _elsewhere)[x]} set to {y}" for x, y in given.items())
     words = []
     for name, value in given.items():
         if isinstance(value, dict):
             value = [f"{key}={each}" for key, each in value.items()]
         for each in value if isinstance(value, list) else [value]:
-            words += [_FLAGS[name]] if each is True else [_FLAGS[name], str(each)]
+            words += [_flags[name]] if each is True else [_flags[name], str(each)]
     return shlex.join(words)
 
 
 def note_handler() -> logging.Handler:
-    """It prints each note once, though a file may be read twice."""
+    """Make the handler that prints warnings as notes: each once, though a file is read twice."""
     said: set[str] = set()
 
     def is_new(record: logging.LogRecord) -> bool:
@@ -75,5 +68,7 @@ def note_handler() -> logging.Handler:
 
 
 class _NoteFormatter(logging.Formatter):
+    """Formats a warning of the library as a note, with flags for its arguments."""
+
     def format(self, record: logging.LogRecord) -> str:
         return f"Note: {with_flags(record.getMessage())}"

@@ -49,8 +49,8 @@ def traces(
     keep_cut_off: Annotated[
         bool, typer.Option("--keep-cut-off", help="Read unfinished replies too.")
     ] = False,
-    lm_eval_filter: Annotated[
-        str | None, typer.Option("--filter", metavar="NAME", help="Which of lm-eval's to read.")
+    filter: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which of lm-eval's to read.")
     ] = None,
     compare: Annotated[
         str, typer.Option(metavar="text|math", help="Which answers vote together.")
@@ -96,7 +96,7 @@ def traces(
         question_pattern=question_pattern,
         no_answer=no_answer or (),
         keep_cut_off=keep_cut_off,
-        filter=lm_eval_filter,
+        filter=filter,
         prices=(*prices, *(cache_prices or ())),
         encoding=encoding,
     )

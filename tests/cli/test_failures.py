@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -95,3 +96,8 @@ def test_a_damaged_cache_entry_is_made_again(tmp_path):
     assert "is made again" in baseline()
     assert os.path.getsize(largest) > 100
     assert "cache" not in baseline()
+
+
+def test_the_version_is_the_projects(cli):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert cli("--version").out == f"jaxstop {project['version']}\n"

@@ -13,9 +13,10 @@ from tests.conftest import FLAGS
 
 
 def arguments_in(*patterns):
-    """Every name in backticks in these files."""
+    """Every name in backticks in these files, but for their docstrings."""
     paths = [path for pattern in patterns for path in Path(js.__file__).parent.glob(pattern)]
-    return {x for path in paths for x in re.findall(r"`(\w+)[`=]", path.read_text("utf-8"))}
+    code = (re.sub(r'(?s)""".*?"""', "", path.read_text("utf-8")) for path in paths)
+    return {name for text in code for name in re.findall(r"`(\w+)[`=]", text)}
 
 
 @pytest.mark.parametrize("command", FLAGS)
@@ -29,7 +30,7 @@ def test_whichever_argument_a_message_names_the_flag_is_the_commands_own(cli, co
 @pytest.mark.parametrize("command", ["fit", "evaluate"])
 def test_a_command_that_reads_traces_has_the_flags_that_their_faults_need(cli, command):
     cli(command, "--help")
-    for name in arguments_in("io/*.py") - {"categories"}:  # which a policy brings with it
+    for name in arguments_in("io/**/*.py") - {"categories", "features"}:  # a policy brings those
         assert "an option of" not in with_flags(f"`{name}`")
 
 
