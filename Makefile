@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 DATA ?= $(or $(JAXSTOP_DATA),$(wildcard ../shared/data))
 DATA_FLAG = $(if $(DATA),--data $(DATA))
 
-.PHONY: install demo test test-slow floors newest lint bench bench-more gpu-compile gpu-check reproduce
+.PHONY: install demo docs test test-quick test-slow floors newest lint bench bench-more gpu-compile gpu-check reproduce
 
 install: $(INSTALLED)
 
@@ -25,6 +25,11 @@ demo: install
 test: install
 	$(PYTEST) -m 'not slow'
 
+# The parts that compile little, for use between edits.
+test-quick: install
+	$(PYTEST) -m 'not slow' tests/test_api.py tests/traces tests/io tests/runtime tests/policies \
+		tests/llm/test_logs.py tests/adapters/test_outputs.py tests/adapters/test_recorder.py
+
 test-slow: install
 	$(PYTEST) -m slow
 
@@ -41,6 +46,14 @@ newest: install
 	$(BIN)/uv venv --quiet --clear --python '>=3.12' build/newest
 	$(BIN)/uv pip install --quiet --python build/newest --upgrade --editable '.[tune,examples,test]'
 	$(PYTEST:$(BIN)/%=build/newest/bin/%) -m 'not slow'
+
+$(INSTALLED)-docs: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --editable '.[docs]'
+	touch $@
+
+# It fails on a broken link.
+docs: $(INSTALLED)-docs
+	$(BIN)/mkdocs build --config-file .mkdocs.yml
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,4 +1,8 @@
-"""The `jaxstop` command. Each subcommand imports the library when it runs, to keep help fast."""
+"""The `jaxstop` command, with a file for each subcommand.
+
+A subcommand parses its flags, calls the library and prints. It imports the library only when it
+runs, so that `--help` loads no JAX.
+"""
 
 import atexit
 import gc
@@ -55,6 +59,7 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Run the command, with these arguments or else those of the process. It ends by exiting."""
     logging.getLogger("jaxstop").handlers = [note_handler()]
     cache_compilations()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes 75% of a GPU

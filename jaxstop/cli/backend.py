@@ -1,4 +1,4 @@
-"""Where a command runs: its engine, its memory and other hosts."""
+"""The flags that say where a command runs: its engine, its memory and other hosts."""
 
 import logging
 import os
@@ -28,6 +28,8 @@ HostsOption = Annotated[
 
 
 class Engine(StrEnum):
+    """The values of --engine."""
+
     auto = "auto"
     fused = "fused"
     xla = "xla"
@@ -45,7 +47,7 @@ MemoryOption = Annotated[
 
 
 def join_hosts(hosts: str | None) -> bool:
-    """Whether this is the first process, which speaks for them all."""
+    """Connect to the processes that --hosts names. Tell whether this is the first, which prints."""
     if hosts is None:
         if any(int(os.environ.get(size, 1)) > 1 for size in _SIZES):
             logger.warning("Each of this job's tasks does all the work alone. Give --hosts auto.")
@@ -97,7 +99,7 @@ def join_hosts(hosts: str | None) -> bool:
 
 
 def _own_gpus(visible: list[str], place: Place) -> list[int] | None:
-    """JAX would take one under Slurm, however many there are, and all of them otherwise."""
+    """Choose this process's GPUs. JAX would take one under Slurm, and all of them otherwise."""
     if "JAX_LOCAL_DEVICE_IDS" in os.environ:
         return None
     share = share_of_gpus(visible, place, os.environ)

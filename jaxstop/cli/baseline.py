@@ -1,4 +1,4 @@
-"""`jaxstop baseline`"""
+"""`jaxstop baseline`: score a million random policies, as the paper's baseline does."""
 
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -17,6 +17,8 @@ _MOST = 2_000_000_000
 
 
 class _Task(NamedTuple):
+    """What random policies are drawn from, and scored on."""
+
     problem: Any
     policy: Any
     objective: Any
@@ -97,6 +99,7 @@ def baseline(
 def _check_paths(
     spec: Path | None, encoding: str | None, histogram: Path | None, scores: Path | None
 ) -> None:
+    """Refuse a bad spec or an output that cannot be written, before the long work starts."""
     if spec is not None:
         from jaxstop.sweep.spec.toml_file import read_document
 
@@ -112,6 +115,7 @@ def _check_paths(
 
 
 def _papers_task() -> _Task:
+    """Return the paper's task: a grid of logits on the mail sorter, scored by its rate."""
     from jaxstop.core.objectives import rate
     from jaxstop.policies import SigmoidGrid
     from jaxstop.problems.mail_sorter import MailSorter
@@ -125,6 +129,7 @@ def _papers_task() -> _Task:
 
 
 def _task_of(spec: Path, encoding: str | None, seed: int, engine: str) -> _Task:
+    """Return the one task of a spec, whose winner is tested on new instances as a sweep's is."""
     from jaxstop.problems.mail_sorter import MailSorter
     from jaxstop.sweep.fresh_test import on_fresh_instances
     from jaxstop.sweep.spec.sections import read_spec
@@ -146,6 +151,7 @@ def _task_of(spec: Path, encoding: str | None, seed: int, engine: str) -> _Task:
 
 
 def _save_histogram(path: Path, result: Any, found: dict[str, Any], score: str, title: str) -> None:
+    """Plot the scores, with marks at their mean, their maximum and the winner's true score."""
     from jaxstop.report.figures import save_figure
     from jaxstop.report.histogram import score_histogram
 
@@ -157,6 +163,7 @@ def _save_histogram(path: Path, result: Any, found: dict[str, Any], score: str, 
 
 
 def _print_scores(found: dict[str, Any], *, beside_paper: bool) -> None:
+    """Print the range of the scores, and how much of the winner's was luck."""
     from jaxstop.report.words import figure
 
     rows = [["this run", *(figure(found[name]) for name in _PAPER)]]

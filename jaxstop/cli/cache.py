@@ -1,4 +1,4 @@
-"""Keeping compiled code between commands."""
+"""Keeping compiled code between commands, in JAX's persistent cache."""
 
 import logging
 import os
@@ -18,7 +18,10 @@ logger = logging.getLogger(__name__)
 
 
 def cache_compilations() -> None:
-    """In the user's cache folder, unless they have said where. Call before JAX loads."""
+    """Point JAX's cache at the user's cache folder, unless they chose one.
+
+    Call this before JAX is imported, as it reads these settings only then.
+    """
     warnings.showwarning = partial(_show_or_mend, warnings.showwarning)
     if _FOLDER in os.environ:
         return
@@ -35,7 +38,7 @@ def cache_compilations() -> None:
 
 
 def _show_or_mend(show: Any, message: Any, *details: Any) -> None:
-    """JAX only warns of a damaged entry, and never replaces one."""
+    """Show a warning, unless it is of a damaged cache entry: remove that, as JAX never does."""
     folder = os.environ.get(_FOLDER, "")
     if not (fault := _FAULT.match(str(message))) or not os.path.isdir(folder):
         return show(message, *details)

@@ -1,4 +1,4 @@
-"""`jaxstop cascade`"""
+"""`jaxstop cascade`: cache an OpenCV cascade's responses on labelled images."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -93,6 +93,7 @@ def cascade(
 
 
 def print_detectors(figures: Mapping[str, Any]) -> None:
+    """Print the rates and mean stages of a learned detector and of the XML's own thresholds."""
     from jaxstop.report.words import figure
 
     names = {"detector": "this detector", "stock": "the XML's thresholds"}

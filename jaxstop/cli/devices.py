@@ -1,4 +1,4 @@
-"""`jaxstop devices`"""
+"""`jaxstop devices`: show what JAX and the fused engine can run on."""
 
 import os
 from collections import Counter
@@ -47,7 +47,7 @@ def devices(hosts: HostsOption = None, as_json: JsonFlag = False) -> None:
 
 
 def _fused_engine() -> tuple[str | None, str | None]:
-    """Its back end, or why there is none."""
+    """Return the name of the fused engine's back end, or else the reason that it has none."""
     from jaxstop._util.backend import backend
     from jaxstop.engine.fused_runs import gpu
     from jaxstop.fused import Unsupported
@@ -60,6 +60,7 @@ def _fused_engine() -> tuple[str | None, str | None]:
 
 
 def _advice(gpus: list[str]) -> str:
+    """Say why JAX may be unable to use the GPUs that are installed, and what to do."""
     remedy = "Run `pip install 'jax[cuda13]'`, or cuda12 for a driver before version 580."
     if platforms := os.environ.get("JAX_PLATFORMS"):
         remedy = f"JAX_PLATFORMS is {platforms!r}. If that is not the cause: {remedy}"

@@ -1,4 +1,4 @@
-"""`jaxstop evaluate`"""
+"""`jaxstop evaluate`: replay a saved policy or detector, and check a policy for drift."""
 
 from pathlib import Path
 from typing import Annotated
@@ -106,6 +106,7 @@ def evaluate(
 
 
 def _evaluate_detector(detector: Path, responses: Path, as_json: bool) -> None:
+    """Print a detector's results on cached responses, beside those of the XML's thresholds."""
     from jaxstop.opencv.cascade.detector_file import load_detector
     from jaxstop.opencv.cascade.responses import load_responses
 

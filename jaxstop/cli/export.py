@@ -1,4 +1,4 @@
-"""`jaxstop export`"""
+"""`jaxstop export`: write a policy as Python, or a detector as OpenCV's XML."""
 
 import textwrap
 from pathlib import Path

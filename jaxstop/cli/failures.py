@@ -1,4 +1,4 @@
-"""Bad input, a full disk and too little memory each end a command with one message."""
+"""Ending a command with one message on bad input, a full disk or too little memory."""
 
 import errno
 import os
@@ -15,6 +15,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 @contextmanager
 def failures_in_words() -> Iterator[None]:
+    """Catch the failures that a user can mend, and print them with no traceback. Others pass."""
     try:
         try:
             yield
@@ -40,5 +41,6 @@ def failures_in_words() -> Iterator[None]:
 
 
 def _fail(message: str) -> NoReturn:
+    """Print an error, and exit with the status 2."""
     print(f"Error: {message}", file=sys.stderr)
     sys.exit(2)

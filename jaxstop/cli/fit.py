@@ -1,4 +1,4 @@
-"""`jaxstop fit`"""
+"""`jaxstop fit`: learn a policy from a trace table, and save it with its evidence."""
 
 import os
 import shlex

@@ -1,4 +1,4 @@
-"""What `jaxstop fit` prints."""
+"""What `jaxstop fit` prints. The sentences are those of `report/words.py`."""
 
 import textwrap
 from collections.abc import Mapping
@@ -17,6 +17,7 @@ from jaxstop.runtime.deployed import Deployed
 
 
 def print_summary(fitted: Deployed) -> None:
+    """Print a policy's verdict and rule, and a table of its means beside the baselines'."""
     evidence, columns = fitted.evidence, ["reward", "cost", "stages"]
     for line in [*verdict(fitted), fitted.in_words()]:
         print(textwrap.fill(line, 100))

@@ -1,4 +1,4 @@
-"""`jaxstop label`"""
+"""`jaxstop label`: label a table from a few answers, by on-the-job training."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The flag that makes a user's own families known to a command."""
+"""The flag --import, which makes a user's own families known to a command."""
 
 from pathlib import Path
 from typing import Annotated
@@ -14,6 +14,7 @@ ImportOption = Annotated[
 
 
 def run_imports(modules: list[str] | None) -> None:
+    """Import the user's modules, by name or from the current folder, to define their families."""
     from jaxstop._util.importing import Importer
 
     for module in modules or ():

@@ -1,4 +1,4 @@
-"""`jaxstop prune`"""
+"""`jaxstop prune`: make an OpenCV cascade scan faster, from unlabelled photographs."""
 
 from pathlib import Path
 from typing import Annotated
@@ -62,6 +62,7 @@ def prune(
 
 
 def _size(name: str, text: str) -> tuple[int, int]:
+    """Parse a size in pixels, such as 30 or 30x60, as a width and a height."""
     sides = text.lower().split("x")
     if len(sides) > 2 or not all(side.isdecimal() and len(side) < 10 for side in sides):
         raise InputError(f"`{name}` must be in pixels, as 30 or 30x60, not {text!r}.")

@@ -1,4 +1,4 @@
-"""Wall time, with compilation told apart from the work."""
+"""Timing a block of work, with its compilation told apart from its running."""
 
 import time
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def stopwatch() -> Iterator[dict[str, float]]:
-    """Yields a dict that holds `compile_s` and `run_s` once the block ends."""
+    """Yield a dict that holds the seconds `compile_s` and `run_s` once the block ends."""
     from jax import monitoring
 
     spans: list[tuple[float, float]] = []

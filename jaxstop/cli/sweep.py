@@ -1,4 +1,4 @@
-"""`jaxstop sweep`"""
+"""`jaxstop sweep`: train every combination of a spec's settings."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -19,6 +19,8 @@ ReportFlag = Annotated[bool, typer.Option("--report", help="Write an HTML report
 
 
 class PlotFormat(StrEnum):
+    """The values of --plots."""
+
     png = "png"
     svg = "svg"
     pdf = "pdf"
@@ -85,6 +87,7 @@ def sweep(
 
 
 def print_winner(name: str, best: dict[str, Any]) -> None:
+    """Print the settings of a study's best run, its score, and its test on new instances."""
     from jaxstop.report.words import figure
 
     print(

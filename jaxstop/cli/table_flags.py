@@ -1,4 +1,4 @@
-"""The flags that say how to read a table."""
+"""The flags that say how to read a table, which several commands share."""
 
 import math
 from typing import Annotated
@@ -56,10 +56,12 @@ IgnoreOption = Annotated[
 
 
 def column_names(pairs: list[str] | None) -> dict[str, str]:
+    """Parse the values of --column into the table's own name for each role."""
     return names_by_role("--column", pairs, "reward=correct")
 
 
 def names_by_role(flag: str, pairs: list[str] | None, example: str) -> dict[str, str]:
+    """Parse a repeated flag's ROLE=NAME pairs into a dict, and refuse a role given twice."""
     names: dict[str, str] = {}
     for pair in pairs or ():
         role, _, name = pair.partition("=")
@@ -72,6 +74,7 @@ def names_by_role(flag: str, pairs: list[str] | None, example: str) -> dict[str,
 
 
 def limits_by_statistic(pairs: list[str] | None) -> dict[str, float]:
+    """Parse the values of --limit, such as p95=200. Of two for one statistic, the lower holds."""
     limits: dict[str, float] = {}
     for pair in pairs or ():
         statistic, _, most = (part.strip().casefold() for part in pair.partition("="))

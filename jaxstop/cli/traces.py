@@ -1,4 +1,4 @@
-"""`jaxstop traces`"""
+"""`jaxstop traces`: turn a log of sampled answers into the trace table of their vote."""
 
 from pathlib import Path
 from typing import Annotated
@@ -140,6 +140,7 @@ def traces(
 
 
 def _sizes(waves: str) -> list[int]:
+    """Parse the value of --waves, such as 4,12, as each wave's number of samples."""
     try:
         return [int(size) for size in waves.split(",")]
     except ValueError:

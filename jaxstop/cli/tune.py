@@ -1,4 +1,4 @@
-"""`jaxstop tune`"""
+"""`jaxstop tune`: search a spec's settings with Optuna and successive halving."""
 
 from pathlib import Path
 from typing import Annotated

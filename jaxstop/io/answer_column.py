@@ -1,4 +1,4 @@
-"""A column of right answers, whose numbers a spreadsheet may have spelled in its own way."""
+"""Reading a column of right answers, whose numbers a spreadsheet may have respelled."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,7 +18,10 @@ _SPREADSHEET_ERRORS = ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!
 
 
 def spelled_as(sheet: Sheet, column: str, answers: Sequence[Sequence[str]]) -> list[str]:
-    """Each row's cell, as the commonest of its `answers` that means the same. A gap is empty."""
+    """Respell each row's cell as the commonest of that row's sampled `answers` that means the same.
+
+    So a truth saved as `1200.0` matches the answer `1200`. A missing value becomes empty.
+    """
     cells = sheet.text(column).to_pylist()
     unmet = np.array([cell not in given for cell, given in zip(cells, answers, strict=True)])
     broken = np.array([cell in _SPREADSHEET_ERRORS for cell in cells])
@@ -36,6 +39,8 @@ def spelled_as(sheet: Sheet, column: str, answers: Sequence[Sequence[str]]) -> l
 
 
 def _as_among(cell: str, answers: Sequence[str], mark: str) -> str:
+    """Return the commonest answer that has a cell's value, or else that value written plainly."""
+
     def meaning(text: str, mark: str = ".") -> object:
         number = exact_number(plain := plain_id(text), mark)
         return plain if number is None else number

@@ -1,4 +1,8 @@
-"""The columns in which a running system's log says which instances it stopped, and by what odds."""
+"""Reading the columns in which a served log says which instances were stopped, and audited.
+
+They become the `stopped`, `audit_chance` and `audit_share` of `Traces`. `traces/audits.py` then
+decides whether the audited instances can stand for the rest.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -21,7 +25,7 @@ _ERRORS = 5.0  # standard errors
 def audit_roles_in(
     sheet: Sheet, roles: Collection[str], named: Sequence[str], instance: NDArray[np.intp]
 ) -> list[str]:
-    """The roles that the user gave a column, or that a column has by its name.
+    """List the audit's columns that a sheet has: by their own names, or as the user gave them.
 
     One that the user has `named` for another use keeps that use. So does a `stopped` that is about
     something else, since it is not 0 or 1, or an instance goes on after it.
@@ -46,7 +50,10 @@ def read_audit(
     last_rows: NDArray[np.intp],
     lengths: NDArray[np.intp],
 ) -> dict[str, Any]:
-    """The fields of `Traces`, from each instance's last row. An empty cell means no rule acted."""
+    """Give the audit's fields of `Traces`, from each instance's last row.
+
+    An empty cell means that no rule acted. An instance that has lost rows counts as stopped.
+    """
     fields = {}
     if "stopped" in numbers:
         stopped = np.nan_to_num(numbers["stopped"])
@@ -72,7 +79,7 @@ def read_audit(
 
 
 def _as_filtered(fields: Mapping[str, Any], drawn: NDArray[np.float64]) -> dict[str, Any]:
-    """The chance and the share that are true of a log, given how many of its rows were `drawn`.
+    """Correct the chance and the share for what was filtered out of a log, by its `drawn` column.
 
     Logs that were joined are told apart by their shares, and each is judged alone.
     """
@@ -90,6 +97,7 @@ def _as_filtered(fields: Mapping[str, Any], drawn: NDArray[np.float64]) -> dict[
 
 
 def _marks_stops(sheet: Sheet, instance: NDArray[np.intp]) -> bool:
+    """Tell whether the column `stopped` can mean that: it is 0 or 1, and never falls back to 0."""
     if not holds_numbers(sheet, "stopped"):
         return False
     numbers = read_numbers(sheet, ["stage"], ["stopped"])

@@ -1,4 +1,4 @@
-"""Downloading a file once, checked against its hash."""
+"""Downloading a file once, checked against its hash, for the experiments' data."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Columns of labels: categories, segments and answers."""
+"""Reading a trace table's columns of labels: categories, segments and answers."""
 
 import numpy as np
 import pyarrow as pa
@@ -13,16 +13,17 @@ MOST_CATEGORIES = 10_000
 
 
 def read_category(sheet: Sheet, column: str) -> tuple[NDArray[np.float64], tuple[str, ...]]:
-    """Each row's code, or NaN if it is empty, and the labels."""
+    """Return each row's place among a column's sorted labels, or NaN if it is empty; and those."""
     return _coded(_encoded(sheet, column, MOST_CATEGORIES, "categories"))
 
 
 def read_answers(sheet: Sheet) -> NDArray[np.float64]:
+    """Return a number for each row's `answer`, equal where the answers are, and NaN for none."""
     return _coded(sheet.text("answer").dictionary_encode())[0]
 
 
 def read_segments(sheet: Sheet, column: str) -> tuple[NDArray[np.str_], NDArray[np.intp]]:
-    """The labels, and each row's place among them."""
+    """Return a column's distinct labels, and each row's place among them."""
     encoded = _encoded(sheet, column, MOST_SEGMENTS, "segments")
     labels, places = np.unique(
         list(map(plain_id, encoded.dictionary.to_pylist())), return_inverse=True
@@ -31,6 +32,7 @@ def read_segments(sheet: Sheet, column: str) -> tuple[NDArray[np.str_], NDArray[
 
 
 def _encoded(sheet: Sheet, column: str, most: int, kind: str) -> pa.DictionaryArray:
+    """Encode a column by its distinct cells, and refuse it if there are over `most` of them."""
     encoded = sheet.text(column).dictionary_encode()
     if len(encoded.dictionary) > most:
         raise InputError(
@@ -41,6 +43,7 @@ def _encoded(sheet: Sheet, column: str, most: int, kind: str) -> pa.DictionaryAr
 
 
 def _coded(encoded: pa.DictionaryArray) -> tuple[NDArray[np.float64], tuple[str, ...]]:
+    """Number an encoded column's labels, as a live run does, and list them."""
     cells = encoded.dictionary.to_pylist()
     labels = tuple(sorted({label for label in map(label_of, cells) if label is not None}))
     codes = {label: code for code, label in enumerate(labels)}

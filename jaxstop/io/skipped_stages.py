@@ -1,4 +1,8 @@
-"""Tables in which instances ran different subsets of the stages."""
+"""Tables in which instances ran different subsets of the stages.
+
+Only an audited router's log says why a stage was skipped, so only that is used as it is. For any
+other, these functions word an error that says what can be used.
+"""
 
 from collections.abc import Sequence
 from itertools import compress
@@ -18,7 +22,7 @@ MOST_SUGGESTED = 50
 def ran_by_all(
     instance: NDArray[np.intp], stage: NDArray[np.intp], count: int
 ) -> NDArray[np.bool_]:
-    """[stages], from each row's instance and stage, both numbered from 0."""
+    """Mark the stages that every instance ran, from each row's instance and stage, both from 0."""
     pairs = np.unique(instance.astype(np.int64) * count + stage)
     return np.bincount(pairs % count, minlength=count) == instance.max() + 1
 
@@ -26,7 +30,7 @@ def ran_by_all(
 def order_shown(
     instance: NDArray[np.intp], stage: NDArray[np.intp], likely: list[int]
 ) -> list[int] | None:
-    """The stages in the order of every instance's rows, unless two instances disagree.
+    """Order the stages as every instance's rows do, or return None if two instances disagree.
 
     Where the rows leave a choice, the stages come as they do in `likely`.
     """
@@ -44,7 +48,10 @@ def order_shown(
 def what_can_be_used(
     instance: NDArray[np.intp], stage: NDArray[np.intp], names: Sequence[str]
 ) -> str:
-    """Sentences. No choice is made for the user, since a table does not say why a stage was run."""
+    """Say, in a few sentences, which instances or stages of such a table could be fitted on.
+
+    No choice is made for the user, since a table does not say why a stage was run.
+    """
     pairs = np.unique(instance.astype(np.int64) * len(names) + stage)
     whole = np.count_nonzero(np.bincount(pairs // len(names)) == len(names))
     shared = list(compress(names, ran_by_all(instance, stage, len(names))))
@@ -65,13 +72,13 @@ def what_can_be_used(
 def only_stopped_skip(
     stage: NDArray[np.float64], continues: NDArray[np.bool_], stopped: NDArray[np.bool_]
 ) -> bool:
-    """Whether rows in order skip stages only in instances that were stopped, as a router's do."""
+    """Tell whether sorted rows skip stages only in stopped instances, as a router's log does."""
     step = stage - np.where(continues, np.roll(stage, 1), min(stage.min(), 1) - 1)
     return bool((step > 0).all() and (step > 1).any() and stopped[step > 1].all())
 
 
 def audited_instances(traces: Traces) -> Traces:
-    """Those of a router's log that ran every stage. It says by what odds, so they stand for all."""
+    """Keep the instances of a router's log that ran every stage, weighted to stand for them all."""
     if fault := audit_fault_in_words(traces):
         raise InputError(
             f"{traces.source}: its instances skipped stages. {fault} Serve with an `audit`, and "

@@ -1,4 +1,4 @@
-"""Which stage and which measure a wide table's column holds, as told by its name.
+"""Telling from a wide table's column names which stage and which measure each holds.
 
 `cost_2`, `stage2.cost`, `cost (small)` and `small|cost` all name a measure and a stage. A stage's
 name alone, such as `small`, holds its reward.
@@ -23,7 +23,7 @@ ID_COLUMN = re.compile(r"(.*[\s_])?(id|idx|qid|uid|uuid)|instance|index|level_0"
 
 
 def measure_of(column: str, stage: str) -> str | None:
-    """What is left of a column's name without that stage's, if it starts or ends with it."""
+    """Return what is left of a column's name without a stage's, if it starts or ends with that."""
     name = rf"{_GAP}+".join(map(re.escape, stage.split()))
     if stage.isdecimal():
         first = rf"(?:{_WORD}{_GAP}*)?{name}"
@@ -37,7 +37,7 @@ def measure_of(column: str, stage: str) -> str | None:
 
 
 def stages_by_measure(header: Sequence[str]) -> dict[str, list[str]]:
-    """Every way to read the names as a measure of some stages. Numbered stages are in order."""
+    """List, for each measure that a header could name, its stages. Numbered ones are in order."""
     found: dict[str, dict[str, None]] = defaultdict(dict)
     for column in header[:MOST_COLUMNS]:
         for measure, stage in _splits(" ".join(column.split())[:200]):
@@ -49,7 +49,7 @@ def stages_by_measure(header: Sequence[str]) -> dict[str, list[str]]:
 
 
 def wide_reading(header: Sequence[str], roles: Mapping[str, str]) -> dict[str, Any] | None:
-    """If the table looks wide, the arguments of `read_traces` that would read it."""
+    """Guess the arguments of `read_traces` for a header that looks wide, to suggest them."""
     names = {canonical(name): name.strip() for name in header if not is_index(canonical(name))}
     if canonical(roles["stage"]) in names or canonical(roles["reward"]) in names:
         return None
@@ -72,7 +72,7 @@ def wide_reading(header: Sequence[str], roles: Mapping[str, str]) -> dict[str, A
 
 
 def _models(names: Mapping[str, str], measures: Mapping[str, list[str]], cost: str) -> list[str]:
-    """The columns that may each hold a model's rewards under its name alone."""
+    """List the columns that may each hold a model's rewards under its name alone."""
     beside = {m: [s for s in stages if canonical(s) in names] for m, stages in measures.items()}
     if (costed := _likeliest(beside, cost, _COST)) and beside[costed]:
         return beside[costed]
@@ -84,7 +84,10 @@ def _models(names: Mapping[str, str], measures: Mapping[str, list[str]], cost: s
 
 
 def _likeliest(measures: Mapping[str, list[str]], name: str, usual: re.Pattern[str]) -> str | None:
-    """The measure so named, or one with a usual name. `total_cost` is not the cost of `total`."""
+    """Choose the measure so named, or one with a `usual` name.
+
+    A usual name counts as a whole, so `total_cost` is not the cost of a stage `total`.
+    """
     if canonical(name) in measures and not usual.fullmatch(canonical(name)):
         return canonical(name)
 
@@ -96,7 +99,7 @@ def _likeliest(measures: Mapping[str, list[str]], name: str, usual: re.Pattern[s
 
 
 def _splits(column: str) -> Iterator[tuple[str, str]]:
-    """Each (measure, stage) that `measure_of` would agree with."""
+    """Yield each way to read a column's name as a measure and a stage."""
     stages = re.findall(r"\d+$", column)
     for gap in re.finditer(rf"{_GAP}+", column):
         for part in (column[: gap.start()], column[gap.end() :].rstrip(")]")):

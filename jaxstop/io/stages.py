@@ -1,4 +1,4 @@
-"""The stages of a trace table: their names, their order, and their costs if the user gives them."""
+"""Reading a trace table's stages: numbering named ones, and checking that none is missing."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 
 def stage_names(given: Any) -> list[str]:
+    """Check the user's list of stages, and return each one's name in its plain spelling."""
     names = [plain_id(str(name)) for name in as_list("`stages`", as_python(given))]
     if (
         isinstance(given, str)
@@ -34,10 +35,13 @@ def stage_names(given: Any) -> list[str]:
 def with_stages_numbered(
     sheet: Sheet, stages: Sequence[str] | None, instance: NDArray[np.intp], cumulative: bool
 ) -> tuple[Sheet, NDArray[np.intp]]:
-    """Names become their places in `stages`, from 1. Also gives the instance of each row kept.
+    """Replace stages' names by their places in `stages`, from 1.
 
-    A stage that only some instances ran may be left out, if they all ran those that are named.
-    No instance is then lost or cut short, and a misspelt name cannot pass for such a stage.
+    A stage that only some instances ran may be left out, if they all ran those that are named. No
+    instance is then lost or cut short, and a misspelt name cannot pass for such a stage.
+
+    Returns:
+        The sheet, and the instance of each row that it still has.
     """
     if stages is None and holds_numbers(sheet, "stage"):
         return sheet, instance
@@ -67,7 +71,7 @@ def with_stages_numbered(
 def with_fixed_costs(
     sheet: Sheet, costs: Any, stage: NDArray[np.float64], names: Sequence[str] | None
 ) -> tuple[Sheet, NDArray[np.float64]]:
-    """The sheet with a column of each stage's cost, and that column."""
+    """Add a column that gives each row its stage's fixed cost. Return the sheet and that column."""
     values, places = as_floats("`costs`", costs), (stage - stage.min()).astype(int)
     count = len(names) if names else places.max() + 1
     if values.shape != (count,):
@@ -86,7 +90,7 @@ def check_stages(
     stage: NDArray[np.float64],
     names: Sequence[str] | None,
 ) -> None:
-    """Each instance's rows, in this order, must count up from the first stage."""
+    """Refuse an instance whose rows, in this `order`, do not count up from the first stage."""
     first = 0 if np.mean(stage[~continues] == 0) >= 0.5 else 1
     expected = np.where(continues, np.roll(stage, 1) + 1, first)
     if (stage == expected).all():
@@ -113,7 +117,7 @@ def check_stages(
 
 
 def wide_advice(header: Sequence[str], roles: Mapping[str, str]) -> str:
-    """A sentence that shows how to read the table, if it looks wide."""
+    """Return a sentence that shows how to read the table, if its header looks wide."""
     reading = wide_reading(header, {"cost": "cost", **roles})
     if reading is None or len(reading.get("stages", ())) > MOST_SUGGESTED:
         return ""
@@ -126,6 +130,7 @@ def wide_advice(header: Sequence[str], roles: Mapping[str, str]) -> str:
 def _order_advice(
     sheet: Sheet, instance: NDArray[np.intp], stage: NDArray[np.intp], found: Sequence[str]
 ) -> str:
+    """Suggest an order for named stages: that of the rows, or else from the cheapest."""
     if not all(found) or len(found) > MOST_SUGGESTED:
         return _naming(found)
     if all(map(str.isdecimal, found)):
@@ -140,6 +145,7 @@ def _order_advice(
 
 
 def _naming(found: Sequence[str]) -> str:
+    """Return the sentence that tells a user to name these stages, in this order."""
     if not all(found) or len(found) > MOST_SUGGESTED:
         return " Number the stages 1, 2, 3 and so on, or name them in order with `stages`."
     return f" Name the stages in the order that they run, as in: {keywords(stages=list(found))}"

@@ -1,4 +1,4 @@
-"""The columns in which a table of votes says how it was made. They are no features."""
+"""Reading and writing the columns in which a table of votes says how it was made."""
 
 from typing import Any
 
@@ -15,14 +15,14 @@ _REWARDS = ("accuracy", "agreement")
 
 
 def vote_columns_in(sheet: Sheet) -> list[str]:
-    """The first marks a table of votes. Without it, the others may be a user's own features."""
+    """List a sheet's columns of a vote. Without `vote_compare`, the others are features."""
     return [x for x in VOTE_COLUMNS if x in sheet.columns and VOTE_COLUMNS[0] in sheet.columns]
 
 
 def read_voting(
     sheet: Sheet, order: NDArray[np.intp], continues: NDArray[np.bool_]
 ) -> dict[str, Any]:
-    """The fields of `Traces`."""
+    """Give a vote's fields of `Traces`, for rows sorted by `order`."""
     if not (present := vote_columns_in(sheet)):
         return {}
     agreement = "vote_reward" in present and _one_of(sheet, "vote_reward", _REWARDS) == "agreement"
@@ -45,6 +45,7 @@ def read_voting(
 
 
 def voting_columns(traces: Traces) -> dict[str, Any]:
+    """Give the columns that `read_voting` reads, or none if the traces are not a vote's."""
     if traces.voting is None and not traces.has_waves:
         return {}
     voting, request = traces.voting or Voting(), traces.request_cost
@@ -59,6 +60,7 @@ def voting_columns(traces: Traces) -> dict[str, Any]:
 
 
 def _one_of(sheet: Sheet, column: str, allowed: tuple[str, ...]) -> str:
+    """Return a column's one value, which must be the same on every row and among those allowed."""
     cells = np.char.lower(np.array(sheet.text(column).to_pylist()))
     advice = f". Write one of {', '.join(allowed)}, and the same on every row."
     sheet.refuse(column, (cells != cells[0]) | ~np.isin(cells, allowed), advice)

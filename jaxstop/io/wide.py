@@ -1,4 +1,7 @@
-"""A table with a row for each instance, as one with a row for each instance and stage."""
+"""Turning a wide table, with a row for each instance, into one with a row for each stage of each.
+
+A *measure* is what a stage's column holds, such as the `cost` in `cost_2`.
+"""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -22,11 +25,16 @@ logger = logging.getLogger(__name__)
 def lengthen(
     sheet: Sheet, roles: Mapping[str, str], stages: Sequence[str] | None, named: Sequence[str]
 ) -> tuple[Sheet, Sequence[str]]:
-    """The long table, with a column for each measure, and its stages' names.
+    """Give a wide table a row for each instance and stage, and a column for each measure.
 
     Args:
+        sheet: The wide table.
         roles: The name of each role's column or measure. It has no cost if the user gives those.
+        stages: Their names in order, or None if they are numbered.
         named: The other columns that the user has named.
+
+    Returns:
+        The long table, and its stages' names.
     """
     sheet = without_summaries(sheet, next(iter(sheet.columns)))
     header, reward = list(sheet.names.values()), canonical(roles["reward"])
@@ -67,9 +75,13 @@ def lengthen(
 def _sources(
     sheet: Sheet, stages: Sequence[str], rewarded: Sequence[str], reward: str, kept: set[str]
 ) -> tuple[dict[str, str], dict[str, dict[int, str]]]:
-    """The spellings of the measures and of the columns of no stage, and each measure's columns.
+    """Sort a wide table's columns by measure and by stage.
 
-    The columns of a stage that is `rewarded`, but is not one of `stages`, are in neither.
+    The columns of a stage that is `rewarded`, but is not one of `stages`, are left out.
+
+    Returns:
+        The spellings of the measures and of the columns of no stage; and for each measure, its
+        column by the stage's place.
     """
     places = {canonical(stage): place for place, stage in enumerate(stages)}
     # The longest first, as gpt-4-mini_cost is not gpt-4's.
@@ -102,6 +114,7 @@ def _require_all(
     stages: Sequence[str],
     found: Mapping[int, str],
 ) -> None:
+    """Refuse a table in which some stage has no column for this role: its reward or its cost."""
     if stages and len(found) == len(stages):
         return
     lacking = next((repr(s) for place, s in enumerate(stages) if place not in found), "1")
@@ -114,11 +127,12 @@ def _require_all(
 
 
 def _tells_rows_apart(sheet: Sheet, name: str) -> bool:
+    """Tell whether a column is an id: it is named like one, and no two rows share a value."""
     return bool(ID_COLUMN.fullmatch(name)) and len(sheet.columns[name].unique()) == len(sheet.rows)
 
 
 def _stacked(sheet: Sheet, sources: Mapping[int, str], stages: int) -> pa.Array:
-    """One measure, stage after stage. It is missing for a stage with no column."""
+    """Join one measure's columns, stage after stage. It is missing for a stage that has none."""
     kind = (
         pa.float64()
         if all(is_typed(sheet.columns[c]) for c in sources.values())
@@ -134,7 +148,10 @@ def _stacked(sheet: Sheet, sources: Mapping[int, str], stages: int) -> pa.Array:
 
 
 def _ran(sheet: Sheet, roles: Mapping[str, str], stages: Sequence[str]) -> np.ndarray:
-    """An instance ends at its last stage with a reward or a cost, and may skip none before it."""
+    """Mark the rows of stages that ran: up to an instance's last with a reward or a cost.
+
+    An instance may skip none before that, unless the log is audited and so may be ungraded.
+    """
     outcomes = [canonical(roles[role]) for role in ("reward", "cost") if role in roles]
     logged = ~np.all([look_missing(sheet.text(name)) for name in outcomes], axis=0)
     logged = logged.reshape(len(stages), -1)

@@ -1,4 +1,4 @@
-"""Writing tables."""
+"""Writing trace tables, and any other table, as CSV or Parquet."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -60,16 +60,19 @@ def write_traces(traces: Traces, path: PathLike) -> None:
 
 
 def _as_labels(codes: np.ndarray, labels: Sequence[str]) -> Any:
+    """Turn a category's codes back into its labels. NaN becomes a missing value."""
     return pa.array(labels, pa.string()).take(pa.array(codes, from_pandas=True).cast(pa.int64()))
 
 
 def check_table_path(path: PathLike) -> None:
+    """Refuse a path that a table cannot be written to, before any long work is done."""
     if Path(path).suffix.lower() not in (".csv", ".parquet"):
         raise InputError(f"{path}: end the name with .csv or .parquet.")
     check_writable(path)
 
 
 def write_table(columns: Mapping[str, Any], path: PathLike) -> None:
+    """Write columns atomically, as CSV or Parquet by the ending of the path."""
     from pyarrow import parquet
 
     check_table_path(path)
@@ -81,11 +84,12 @@ def write_table(columns: Mapping[str, Any], path: PathLike) -> None:
 
 
 def write_csv(columns: Mapping[str, Any], path: PathLike) -> None:
+    """Write columns atomically as CSV, whatever the ending of the path."""
     write_atomically(path, as_csv(columns))
 
 
 def as_csv(columns: Mapping[str, Any]) -> bytes:
-    """Numbers read back exactly, NaN is an empty cell, and text stays text in a spreadsheet."""
+    """Encode columns as CSV in which numbers read back exactly, and text runs as no formula."""
     from pyarrow import csv
 
     table = {as_spreadsheet_text(name): _cells(values) for name, values in columns.items()}
@@ -100,6 +104,7 @@ def as_csv(columns: Mapping[str, Any]) -> bytes:
 
 
 def _cells(values: Any) -> pa.Array:
+    """Convert a column to Arrow. NaN is missing, and a list of mixed types becomes text."""
     if isinstance(values, list) and len({type(v) for v in values if v is not None}) > 1:
         values = [None if value is None else str(value) for value in values]
     return values if isinstance(values, pa.Array) else pa.array(values, from_pandas=True)

@@ -1,4 +1,4 @@
-"""Lines of delimited text as rows of cells."""
+"""Splitting lines of delimited text into cells, for `header` and `delimited`."""
 
 from collections.abc import Iterable
 from importlib.util import find_spec, module_from_spec
@@ -17,5 +17,5 @@ QuotingError: type[Exception] = _csv.Error
 
 
 def split_cells(lines: Iterable[str], delimiter: str, *, strict: bool = False) -> Any:
-    """A `csv.reader`."""
+    """Return a `csv.reader` of these lines that has no small limit on a cell's length."""
     return _csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)

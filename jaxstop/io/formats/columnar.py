@@ -1,4 +1,4 @@
-"""Parquet and Arrow files, and the folders of them that writers make."""
+"""Reading Parquet and Arrow files, and the folders of them that Spark or `datasets` write."""
 
 import json
 import os
@@ -19,6 +19,7 @@ _SHARDS, _SPLITS = "state.json", "dataset_dict.json"  # of Hugging Face's `save_
 
 
 def read_parquet(path: str, content: bytes, wanted: Wanted) -> Sheet:
+    """Read the wanted columns of a Parquet file's content. The others are never decoded."""
     from pyarrow import parquet
 
     with unpacking(path, "Parquet file"):
@@ -30,10 +31,12 @@ def read_parquet(path: str, content: bytes, wanted: Wanted) -> Sheet:
 
 
 def read_arrow_file(path: str, content: bytes, wanted: Wanted) -> Sheet:
+    """Read the wanted columns of an Arrow file or stream."""
     return read_arrow(path, _arrow_table(path, content), wanted)
 
 
 def _arrow_table(path: str | Path, content: bytes) -> pa.Table:
+    """Decode an Arrow file or stream, and check that its buffers are sound."""
     reader = pa.ipc.open_file if content.startswith(_ARROW_FILE) else pa.ipc.open_stream
     with unpacking(str(path), "Arrow file"):
         table = reader(content).read_all()
@@ -42,6 +45,7 @@ def _arrow_table(path: str | Path, content: bytes) -> pa.Table:
 
 
 def read_folder(folder: str, wanted: Wanted) -> Sheet:
+    """Read a folder of Parquet parts, or of a saved dataset's Arrow shards, as one table."""
     parts = folder_parts(folder)
     if parts[0].suffix != ".arrow":
         return _read_parquet_parts(folder, list(map(str, parts)), wanted)
@@ -52,7 +56,7 @@ def read_folder(folder: str, wanted: Wanted) -> Sheet:
 
 
 def _read_parquet_parts(folder: str, parts: list[str], wanted: Wanted) -> Sheet:
-    """A subfolder such as `stage=2` gives a column."""
+    """Read Parquet files as one table, in which a subfolder such as `stage=2` gives a column."""
     from pyarrow import dataset, parquet
 
     schemas = []
@@ -74,7 +78,7 @@ def _read_parquet_parts(folder: str, parts: list[str], wanted: Wanted) -> Sheet:
 
 
 def folder_parts(folder: str | Path) -> list[Path]:
-    """The files that hold the table's rows."""
+    """List the files in a folder that hold the table's rows, and refuse a folder that has none."""
     if os.path.exists(Path(folder, "_delta_log")):
         raise InputError(f"{folder} is a Delta table, with its old rows too. Export it to Parquet.")
     is_dataset = any(Path(folder).glob("*.arrow")) and Path(folder, _SHARDS).exists()
@@ -90,7 +94,7 @@ def folder_parts(folder: str | Path) -> list[Path]:
 
 
 def _shards(folder: Path) -> list[Path]:
-    """Those that the dataset lists: its folder may hold caches, and an earlier save's shards."""
+    """List the shards that a saved dataset names. Its folder may hold caches and older shards."""
     with unpacking(str(folder), "dataset"):
         if (folder / _SPLITS).exists():
             splits = json.loads(read_bytes(folder / _SPLITS, MOST_BYTES))["splits"]
@@ -108,7 +112,7 @@ def _shards(folder: Path) -> list[Path]:
 
 
 def _parquet_parts(folder: Path) -> list[Path]:
-    """Writers keep their own notes in files whose names start with _ or a dot."""
+    """List a folder's Parquet files, but not writers' notes, which start with _ or a dot."""
     return [
         path
         for path in sorted(folder.rglob("*"))
@@ -119,7 +123,7 @@ def _parquet_parts(folder: Path) -> list[Path]:
 
 
 def _columns(path: str, schema: pa.Schema, rows: int, wanted: Wanted) -> list[str]:
-    """The names of those to read, which are checked before any row is."""
+    """Name the columns of a schema to read, so that a fault in them is found before any row is."""
     header = flattened(schema.empty_table()).column_names
     named = wanted.positions(path, header)
     check_size(path, rows, len(named))

@@ -1,4 +1,4 @@
-"""The content of a file that may be compressed."""
+"""Reading a file that may be compressed, within the limit on its unpacked size."""
 
 import io
 from collections.abc import Iterator
@@ -19,7 +19,10 @@ _OF_DOCUMENTS = {"[Content_Types].xml", "mimetype"}
 
 
 def read_unpacked(path: str) -> bytes:
-    """From gzip, bzip2, xz, Zstandard or a zip of one file. A workbook stays a zip."""
+    """Return a file's bytes, unpacked from gzip, bzip2, xz, Zstandard or a zip of one file.
+
+    A workbook is a zip too, and is returned as it is.
+    """
     packed = io.BytesIO(content := read_bytes(path, MOST_BYTES))
     with unpacking(path):
         if not content.startswith(ZIP):
@@ -37,7 +40,7 @@ def read_unpacked(path: str) -> bytes:
 
 @contextmanager
 def unpacking(path: str, kind: str = "compressed file") -> Iterator[None]:
-    """Each reader has errors of its own for a damaged file. They become one."""
+    """Turn whatever a library raises for a damaged file into one `InputError` that names it."""
     try:
         yield
     except InputError:
@@ -48,10 +51,12 @@ def unpacking(path: str, kind: str = "compressed file") -> Iterator[None]:
 
 
 def _is_visible_file(name: str) -> bool:
+    """Tell whether a zip's member is a file of the user's, and no folder or hidden file."""
     return not name.endswith("/") and not PurePosixPath(name).name.startswith(".")
 
 
 def _within_limit(path: str, file: IO[bytes]) -> bytes:
+    """Read an unpacking stream to its end, but stop as soon as it passes the limit on size."""
     unpacked = io.BytesIO()
     with file:
         while unpacked.write(file.read(_CHUNK)):
@@ -60,5 +65,6 @@ def _within_limit(path: str, file: IO[bytes]) -> bytes:
 
 
 def _check_size(path: str, size: int) -> None:
+    """Refuse a file whose unpacked `size`, in bytes, is over the limit."""
     if size > MOST_BYTES:
         raise InputError(f"{path} is over the limit of {MOST_BYTES / 1e6:,.0f} MB, once unpacked.")

@@ -1,4 +1,4 @@
-"""CSV and TSV, however they were saved."""
+"""Reading CSV and TSV, however they were saved. A workbook is turned into CSV and read here too."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -18,7 +18,7 @@ _ROWS_IN_BATCH = 1024
 
 
 def read_delimited(path: str, lines: TextIO, wanted: Wanted, delimiters: str = DELIMITERS) -> Sheet:
-    """Titles and empty rows are skipped."""
+    """Read the wanted columns of delimited text, skipping titles, empty rows and a row of units."""
     header = find_header(path, lines, wanted, delimiters)
     named = wanted.positions(f"{path}, row {header.row}", header.cells)
     lines.seek(0)
@@ -46,7 +46,7 @@ def read_delimited(path: str, lines: TextIO, wanted: Wanted, delimiters: str = D
 def _records(
     path: str, reader: Iterator[list[str]], row: int, width: int
 ) -> Iterator[tuple[int, list[str]]]:
-    """The numbered rows after `row` that hold anything."""
+    """Yield the number and cells of each filled row after `row`. Each must have `width` cells."""
     try:
         for cells in reader:
             row += 1

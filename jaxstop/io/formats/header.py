@@ -1,4 +1,8 @@
-"""Finding the row of names in delimited text, and its delimiter."""
+"""Finding the row of column names in delimited text, and its delimiter.
+
+People put titles above a table, so the header need not be the first row. It is known by the names
+that are wanted or, where none are, by the shape of the rows below it.
+"""
 
 import logging
 import re
@@ -22,6 +26,8 @@ _WITH_PLUS = re.compile(r"\+\d{1,6}")  # a longer one is a telephone's, and must
 
 
 class Header(NamedTuple):
+    """The row of column names: its number from 1, its delimiter and its cells."""
+
     row: int
     last_line: int
     """A quoted name may hold line breaks."""
@@ -30,21 +36,23 @@ class Header(NamedTuple):
 
 
 def as_spreadsheet_text(cell: str) -> str:
-    """Put an apostrophe before what a spreadsheet would run."""
+    """Put an apostrophe before a cell that a spreadsheet would run as a formula."""
     is_number = _NUMBER.fullmatch(cell) or _WITH_PLUS.fullmatch(cell)
     return f"'{cell}" if _FORMULA.match(cell) and not is_number else cell
 
 
 def from_spreadsheet_text(cell: str) -> str:
+    """Take off the apostrophe that `as_spreadsheet_text` adds."""
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
 def filled_width(cells: Sequence[str]) -> int:
+    """Count a row's cells up to its last filled one."""
     return max((place for place, cell in enumerate(cells, start=1) if cell.strip()), default=0)
 
 
 def find_header(path: str, lines: Iterable[str], wanted: Wanted, delimiters: str) -> Header:
-    """The first row that gives the most required names or, with none, that spans the table."""
+    """Find the first row that has the most required names or, with none, that spans the table."""
     start = list(islice(lines, LINES_SEARCHED))
     if not any(line.strip(DELIMITERS + ' "\r\n\xa0') for line in start):
         needs = f"the columns {', '.join(wanted.required)}" if wanted.required else "some rows"
@@ -62,6 +70,8 @@ def find_header(path: str, lines: Iterable[str], wanted: Wanted, delimiters: str
 
 
 def _by_names(lines: list[str], wanted: Wanted, delimiters: str) -> Header:
+    """Try every early line with every delimiter, and take the one that lacks the fewest names."""
+
     def guess(row: int, delimiter: str) -> Header:
         reader = split_cells(lines[row - 1 :], delimiter, strict=True)
         try:
@@ -79,6 +89,8 @@ def _by_names(lines: list[str], wanted: Wanted, delimiters: str) -> Header:
 
 
 def _by_shape(path: str, lines: list[str], delimiters: str) -> Header:
+    """Find the header and the delimiter from the rows' widths, and from which cells are numbers."""
+
     def split(delimiter: str) -> list[Header]:
         reader = split_cells(lines, delimiter)
         rows = [Header(n, reader.line_num, delimiter, cells) for n, cells in enumerate(reader, 1)]
@@ -107,7 +119,7 @@ def _by_shape(path: str, lines: list[str], delimiters: str) -> Header:
 
 
 def _header_place(rows: list[list[str]], width: int, numeric: list[int]) -> int:
-    """The first row that spans the table, or its neighbour if the columns of numbers say so."""
+    """Find the first row that spans the table, or its neighbour if that names the numbers."""
     first = next(place for place, cells in enumerate(rows) if filled_width(cells) >= width)
 
     def names_them(place: int) -> bool:
@@ -124,16 +136,19 @@ def _header_place(rows: list[list[str]], width: int, numeric: list[int]) -> int:
 
 
 def _is_number(cell: str) -> bool:
+    """Tell whether a cell is a plain number, with a decimal point or comma."""
     return bool(_NUMBER.fullmatch(cell.strip()))
 
 
 def _numeric_columns(rows: list[list[str]]) -> list[int]:
+    """List the columns that mostly hold numbers in the lower half of these rows."""
     body = rows[len(rows) // 2 :] if len(rows) > 1 else []
     counts = Counter(at for cells in body for at, cell in enumerate(cells) if _is_number(cell))
     return sorted(at for at, count in counts.items() if 2 * count > len(body))
 
 
 def _reads_as_data(cells: list[str], numeric: list[int]) -> bool:
+    """Tell whether a row is one of data and no header: its `numeric` columns hold plain numbers."""
     numbers = [cells[at] for at in numeric if at < len(cells) and _is_number(cells[at])]
     values = [float(number.replace(",", ".")) for number in numbers]
     # Years, wavelengths and pandas' own names are numbers too, but they rise.

@@ -1,4 +1,7 @@
-"""Rows as JSON objects. Arrow's reader refuses a key whose type changes, as ids and rewards do."""
+"""Reading rows that are JSON objects, as JSON Lines or as one array.
+
+Arrow's own reader is not used, because it refuses a key whose type changes, as ids and rewards do.
+"""
 
 import json
 import os
@@ -28,17 +31,19 @@ _DECODER = json.JSONDecoder(
 
 
 def read_json_lines(path: str, lines: Iterable[str], wanted: Wanted) -> Sheet:
+    """Read the wanted keys of a file that has one JSON object on each line."""
     return _read(path, _parsed(path, lines, partial(_cells, lists=wanted.whole)), wanted)
 
 
 def read_json_array(path: str, text: str, wanted: Wanted) -> Sheet:
-    """Messages count its objects from 1."""
+    """Read the wanted keys of an array of JSON objects. Messages count those from 1."""
     objects = _array(path, text, _DECODER.decode)
     plain = json.loads(text) if wanted.whole else [{}] * len(objects)
     return _read(path, enumerate(map(_flatten, objects, plain), start=1), wanted)
 
 
 def _array(path: str, text: str, parse: Callable[[str], Any]) -> list[Any]:
+    """Parse a JSON array with `parse`, and refuse any entry that is not an object."""
     try:
         objects = parse(text)
     except (ValueError, RecursionError) as error:
@@ -50,7 +55,7 @@ def _array(path: str, text: str, parse: Callable[[str], Any]) -> list[Any]:
 
 
 def _read(path: str, objects: _Objects, wanted: Wanted) -> Sheet:
-    """A key that a row lacks is an empty cell. Those of a nested object read as `outer.inner`."""
+    """Gather objects into columns. An absent key is an empty cell; a nested one `outer.inner`."""
     kept = (
         None if wanted.optional is None else {*map(canonical, (*wanted.required, *wanted.optional))}
     )
@@ -83,7 +88,7 @@ def _read(path: str, objects: _Objects, wanted: Wanted) -> Sheet:
 def _records(
     path: str, objects: _Objects, spellings: dict[str, str]
 ) -> Iterator[tuple[int, dict[str, str | None]]]:
-    """Each row's number and cells. `spellings` gains the columns as they appear."""
+    """Yield each row's number and its cells by column, and add new columns to `spellings`."""
     names: dict[str, str] = {}
     for row, cells in objects:
         record = {}
@@ -98,7 +103,7 @@ def _records(
 
 
 def read_objects(path: PathLike, encoding: str | None) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each object of JSON Lines or of one array, as Python's own values, with its number."""
+    """Yield each object of JSON Lines or of one array as Python's own values, with its number."""
     name = os.fspath(path)
     text = as_text(name, read_unpacked(name), encoding)
     if re.match(r"\s*\[\s*\{", text):
@@ -109,6 +114,7 @@ def read_objects(path: PathLike, encoding: str | None) -> Iterator[tuple[int, di
 def _parsed(
     path: str, lines: Iterable[str], parse: Callable[[str], Any]
 ) -> Iterator[tuple[int, Any]]:
+    """Yield the number of each filled line with what `parse` makes of it, or name the bad line."""
     for row, line in enumerate(lines, start=1):
         if not line.strip(" \t\r\n\x1a"):
             continue
@@ -125,13 +131,17 @@ def _parsed(
 
 
 def _cells(line: str, lists: bool) -> list[tuple[str, str | None]]:
+    """List one JSON object's keys with their values as text. Its `lists` are kept only if asked."""
     return list(_flatten(_DECODER.decode(line), json.loads(line) if lists and "[" in line else {}))
 
 
 def _flatten(
     pairs: Iterable[tuple[str, Any]], plain: Any, prefix: str = ""
 ) -> Iterator[tuple[str, str | None]]:
-    """A list is written out if `plain`, the same object as Python's own values, has it."""
+    """Yield an object's keys, with dots for nesting, and their values as text.
+
+    A list is written out if `plain`, which is the same object as Python's own values, has it.
+    """
     for key, value in pairs:
         same = plain.get(key) if isinstance(plain, dict) else None
         if isinstance(value, tuple):

@@ -1,4 +1,4 @@
-"""The rows that a spreadsheet has around its records: units above them, and totals below."""
+"""Taking off the rows that a spreadsheet has around its records: units above, totals below."""
 
 import logging
 import re
@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 
 def without_units(sheet: Sheet) -> Sheet:
-    """A first row is one of units if it holds no number, and words only above numbers."""
+    """Drop a first row of units: one that holds no number, and has words only above numbers."""
     first, next_rows = sheet.sliced(0, 1), sheet.sliced(1, _ROWS_COMPARED)
     if any(holds_numbers(first, name) for name in sheet.columns):
         return sheet
@@ -27,9 +27,10 @@ def without_units(sheet: Sheet) -> Sheet:
 
 
 def without_summaries(sheet: Sheet, ids: str, stages: str | None = None) -> Sheet:
-    """Last rows such as "Total" would pass for instances.
+    """Drop last rows whose id is a word such as "Total", which would pass for instances.
 
-    Where there are `stages`, an instance of that name has several rows, or a stage that others ran.
+    In a table with a column of `stages`, such a row is kept if it looks like a real instance: it
+    has several rows, or a stage that others ran.
     """
 
     def repeats(column: str, row: int) -> bool:

@@ -1,4 +1,8 @@
-"""Columns of text as numbers, with a decimal point or a decimal comma."""
+"""Reading columns of text as numbers, with a decimal point or a decimal comma.
+
+A file has one decimal mark, which its unambiguous cells settle. A cell such as `1,234` that nothing
+settles is refused, never guessed at.
+"""
 
 import re
 from collections.abc import Sequence
@@ -24,27 +28,30 @@ _DOUBTFUL = (
 
 
 def _number(decimal: str) -> str:
-    """A pattern for numbers with this decimal mark, and the other mark only between thousands."""
+    """Return a pattern for numbers with this decimal mark, and the other only between thousands."""
     mark, other = re.escape(decimal), "," if decimal == "." else "."
     whole = rf"(\d+|[1-9]\d{{0,2}}([{other}{_SPACES}]\d{{3}})+)"
     return rf"[+−-]?({whole}({mark}\d*)?|{mark}\d+)(e[+-]?\d+)?"
 
 
 def _matches(cells: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    """Mark the cells that match a pattern in full, in any case."""
     found = pc.match_substring_regex(cells, f"^({pattern})$", ignore_case=True)
     return found.to_numpy(zero_copy_only=False)
 
 
 def look_missing(cells: pa.Array) -> NDArray[np.bool_]:
+    """Mark the cells that stand for a missing value, such as an empty one, `NaN` or `n/a`."""
     return _matches(cells, _MISSING)
 
 
 def is_typed(cells: pa.Array) -> bool:
+    """Tell whether a column already holds numbers, and not text."""
     return pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
 
 
 def holds_numbers(sheet: Sheet, column: str, share: float = 0.5) -> bool:
-    """Whether this share of the filled cells are meant as numbers, with or without a unit."""
+    """Tell whether this share of a column's filled cells are meant as numbers, with any unit."""
     if is_typed(cells := sheet.columns[column]):
         return cells.null_count < len(cells)
     cells = sheet.text(column)
@@ -56,9 +63,16 @@ def holds_numbers(sheet: Sheet, column: str, share: float = 0.5) -> bool:
 def read_numbers(
     sheet: Sheet, complete: Sequence[str], with_gaps: Sequence[str] = (), otherwise: str = ""
 ) -> dict[str, NDArray[np.float64]]:
-    """The columns as finite numbers. True and false are 1 and 0.
+    """Read columns as finite numbers, with one decimal mark for all. True and false are 1 and 0.
 
-    Those `with_gaps` have NaN for a missing value, and `otherwise` ends the advice on their faults.
+    Args:
+        sheet: The table.
+        complete: The columns in which every cell must be filled.
+        with_gaps: Those in which a missing value is allowed, and becomes NaN.
+        otherwise: Ends the advice on a bad cell in one of the latter.
+
+    Returns:
+        An array of [rows] for each of those columns.
     """
     numbers: dict[str, NDArray[np.float64]] = {}
     texts: dict[str, pa.Array] = {}
@@ -88,7 +102,10 @@ def read_numbers(
 
 
 def _without_unit(cells: pa.Array) -> pa.Array:
-    """A unit that every cell has changes no proportion. But 5% could be meant as 5 or as 0.05."""
+    """Take off a currency or a unit of time that every cell has, as that changes no proportion.
+
+    A per cent sign stays, and is refused, since 5% could be meant as 5 or as 0.05.
+    """
     start = cells[:_ROWS_FOR_UNIT]
     first = start.filter(~look_missing(start))[:1].to_pylist()
     if not (first and (unit := _UNIT.search(first[0]))):
@@ -103,6 +120,7 @@ def _without_unit(cells: pa.Array) -> pa.Array:
 def refuse_accounting(
     sheet: Sheet, column: str, among: NDArray[np.bool_], otherwise: str = ""
 ) -> None:
+    """Refuse a cell, `among` those marked, such as `(3)` or `3-`, which accounts use for −3."""
     if among.any():
         wrong = among & _matches(sheet.text(column), _AS_IN_ACCOUNTS)
         advice = "Write it as a plain number, with any minus sign first"
@@ -110,7 +128,7 @@ def refuse_accounting(
 
 
 def exact_number(text: str, decimal: str = ".") -> Decimal | None:
-    """The number that this spells, if any. With leading zeros it is a code, and no number."""
+    """Return the number that a text spells, if any. With leading zeros it is a code, and none."""
     if not re.fullmatch(
         rf"(?!0\d)(?!.*e.?\d{{4}}){_number(decimal)}", text, re.IGNORECASE | re.ASCII
     ):
@@ -120,7 +138,7 @@ def exact_number(text: str, decimal: str = ".") -> Decimal | None:
 
 
 def mark_among_text(sheet: Sheet, column: str) -> str:
-    """The decimal mark of a column that may hold text too, in which "1,2" could be a pair."""
+    """Tell the decimal mark of a column that may hold text too, in which "1,2" could be a pair."""
     cells = sheet.text(column)
     point, comma = (_matches(cells, _number(mark)) for mark in ".,")
     if (point & ~comma).any():
@@ -133,13 +151,14 @@ def mark_among_text(sheet: Sheet, column: str) -> str:
 
 
 def _grouping(decimal: str) -> str:
+    """Return a pattern for what may separate thousands, beside this decimal mark."""
     return f"[{',' if decimal == '.' else '.'}{_SPACES}]"
 
 
 def _decimal_mark(
     sheet: Sheet, with_point: dict[str, NDArray[np.bool_]], with_comma: dict[str, NDArray[np.bool_]]
 ) -> str:
-    """The file's one decimal mark, as shown by the cells that can be read only one way."""
+    """Tell the file's one decimal mark, from masks of the cells that are valid with each."""
     only_comma = next(((n, int(ok.argmin())) for n, ok in with_point.items() if not ok.all()), None)
     only_point = next(((n, int(ok.argmin())) for n, ok in with_comma.items() if not ok.all()), None)
     if only_comma and only_point:
@@ -159,6 +178,7 @@ def _decimal_mark(
 
 
 def _convert(cells: pa.Array, decimal: str) -> NDArray[np.float64]:
+    """Convert cells that are known to be valid with this decimal mark. A null becomes NaN."""
     if decimal == "." and _matches(cells.drop_null(), r"-?\d+(\.\d+)?").all():
         return pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False)
     rewrites = {_grouping(decimal): "", ",": ".", "−": "-"}

@@ -1,4 +1,8 @@
-"""Named columns that know their rows' numbers: what every kind of table is read into."""
+"""`Sheet`: the named columns that every kind of table is read into.
+
+A sheet remembers where each row was in its file, so that any later error can point there. `Wanted`
+tells a reader which columns to keep.
+"""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -24,27 +28,30 @@ _LOOK_ALIKES = {0x200B: None, 0xFEFF: None} | {0xFEE0 + code: code for code in r
 
 
 def canonical(name: str) -> str:
-    """The form in which column names are compared."""
+    """Return the form in which column names are compared: in lower case, with single spaces."""
     return " ".join(name.split()).casefold()
 
 
 def plain_id(text: str) -> str:
-    """One spelling for ids that look alike, or a group could fall on both sides of a split."""
+    """Give ids that look alike one spelling, or a group could fall on both sides of a split."""
     visible = text if text.isascii() else text.translate(_LOOK_ALIKES)
     return re.sub(r"^(\d+)\.0$", r"\1", " ".join(normalize("NFC", visible).split()))
 
 
 def category_key(text: str) -> str:
-    """The same for labels that differ only in case, spacing, encoding or a final full stop."""
+    """Give one key to labels that differ only in case, spacing, encoding or a final full stop."""
     return re.sub(r"(?<=\w)\.$", "", plain_id(text).casefold())
 
 
 def is_index(name: str) -> bool:
+    """Tell whether a canonical name is empty, or one that pandas gives to a saved index."""
     return bool(_INDEX_COLUMN.fullmatch(name))
 
 
 @dataclass(frozen=True)
 class Sheet:
+    """A table's columns by canonical name, with the place in its source of every row."""
+
     source: str
     names: dict[str, str]
     """From each column's canonical name to its spelling in the source."""
@@ -57,10 +64,11 @@ class Sheet:
     """If the source is wide, so that a row there is several here: the name of each one's stage."""
 
     def text(self, column: str) -> pa.Array:
+        """Return a column as text, in which a missing value is empty."""
         return pc.cast(self.columns[column], pa.large_string()).fill_null("")
 
     def under(self, sources: Mapping[str, str]) -> "Sheet":
-        """Only these columns, each under the key that it has here."""
+        """Keep only some columns, under new keys. `sources` maps each new key to the old one."""
         return replace(
             self,
             names={key: self.names[name] for key, name in sources.items()},
@@ -68,32 +76,36 @@ class Sheet:
         )
 
     def sliced(self, start: int, end: int | None) -> "Sheet":
+        """Keep the rows from `start` up to `end`."""
         columns = {name: cells[start:end] for name, cells in self.columns.items()}
         stages = None if self.stages is None else self.stages[start:end]
         return replace(self, columns=columns, rows=self.rows[start:end], stages=stages)
 
     def where(self, kept: NDArray[np.bool_]) -> "Sheet":
+        """Keep the rows that are marked."""
         columns = {name: cells.filter(kept) for name, cells in self.columns.items()}
         stages = None if self.stages is None else self.stages[kept]
         return replace(self, columns=columns, rows=self.rows[kept], stages=stages)
 
     def error(self, index: int, message: str) -> InputError:
+        """Make an error whose message begins with the file and the row at this index."""
         stage = "" if self.stages is None else f", stage {self.stages[index]!r}"
         return InputError(f"{self.source}, row {self.rows[index]}{stage}: {message}")
 
     def refuse(self, column: str, wrong: NDArray[np.bool_], fault: str) -> None:
-        """Raise for the first wrong cell, if there is one."""
+        """Raise for the first `wrong` cell, if there is one, with `fault` after its value."""
         if wrong.any():
             index = int(wrong.argmax())
             raise self.error(index, f"{self.names[column]} is {self.quote(column, index)}{fault}")
 
     def quote(self, column: str, index: int) -> str:
+        """Quote a cell for a message, cut short if it is long."""
         text = self.text(column)[index].as_py()
         return repr(text if len(text) <= 40 else text[:40] + "…") if text else "empty"
 
 
 class Wanted(NamedTuple):
-    """The columns to read."""
+    """The columns that a reader should keep, by which it also finds the header."""
 
     required: Sequence[str]
     optional: Sequence[str] | None = None
@@ -106,11 +118,12 @@ class Wanted(NamedTuple):
     """Where none is required, names by which to know the header."""
 
     def missing(self, header: Sequence[str]) -> list[str]:
+        """List the required columns that a header lacks."""
         present = set(map(canonical, header))
         return [name for name in self.required if canonical(name) not in present]
 
     def positions(self, place: str, header: Sequence[str]) -> dict[str, int]:
-        """Each column's position, by its canonical name."""
+        """Give the position in a header of each column to keep, or say which is missing."""
         names = list(map(canonical, header))
         if absent := self.missing(header):
             near = get_close_matches(canonical(absent[0]), names[:MOST_COLUMNS], n=1, cutoff=0.7)
@@ -131,6 +144,7 @@ class Wanted(NamedTuple):
 
 
 def check_size(place: str, rows: int, columns: int) -> None:
+    """Refuse a table that passes the limit on rows, on columns or on cells."""
     if rows > MOST_ROWS:
         raise InputError(f"{place} passes the limit of {MOST_ROWS:,} rows. Give a sample of it.")
     if columns > MOST_COLUMNS:

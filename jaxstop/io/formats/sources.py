@@ -1,4 +1,4 @@
-"""Any table that a user has, as a `Sheet`. A file's kind is told by its content, not its name."""
+"""The way into `formats`: any table that a user has, as a `Sheet`."""
 
 import os
 import re
@@ -18,7 +18,7 @@ from jaxstop.io.formats.workbook import OFFICE_FORMATS, workbook_as_csv
 
 
 def read_sheet(source: Any, wanted: Wanted, encoding: str | None = None) -> Sheet:
-    """Read a file, a folder of parts or a table in memory."""
+    """Read the wanted columns of a file, of a folder of parts or of a table in memory."""
     if not isinstance(source, str | os.PathLike):
         return read_in_memory(source, wanted)
     try:
@@ -31,6 +31,7 @@ def read_sheet(source: Any, wanted: Wanted, encoding: str | None = None) -> Shee
 
 
 def _read_file(path: str, content: bytes, wanted: Wanted, encoding: str | None) -> Sheet:
+    """Choose the reader by a file's first bytes, as its name may be wrong or missing."""
     if content.startswith(b"PAR1"):
         return read_parquet(path, content, wanted)
     if content.startswith(ARROW_FORMATS):
@@ -50,7 +51,7 @@ def _read_file(path: str, content: bytes, wanted: Wanted, encoding: str | None) 
 
 
 def _unquoted_line_breaks(content: bytes) -> int:
-    """About the number of rows, found much sooner than by reading them."""
+    """Count the line breaks outside quotes: about the rows, found much sooner than by reading."""
     codes = np.frombuffer(content, np.uint8)
     quoted = np.logical_xor.accumulate(codes == ord('"'))
     return int(np.count_nonzero(~quoted[codes == ord("\n")]))

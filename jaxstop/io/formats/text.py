@@ -1,4 +1,4 @@
-"""The text of a file, in whichever encoding it was saved."""
+"""Decoding a text file, in whichever encoding it was saved."""
 
 import io
 import logging
@@ -15,6 +15,7 @@ logger = logging.getLogger(__name__)
 
 
 def as_text(path: str, content: bytes, encoding: str | None) -> str:
+    """Decode a file's bytes, in the `encoding` given or else in the one that chardet finds."""
     if encoding is not None:
         return decode(path, content, encoding)
     found = chardet.detect(content, include_encodings=_DETECTED, max_bytes=len(content) or 1)
@@ -27,5 +28,5 @@ def as_text(path: str, content: bytes, encoding: str | None) -> str:
 
 
 def as_lines(text: str) -> TextIO:
-    """A `StringIO` would take four bytes a character."""
+    """Wrap a text as a file of lines. A `StringIO` would take four bytes a character."""
     return io.TextIOWrapper(io.BytesIO(text.encode(errors="replace")), "utf-8", newline="")

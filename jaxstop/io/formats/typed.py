@@ -1,4 +1,4 @@
-"""Tables whose columns have types: DataFrames, Arrow tables and dicts of arrays."""
+"""Reading tables whose columns already have types: DataFrames, Arrow tables and dicts."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -16,13 +16,13 @@ logger = logging.getLogger(__name__)
 
 
 def read_arrow(source: str, table: pa.Table, wanted: Wanted) -> Sheet:
-    """Messages count its rows from 1."""
+    """Read the wanted columns of an Arrow table from a file. Messages count its rows from 1."""
     flat = flattened(table)
     return _sheet(source, flat.column_names, flat.columns, wanted, first_row=1)
 
 
 def read_in_memory(table: Any, wanted: Wanted) -> Sheet:
-    """Messages count its rows from 0."""
+    """Read a DataFrame, an Arrow table or a dict of columns. Messages count its rows from 0."""
     # Arrow refuses a whole pandas table for one mixed column.
     if hasattr(table, "reset_index") and hasattr(table, "columns"):
         named_levels = [name for name in table.index.names if name not in (None, *table.columns)]
@@ -46,6 +46,7 @@ def read_in_memory(table: Any, wanted: Wanted) -> Sheet:
 
 
 def flattened(table: pa.Table) -> pa.Table:
+    """Replace each column of structs by its fields, named as `outer.inner`."""
     while any(map(pa.types.is_struct, table.schema.types)):
         table = table.flatten()
     return table
@@ -54,6 +55,7 @@ def flattened(table: pa.Table) -> pa.Table:
 def _sheet(
     source: str, header: Sequence[str], columns: Sequence[Any], wanted: Wanted, first_row: int
 ) -> Sheet:
+    """Make a sheet of the wanted columns, without the rows in which all of them are empty."""
     named = wanted.positions(source, header)
     try:
         counts = {len(columns[position]) for position in named.values()}
@@ -77,6 +79,7 @@ def _sheet(
 
 
 def _as_arrow(column: Any) -> pa.Array:
+    """Convert any library's column to one Arrow array, which is of text if its types are mixed."""
     if isinstance(column, pa.Array | pa.ChunkedArray):
         return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     if hasattr(column, "__dlpack__") and not hasattr(column, "filled"):  # Arrow keeps a mask itself
@@ -90,7 +93,7 @@ def _as_arrow(column: Any) -> pa.Array:
 
 
 def _plain(cells: pa.Array) -> pa.Array:
-    """A column as whole numbers, float64 or trimmed text, with null for NaN."""
+    """Convert a column to whole numbers, float64 or trimmed text, with null for NaN."""
     if pa.types.is_dictionary(cells.type):
         return _plain(cells.dictionary).take(cells.indices)
     if pa.types.is_duration(cells.type):

@@ -1,4 +1,4 @@
-"""An Excel workbook's table, as the CSV that it would be saved as."""
+"""Reading an Excel workbook, by turning its table into the CSV that it would be saved as."""
 
 import csv
 import io
@@ -21,7 +21,10 @@ logger = logging.getLogger(__name__)
 
 
 def workbook_as_csv(path: str, content: bytes, wanted: Wanted) -> str:
-    """Its first visible sheet with the required columns. A formula gives its saved result."""
+    """Return as CSV the first visible sheet that has the required columns.
+
+    A formula gives the result that was saved with it.
+    """
     import openpyxl
 
     file = io.BytesIO(content)
@@ -44,6 +47,7 @@ def workbook_as_csv(path: str, content: bytes, wanted: Wanted) -> str:
 
 
 def _chosen_sheet(path: str, book: Any, wanted: Wanted) -> Any:
+    """Choose the visible worksheet whose first rows lack the fewest required names."""
     missing = {}
     for sheet in book.worksheets:
         start = list(filter(None, islice(_rows(sheet), LINES_SEARCHED)))
@@ -58,6 +62,7 @@ def _chosen_sheet(path: str, book: Any, wanted: Wanted) -> Any:
 
 
 def _rows(sheet: Any) -> Iterator[list[str]]:
+    """Yield a worksheet's rows as text, without their empty last cells."""
     sheet.reset_dimensions()  # some programs write wrong ones
     for values in sheet.iter_rows(values_only=True):
         cells = list(map(_as_text, values))
@@ -65,6 +70,7 @@ def _rows(sheet: Any) -> Iterator[list[str]]:
 
 
 def _as_text(value: Any) -> str:
+    """Write a cell's value as text. A duration becomes its seconds."""
     if isinstance(value, timedelta):
         value = value.total_seconds()
     return "" if value is None else str(value)
