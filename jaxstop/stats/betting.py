@@ -1,8 +1,9 @@
 """A test by betting that the mean of bounded variables is above zero.
 
-After Waudby-Smith and Ramdas, "Estimating means of bounded random variables by betting". If the
-mean is at most zero, wealth from bets that depend only on the past is a supermartingale, and by
-Ville's inequality its chance of ever growing by 1/δ is at most δ.
+Certificates use it to test their guarantees. It follows Waudby-Smith and Ramdas, "Estimating means
+of bounded random variables by betting". If the mean is at most zero, wealth from bets that depend
+only on the past is a supermartingale, and by Ville's inequality its chance of ever growing by 1/δ
+is at most δ.
 """
 
 from itertools import pairwise
@@ -19,11 +20,22 @@ _STAKES = 200  # set afresh at most this often
 def wins_bet(
     outcomes: NDArray[np.float64], delta: float, usual_loss: float, usual_gain: float
 ) -> NDArray[np.bool_]:
-    """For each row of independent outcomes of at least −1, whether the wealth grew by 1/`delta`.
+    """Test at level `delta` whether the mean of each row of outcomes is above zero.
 
-    Wealth beyond that target, or left over short of it, is power thrown away. So each stake is the
-    hedge of an option that pays the target or nothing when the outcomes run out, which in the limit
-    is as strong as a z-test. The usual sizes guide the first stakes, and any guesses are valid.
+    The test bets on the outcomes in turn, and passes if its wealth grows by 1/`delta`. Wealth
+    beyond that target, or left over short of it, is power thrown away. So each stake is the hedge
+    of an option that pays the target or nothing when the outcomes run out, which in the limit is as
+    strong as a z-test.
+
+    Args:
+        outcomes: [tests, outcomes], independent within a row, and each at least −1.
+        delta: The greatest chance of passing a row whose true mean is at most zero.
+        usual_loss: A guess at the size of a negative outcome. It guides the first stakes, and any
+            guess is valid.
+        usual_gain: A guess at the size of a positive outcome, used in the same way.
+
+    Returns:
+        For each row, whether it passed.
     """
     count = outcomes.shape[1]
     # More often towards the end, where the right stake changes fastest.
@@ -48,9 +60,10 @@ def wins_bet(
 
 
 def outcomes_needed(outcomes: NDArray[np.float64], delta: float) -> float:
-    """About how many like these would win half the time. It is infinite if none would do.
+    """Estimate how many outcomes like these `wins_bet` would need to pass half the time.
 
-    Some go to outweigh their noise, and some to rule out a rare loss of everything.
+    Some go to outweigh their noise, and some to rule out a rare loss of everything. The result is
+    infinite if their mean is not positive.
     """
     if len(outcomes) == 0 or (mean := outcomes.mean()) <= 0:
         return np.inf

@@ -1,16 +1,27 @@
-"""The noise in a mean over instances, when only their groups are independent."""
+"""Standard errors of means over instances, when only groups of instances are independent.
+
+These are cluster-robust errors, computed from each group's influence value: its first-order
+contribution to the error of the mean. Influence values combine linearly, so they also give the
+error of a difference or a ratio of means.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
 
 
 def influence(totals: np.ndarray, sizes: np.ndarray) -> NDArray[np.float64]:
-    """How far each group, on the last axis, pulls the mean. `totals` are the groups' sums."""
+    """Compute each group's influence value for a mean: (total − mean · size) / Σ sizes.
+
+    `totals` are the groups' sums, on the last axis, and `sizes` their counts or total weights.
+    """
     return (totals - totals.sum(axis=-1, keepdims=True) / sizes.sum() * sizes) / sizes.sum()
 
 
 def standard_error(influences: NDArray[np.float64], sizes: np.ndarray) -> NDArray[np.float64]:
-    """The standard error of a mean, or of a function of means, from each group's `influence`."""
+    """Compute the standard error of a mean, or of a function of means, from its influence values.
+
+    It is √(G / (G − 1) · Σ influence²), over the G groups on the last axis whose size is not zero.
+    """
     count = int(np.count_nonzero(sizes))
     return np.abs(np.hypot.reduce(influences, axis=-1)) * (count / max(count - 1, 1)) ** 0.5
 
@@ -18,18 +29,24 @@ def standard_error(influences: NDArray[np.float64], sizes: np.ndarray) -> NDArra
 def mean_and_error(
     values: np.ndarray, groups: NDArray[np.intp], weights: NDArray[np.float64]
 ) -> tuple[float, float]:
-    """The weighted mean over instances, and its standard error. `groups` are numbered from 0."""
+    """Compute a weighted mean over instances, and its cluster-robust standard error.
+
+    `groups` gives each instance's group, numbered from 0.
+    """
     mean = np.average(values, weights=weights)
     sizes, totals = np.bincount(groups, weights), np.bincount(groups, weights * (values - mean))
     return float(mean), float(standard_error(influence(totals, sizes), sizes))
 
 
 def effective_count(weights: np.ndarray) -> float:
-    """Kish's: the number of equal weights that would give as sure a mean."""
+    """Compute Kish's effective sample size, (Σw)² / Σw².
+
+    This is the number of equally weighted instances that would give as precise a mean.
+    """
     shares = weights / weights.sum()
     return float(1 / (shares @ shares))
 
 
 def numbered(groups: NDArray[np.intp]) -> NDArray[np.intp]:
-    """From 0, with none skipped."""
+    """Renumber groups consecutively from 0, keeping their order."""
     return np.unique(groups, return_inverse=True)[1]

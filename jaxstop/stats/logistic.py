@@ -1,4 +1,8 @@
-"""Ridge logistic regression, for a model that grows by one input at a time."""
+"""Ridge logistic regression, for a model that grows by one input at a time.
+
+The OpenCV tools use it to combine the responses of a cascade's stages. Each fit starts from the one
+before.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,10 +14,18 @@ def logistic_weights(
     ridge: float | np.ndarray,
     shares: float | np.ndarray = 1.0,
 ) -> NDArray[np.float64]:
-    """A weight for each input, starting from those fitted `before` the last one was added.
+    """Fit a ridge logistic regression by L-BFGS, starting from a fit with one input fewer.
 
-    `signed` is [examples, inputs], negated for the negative examples. `ridge` is for all inputs or
-    for each, and `shares` weighs the examples.
+    It minimises Σ share · log(1 + exp(−signed · w)) + Σ ridge · w² / 2.
+
+    Args:
+        signed: [examples, inputs], negated for the negative examples.
+        before: The weights that were fitted before the last input was added.
+        ridge: The penalty, for all inputs or for each.
+        shares: The weight of each example.
+
+    Returns:
+        A weight for each input.
     """
     from scipy.optimize import minimize
     from scipy.special import expit

@@ -1,7 +1,8 @@
-"""An exact test that paired right-or-wrong answers lose less than a limit.
+"""An exact non-inferiority test for paired answers that are each right or wrong.
 
-Each pair is a loss, a gain or neither. The chance of a gain is unknown, so the test's critical
-value is set for the worst one, as in Barnard's test. With no gains, it is the binomial test.
+Certificates use it to show that a policy's accuracy is less than a limit below a reference's. Each
+pair is a loss, a gain or neither. The chance of a gain is unknown, so the test's critical value is
+set for the worst one, as in Barnard's test. With no gains, it is the binomial test.
 """
 
 from functools import lru_cache
@@ -19,14 +20,23 @@ _NEGLIGIBLE = 1e-6  # of δ
 
 
 def loses_less(drops: NDArray[np.float64], limit: float, delta: float) -> NDArray[np.bool_]:
-    """For each row of −1, 0 and 1, whether its true mean is shown to be below the `limit`."""
+    """Test at level `delta` whether the true mean of each row of `drops` is below `limit`.
+
+    `drops` is [tests, pairs], with 1 for a loss, −1 for a gain and 0 for neither.
+    """
     pairs, losses, gains = drops.shape[1], (drops > 0).sum(axis=1), (drops < 0).sum(axis=1)
     return losses <= most_losses(pairs, limit, delta)[gains]
 
 
 @lru_cache(64)
 def most_losses(pairs: int, limit: float, delta: float) -> NDArray[np.float64]:
-    """By the number of gains, the most losses that pass. A wrong pass has a chance below δ."""
+    """Compute the paired test's critical values: for each count of gains, the most losses that
+    pass.
+
+    The boundary is a number of standard errors below the limit. That number is found by bisection,
+    so that a wrong pass has a chance below δ whatever the chance of a gain. The result has `pairs`
+    + 1 entries.
+    """
     counts = np.arange(pairs + 1)
     gain = (1 - limit) / 2 * np.linspace(0, 1, _CHANCES_OF_A_GAIN)[:, None] ** 3
     ways = gammaln(pairs + 1) - gammaln(counts + 1) - gammaln(pairs - counts + 1)
