@@ -1,8 +1,9 @@
-"""A summary of a short batch of episodes that stays fast on XLA when many runs are vmapped.
+"""A reduction over a short batch of episodes that stays fast on XLA when many runs are vmapped.
 
-`vmap` puts its axis first, which would leave a CPU's vector units with a short axis of episodes.
-Here the longer axis goes last. Derivatives are taken before `vmap` is met, so the summary is a
-primitive, whose derivatives are the same primitive with the same choice still open.
+The estimators call `summarise_episodes`. `vmap` puts its axis first, which would leave a CPU's
+vector units with a short axis of episodes. Here the longer axis goes last. Derivatives are taken
+before `vmap` is met, so the reduction is a JAX primitive, whose derivatives are the same primitive
+with the order of the axes still open.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,11 +24,12 @@ MOST_IN_SHORT_BATCH = 48
 
 
 class _Forms(NamedTuple):
-    """A function of a list of arrays, in two forms."""
+    """A function between lists of arrays, written both for one run and for many runs at once."""
 
     one_run: Callable[[Leaves], Leaves]
     many_runs: Callable[[int, list[bool], Leaves], Leaves]
-    """Also given their count, and which arrays have them first. All of its results do."""
+    """Takes the number of runs, a flag for each array that has them on its first axis, and the
+    arrays. Every result has the runs on its first axis."""
     result_types: tuple[Any, ...]
     transposed: "_Forms | None" = None
 
@@ -35,7 +37,9 @@ class _Forms(NamedTuple):
 def summarise_episodes(
     episode: Callable[[Any], Any], summary: Callable[[Any], Any], count: int
 ) -> Any:
-    """`summary` of `episode(i)` for i below `count`, stacked on the first axis.
+    """Compute `episode(i)` for each i below `count`, and apply `summary` to the stacked results.
+
+    The results are stacked on the first axis.
 
     `summary` must carry along a last axis of runs, and close over nothing that is traced.
     """
@@ -75,7 +79,16 @@ def summarise_episodes(
 
 
 def _derivative(forms: _Forms, count: int, varied: list[int], mode: Callable, types: Any) -> _Forms:
-    """The derivative in the arrays at `varied`. It takes `count` arrays, and then a direction."""
+    """Build the forward or reverse derivative of `forms` with respect to some of its arguments.
+
+    Args:
+        forms: The function to differentiate.
+        count: How many arrays it takes. The derivative takes those, and then the tangents or
+            cotangents.
+        varied: The positions of the arrays to differentiate with respect to.
+        mode: `_push_forward` or `_pull_back`.
+        types: The abstract values of the derivative's results.
+    """
 
     def differentiate(function: Callable[[Leaves], Leaves], leaves: Leaves) -> Leaves:
         def of_varied(values: Leaves) -> Leaves:
@@ -96,14 +109,17 @@ def _derivative(forms: _Forms, count: int, varied: list[int], mode: Callable, ty
 
 
 def _push_forward(function: Callable, values: Leaves, tangents: Leaves) -> Leaves:
+    """Compute the Jacobian-vector product of `function` at `values`."""
     return jax.jvp(function, (values,), (tangents,))[1]
 
 
 def _pull_back(function: Callable, values: Leaves, cotangents: Leaves) -> Leaves:
+    """Compute the vector-Jacobian product of `function` at `values`."""
     return jax.vjp(function, values)[1](cotangents)[0]
 
 
 def _jvp(leaves: Sequence[Any], tangents: Sequence[Any], *, forms: _Forms) -> tuple[Leaves, Leaves]:
+    """Differentiate the summary primitive in forward mode, by binding it with its derivative."""
     varied = [place for place, each in enumerate(tangents) if type(each) is not ad.Zero]
     derivative = partial(_derivative, forms, len(leaves), varied)
     backward = derivative(_pull_back, [jax.typeof(leaves[place]) for place in varied])
@@ -114,6 +130,7 @@ def _jvp(leaves: Sequence[Any], tangents: Sequence[Any], *, forms: _Forms) -> tu
 
 
 def _transpose(cotangents: Leaves, *arrays: Any, forms: _Forms) -> Leaves:
+    """Transpose a forward derivative of the summary primitive, which gives reverse mode."""
     assert forms.transposed is not None, "only a derivative is linear"
     leaves = arrays[: -len(forms.transposed.result_types)]
     pulled = _summary_p.bind(
@@ -124,6 +141,7 @@ def _transpose(cotangents: Leaves, *arrays: Any, forms: _Forms) -> Leaves:
 
 
 def _batch(leaves: Leaves, axes: Sequence[int | None], *, forms: _Forms) -> tuple[Leaves, Leaves]:
+    """Apply `vmap` to the summary primitive, by calling its form for many runs."""
     pairs = list(zip(leaves, axes, strict=True))
     runs = next(x.shape[axis] for x, axis in pairs if axis is not None)
     moved = [x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in pairs]
@@ -132,6 +150,7 @@ def _batch(leaves: Leaves, axes: Sequence[int | None], *, forms: _Forms) -> tupl
 
 
 def _one_run(*leaves: Any, forms: _Forms) -> Leaves:
+    """Evaluate the summary primitive outside `vmap`. This also serves as its lowering."""
     return forms.one_run(list(leaves))
 
 

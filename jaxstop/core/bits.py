@@ -1,7 +1,9 @@
-"""Counter-based randomness: every episode's numbers follow from its address alone.
+"""Counter-based random numbers, which depend only on an episode's address.
 
-That makes results independent of how work is chunked. The generator is Threefry-2x32-20
-(Salmon et al., 2011), the one that JAX uses, written out so that it runs as one kernel.
+An address is a seed, the number of a policy in its population, and the number of an episode. Every
+rollout draws from here, which makes results independent of how work is chunked. The generator is
+Threefry-2x32-20 (Salmon et al., 2011), the one that JAX uses, written out so that it runs as one
+kernel.
 """
 
 from functools import partial
@@ -21,7 +23,11 @@ _MOST_BLOCKS_TO_UNROLL = 3
 
 
 class Address(NamedTuple):
-    """One episode of one member of a population."""
+    """The coordinates that fix an episode's random numbers.
+
+    `seed` comes from `seed_from`, `member` is the policy's number in its population, and `episode`
+    counts that policy's episodes from 0.
+    """
 
     seed: UInt32[Array, "2"]
     member: ArrayLike
@@ -30,7 +36,11 @@ class Address(NamedTuple):
 
 @jax.jit
 def seed_from(key: PRNGKeyArray) -> UInt32[Array, "2"]:
-    """`jax.random.bits(key, (2,))`, which for JAX's usual keys is written out so that it fuses."""
+    """Derive the two 32-bit words of an `Address`'s seed from a PRNG key.
+
+    The result equals `jax.random.bits(key, (2,))`. For Threefry keys it is written out, so that it
+    fuses with the code around it.
+    """
     key = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
     if key.shape or jax.random.key_impl(key) != "threefry2x32":
         return jax.random.bits(key, (2,), jnp.uint32)
@@ -40,18 +50,23 @@ def seed_from(key: PRNGKeyArray) -> UInt32[Array, "2"]:
 
 
 def threefry(*words: Array) -> tuple[Array, Array]:
-    """Encrypt a counter under a key, elementwise. The words are the key's two and the counter's."""
+    """Apply the Threefry-2x32 block cipher elementwise, in the form that suits the engine.
+
+    `words` are the key's two uint32 words and then the counter's two. The result is two such words.
+    """
     if tracing_for_xla():
         return written_out(*words)  # XLA makes a loop of JAX's own, which does not fuse
     return threefry2x32_p.bind(*jnp.broadcast_arrays(*words))
 
 
 def _block(address: Address, index: ArrayLike) -> tuple[Array, Array]:
+    """Return the 64 random bits numbered `index` in an episode's stream, as two uint32 words."""
     member, episode, index = (jnp.asarray(x, jnp.uint32) for x in (*address[1:], index))
     return threefry(address.seed[0], address.seed[1] + index, member, episode)
 
 
 def _three_uniforms(address: Address, index: ArrayLike) -> list[Array]:
+    """Split one 64-bit block of an episode's stream into three uniforms of 21 bits each."""
     left, right = _block(address, index)
     fields = (left >> 11, right >> 11, (left & 0x7FF) << 10 | (right & 0x3FF))
     unit = 2.0**-_BITS
@@ -60,12 +75,12 @@ def _three_uniforms(address: Address, index: ArrayLike) -> list[Array]:
 
 
 def uniforms(address: Address, count: int, *, scalar: bool = False) -> Float[Array, " count"]:
-    """The episode's first `count` uniforms, strictly between 0 and 1.
+    """Return an episode's first `count` uniform random numbers, strictly between 0 and 1.
 
     On a CPU, XLA must be kept from copying the generator into each kernel that reads them. That is
     slow, and where a copy is constant over a kernel's loop, LLVM's vectoriser walks every path
-    through it, which takes hours. XLA copies neither a loop nor a division. An episode that is
-    all `scalar` work has no such loop, and saves the division.
+    through it, which takes hours. XLA copies neither a loop nor a division. An episode that is all
+    `scalar` work has no such loop, and saves the division.
     """
     blocks, three = range(1, 1 + -(-count // 3)), partial(_three_uniforms, address)
     if len(blocks) > _MOST_BLOCKS_TO_UNROLL:
@@ -77,10 +92,13 @@ def uniforms(address: Address, count: int, *, scalar: bool = False) -> Float[Arr
 
 
 def episode_key(address: Address) -> PRNGKeyArray:
-    """A JAX key for the episode, independent of its uniforms."""
+    """Return a JAX PRNG key for an episode, which is independent of its `uniforms`."""
     return jax.random.wrap_key_data(jnp.stack(_block(address, 0)), impl="threefry2x32")
 
 
 def random_index(address: Address, size: int) -> Array:
-    """An index below `size`, from the bits of `episode_key`. Its bias is at most size / 2³²."""
+    """Draw an integer below `size` for an episode, from the same bits as `episode_key`.
+
+    Its modulo bias is at most size / 2³².
+    """
     return (_block(address, 0)[0] % size).astype(jnp.int32)

@@ -1,4 +1,9 @@
-"""One policy on one instance. Everything else in the engine is a vmap of this."""
+"""One episode: the run of one policy on one instance of a problem.
+
+Rollouts, estimators and simulations all map these functions. `sample_episode` draws the policy's
+random choices, and `expect_episode` sums over them exactly. Each has a second form that computes
+all the stages in parallel, for XLA on a GPU, where every turn of a loop launches kernels.
+"""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,38 +22,48 @@ from jaxstop.engine.tracing import tracing_for_launches
 from jaxstop.errors import InputError
 from jaxstop.policies import Params, Policy
 
-_MOST_COPIED = 2**22  # parameters, in a copy for each stage
+_MOST_COPIED = 2**22  # limit on parameters × stages, when each stage reads its own copy
 
 
 class Outcome(NamedTuple):
-    """The reward, the time (overhead included) and the number of stages run, by instance."""
+    """The results of episodes, as arrays with an entry for each instance.
+
+    Args:
+        reward: The reward where the episode stopped.
+        time: The cost of the stages that ran, plus the overhead.
+        stages: The number of stages that ran.
+    """
 
     reward: Float[Array, "*instances"]
     time: Float[Array, "*instances"]
     stages: Float[Array, "*instances"]
 
     def means(self, weights: Float[Array, "*instances"] | None = None) -> Means:
+        """Average the reward and the time over the last axis, with any instance `weights`."""
         return Means(*(jnp.average(x, -1, weights) for x in (self.reward, self.time)))
 
 
 class Path(NamedTuple):
-    """A sampled episode stage by stage, with zeros at the stages that it did not reach."""
+    """The stage-by-stage record of a sampled episode, with zeros at the stages not reached."""
 
     reached: Bool[Array, " stages"]
     cost: Float[Array, " stages"]
     log_probability: Float[Array, " stages"]
-    """Of the decision taken there, and of the answer if it stopped."""
+    """The log-probability of each stage's decision, which includes the answer's where it stops."""
 
 
 class Coins(NamedTuple):
-    """The uniforms that settle a soft policy's choices in one episode."""
+    """The two uniform random numbers that decide where an episode stops, and what it answers."""
 
     stop: Array
     answer: Array
 
 
 def draw(problem: Problem, address: Address, *, scalar: bool = False) -> tuple[Any, Coins]:
-    """The instance and the coins of the episode at `address`."""
+    """Draw the instance of the episode at `address`, and the uniforms for the policy's choices.
+
+    `scalar` says that the episode works on scalars only, which lets `uniforms` skip a safeguard.
+    """
     # The answer's coin comes last, so that its bits are not computed unless it is used.
     pool = uniforms(address, problem.num_uniforms + 2, scalar=scalar)
     return problem.draw(pool[1:-1], address), Coins(pool[0], pool[-1])
@@ -57,10 +72,13 @@ def draw(problem: Problem, address: Address, *, scalar: bool = False) -> tuple[A
 def sample_episode(
     problem: Problem, policy: Policy, params: Params, address: Address, *, scalar: bool = False
 ) -> tuple[Outcome, Path]:
-    """Run the policy until it stops.
+    """Run a stochastic policy on one random instance until it stops.
 
-    One coin serves all the stages: the episode goes on while the coin lies below the running
-    product of the continue probabilities. `scalar` is as for `uniforms`.
+    One uniform serves all the stages: the episode goes on while it lies below the running product
+    of the continue probabilities. `scalar` is passed to `uniforms`.
+
+    Returns:
+        The episode's totals, and its record by stage.
     """
     instance, coins = draw(problem, address, scalar=scalar)
     if _suits_all_at_once(params, problem.stages):
@@ -90,7 +108,11 @@ def sample_episode(
 def expect_episode(
     problem: Problem, policy: Policy, params: Params, instance: Any, stages: int | None = None
 ) -> Outcome:
-    """Sum over the stopping stage and the answer, each weighted by its probability."""
+    """Compute a policy's expected outcome on one instance, exactly.
+
+    It sums over the stopping stage and the answer, each weighted by its probability. `stages`
+    shortens the loop, for an instance that is known to end within so many.
+    """
     if _suits_all_at_once(params, count := stages or problem.stages):
         return _expect_at_once(problem, policy, params, instance, count)
 
@@ -113,10 +135,15 @@ def expect_episode(
 def expect_drawn_episode(
     problem: Problem, policy: Policy, params: Params, address: Address
 ) -> Outcome:
+    """Draw the instance at `address`, and compute the policy's expected outcome on it."""
     return expect_episode(problem, policy, params, draw(problem, address)[0])
 
 
 def _suits_all_at_once(params: Params, stages: int) -> bool:
+    """Tell whether to compute an episode's stages in parallel instead of in a loop.
+
+    That pays for a long problem on XLA on a GPU, if a copy of the parameters for each stage fits.
+    """
     size = sum(map(jnp.size, jax.tree.leaves(params)))
     is_long = stages > MOST_STAGES_TO_UNROLL
     return is_long and stages * size <= _MOST_COPIED and tracing_for_launches()
@@ -125,6 +152,7 @@ def _suits_all_at_once(params: Params, stages: int) -> bool:
 def _sample_at_once(
     problem: Problem, policy: Policy, params: Params, instance: Any, coins: Coins
 ) -> tuple[Outcome, Path]:
+    """Sample an episode as `sample_episode` does, but with all its stages computed in parallel."""
     stages, index = all_stages(problem, instance, problem.stages), jnp.arange(problem.stages)
     go, answers = _all_choices(problem, policy, params, stages)
     end = jnp.where(coins.stop < jnp.exp(_log(go).cumsum()), problem.stages, index).min()
@@ -140,9 +168,10 @@ def _sample_at_once(
 def _expect_at_once(
     problem: Problem, policy: Policy, params: Params, instance: Any, count: int
 ) -> Outcome:
+    """Compute the expected outcome over an instance's first `count` stages, all in parallel."""
     stages = all_stages(problem, instance, count)
     go, answers = _all_choices(problem, policy, params, stages)
-    # A running sum's gradient is another, where a running product's is a ladder of kernels.
+    # In logs, because the gradient of cumsum is one cumsum, while cumprod's takes many kernels.
     reach = jnp.exp(jnp.pad(_log(go[:-1]), (1, 0)).cumsum())
     reward = sum(answers[:, i] * stages.reward[:, i] for i in range(answers.shape[1]))
     time = (reach * stages.cost).sum() + problem.overhead
@@ -152,26 +181,33 @@ def _expect_at_once(
 def _all_choices(
     problem: Problem, policy: Policy, params: Params, stages: Stage
 ) -> tuple[Array, Array]:
-    """Each stage reads a copy of the parameters, so that their gradient is a sum, not a scatter."""
+    """Compute the probabilities of continuing, [stages], and of each answer, [stages, answers].
+
+    Each stage reads its own copy of the parameters, so that their gradient is a sum, not a scatter.
+    """
     count = len(stages.cost)
     copies = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (count, *jnp.shape(leaf))), params)
     return jax.vmap(partial(_choices, problem, policy))(copies, jnp.arange(count), stages)
 
 
 def _log(chance: Array) -> Array:
-    """With a gradient of 0, not NaN, where the chance is 0."""
+    """Take the logarithm of a probability, with a gradient of 0 instead of NaN where it is 0."""
     never = chance < jnp.finfo(chance.dtype).tiny
     return jnp.where(never, -jnp.inf, jnp.log(jnp.where(never, 1, chance)))
 
 
 def _before_any_stage(problem: Problem) -> Outcome:
+    """Return the outcome from which an episode starts: only the overhead has been spent."""
     return Outcome(jnp.zeros(()), jnp.asarray(problem.overhead, float), jnp.zeros(()))
 
 
 def _choices(
     problem: Problem, policy: Policy, params: Params, index: Any, stage: Stage
 ) -> tuple[Array, Array]:
-    """The probabilities of going on and of each answer."""
+    """Compute a policy's probabilities of continuing and of each answer, at one stage.
+
+    The probability of continuing is 0 at an instance's last stage.
+    """
     policy.check_sizes(problem.stages, len(stage.features))
     with full_precision():
         # Where the stage is known to be the last, there is nothing to compute or differentiate.
@@ -187,7 +223,7 @@ def _choices(
 
 
 def _pick_answer(coin: Array, chances: Array, rewards: Array) -> tuple[Array, Array]:
-    """The reward and the probability of the answer that the coin lands on."""
+    """Sample an answer with the uniform `coin`, and return its reward and its probability."""
     reward, chance, passed = rewards[0], chances[0], chances[0]
     for answer in range(1, len(chances)):
         lands = (coin >= passed) & (chances[answer] > 0)

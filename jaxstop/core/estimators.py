@@ -1,7 +1,8 @@
-"""Estimators of (E[r], E[T]) whose derivatives are estimates too.
+"""Differentiable estimators of a policy's mean reward E[r] and mean time E[T].
 
-Each returns `Means`, so `jax.grad` of any objective of its result estimates that objective's
-gradient.
+Each runs a batch of episodes and returns `Means` whose derivatives are estimates too. So `jax.grad`
+of any objective of the result estimates that objective's gradient. `value_function` binds an
+estimator and an objective into the function that `jaxstop.optim` maximises.
 """
 
 from collections.abc import Callable
@@ -32,20 +33,22 @@ ValueFunction: TypeAlias = Callable[[Params, PRNGKeyArray], Array]
 def score_function(
     problem: Problem, policy: Policy, params: Params, key: PRNGKeyArray, episodes: int
 ) -> Means:
-    """The batch's means r̂ and T̂, with the gradients mean(r s) and mean(T s).
+    """Estimate E[r] and E[T], and their gradients by the score-function (REINFORCE) method.
 
-    s is the gradient of an episode's log-probability. Through `rate` this gives the estimate of
-    Póczos et al. (2009, section 3.1): Ĝ = mean((r / T̂ − r̂ T / T̂²) s).
+    The values are the batch's means r̂ and T̂, and their gradients are mean(r s) and mean(T s).
+
+    The score s is the gradient of an episode's log-probability. Through `rate` this gives the
+    estimate of Póczos et al. (2009, section 3.1): Ĝ = mean((r / T̂ − r̂ T / T̂²) s).
 
     Args:
-        problem: Any.
-        policy: One that fits the problem.
-        params: Its parameters.
-        key: For the instances and the policy's choices.
-        episodes: How many to draw.
+        problem: The staged computation to run.
+        policy: A stochastic policy that fits the problem.
+        params: The policy's parameters.
+        key: The PRNG key for the instances and the policy's choices.
+        episodes: The number of episodes to draw.
 
     Returns:
-        The batch's means, with those gradients attached.
+        The batch's mean reward and time, whose derivatives in `params` are the gradient estimates.
     """
 
     def summary(episodes: tuple[Outcome, Path]) -> Means:
@@ -61,20 +64,22 @@ def score_function(
 def stage_baseline(
     problem: Problem, policy: Policy, params: Params, key: PRNGKeyArray, episodes: int
 ) -> Means:
-    """`score_function` with less variance.
+    """Estimate E[r], E[T] and their gradients, with a baseline for each stage to reduce variance.
 
-    Each decision is credited with the reward and the time still to come, less their means over
-    the other episodes that reached its stage. Leaving its own episode out adds no bias.
+    This is the method of `score_function`, with leave-one-out baselines.
+
+    Each decision is credited with the reward and the time still to come, less their means over the
+    other episodes that reached its stage. Leaving its own episode out adds no bias.
 
     Args:
-        problem: Any.
-        policy: One that fits the problem.
-        params: Its parameters.
-        key: For the instances and the policy's choices.
-        episodes: How many to draw.
+        problem: The staged computation to run.
+        policy: A stochastic policy that fits the problem.
+        params: The policy's parameters.
+        key: The PRNG key for the instances and the policy's choices.
+        episodes: The number of episodes to draw.
 
     Returns:
-        The batch's means, with those gradients attached.
+        The batch's mean reward and time, whose derivatives in `params` are the gradient estimates.
     """
 
     def summary(episodes: tuple[Outcome, Path]) -> Means:
@@ -100,17 +105,21 @@ def exact_sum(
     key: PRNGKeyArray | None = None,
     episodes: int | None = None,
 ) -> Means:
-    """The means of `expectation`, which have no noise from the policy's own choices.
+    """Estimate E[r] and E[T] by summing exactly over the policy's choices on each instance.
+
+    These are the means of `expectation`. Only the draw of the instances adds noise, but every stage
+    of each instance must be run.
 
     Args:
-        problem: Any.
-        policy: One that fits the problem.
-        params: Its parameters.
-        key: For the instances.
-        episodes: How many to draw. With None it takes all of a table's, and so has no noise at all.
+        problem: The staged computation to run.
+        policy: A policy that fits the problem.
+        params: The policy's parameters.
+        key: The PRNG key for the instances.
+        episodes: The number of instances to draw. With None it takes all of a table's, and so has
+            no noise at all.
 
     Returns:
-        E[r] and E[T].
+        The mean reward and time, which are differentiable in `params`.
     """
     if key is None or episodes is None:
         return expectation(problem, policy, params, key, episodes).means(problem.instance_weights)
@@ -124,17 +133,24 @@ def value_function(
     estimator: Estimator = exact_sum,
     episodes: int | None = None,
 ) -> ValueFunction:
-    """Bind the parts into the function that optimisers climb.
+    """Combine a problem, a policy, an objective and an estimator into a function to maximise.
 
     Args:
-        problem: Any.
-        policy: One that fits the problem.
-        objective: Any function of `Means`.
+        problem: The staged computation to run.
+        policy: A policy that fits the problem.
+        objective: Any function from `Means` to a scalar.
         estimator: `exact_sum`, `score_function` or `stage_baseline`.
-        episodes: Drawn for each value. With None, `exact_sum` takes all of a table.
+        episodes: The number of episodes to draw for each value. With None, `exact_sum` takes all of
+            a table.
 
     Returns:
-        `(params, key) → value`, whose `jax.grad` estimates the objective's gradient.
+        A function `(params, key) → value`, whose `jax.grad` estimates the objective's gradient.
+
+    Example:
+        >>> from jaxstop import MailSorter, SigmoidGrid
+        >>> value = value_function(MailSorter(), SigmoidGrid(), episodes=64)
+        >>> jax.grad(value)(jnp.zeros((5, 5)), jax.random.key(0)).shape
+        (5, 5)
     """
     return lambda params, key: objective(estimator(problem, policy, params, key, episodes))
 
@@ -148,6 +164,10 @@ def _estimate(
     key: PRNGKeyArray,
     episodes: int,
 ) -> Means:
+    """Run `episode` at `episodes` addresses from `key`, and reduce the results with `summary`.
+
+    The means are NaN if any parameter is.
+    """
     require_count("episodes", episodes)
     check_params(policy, params)
     seed = seed_from(key)
@@ -158,6 +178,7 @@ def _estimate(
 
 
 def _means(outcome: Outcome) -> Means:
+    """Average the reward and the time over the first axis, which holds the episodes."""
     count = len(outcome.time)
     if count > MOST_IN_SHORT_BATCH:
         return Means(outcome.reward.mean(axis=0), outcome.time.mean(axis=0))
@@ -167,6 +188,7 @@ def _means(outcome: Outcome) -> Means:
 
 @jax.custom_jvp
 def _zero_with_gradient_of(values: Array) -> Array:
+    """Return zeros that have the derivative of `values`, to attach a gradient to another value."""
     return jnp.zeros_like(values)
 
 
@@ -176,6 +198,12 @@ _zero_with_gradient_of.defjvps(lambda tangent, *_: tangent)
 def _with_score_gradient(
     outcome: Outcome, weights: Means, log_probability: Float[Array, "episodes stages *runs"]
 ) -> Means:
+    """Return the batch's means, with score-function gradients attached.
+
+    The gradient of each mean is the average over episodes of Σ weight · ∇ log-probability, summed
+    over the stages. `weights` holds one array for the reward and one for the time.
+    """
+
     def correction(weight: Array) -> Array:
         return _zero_with_gradient_of((stop_gradient(weight) * log_probability).sum(1).mean(0))
 
@@ -185,6 +213,10 @@ def _with_score_gradient(
 def _mean_of_others(
     values: Array, included: Bool[Array, "episodes stages"], otherwise: ArrayLike
 ) -> Float[Array, "episodes stages"]:
+    """Compute a leave-one-out baseline: each stage's mean over the other `included` episodes.
+
+    Where no other episode is included, the result is `otherwise`.
+    """
     values, counts = jnp.where(included, values, 0), included.astype(float)
     others = counts.sum(axis=0, keepdims=True) - counts
     mean = (values.sum(axis=0, keepdims=True) - values) / jnp.maximum(others, 1)

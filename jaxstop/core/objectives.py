@@ -1,4 +1,8 @@
-"""Objectives: functions of (E[r], E[T]) to maximise. Their gradients follow by the chain rule."""
+"""Objectives: the functions of mean reward and mean time that training maximises.
+
+An objective takes the `Means` that an estimator returns, so its gradient follows by the chain rule.
+Any function from `Means` to a scalar will do.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,7 +22,7 @@ _LONG = 1e9  # under this, a tiny slope comes of a policy that earns nothing, an
 
 
 class Means(NamedTuple):
-    """What every objective is a function of.
+    """The mean reward and the mean time of an episode, of which every objective is a function.
 
     Args:
         reward: E[r].
@@ -33,7 +37,7 @@ Objective: TypeAlias = Callable[[Means], Array]
 
 
 def rate(means: Means) -> Array:
-    """The objective E[r] / E[T]: the reward per unit of time in the long run.
+    """Compute the objective E[r] / E[T], which is the reward per unit of time in the long run.
 
     Its slope in time is −E[r] / E[T]², which float32 cannot hold once E[T] is near 10¹⁷. The
     gradient is then refused or, under `jit`, NaN. Use a larger unit of time.
@@ -42,7 +46,11 @@ def rate(means: Means) -> Array:
         means: E[r] and E[T].
 
     Returns:
-        Their ratio.
+        The mean reward divided by the mean time.
+
+    Example:
+        >>> rate(Means(reward=1.0, time=4.0))
+        0.25
     """
     if any(isinstance(mean, Tracer) for mean in means):
         return _ratio(*(jnp.asarray(mean, jnp.result_type(float, mean)) for mean in means))
@@ -51,12 +59,17 @@ def rate(means: Means) -> Array:
 
 @jax.custom_jvp
 def _ratio(reward: Array, time: Array) -> Array:
+    """Divide the reward by the time, with a derivative that stays within float32's range."""
     return reward / time
 
 
 @_ratio.defjvp
 def _ratio_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    """JAX's own rule squares the time, which leaves float32's range far sooner than the rate."""
+    """Differentiate reward / time without squaring the time.
+
+    JAX's own rule squares it, which leaves float32's range far sooner than the rate does. If the
+    slope underflows even so, this raises `InputError` or, when traced, gives NaN.
+    """
     (reward, time), (reward_change, time_change) = primals, tangents
     value = _ratio(reward, time)
     floor = _HEADROOM * float(jnp.finfo(value.dtype).tiny)
@@ -70,19 +83,21 @@ def _ratio_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> t
 
 
 def reward(means: Means) -> Array:
-    """The objective E[r], for problems in which time is free or is already in the reward.
+    """Compute the objective E[r], for problems in which time is free or is already in the reward.
 
     Args:
         means: E[r] and E[T].
 
     Returns:
-        The first.
+        The mean reward.
     """
     return means.reward
 
 
 @dataclass(frozen=True)
 class Price(Node):
+    """The objective E[r] − P·E[T] that `price` returns. It is a pytree, so P may be traced."""
+
     per_unit_time: ArrayLike
 
     def __call__(self, means: Means) -> Array:
@@ -90,7 +105,7 @@ class Price(Node):
 
 
 def price(per_unit_time: ArrayLike) -> Price:
-    """The objective E[r] − P·E[T].
+    """Build the objective E[r] − P·E[T], which charges a fixed price P for each unit of time.
 
     Args:
         per_unit_time: P, what a unit of time is worth in reward.

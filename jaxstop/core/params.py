@@ -1,4 +1,8 @@
-"""Drawing and checking a policy's parameters."""
+"""Drawing, converting and checking a policy's parameters.
+
+Parameters are a pytree of float arrays, with the shapes of the policy's prior. Rollouts, estimators
+and optimisers pass what users give them through these functions.
+"""
 
 from collections.abc import Callable
 from functools import wraps
@@ -17,11 +21,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def random_params(policy: Policy, key: PRNGKeyArray, members: ArrayLike = 0) -> Params:
-    """Parameters from the policy's prior.
+    """Draw parameters from a policy's prior, for one policy or for a population.
 
     Args:
-        policy: Any.
-        key: For the draws.
+        policy: The policy whose prior to draw from.
+        key: The PRNG key for the draws.
         members: The numbers of the draws. A member is the same whichever others are drawn with it.
 
     Returns:
@@ -42,6 +46,7 @@ def random_params(policy: Policy, key: PRNGKeyArray, members: ArrayLike = 0) -> 
 
 @jax.jit
 def _draw_flat(policy: Policy, key: PRNGKeyArray, members: Array) -> Params:
+    """Draw each array of parameters from its normal prior, flattened to [*members, size]."""
     seed = ~seed_from(key)  # apart from the episodes, should the same key be used for both
     drawn = 0
 
@@ -55,11 +60,15 @@ def _draw_flat(policy: Policy, key: PRNGKeyArray, members: Array) -> Params:
 
 
 def float_params(params: Params) -> Params:
+    """Convert every leaf of the parameters to a JAX array of the default float type."""
     return jax.tree.map(lambda leaf: jnp.asarray(held_as_float(leaf), float), params)
 
 
 def with_float_params(jitted: Function) -> Function:
-    """Make floats of its third argument, `params`, before `jit` can narrow an integer."""
+    """Wrap a jitted function so that its third argument, `params`, is first converted to floats.
+
+    Otherwise `jit` would narrow a large integer to 32 bits.
+    """
 
     @wraps(jitted)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -81,17 +90,26 @@ def check_params(policy: Policy, params: Params) -> None:
 
 
 def nan_if_diverged(params: Params) -> Array:
-    """0, or NaN if any parameter is. Added to results, which comparisons would leave plausible."""
+    """Return NaN if any parameter is NaN, and otherwise 0.
+
+    Callers add it to their results. A comparison with NaN is merely false, so a diverged policy's
+    results would otherwise look plausible.
+    """
     diverged = sum(jnp.isnan(leaf).any() for leaf in jax.tree.leaves(params))
     return jnp.where(diverged, jnp.nan, 0.0)
 
 
 def keys_as_numbers(tree: Any) -> Any:
-    """An optimiser's state may hold PRNG keys, which NumPy and JSON cannot."""
+    """Replace each PRNG key in a pytree by its integer data, which NumPy and JSON can hold.
+
+    An optimiser's state may contain such keys.
+    """
     return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, tree)
 
 
 def numbers_as_keys(tree: Any, *, like: Any) -> Any:
+    """Undo `keys_as_numbers`, by restoring a PRNG key wherever the pytree `like` has one."""
+
     def restored(leaf: Any, old: Any) -> Any:
         return (
             jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(old)) if _is_key(old) else leaf
@@ -101,4 +119,5 @@ def numbers_as_keys(tree: Any, *, like: Any) -> Any:
 
 
 def _is_key(leaf: Any) -> bool:
+    """Tell whether a leaf is a typed JAX PRNG key."""
     return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)

@@ -1,4 +1,9 @@
-"""Many policies, each on instances of its own, in chunks of bounded size."""
+"""Monte Carlo evaluation of a population of policies, in chunks of bounded size.
+
+`simulate` and the random baseline build on this. Each policy's episodes are divided into *blocks*.
+One policy on one block is a *run*, which is the unit that `jaxstop.engine` maps. A *chunk* is the
+runs that are in flight at once.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
@@ -37,18 +42,21 @@ _LARGEST_ON_A_GPU = 2**31  # bytes, in any one value of a chunk
 
 
 class Simulation(NamedTuple):
-    """What all the blocks share."""
+    """The inputs that every run of a population's simulation shares."""
 
     problem: Problem
     policy: Policy
     params_of: Partial
-    """From a policy's place in the population."""
+    """Gives a policy's parameters from its index in the population."""
     key: PRNGKeyArray
     first_member: int
 
 
 class Chunk(NamedTuple):
-    """Some neighbouring policies. On a GPU their means are still there."""
+    """The mean reward and time of consecutive policies, from index `start` of a population.
+
+    On a GPU the arrays are still on the device. `engine` is "fused" or "xla", whichever ran them.
+    """
 
     start: int
     means: Means
@@ -67,24 +75,31 @@ def simulate(
     progress: Callable[[float], object] = lambda share: None,
     engine: str = "auto",
 ) -> Means:
-    """Run each policy of a population on instances of its own, on every device.
+    """Estimate the mean reward and time of every policy in a population, on all the devices.
 
-    It loops on the host: inside `jit`, vmap `rollout` instead.
+    Each policy runs on instances of its own. This loops on the host: inside `jit`, vmap `rollout`
+    instead.
 
     Args:
-        problem: Any.
-        policy: The family.
+        problem: The staged computation to run.
+        policy: The family that the population belongs to.
         population: Parameters, with the policies on a leading axis.
-        key: For the instances and the policies' choices.
-        episodes: For each policy.
-        chunk_size: How many episodes are in flight. The result does not depend on it, or on the
-            number of devices.
+        key: The PRNG key for the instances and the policies' choices.
+        episodes: The number of episodes for each policy.
+        chunk_size: How many blocks, each of up to 125 of one policy's episodes, are in flight. The
+            result does not depend on it, or on the number of devices.
         first_member: The number of the first policy, for a population that is given in parts.
-        progress: Gets the share done so far.
-        engine: As for `map_runs`.
+        progress: A function that is called with the share done so far, from 0 to 1.
+        engine: "auto", "fused" or "xla", as for `map_runs`.
 
     Returns:
-        Each policy's mean reward and time, as NumPy arrays.
+        Each policy's mean reward and time, as NumPy arrays of shape [policies].
+
+    Example:
+        >>> from jaxstop import MailSorter, SigmoidGrid, random_params
+        >>> population = random_params(SigmoidGrid(), jax.random.key(0), jnp.arange(3))
+        >>> simulate(MailSorter(), SigmoidGrid(), population, jax.random.key(1), 10).reward.shape
+        (3,)
     """
     sizes = {np.shape(leaf)[:1] for leaf in jax.tree.leaves(population)}
     if len(sizes) != 1 or sizes & {(), (0,)}:
@@ -106,7 +121,10 @@ def simulate_in_chunks(
     progress: Callable[[float], object],
     engine: str,
 ) -> Iterator[Chunk]:
-    """The means of `size` policies, in order. Memory follows the chunk, whatever the sizes."""
+    """Simulate `size` policies, and yield their means in order, one chunk at a time.
+
+    Memory depends on the size of a chunk, however many policies and episodes there are.
+    """
     require_count("episodes", episodes, most=MOST_INDICES)
     if chunk_size is not None:
         require_count("chunk_size", chunk_size)
@@ -136,6 +154,11 @@ def simulate_in_chunks(
 
 
 def _add_blocks(totals: Means, sums: Means, *, blocks: int, kept: int) -> Means:
+    """Add a chunk's sums, flattened from [blocks, policies], to each policy's float64 totals.
+
+    Only the first `kept` blocks count. The rest are padding.
+    """
+
     def add(total: Any, flat: Any) -> Any:
         return total + flat.reshape(blocks, -1)[:kept].sum(0, np.float64)
 
@@ -143,17 +166,22 @@ def _add_blocks(totals: Means, sums: Means, *, blocks: int, kept: int) -> Means:
 
 
 def _divide(totals: Means, episodes: int, *, count: int, dtype: Any) -> Means:
+    """Turn the totals of the first `count` policies into means of the given dtype."""
     return Means(*((total[:count] / episodes).astype(dtype, copy=False) for total in totals))
 
 
 def even_part(total: int, most: int) -> int:
-    """The size of the fewest equal parts that cover `total`, each at most `most`."""
+    """Return the size of the fewest equal parts that cover `total`, if none may exceed `most`."""
     parts = -(-total // most)
     return -(-total // parts)
 
 
 def _block_size(episodes: int) -> int:
-    """Whole turns of interleaved episodes and, where a large size allows it, none left over."""
+    """Choose how many of a policy's episodes one run sums in float32.
+
+    The size is a multiple of the number that are interleaved. It also divides `episodes`, if a size
+    near the largest does.
+    """
     even = even_part(episodes, _MOST_EPISODES_IN_BLOCK)
     even += -even % _EPISODES_INTERLEAVED
     nearby = range(even, even * 3 // 4, -_EPISODES_INTERLEAVED)
@@ -161,7 +189,10 @@ def _block_size(episodes: int) -> int:
 
 
 def _runs_at_once(simulation: Simulation, fuser: Fuser, fused: bool) -> int:
-    """Enough to keep a device busy, and fewer for a policy with many parameters."""
+    """Choose how many runs one device takes at once.
+
+    That is enough to keep it busy, and fewer for a policy with many parameters.
+    """
     if not fused and tracing_for_launches():  # with all of a block's episodes side by side
         largest = max(intermediate_bytes(fuser.function, (simulation, 0, 0, 0), (0, 0)))
         return int(np.clip(_LARGEST_ON_A_GPU // largest, 1, 2**20))
@@ -171,16 +202,18 @@ def _runs_at_once(simulation: Simulation, fuser: Fuser, fused: bool) -> int:
 
 @lru_cache(2)
 def _places(shape: tuple[int, int], *, on_device: bool) -> tuple[Any, ...]:
-    """Each run's block and policy, within a chunk."""
+    """Return the block index and the policy index of each run in a chunk of [blocks, policies]."""
     return tuple((jnp if on_device else np).indices(shape, np.int32).reshape(2, -1))
 
 
 def _row(population: Params, place: Array) -> Params:
+    """Select one policy's parameters from a population."""
     return jax.tree.map(lambda leaf: leaf[place], population)
 
 
 @lru_cache(32)
 def compilers(block_size: int, episodes: int, engine: str) -> tuple[Fuser, Callable[..., Means]]:
+    """Return the two cached ways to sum blocks of episodes: a `Fuser`, and an XLA function."""
     sum_block = partial(_sum_block, block_size, episodes)
 
     def sum_blocks(shared: Any, shape: tuple[int, int]) -> Means:
@@ -191,7 +224,7 @@ def compilers(block_size: int, episodes: int, engine: str) -> tuple[Fuser, Calla
 
 
 def _sum_block(block_size: int, episodes: int, shared: Any, run: Any) -> Means:
-    """The total reward and time of one policy over one block of its episodes."""
+    """Sum the reward and the time of one policy over one block of its episodes."""
     (problem, policy, params_of, key, first_member), first_block, start, last = shared
     # The last chunk keeps its shape by repeating the last policy.
     block, place = first_block + run[0], jnp.minimum(start + run[1], last)

@@ -1,4 +1,9 @@
-"""What every problem provides."""
+"""`Problem`: the interface of a staged computation, and the types that it returns.
+
+A problem draws an *instance* and runs it one *stage* at a time. Each stage has a cost, shows the
+policy some features, and offers a reward for stopping there. `jaxstop.problems` has the
+implementations.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -16,7 +21,7 @@ from jaxstop.errors import InputError
 
 
 class Stage(NamedTuple):
-    """What running one stage on one instance gives.
+    """The result of running one stage on one instance.
 
     Args:
         features: What the policy sees: a scalar, or a vector of the same length at every stage.
@@ -33,12 +38,15 @@ class Stage(NamedTuple):
 
 @dataclass(frozen=True)
 class Ranges(Node):
-    """Pairs (low, high) that every episode stays within, whatever the policy does.
+    """Bounds (low, high) that every episode stays within, whatever the policy does.
+
+    The confidence bounds on a gradient rely on them.
 
     Args:
-        reward: Of the reward.
-        time: Of an episode's whole time, the overhead included.
-        features: Numbers, or vectors with an entry for each. `Logistic` and `MLP` need them.
+        reward: The bounds on an episode's reward.
+        time: The bounds on an episode's whole time, the overhead included.
+        features: The bounds on the features, as numbers or as vectors with an entry for each.
+            `Logistic` and `MLP` need them.
     """
 
     reward: tuple[Any, Any]
@@ -67,25 +75,34 @@ class Ranges(Node):
 
 @dataclass(frozen=True)
 class Bucket(Node):
-    """Instances of a finite problem that end within `stages` stages."""
+    """A group of a finite problem's instances, all of which end within `stages` stages.
+
+    A pass over the whole problem runs each bucket for its own length, so short instances cost less.
+    """
 
     instances: Int[Array, " n"]
     stages: int = field(metadata=STATIC)
 
 
 class Problem(Node, ABC):
-    """A staged computation, as pure functions of one instance."""
+    """A staged computation, written as pure functions of one instance.
+
+    An episode calls `draw`, then `start`, and then `step` for each stage. A subclass is a frozen
+    dataclass that sets `stages` and `overhead` and defines `step`. It is a pytree, so mark the
+    fields that fix shapes with `STATIC`. `Simulator` makes one from two functions, and `Table` from
+    a log.
+    """
 
     stages: int
     """The most stages that an instance has."""
     overhead: ArrayLike
     """The time that every instance takes before its first stage."""
     usual_range: ClassVar[tuple[float, float]] = (0.0, 1.0)
-    """Of a feature, for a policy that needs one and is given none."""
+    """The typical range of a feature, for a policy that needs a range and is given none."""
 
     @property
     def feature_names(self) -> tuple[str, ...]:
-        """One for each feature that a stage shows."""
+        """The name of each feature that a stage shows. By default they are numbered."""
 
         def first_features() -> Array:
             address = Address(jnp.zeros(2, jnp.uint32), 0, 0)
@@ -97,35 +114,51 @@ class Problem(Node, ABC):
 
     @property
     def num_uniforms(self) -> int:
-        """How many uniforms `draw` needs."""
+        """The number of uniform random numbers that `draw` needs."""
         return 0
 
     @property
     def buckets(self) -> tuple[Bucket, ...]:
-        """Every instance, by number, where there are finitely many."""
+        """The indices of all the instances, grouped by length. Only a finite problem has them."""
         raise InputError("A simulator has no end of instances: give `key` and `episodes`.")
 
     @property
     def instance_weights(self) -> Array | None:
-        """How much each of those instances counts, unless they all count alike."""
+        """The weight of each instance of a finite problem, or None if they all count alike."""
         return None
 
     @property
     def ranges(self) -> Ranges:
-        """What the gradient bounds may assume."""
+        """The bounds on reward, time and features that the gradient bounds may assume."""
         raise InputError(
             "A bound on the gradient needs the problem's ranges. Declare them: "
             "Simulator(..., ranges=Ranges(reward=(low, high), time=(low, high)))."
         )
 
     def draw(self, uniforms: Array, address: Address) -> Any:
-        """A random instance, in the form that `start` takes."""
+        """Draw a random instance.
+
+        Args:
+            uniforms: `num_uniforms` random numbers between 0 and 1.
+            address: The episode's address, from which further randomness can be derived.
+
+        Returns:
+            The instance, in the form that `start` takes. By default it is the uniforms.
+        """
         return uniforms
 
     def start(self, instance: Any) -> Any:
-        """The state before the first stage."""
+        """Return an instance's state before its first stage. By default it is the instance."""
         return instance
 
     @abstractmethod
     def step(self, state: Any, stage: Any) -> tuple[Any, Stage]:
-        """Run one stage, counted from 0."""
+        """Run one stage of an instance.
+
+        Args:
+            state: What `start` or the stage before returned.
+            stage: The stage's index, counted from 0.
+
+        Returns:
+            The next state, and this stage's features, cost and reward.
+        """

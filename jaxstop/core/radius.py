@@ -1,4 +1,9 @@
-"""Proposition 1 of Póczos et al. (2009), with explicit constants. `docs/bounds.md` derives it."""
+"""A confidence radius for the score-function gradient, from concentration inequalities.
+
+This is Proposition 1 of Póczos et al. (2009), with explicit constants, which `docs/bounds.md`
+derives. `sampling_rule` accumulates the sample moments, and asks here for the estimate Ĝ and the
+radius c(δ, n) within which the true gradient G lies with probability 1 − δ.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,7 +17,11 @@ _MEANS_BOUNDED = 3  # of T, of r − ρT, and of (r − ρT)s
 
 
 class Moments(NamedTuple):
-    """Sample means of the outcome x = (r, T) and the score s: all that Ĝ and its radius need."""
+    """The sample means from which a gradient estimate and its confidence radius are computed.
+
+    They are moments of an episode's outcome x = (r, T) and of its score s, the gradient of its
+    log-probability.
+    """
 
     outcome: Float[Array, "2"]
     """x"""
@@ -27,7 +36,10 @@ class Moments(NamedTuple):
 def moment_sums(
     outcome: Float[Array, "episodes 2"], score: Float[Array, "episodes params"]
 ) -> Moments:
-    """The moments before division by the count. An episode of zeros adds nothing."""
+    """Sum the terms of `Moments` over a batch, without dividing by the number of episodes.
+
+    An episode of zeros adds nothing, so padding is harmless.
+    """
     factors = (outcome, score, outcome * (score**2).sum(axis=1, keepdims=True))
     return Moments(
         outcome.sum(0), *(jnp.matmul(outcome.T, x, precision="highest") for x in factors)
@@ -35,12 +47,21 @@ def moment_sums(
 
 
 def hoeffding(bound: Any, rms: Any, episodes: Any, delta: Any) -> Array:
-    """With probability 1 − δ, a mean of vectors no longer than `bound` is this near its limit."""
+    """Bound the error of a mean of `episodes` random vectors, by a Hoeffding inequality.
+
+    If no vector is longer than `bound`, their mean is within bound · (1 + √(2 ln(1/δ))) / √n of its
+    expectation with probability 1 − δ. `rms` is unused.
+    """
     return bound * (1 + jnp.sqrt(-2 * jnp.log(delta))) / jnp.sqrt(episodes)
 
 
 def bernstein(bound: Any, rms: Any, episodes: Any, delta: Any) -> Array:
-    """The same, using the root mean square of the sample's own lengths."""
+    """Bound the error of a mean of `episodes` random vectors, by an empirical Bernstein inequality.
+
+    If no vector is longer than `bound`, their mean is within rms · √(2L) + 8/3 · bound · L of its
+    expectation with probability 1 − δ. Here L = ln(3/δ) / n, and `rms` is the root mean square of
+    the sample's own lengths.
+    """
     ratio = (jnp.log(3) - jnp.log(delta)) / episodes
     return rms * jnp.sqrt(2 * ratio) + 8 / 3 * bound * ratio
 
@@ -57,15 +78,25 @@ def gradient_and_radius(
     inequality: str,
     of_rate: bool,
 ) -> tuple[Float[Array, " params"], Array]:
-    """Ĝ and c(δ, n), for E[r]/E[T] or else E[r]. With probability 1 − δ, ‖Ĝ − G‖ ≤ c.
+    """Compute the gradient estimate Ĝ and a radius c such that ‖Ĝ − G‖ ≤ c with probability 1 − δ.
 
-    Every outcome must lie in the convex hull of `corners`.
+    Args:
+        moments: The sample means.
+        episodes: The number of episodes behind them.
+        delta: The probability δ that the bound fails.
+        corners: Points (r, T) in whose convex hull every outcome must lie.
+        score_bound: A bound on the length of any episode's score.
+        inequality: A key of `INEQUALITIES`.
+        of_rate: Whether G is the gradient of E[r] / E[T], or else of E[r].
+
+    Returns:
+        Ĝ and c(δ, n). For the rate, c is infinite until E[T] can be bounded away from 0.
     """
     deviation = INEQUALITIES[inequality]
     share = delta / _MEANS_BOUNDED if of_rate else delta
 
     def along(weights: Array) -> tuple[Array, Array, Array]:
-        """For y = weights · x: the mean of y s, the deviation of y's mean, and that of y s's."""
+        """For y = weights · x, return mean(y s) and the error bounds of mean(y) and mean(y s)."""
         bound = jnp.abs((corners * weights).sum(axis=1)).max()
         rms, scored_rms = (
             jnp.sqrt(jnp.maximum((weights[:, None] * squares * weights).sum(), 0))
@@ -95,7 +126,7 @@ def gradient_and_radius(
 
 
 class Frame(NamedTuple):
-    """Coordinates in which float32 keeps the moments: (r − slope·T, T), each of about unit size.
+    """A change of coordinates, to (r − slope·T, T) at about unit size, that suits float32 moments.
 
     Where r is nearly proportional to T, raw moments would cancel and lose the variance. The rate
     only shifts by `slope`, and a price is the first coordinate's mean, so nothing else changes.
@@ -109,6 +140,7 @@ class Frame(NamedTuple):
 
     @classmethod
     def around(cls, slope: ArrayLike, ranges: Ranges) -> "Frame":
+        """Build the frame for a slope, scaled so that outcomes within `ranges` are at most 1."""
         corners = jnp.array([(r - slope * t, t) for r in ranges.reward for t in ranges.time], float)
         sizes = jnp.abs(corners).max(axis=0)
         units = jnp.where(sizes > 0, sizes, 1)
@@ -116,4 +148,5 @@ class Frame(NamedTuple):
         return cls(slope, units, corners / units, rounding)
 
     def place(self, reward: Array, time: Array) -> Float[Array, "2"]:
+        """Convert one episode's reward and time to this frame's coordinates."""
         return jnp.stack([reward - self.slope * time, time]) / self.units

@@ -1,4 +1,8 @@
-"""One policy on a batch of instances."""
+"""The outcomes of one policy on a batch of instances.
+
+`rollout` samples the policy's choices, and `expectation` sums over them. Both map the functions of
+`episode`, and give a result for each instance, where the estimators give means.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,12 +23,14 @@ from jaxstop.policies import Params, Policy
 def _drawn(
     episode: Callable[[Address], Outcome], params: Params, key: PRNGKeyArray, count: int
 ) -> Outcome:
+    """Run `episode` at the first `count` addresses that `key` gives, and stack the outcomes."""
     seed = seed_from(key)
     outcome = jax.vmap(lambda index: episode(Address(seed, 0, index)))(jnp.arange(count))
     return _spoiled_if_diverged(outcome, params)
 
 
 def _spoiled_if_diverged(outcome: Outcome, params: Params) -> Outcome:
+    """Return the outcome, with every field set to NaN if any parameter is NaN."""
     return Outcome(*(field + nan_if_diverged(params) for field in outcome))
 
 
@@ -33,14 +39,14 @@ def _spoiled_if_diverged(outcome: Outcome, params: Params) -> Outcome:
 def rollout(
     problem: Problem, policy: Policy, params: Params, key: PRNGKeyArray, episodes: int
 ) -> Outcome:
-    """Run a policy on random instances.
+    """Run a policy on random instances, sampling each of its choices.
 
     Args:
-        problem: Any.
-        policy: One that fits the problem.
-        params: Its parameters.
-        key: For the instances and the policy's choices.
-        episodes: How many to draw.
+        problem: The staged computation to run.
+        policy: A policy that fits the problem.
+        params: The policy's parameters.
+        key: The PRNG key for the instances and the policy's choices.
+        episodes: The number of instances to draw.
 
     Returns:
         The reward, the time and the stages of each episode.
@@ -65,15 +71,15 @@ def expectation(
     key: PRNGKeyArray | None = None,
     episodes: int | None = None,
 ) -> Outcome:
-    """The expected outcome on each instance, summed exactly over the policy's own choices.
+    """Compute the expected outcome on each instance, summed exactly over the policy's choices.
 
     Args:
-        problem: Any.
-        policy: One that fits the problem.
-        params: Its parameters.
-        key: For the instances, which are those that `rollout` draws from it.
-        episodes: How many to draw. With None it takes all of a table's, in order, and
-            their means are `.means(table.instance_weights)`.
+        problem: The staged computation to run.
+        policy: A policy that fits the problem.
+        params: The policy's parameters.
+        key: The PRNG key for the instances, which are those that `rollout` draws from it.
+        episodes: The number of instances to draw. With None it takes all of a table's, in order,
+            and their means are `.means(table.instance_weights)`.
 
     Returns:
         The expected reward, time and stages of each instance.

@@ -1,4 +1,9 @@
-"""The score-function gradient with its radius: on n episodes, or on as many as it takes."""
+"""The score-function gradient with a confidence radius, on a fixed or an adaptive sample.
+
+`bounded_gradient` draws a given number of episodes. `sample_until_certain` draws until the estimate
+is sure to point uphill, and drives `adaptive_dga`. It tests the radius only at certain sample
+sizes, called *looks*, which share δ. The radius itself comes from `radius`.
+"""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -27,15 +32,16 @@ _MOST_EPISODES = 10**9
 
 
 class BoundedGradient(NamedTuple):
-    """An estimate of a gradient, with how far from it the true one can be."""
+    """A gradient estimate, with its confidence radius and the reason that sampling ended."""
 
     gradient: Params
     """Ĝ, shaped like the parameters."""
     radius: Array
     """With probability 1 − δ, the true gradient is within this Euclidean distance."""
     value: Array
-    """The objective on the same episodes."""
+    """The objective, estimated on the same episodes."""
     episodes: Array
+    """The number of episodes that were drawn."""
     status: Array
     """A `Status` code."""
 
@@ -52,13 +58,15 @@ def bounded_gradient(
     objective: Objective = rate,
     batch: int = 2048,
 ) -> BoundedGradient:
-    """`score_function`'s gradient, with Proposition 1's radius c(δ, n).
+    """Estimate the gradient as `score_function` does, with a confidence radius around it.
+
+    The radius is c(δ, n) of Proposition 1 in Póczos et al. (2009).
 
     Args:
-        problem: It must declare its `Ranges`.
-        policy: It must have a `score_bound`.
-        params: Where to take the gradient.
-        key: Episodes are those that `rollout` draws from it.
+        problem: A problem that declares its `Ranges`.
+        policy: A stochastic policy that has a `score_bound`.
+        params: The parameters at which to take the gradient.
+        key: A PRNG key. The episodes are those that `rollout` draws from it.
         episodes: How many to draw.
         delta: The chance that the true gradient is outside the radius.
         inequality: "bernstein" or "hoeffding".
@@ -95,13 +103,16 @@ def sample_until_certain(
     tolerance: ArrayLike = _PAPERS_TOLERANCE,
     batch: int = 2048,
 ) -> BoundedGradient:
-    """Theorem 2: draw episodes until Ĝ points uphill with probability 1 − δ, or until the cap.
+    """Draw episodes until the gradient estimate points uphill with probability 1 − δ.
+
+    This is the stopping rule of Theorem 2 in Póczos et al. (2009), with a cap on the episodes. The
+    radius is tested at geometrically spaced sample sizes, called looks.
 
     Args:
-        problem: It must declare its `Ranges`. A sample outside them is an error.
-        policy: It must have a `score_bound`.
-        params: Where to take the gradient.
-        key: Episodes are those that `rollout` draws from it.
+        problem: A problem that declares its `Ranges`. A sample outside them is an error.
+        policy: A stochastic policy that has a `score_bound`.
+        params: The parameters at which to take the gradient.
+        key: A PRNG key. The episodes are those that `rollout` draws from it.
         delta: The chance of being wrong, shared equally among the looks.
         cap: The most episodes to draw. At a gradient of 0 the rule cannot fire.
         inequality: "bernstein" or "hoeffding".
@@ -123,6 +134,8 @@ def sample_until_certain(
 
 @dataclass(frozen=True)
 class _Rule(Node):
+    """The settings of a sequential test of a gradient. `price` is None for the rate."""
+
     looks: np.ndarray
     """The counts of episodes at which the radius is tested."""
     batch: int = field(metadata=STATIC)
@@ -142,15 +155,18 @@ class _Rule(Node):
 
 
 class _SoFar(NamedTuple):
+    """The running state of the sampling loop: the moments of the episodes drawn so far."""
+
     moments: Moments
     lost: Moments
-    """What rounding has taken from the moments, to be given back with the next batch."""
+    """Kahan's compensation: the rounding error in the moments, added back with the next batch."""
     episodes: Array
     fault: Array
     """The highest out-of-range `Status` met so far, or 0."""
 
 
 def _price_of(objective: Objective) -> ArrayLike | None:
+    """Return the price of time in a `price` objective, or None for `rate`. Refuse any other."""
     if isinstance(objective, Price):
         return objective.per_unit_time
     if objective is not rate:
@@ -159,6 +175,7 @@ def _price_of(objective: Objective) -> ArrayLike | None:
 
 
 def _checked(estimate: BoundedGradient) -> BoundedGradient:
+    """Return the estimate, or raise `InputError` if its status reports a value out of range."""
     check_status(estimate.status)
     return estimate
 
@@ -167,6 +184,11 @@ def _checked(estimate: BoundedGradient) -> BoundedGradient:
 def _sample(
     rule: _Rule, problem: Problem, policy: Policy, params: Params, key: PRNGKeyArray
 ) -> BoundedGradient:
+    """Draw batches of episodes until the gradient is certain, a range is broken or the cap is met.
+
+    The radius is tested at each of `rule.looks`, with δ divided equally among them. The last look
+    is the cap.
+    """
     check_params(policy, params)
     point, unravel = ravel_pytree(params)
     seed, ranges, cap = seed_from(key), problem.ranges, rule.looks[-1]
@@ -242,13 +264,16 @@ def _sample(
 
 
 def _rough_rate(problem: Problem, policy: Policy, params: Params, key: PRNGKeyArray) -> Array:
-    """Any value would do for the mathematics; one near the rate keeps the arithmetic accurate."""
+    """Estimate the rate from 256 episodes, as the slope of the `Frame` that holds the moments.
+
+    Any slope would do for the mathematics, but one near the rate keeps the arithmetic accurate.
+    """
     estimate = rate(rollout(problem, policy, params, key, episodes=256).means())
     return jnp.where(jnp.isfinite(estimate), estimate, 0)
 
 
 def _feature_norm(problem: Problem, seed: Array) -> Array | None:
-    """The greatest length of a feature vector within the declared range."""
+    """Return the greatest length of a feature vector in the declared range, or None if none is."""
     if problem.ranges.features is None:
         return None
     instance, _ = draw(problem, Address(seed, 0, 0))

@@ -1,4 +1,9 @@
-"""An instance's stages: one after another, or all side by side."""
+"""Loops over the stages of one instance, in sequence or all in parallel.
+
+Episodes, checks and logs all call a problem's `step` through here. It converts each `Stage` to
+float arrays, zeroes those past the instance's end, and picks the kind of loop that suits the
+engine.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +26,18 @@ def scan_stages(
     carry: Any,
     stages: int | None = None,
 ) -> tuple[Any, Any]:
-    """Scan `visit(carry, index, stage)` over an instance's stages. Those past its end are zeros."""
+    """Run an instance's stages in order, folding `visit` over them as `jax.lax.scan` would.
+
+    Args:
+        problem: The staged computation.
+        instance: What `problem.draw` gave.
+        visit: `(carry, index, stage) → (carry, output)`. Stages past the instance's end are zeros.
+        carry: The first carry.
+        stages: How many to run, if not all of the problem's.
+
+    Returns:
+        The last carry, and the outputs stacked on a first axis of stages.
+    """
     count = problem.stages if stages is None else stages
 
     def advance(loop: Any, index: Any) -> tuple[Any, Any]:
@@ -36,7 +52,7 @@ def scan_stages(
         first = (state := problem.start(instance)), np.False_, carry
         if count > MOST_STAGES_TO_UNROLL and tracing_for_threads() and _only_reads(problem, state):
             # A thread has little memory on the chip, so a gradient reads the stages again.
-            # `unroll` only tells the engine that XLA, its rival, would take no loop here.
+            # `unroll` only tells the engine's cost model that XLA would take no loop here.
             advance = jax.checkpoint(advance, prevent_cse=False)
             loop, outputs = jax.lax.scan(advance, first, jnp.arange(count), unroll=count)
         else:
@@ -45,7 +61,11 @@ def scan_stages(
 
 
 def all_stages(problem: Problem, instance: Any, count: int) -> Stage:
-    """What `scan_stages` visits, stacked. It takes no loop unless a stage changes the state."""
+    """Run an instance's first `count` stages, and stack them on a first axis.
+
+    Stages past the instance's end are zeros. They are computed in parallel, with no loop, unless a
+    stage changes the state.
+    """
     index = jnp.arange(count)
     with full_precision():
         state = problem.start(instance)
@@ -63,7 +83,7 @@ def all_stages(problem: Problem, instance: Any, count: int) -> Stage:
 
 
 def _only_reads(problem: Problem, state: Any) -> bool:
-    """Whether a stage leaves the state as it was, as a table's does."""
+    """Tell whether the problem's `step` returns its state unchanged, as a table's does."""
     step = jax.make_jaxpr(lambda state, index: problem.step(state, index)[0])(state, 0).jaxpr
     return step.outvars == step.invars[:-1] and not step.effects
 
@@ -71,7 +91,7 @@ def _only_reads(problem: Problem, state: Any) -> bool:
 def over_stages(
     step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, count: int
 ) -> tuple[Any, Any]:
-    """`jax.lax.scan` over the stages' numbers, which are constants if there are few."""
+    """Scan `step(carry, index)` over the indices below `count`, unrolled if there are few."""
     if count > MOST_STAGES_TO_UNROLL:
         return jax.lax.scan(step, carry, jnp.arange(count))
     # With constant indices the whole episode fuses into one kernel; scan(unroll=True) does not.
@@ -83,5 +103,6 @@ def over_stages(
 
 
 def _in_floats(stage: Stage, ended: Any, last: Any) -> Stage:
+    """Convert a stage to floats, with vectors of features and rewards, or to zeros if `ended`."""
     features, cost, reward = (jnp.where(ended, 0.0, jnp.asarray(x, float)) for x in stage[:3])
     return Stage(jnp.atleast_1d(features), cost, jnp.atleast_1d(reward), last)

@@ -1,7 +1,9 @@
-"""Where gradient training starts by default: the prior's mean, but for what is stuck there.
+"""The default initial parameters for gradient training: the prior's mean, with symmetry broken.
 
-At zeros, most of a network's weights have no gradient. At any equal values, its units get equal
-gradients and stay one unit. The least jitter frees both, which is how they are found.
+A user's own network may have a mean from which it cannot learn. At zeros, most of its weights have
+no gradient. At any equal values, its units get equal gradients and stay one unit. Such parameters
+are called *stuck*, and start from random draws. The least jitter frees both kinds, which is how
+they are found.
 """
 
 import jax
@@ -24,7 +26,10 @@ _BITS_COMPARED = 16
 
 
 def default_start(policy: Policy, stuck: NDArray[np.bool_] | None, key: PRNGKeyArray) -> Params:
-    """The prior's mean, with draws from it for the flattened parameters that are `stuck`."""
+    """Return the prior's mean, with random draws from the prior for any parameters that are stuck.
+
+    `stuck` is the mask over the flattened parameters that `stuck_at_the_mean` gives.
+    """
     if stuck is None:
         return policy.prior().mean
     mean, unravel = ravel_pytree(float_params(policy.prior().mean))
@@ -32,7 +37,11 @@ def default_start(policy: Policy, stuck: NDArray[np.bool_] | None, key: PRNGKeyA
 
 
 def stuck_at_the_mean(problem: Problem, policy: Policy) -> NDArray[np.bool_] | None:
-    """Which flattened parameters are, if any. The built-in families' means have none."""
+    """Find the parameters that gradient ascent from the prior's mean would leave at zero or tied.
+
+    Returns:
+        A mask over the flattened parameters, or None if none is stuck, as in every built-in family.
+    """
     if type(policy).__module__.startswith("jaxstop.policies."):
         return None
     mean = np.concatenate([[0], *map(np.ravel, jax.tree.leaves(policy.prior().mean))])
@@ -47,7 +56,10 @@ def stuck_at_the_mean(problem: Problem, policy: Policy) -> NDArray[np.bool_] | N
 
 
 def _gradients(problem: Problem, policy: Policy) -> Array:
-    """[2, probes, parameters]: of random sums of its choices, from the mean and from beside it.
+    """Probe a policy's gradients at its prior's mean, and at slightly jittered parameters.
+
+    Each probe differentiates a random weighted sum of the policy's probabilities. The result has
+    the shape [2, probes, parameters], with the unjittered gradients first.
 
     Each comes after a few small steps, since one layer of zeros only holds back the first.
     """
@@ -83,7 +95,7 @@ def _gradients(problem: Problem, policy: Policy) -> Array:
 
 
 def _twins(gradients: np.ndarray) -> NDArray[np.intp]:
-    """For each parameter, how many have its gradients, up to rounding."""
+    """Count for each parameter those with the same gradients in every probe, up to rounding."""
     mantissa, exponent = np.frexp(gradients)
     rounded = np.ldexp(np.round(mantissa * 2**_BITS_COMPARED), exponent) + 0
     _, which, counts = np.unique(rounded, axis=1, return_inverse=True, return_counts=True)

@@ -1,4 +1,8 @@
-"""How a sampling rule ended: a code out of jitted work, and an error on the host."""
+"""The status with which a sampling rule ends, and the error that a bad one becomes.
+
+Jitted code cannot raise, so `sampling_rule` returns a code, and `check_status` turns it into advice
+on the host.
+"""
 
 from enum import IntEnum
 
@@ -13,7 +17,10 @@ from jaxstop.errors import InputError
 
 
 class Status(IntEnum):
-    """Why sampling ended."""
+    """The reason that `bounded_gradient` or `sample_until_certain` stopped drawing episodes.
+
+    After any of the `OUT_OF_RANGE` codes no bound holds, and `check_status` raises an error.
+    """
 
     CERTAIN = 0
     """With probability 1 − δ, the estimate points uphill."""
@@ -41,7 +48,11 @@ _FAULTS = {
 def range_fault(
     ranges: Ranges, score_bound: ArrayLike, outcome: Outcome, path: Path, score: Array
 ) -> Array:
-    """The status of an episode that is out of range by more than rounding, or 0."""
+    """Check one episode's reward, time and score against the bounds that the radius assumes.
+
+    Returns:
+        The `Status` code of the first that is out of range by more than rounding, or 0.
+    """
     epsilon = jnp.finfo(jnp.float32).eps
     slack = epsilon * (4 + len(path.reached))
 
@@ -60,13 +71,13 @@ def range_fault(
 
 
 def check_status(status: ArrayLike) -> None:
-    """Raise `InputError` if a sample was out of range.
+    """Raise `InputError` if a status says that a sample or a setting was out of range.
 
     Functions that give a status call this themselves. Under `jit` or `vmap` they cannot: there,
     return the status and call this on it outside.
 
     Args:
-        status: One, or an array of them.
+        status: A `Status` code, or an array of them.
     """
     if isinstance(status, jax.core.Tracer):
         return
