@@ -1,4 +1,8 @@
-"""Spreading a batch over every device, on every host."""
+"""Sharding a batch over every device, on every host.
+
+Simulations, sweeps and population optimisers all shard through here. Each device computes a share
+of the batch, and then receives the whole result.
+"""
 
 from collections.abc import Callable
 from functools import cache
@@ -16,11 +20,14 @@ _AXIS = "devices"
 
 
 def _mesh() -> Mesh:
+    """Return a one-dimensional mesh of all the devices, on all the hosts."""
     return Mesh(np.array(jax.devices()), (_AXIS,))
 
 
 def across_devices(function: Callable[[Any], Any], batch: Any) -> Any:
-    """Give each device a share of `batch`, and every device the whole result. Call it under `jit`.
+    """Apply `function` to a batch with each device taking a share, and gather the results on all.
+
+    Call it under `jit`.
 
     `function` maps a batch to a batch, both on the first axis of every leaf, and treats each entry
     alone. A count that the devices do not divide is padded with copies of the last entry.
@@ -46,9 +53,10 @@ def across_devices(function: Callable[[Any], Any], batch: Any) -> Any:
 
 
 def compile_for_devices(function: Callable[..., Any], *examples: Any) -> Any:
-    """Every device has the whole of each argument and result, so a result can go straight back in.
+    """Compile a function ahead of time, with its arguments and results replicated on every device.
 
-    A GPU would otherwise choose its kernels by timing them, and two processes could round unalike.
+    A result can therefore go straight back in. The kernels are deterministic: a GPU would otherwise
+    choose them by timing, and two processes could round differently.
     """
     options: dict[str, Any] = {"compiler_options": {"xla_gpu_deterministic_ops": True}}
     if jax.device_count() > 1:
@@ -58,7 +66,11 @@ def compile_for_devices(function: Callable[..., Any], *examples: Any) -> Any:
 
 
 def in_float64(function: Callable[..., Any], *arrays: Any, **static: Any) -> Any:
-    """Apply a function that suits both NumPy and JAX where the arrays are, with no copy."""
+    """Call a function that accepts both NumPy and JAX arrays, with float64 available and no copy.
+
+    On a CPU it runs in NumPy. On a GPU it is jitted with 64-bit types enabled, and the keyword
+    arguments are static.
+    """
     if not backend().has_own_memory:
         return function(*jax.device_get(arrays), **static)
     with jax.enable_x64():
@@ -67,11 +79,15 @@ def in_float64(function: Callable[..., Any], *arrays: Any, **static: Any) -> Any
 
 @cache
 def _jitted(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
+    """Return a cached `jax.jit` of the function, with the named arguments static."""
     return jax.jit(function, static_argnames=static)
 
 
 def across_hosts(function: Callable[[Any], Any], batch: Any) -> Any:
-    """`across_devices` for work outside XLA: each process takes a share of the NumPy `batch`."""
+    """Apply `function` to a NumPy batch with each process taking a share, and gather the results.
+
+    This is the counterpart of `across_devices` for work outside XLA.
+    """
     hosts, count = jax.process_count(), len(jax.tree.leaves(batch)[0])
     if hosts == 1:
         return function(batch)
@@ -82,5 +98,5 @@ def across_hosts(function: Callable[[Any], Any], batch: Any) -> Any:
 
 
 def least_of_hosts(number: int) -> int:
-    """The least of every process's value, so that unlike machines make the same choice."""
+    """Return the minimum of a number over all processes, so that unlike machines choose alike."""
     return int(process_allgather(number).min()) if jax.process_count() > 1 else number

@@ -1,4 +1,8 @@
-"""A function of pytrees as a fused kernel, on the back end that this machine has."""
+"""Compiling a function of pytrees into a fused kernel, for this machine's CPU or GPU.
+
+`runs.Fuser` builds a `FusedRuns` for each set of shapes. This module traces the function, picks the
+back end in `jaxstop.fused`, and converts between pytrees and the kernel's flat lists of arrays.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -20,7 +24,11 @@ from jaxstop.fused.gpu.verdict import trusted_device
 
 
 def gpu() -> Device | None:
-    """What runs a GPU's kernels here, or None on a CPU. It raises `Unsupported` if neither can."""
+    """Return the device that runs the fused engine's GPU kernels, or None on a CPU.
+
+    Raises:
+        Unsupported: If the fused engine cannot run on this machine.
+    """
     llvm.host()
     if (name := backend().name) == "cpu":
         return None
@@ -28,7 +36,10 @@ def gpu() -> Device | None:
 
 
 class FusedRuns:
-    """`function(shared, run)`, laid out for arguments like these. It takes any number of runs.
+    """A function `(shared, run) → result`, mapped over runs by one fused kernel.
+
+    The kernel is laid out for the example arguments, and then takes any number of runs. Building
+    one raises `Unsupported` if the fused engine cannot run the function.
 
     With `everywhere`, the runs are shared among all the devices of all the processes. It gives
     NumPy's arrays on a CPU, and on a GPU arrays that are still there.
@@ -66,6 +77,8 @@ class FusedRuns:
         return self.kernel.wait_for(partial(self.launch, shared, batch))
 
     def _spread(self, across: Callable[..., Any], shared: Any, batch: Any) -> Any:
+        """Call the kernel on a batch, sharded by `across` if the runs are shared everywhere."""
+
         def here(runs: Any) -> Any:
             outputs = self.kernel(count_runs(runs), jax.tree.leaves((shared, runs)))
             return jax.tree.unflatten(self._outputs, outputs)
@@ -74,12 +87,13 @@ class FusedRuns:
 
 
 def placed_on(leaves: list[Any]) -> frozenset[Any]:
-    """The devices that these arrays are committed to, where a computation must follow them."""
+    """Return the devices that these arrays are committed to, where work on them must run."""
     arrays = (x for x in leaves if isinstance(x, jax.Array) and not isinstance(x, Tracer))
     return frozenset(device for x in arrays if x.committed for device in x.devices())
 
 
 def count_runs(batch: Any) -> int:
+    """Return the length of a batch's first axis, and refuse a batch whose arrays disagree on it."""
     shapes = [np.shape(leaf) for leaf in jax.tree.leaves(batch)]
     if len({shape[:1] for shape in shapes}) != 1 or () in shapes:
         raise InputError(
@@ -90,5 +104,6 @@ def count_runs(batch: Any) -> int:
 
 
 def _like(array: Any, dropped: int = 0) -> jax.ShapeDtypeStruct:
+    """Return an array's shape and dtype for tracing, without its first `dropped` axes."""
     kind = jax.typeof(array)
     return jax.ShapeDtypeStruct(kind.shape[dropped:], kind.dtype, weak_type=kind.weak_type)

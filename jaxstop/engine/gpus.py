@@ -1,4 +1,8 @@
-"""The GPUs of this host, and which of them this process should take."""
+"""Finding this host's GPUs, and dividing them among the processes that run on it.
+
+The commands use this under Slurm or Open MPI. It reads only the environment and `nvidia-smi`, so it
+works before JAX has started.
+"""
 
 import os
 import re
@@ -9,20 +13,22 @@ from typing import NamedTuple
 
 
 class Place(NamedTuple):
-    """Among the processes of one host."""
+    """A process's rank among those on its host, counted from 0, and how many of them there are."""
 
     number: int
     processes: int
 
 
 class Share(NamedTuple):
+    """The GPUs that one process should use, with a warning if any GPU is idle or shared."""
+
     gpus: list[int]
     """Numbered among those that this process can see."""
     warning: str | None = None
 
 
 def installed_gpus() -> list[str]:
-    """Their names, as NVIDIA's driver gives them."""
+    """List the names of this host's GPUs from `nvidia-smi`, or none if that is missing or fails."""
     if not (program := shutil.which("nvidia-smi")):
         return []
     try:
@@ -34,14 +40,18 @@ def installed_gpus() -> list[str]:
 
 
 def visible_gpus() -> list[str]:
-    """As `CUDA_VISIBLE_DEVICES` calls them."""
+    """List the GPUs that this process may see, by their identifiers in `CUDA_VISIBLE_DEVICES`."""
     if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return list(map(str, range(len(installed_gpus()))))
     return [name for name in listed.split(",") if name.strip() not in ("", "-1", "NoDevFiles")]
 
 
 def place_on_host(environment: Mapping[str, str]) -> Place | None:
-    """As Open MPI or Slurm tells it. Slurm writes the counts of four hosts as in `4(x3),2`."""
+    """Read this process's rank on its host from Open MPI's or Slurm's variables, if either is set.
+
+    Slurm compresses the counts of tasks by host: `4(x3),2` means three hosts with 4, and one with
+    2.
+    """
     if "OMPI_COMM_WORLD_LOCAL_SIZE" in environment:
         return Place(*(int(environment[f"OMPI_COMM_WORLD_LOCAL_{x}"]) for x in ("RANK", "SIZE")))
     if "SLURM_STEP_TASKS_PER_NODE" not in environment:
@@ -52,7 +62,10 @@ def place_on_host(environment: Mapping[str, str]) -> Place | None:
 
 
 def share_of_gpus(visible: list[str], place: Place, environment: Mapping[str, str]) -> Share:
-    """An even share, unless the scheduler has already shown each process only its own."""
+    """Choose this process's even share of the visible GPUs.
+
+    If the scheduler has already shown each process only its own, it takes all that it can see.
+    """
     number, processes = place
     on_host = int(environment.get("SLURM_GPUS_ON_NODE", 0))
     bound = "SLURM_GPUS_PER_TASK" in environment or "gpu" in environment.get(

@@ -1,4 +1,7 @@
-"""How much of a device's memory a function takes."""
+"""Estimates of how much device memory a function needs, from which batches are sized.
+
+`bytes_needed` asks XLA about a compiled program, and `intermediate_bytes` only traces one.
+"""
 
 import math
 from collections.abc import Callable
@@ -10,18 +13,26 @@ from jax.extend.core import Jaxpr, jaxprs_in_params
 
 
 def bytes_needed(compiled: Any) -> int:
-    """With room for its last two results, which a caller may still hold."""
+    """Return the bytes that a compiled XLA program needs for its temporaries and its results.
+
+    This leaves room for the two results before, which a caller may still hold. It is 0 if XLA gives
+    no analysis.
+    """
     usage = compiled.memory_analysis()
     return usage.temp_size_in_bytes + 3 * usage.output_size_in_bytes if usage else 0
 
 
 def intermediate_bytes(function: Callable[..., Any], *arguments: Any) -> list[int]:
-    """The size of each value that it computes. This compiles nothing, and most are never kept."""
+    """List the size in bytes of every value that a function computes, by tracing it.
+
+    This compiles nothing. Most of the values are never held in memory, so their sum is no estimate.
+    """
     return _sizes(jax.jit(function).trace(*arguments).jaxpr.jaxpr)
 
 
 @lru_cache(256)
 def _sizes(jaxpr: Jaxpr) -> list[int]:
+    """List the size in bytes of each equation's outputs in a jaxpr, nested jaxprs included."""
     sizes = []
     for equation in jaxpr.eqns:
         sizes += [size for inner in jaxprs_in_params(equation.params) for size in _sizes(inner)]

@@ -1,4 +1,7 @@
-"""Finding the other processes under Open MPI 5, whose launcher JAX does not know."""
+"""Finding the other processes of a job under Open MPI 5, whose launcher JAX does not know.
+
+The commands ask this for `--hosts auto`.
+"""
 
 import re
 import zlib
@@ -10,7 +13,9 @@ _FIRST_PORT, _PORTS = 61440, 4096  # those that JAX takes under Open MPI 4
 
 
 def hosts_under_open_mpi(environment: Mapping[str, str]) -> str | None:
-    """What `--hosts` would say for this process, or None if Open MPI 5 did not start it.
+    """Work out this process's `--hosts` value, `HOST:PORT,RANK/COUNT`, from Open MPI 5's variables.
+
+    The result is None if Open MPI 5 did not start the process.
 
     The job's name, as in `prterun-node1-4321@1`, holds the only host that every process is told.
     """

@@ -1,4 +1,8 @@
-"""Many runs of one function, on the fused engine where that pays and on XLA otherwise."""
+"""Mapping a function over many runs, on the fused engine where that is faster, or else on XLA.
+
+`map_runs` is the public form. Simulations and sweeps use `Fuser` directly, which makes the choice
+of engine and keeps the kernels that `fused_runs` builds.
+"""
 
 import logging
 import time
@@ -22,21 +26,22 @@ logger = logging.getLogger(__name__)
 
 
 def check_engine(engine: str) -> None:
+    """Raise `InputError` unless `engine` is "auto", "fused" or "xla"."""
     if engine not in ENGINES:
         raise InputError(f"engine must be one of {', '.join(ENGINES)}, not {engine!r}.")
 
 
 def map_runs(function: Callable[..., Any], *, engine: str = "auto") -> Callable[..., Any]:
-    """`jax.jit(jax.vmap(function))`, and many times faster for small runs.
+    """Map a function over runs as `jax.jit(jax.vmap(function))` does, but faster for small runs.
 
     It compiles once for each set of shapes. The engines agree exactly on integers and random bits,
     and up to rounding on floats.
 
     Args:
         function: One run, in pure JAX. It closes over whatever the runs share.
-        engine: "fused" compiles the whole run as one kernel for JAX's default device, and raises
-            an `InputError` that names what is in the way if it cannot. "xla" is
-            `jit(vmap(function))` itself. "auto" takes the fused engine where it applies and pays.
+        engine: "fused" compiles the whole run as one kernel for JAX's default device, and raises an
+            `InputError` that names what is in the way if it cannot. "xla" is `jit(vmap(function))`
+            itself. "auto" takes the fused engine where it applies and pays.
 
     Returns:
         A function whose arguments and results have the runs on the first axis of every array.
@@ -51,7 +56,11 @@ def map_runs(function: Callable[..., Any], *, engine: str = "auto") -> Callable[
 
 
 def map_sharing(function: Callable[[Any, Any], Any], engine: str) -> Callable[[Any, Any], Any]:
-    """`map_runs` for `function(shared, run)`, where new values of `shared` compile nothing."""
+    """Map `function(shared, run)` over a batch of runs, on the chosen engine.
+
+    Unlike a value that a function given to `map_runs` closes over, `shared` is an argument, so new
+    values of it compile nothing.
+    """
     fuser, on_xla = Fuser(function, engine), jax.jit(jax.vmap(function, (None, 0)))
 
     def mapped(shared: Any, batch: Any) -> Any:
@@ -65,12 +74,12 @@ def map_sharing(function: Callable[[Any, Any], Any], engine: str) -> Callable[[A
 
 
 def _as_jax_array(array: Any) -> jax.Array:
-    """One that is already JAX's stays on its device."""
+    """Convert a NumPy array to a JAX array. One that is already JAX's stays on its device."""
     return array if isinstance(array, jax.Array) else jax.device_put(array)
 
 
 class Fuser:
-    """Decides the engine for `function(shared, run)`, once for each set of shapes.
+    """A cache that chooses the engine for `function(shared, run)`, once for each set of shapes.
 
     With `everywhere`, all the processes must ask. They get the same answer, and share the runs.
     """
@@ -83,7 +92,7 @@ class Fuser:
         self._decided: dict[Any, FusedRuns | None] = {}
 
     def __call__(self, shared: Any, batch: Any) -> FusedRuns | None:
-        """The compiled function for arguments like these, or None where XLA should take them."""
+        """Return the fused function for arguments like these, or None if XLA should run them."""
         config: Any = jax.config
         debugging = config.jax_disable_jit or config.jax_debug_nans
         if self._engine == "xla" or (self._engine == "auto" and debugging):
@@ -106,6 +115,7 @@ class Fuser:
         return self._decided[shapes]
 
     def _fuse(self, shared: Any, batch: Any) -> FusedRuns | None:
+        """Compile a fused kernel, or return None if the engine "auto" should fall back on XLA."""
         try:
             fused = FusedRuns(self.function, shared, batch, self._everywhere)
             if self._engine == "auto" and not fused.kernel.pays:
@@ -124,4 +134,5 @@ class Fuser:
 
 @cache
 def _say_once(failure: str) -> None:
+    """Warn that a device failure has made XLA replace the fused engine, once for each cause."""
     logger.warning("XLA runs this in place of the faster fused engine, because of %s.", failure)

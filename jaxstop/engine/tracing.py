@@ -1,4 +1,8 @@
-"""Which engine a function is being traced for, so that it can take the shape that suits it."""
+"""Flags that tell traced code which engine it is being compiled for.
+
+`jaxstop.core` reads them to give the same arithmetic the form that suits each target: XLA or the
+fused engine, on a CPU or a GPU. They are part of `jit`'s cache key, so the traces are kept apart.
+"""
 
 from contextlib import AbstractContextManager
 
@@ -12,23 +16,28 @@ code_version = jax.make_user_context(None)
 
 
 def for_the_fused_engine() -> AbstractContextManager[None]:
+    """Return a context in which code is traced for the fused engine's current back end."""
     return _fused_backend(backend().name)
 
 
 def tracing_for_xla() -> bool:
-    """Whether to steer XLA's choice of kernels. On the fused engine, that would only cost time."""
+    """Tell whether code is being traced for XLA, and so should steer its choice of kernels.
+
+    On the fused engine, such steering would only cost time.
+    """
     return _fused_backend.value is None
 
 
 def tracing_for_threads() -> bool:
-    """Whether it is for the fused engine's GPU back end."""
+    """Tell whether code is being traced for the fused engine's GPU back end, real or emulated."""
     return _fused_backend.value not in (None, "cpu")
 
 
 def tracing_for_xla_on_a_cpu() -> bool:
+    """Tell whether code is being traced for XLA's CPU compiler."""
     return tracing_for_xla() and not tracing_for_launches()
 
 
 def tracing_for_launches() -> bool:
-    """Whether each turn of a loop would launch its own kernels, as on XLA on a GPU."""
+    """Tell whether code is being traced for XLA on a GPU, where each loop turn launches kernels."""
     return tracing_for_xla() and backend().launches_kernels
