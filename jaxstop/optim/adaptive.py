@@ -1,4 +1,8 @@
-"""DGA whose batch size, and whose end, a sampling rule decides (Póczos et al., section 3.3)."""
+"""Gradient ascent in which a sampling rule decides each batch's size, and when to finish.
+
+This is the adaptive form of Direct Gradient Ascent (Póczos et al., 2009, section 3.3). The rule is
+`core.sampling_rule.sample_until_certain`.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,15 +22,17 @@ from jaxstop.policies import Params
 
 
 class AdaptiveRun(NamedTuple):
+    """The result of `adaptive_dga`: the last parameters, why it ended, and a history by step."""
+
     params: Params
     steps: Array
     """How many steps were taken."""
     status: Array
-    """The last estimate's: `CAP_REACHED` if the rule ended the run, `CERTAIN` if `steps` did."""
+    """`CAP_REACHED` if the sampling rule ended the run, or `CERTAIN` if the limit on steps did."""
     episodes: Int[Array, " most_steps"]
-    """By estimate, the one that ended the run included; 0 after that."""
+    """The episodes behind each estimate, including the one that ended the run, and then zeros."""
     values: Float[Array, " most_steps"]
-    """By estimate; NaN after the end."""
+    """The objective at each estimate, and NaN after the end."""
 
 
 def adaptive_dga(
@@ -36,7 +42,7 @@ def adaptive_dga(
     key: PRNGKeyArray,
     steps: int,
 ) -> AdaptiveRun:
-    """Gradient ascent, with each step on as many episodes as it takes to be certain.
+    """Climb the gradient, drawing for each step as many episodes as make its direction certain.
 
     The run ends, without a step, at the first estimate that reaches the cap: the gradient is then
     too small to tell from noise. Each step has its own chance δ of pointing the wrong way.
@@ -44,9 +50,9 @@ def adaptive_dga(
     Args:
         rule: `functools.partial(sample_until_certain, problem, policy)`, with any of its options.
         transform: Any Optax transform.
-        params: Where to start.
-        key: For the episodes.
-        steps: The most to take.
+        params: The initial parameters.
+        key: The PRNG key for the episodes.
+        steps: The most steps to take.
 
     Returns:
         The last `params`, the `steps` taken and the `status`, with `episodes` and `values` by step.

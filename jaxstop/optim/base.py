@@ -1,4 +1,7 @@
-"""The optimiser interface, and the loop that drives one."""
+"""`Optimizer`, the interface that the optimisers share, and `train`, the loop that drives one.
+
+Sweeps and the online learner call an optimiser's `step` from loops of their own.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,7 +15,7 @@ from jaxstop.policies import Params
 
 
 class Optimizer(NamedTuple):
-    """Two pure functions. A state's `params` are the optimiser's answer so far.
+    """An optimiser, as two pure functions. Its state's `params` are its answer so far.
 
     Args:
         init: `params → state`.
@@ -26,16 +29,16 @@ class Optimizer(NamedTuple):
 def train(
     optimizer: Optimizer, params: Params, key: PRNGKeyArray, steps: int
 ) -> tuple[Params, Float[Array, " steps"]]:
-    """Run an optimiser, as one `scan`.
+    """Run an optimiser for a fixed number of steps, as one `jax.lax.scan`.
 
     Build the problem and the optimiser inside a function, and `map_runs` of that function covers
     seeds and any of their numbers with one compilation.
 
     Args:
-        optimizer: Such as `dga` gives.
-        params: Where to start.
-        key: Each step gets a new one from it.
-        steps: How many to take.
+        optimizer: What `dga`, `cross_entropy`, `ce_dga` or `random_search` returns, or your own.
+        params: The initial parameters.
+        key: A PRNG key, which is split into one for each step.
+        steps: The number of steps to take.
 
     Returns:
         The last parameters, and each step's value.

@@ -1,4 +1,7 @@
-"""Drawing and scoring a population, for the optimisers that search."""
+"""Drawing and scoring a population of parameters, for the optimisers that search.
+
+A population is a pytree of parameters with the candidates on the first axis of every leaf.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +15,7 @@ from jaxstop.policies import Params
 
 
 def spread_like(std: Params, params: Params) -> Params:
-    """`std`, which is one number or a tree like `params`, at the full shape of `params`."""
+    """Broadcast standard deviations, given as one number or a pytree, to the shapes of `params`."""
     for leaf in jax.tree.leaves(std):
         require_number("std", leaf)
     return jax.tree.map(
@@ -23,6 +26,7 @@ def spread_like(std: Params, params: Params) -> Params:
 
 
 def draw_candidates(key: PRNGKeyArray, mean: Params, std: Params, count: int) -> Params:
+    """Draw `count` sets of parameters from a diagonal normal, stacked on a new first axis."""
     centre, unravel = ravel_pytree(mean)
     noise = jax.random.normal(key, (count, centre.size), centre.dtype)
     return jax.vmap(unravel)(centre + ravel_pytree(std)[0] * noise)
@@ -35,7 +39,12 @@ def score_candidates(
     chunk_size: int | None,
     sharded: bool,
 ) -> Float[Array, " count"]:
-    """Score all on the same key, so that luck is shared and does not decide the ranking."""
+    """Evaluate `value` for every candidate, with NaN counted as −∞.
+
+    All get the same key (common random numbers), so that luck is shared and does not decide the
+    ranking. `chunk_size` caps how many are scored at once, and `sharded` divides them among the
+    devices.
+    """
 
     def score(some: Params) -> Array:
         if chunk_size is None:
@@ -47,4 +56,5 @@ def score_candidates(
 
 
 def select(candidates: Params, index: Array | int) -> Params:
+    """Take one candidate, or an array of them, from a population by index."""
     return jax.tree.map(lambda leaf: leaf[index], candidates)

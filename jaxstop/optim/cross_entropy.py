@@ -1,4 +1,8 @@
-"""The cross-entropy method, alone and with a gradient step (Póczos et al., 2009, section 3.5)."""
+"""The cross-entropy method, alone and with a gradient step (Póczos et al., 2009, section 3.5).
+
+Each step draws and scores a population with `candidates`, and refits the search distribution to the
+best few, which are called the *elites*.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -16,6 +20,8 @@ from jaxstop.policies import Params
 
 
 class CrossEntropyState(NamedTuple):
+    """The diagonal normal from which the cross-entropy method draws its next population."""
+
     params: Params
     """The mean of the search distribution."""
     variance: Params
@@ -33,15 +39,15 @@ def cross_entropy(
     sharded: bool = False,
     refine: Callable[[Params, PRNGKeyArray], Params] | None = None,
 ) -> Optimizer:
-    """Draw a population from a diagonal normal, and refit the normal to the best few.
+    """Build a cross-entropy optimiser, which refits a diagonal normal to the best of its own draws.
 
     The new mean and variance are smoothing × the elites' + (1 − smoothing) × the old. A step's
     value is the elites' mean.
 
     Args:
-        value: What to maximise. It needs no gradient.
-        std: The first deviation: one number, or a tree like the parameters.
-        population: Candidates a step.
+        value: The function `(params, key) → value` to maximise. It needs no gradient.
+        std: The initial standard deviation: one number, or a tree like the parameters.
+        population: The number of candidates in each step.
         elites: How many of the best are kept.
         smoothing: The weight of the elites, from 0 to 1.
         min_std: A floor on the deviation, against collapsing too early. The paper has none.
@@ -91,13 +97,15 @@ def ce_dga(
     chunk_size: int | None = None,
     sharded: bool = False,
 ) -> Optimizer:
-    """`cross_entropy`, with each elite first moved along its gradient.
+    """Build a cross-entropy optimiser that moves each elite along its gradient before the refit.
+
+    This is the hybrid of `cross_entropy` and `dga` in Póczos et al. (2009, section 3.5).
 
     Args:
-        value: What to maximise. It must be differentiable.
-        std: The first deviation: one number, or a tree like the parameters.
+        value: The function `(params, key) → value` to maximise. It must be differentiable.
+        std: The initial standard deviation: one number, or a tree like the parameters.
         step_size: The distance that each elite moves.
-        population: Candidates a step.
+        population: The number of candidates in each step.
         elites: How many of the best are kept.
         smoothing: The weight of the elites, from 0 to 1.
         min_std: A floor on the deviation.

@@ -1,4 +1,7 @@
-"""Direct Gradient Ascent (Póczos et al., 2009, section 3.1)."""
+"""Direct Gradient Ascent (DGA): stochastic gradient ascent on a policy's estimated value.
+
+This is the method of Póczos et al. (2009, section 3.1), with any Optax transform for its steps.
+"""
 
 import jax
 import optax
@@ -11,7 +14,9 @@ from jaxstop.policies import Params
 
 
 def dga(value: ValueFunction, transform: optax.GradientTransformation) -> Optimizer:
-    """Climb the gradient of a value, on a fresh key each step.
+    """Build an optimiser that climbs the gradient of a value, with a new key at each step.
+
+    This is Direct Gradient Ascent (Póczos et al., 2009, section 3.1).
 
     Args:
         value: `(params, key) → value`, such as `value_function` gives.
@@ -21,6 +26,12 @@ def dga(value: ValueFunction, transform: optax.GradientTransformation) -> Optimi
     Returns:
         An `Optimizer`, for `train`. Its `params` are those that the transform says to evaluate,
         such as a schedule-free one's average.
+
+    Example:
+        >>> optimizer = dga(lambda x, key: -((x - 3) ** 2), optax.sgd(0.25))
+        >>> state, value = optimizer.step(optimizer.init(1.0), jax.random.key(0))
+        >>> float(state.params), float(value)
+        (2.0, -4.0)
     """
 
     def step(state: Ascent, key: PRNGKeyArray) -> tuple[Ascent, Array]:

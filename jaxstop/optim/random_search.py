@@ -1,4 +1,7 @@
-"""Random search."""
+"""Random search, which keeps the best of many draws around the initial parameters.
+
+It needs no gradient, and draws and scores its populations with `candidates`.
+"""
 
 from typing import NamedTuple
 
@@ -14,6 +17,8 @@ from jaxstop.policies import Params
 
 
 class SearchState(NamedTuple):
+    """The best parameters that a random search has found, and the fixed centre of its draws."""
+
     params: Params
     centre: Params
 
@@ -26,15 +31,15 @@ def random_search(
     chunk_size: int | None = None,
     sharded: bool = False,
 ) -> Optimizer:
-    """Draw candidates from a normal around the starting point, and keep the best.
+    """Build an optimiser that draws from a normal around the starting point, and keeps the best.
 
-    The best so far is scored again beside each new population, so one lucky score cannot hold
-    the lead.
+    The best so far is scored again beside each new population, so one lucky score cannot hold the
+    lead.
 
     Args:
-        value: What to maximise. It needs no gradient.
-        std: The deviation: one number, or a tree like the parameters.
-        population: Candidates a step.
+        value: The function `(params, key) → value` to maximise. It needs no gradient.
+        std: The standard deviation of the draws: one number, or a tree like the parameters.
+        population: The number of new candidates in each step.
         chunk_size: A cap on how many are scored at once.
         sharded: Whether to share them among all the devices.
 

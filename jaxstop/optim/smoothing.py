@@ -1,4 +1,7 @@
-"""Blurring an objective, so that gradient ascent passes over its small bumps."""
+"""Gaussian smoothing of an objective, so that gradient ascent passes over its small bumps.
+
+`smoothed` wraps a value function, and so works with any optimiser.
+"""
 
 import jax
 from jaxtyping import Array, PRNGKeyArray
@@ -9,13 +12,13 @@ from jaxstop.policies import Params
 
 
 def smoothed(value: ValueFunction, std: Params) -> ValueFunction:
-    """Blur a value, by taking it at the parameters plus normal noise.
+    """Smooth a value function, by evaluating it at the parameters plus normal noise.
 
     A sharp policy on a finite table has a bump for every instance, on which `dga` would stop.
 
     Args:
         value: `(params, key) → value`.
-        std: Of the noise: one number, or a tree like the parameters.
+        std: The noise's standard deviation: one number, or a tree like the parameters.
 
     Returns:
         A function like `value`, and an unbiased estimate of its Gaussian blur.

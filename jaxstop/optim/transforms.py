@@ -1,4 +1,9 @@
-"""Driving an Optax transform, whose answer may lie elsewhere than where it takes gradients."""
+"""Stepping any Optax transform, including those that keep two sets of parameters.
+
+Schedule-free, lookahead and SAM transforms take gradients at one point, and give their answer at
+another. This module hides that from `dga`, `adaptive_dga` and the online learner: a state's
+`params` are always the answer, and `gradient_point` is where to differentiate.
+"""
 
 import logging
 from typing import Any, NamedTuple, TypeAlias
@@ -15,18 +20,22 @@ _KEEP_TWO_POINTS = ScheduleFreeState, optax.LookaheadState, SAMState
 
 
 class AscentState(NamedTuple):
+    """The parameters and the Optax state, for a transform that keeps one set of parameters."""
+
     params: Params
     transform: optax.OptState
 
 
 class TwoPointState(NamedTuple):
+    """The state of gradient ascent for a transform whose answer is not the point it updates."""
+
     moved: Any
     """What the transform's updates apply to."""
     transform: optax.OptState
 
     @property
     def params(self) -> Params:
-        """Those to evaluate."""
+        """The parameters to evaluate or deploy, such as a schedule-free transform's average."""
         params = self.moved.slow if isinstance(self.moved, optax.LookaheadParams) else self.moved
         for state in _two_point_states(self.transform):
             params = _evaluated(state, params)
@@ -37,6 +46,7 @@ Ascent: TypeAlias = AscentState | TwoPointState
 
 
 def first_state(transform: optax.GradientTransformation, params: Params) -> Ascent:
+    """Initialise a transform at `params`, and return the kind of state that suits it."""
     # Only its state tells a lookahead apart, and it complains of being started on plain parameters.
     (logger := logging.getLogger("absl")).addFilter(_is_not_lookaheads)
     try:
@@ -50,13 +60,17 @@ def first_state(transform: optax.GradientTransformation, params: Params) -> Asce
 
 
 def gradient_point(state: Ascent) -> Params:
+    """Return the parameters at which the next gradient must be taken."""
     return state[0].fast if isinstance(state[0], optax.LookaheadParams) else state[0]
 
 
 def stepped(
     transform: optax.GradientTransformation, state: Ascent, gradient: Params, **of_the_loss: Any
 ) -> Ascent:
-    """After a step down the gradient of a loss. Some transforms read more `of_the_loss`."""
+    """Return the state after one update by the transform, given the gradient of a loss to minimise.
+
+    `of_the_loss` holds the `value` and `value_fn` that some transforms also read.
+    """
     moved, inner = state
     update = optax.with_extra_args_support(transform).update
     updates, inner = update(gradient, inner, moved, **_wanted(inner, gradient, of_the_loss))
@@ -64,7 +78,10 @@ def stepped(
 
 
 def _wanted(state: optax.OptState, gradient: Params, of_the_loss: dict[str, Any]) -> dict[str, Any]:
-    """SAM alone refuses the arguments that it has no use for."""
+    """Choose the extra keyword arguments for a transform's `update`.
+
+    SAM alone refuses those that it has no use for, so it gets only `grad_fn`.
+    """
     if not any(isinstance(each, SAMState) for each in _two_point_states(state)):
         return {"grad": gradient, **of_the_loss}
     loss = of_the_loss.get("value_fn")
@@ -72,18 +89,26 @@ def _wanted(state: optax.OptState, gradient: Params, of_the_loss: dict[str, Any]
 
 
 def _is_not_lookaheads(record: logging.LogRecord) -> bool:
+    """Pass every log record but Optax's warning about starting a lookahead on plain parameters."""
     return "lookahead init" not in str(record.msg)
 
 
 def _two_point_states(state: optax.OptState) -> list[Any]:
-    """Outermost first, through chains, masks and other wrappers."""
+    """Find the schedule-free, lookahead and SAM states within an Optax state, outermost first.
+
+    The search goes through chains, masks and other wrappers.
+    """
     leaves = jax.tree.leaves(state, is_leaf=lambda x: isinstance(x, _KEEP_TWO_POINTS))
     found = (leaf for leaf in leaves if isinstance(leaf, _KEEP_TWO_POINTS))
     return [each for outer in found for each in (outer, *_two_point_states(tuple(outer)))]
 
 
 def _evaluated(state: Any, params: Params) -> Params:
-    """The parameters, with those that this state looks after at its own answer."""
+    """Replace the parameters that one schedule-free or SAM state manages by that state's answer.
+
+    That is the schedule-free average, or SAM's point before its adversarial steps. Masked
+    parameters are left as they are.
+    """
 
     def averaged(own: Any, y: Any) -> Any:
         return schedule_free_eval_params(state._replace(z=own), y)
@@ -106,4 +131,5 @@ def _evaluated(state: Any, params: Params) -> Params:
 
 
 def _is_masked(node: Any) -> bool:
+    """Tell whether a node stands for parameters that a masked transform does not manage."""
     return isinstance(node, optax.MaskedNode)
