@@ -1,4 +1,10 @@
-"""Policy families. Their arithmetic runs on NumPy and JAX arrays alike."""
+"""Policy families: parametric rules for when to stop, which run on NumPy and JAX arrays alike.
+
+`base` defines `Policy`, and `registry` finds a family by its name. `threshold`, `grid` and `band`
+read one feature. `logistic`, `mlp` and `value` combine all the features into a logit, by way of
+`logit`, and `basis` holds the terms of `value`. `words` helps each family to describe itself.
+Nothing here imports JAX, so deployed policies need only NumPy.
+"""
 
 from jaxstop.policies.band import Band, RejectOnly
 from jaxstop.policies.base import Hard, Params, Policy, Prior

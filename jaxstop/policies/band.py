@@ -1,4 +1,8 @@
-"""The paper's policy for the face cascade."""
+"""`Band` and `RejectOnly`: policies that stop when a score leaves an interval, and classify by it.
+
+`Band` is the policy that Póczos et al. (2009) train for a face cascade. `RejectOnly` is the form of
+the cascade itself, which can only reject early.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,16 +20,16 @@ _OUT_OF_REACH = 1e20
 
 @dataclass(frozen=True)
 class Band(Policy, name="band"):
-    """Two thresholds a stage: answer 0 below `low`, answer 1 above `high`, and go on between.
+    """A policy that answers 0 below one threshold, answers 1 above another, and goes on between.
 
-    The parameters are {"low": α, "high": β}, each of shape [stages]. With sharpness c,
-    q(0|Y) = sigmoid(c(Y − α)) sigmoid(c(β − Y)). The answer turns on the band's middle, and at
-    the last stage on α alone. The prior suits a standardised feature.
+    The parameters are `{"low": α, "high": β}`, each of shape [stages]. With sharpness c, q(0|Y) =
+    sigmoid(c(Y − α)) sigmoid(c(β − Y)). The answer turns on the band's middle, and at the last
+    stage on α alone. The prior suits a standardised feature.
 
     Args:
         stages: The problem's number of stages.
-        sharpness: c, which matters only in training.
-        feature: The index of the one that it reads.
+        sharpness: The slope c of the sigmoids, which matters only in training.
+        feature: The index of the feature that it reads.
     """
 
     stages: int = field(metadata=STATIC)
@@ -102,9 +106,11 @@ class Band(Policy, name="band"):
             raise InputError(f"{name} reads feature {self.feature}, but there are {features}.")
 
     def _read(self, params: Params, stage: Array, features: Array) -> tuple[Array, Array, Array]:
+        """Return the feature that the policy reads, and this stage's low and high thresholds."""
         return features[..., self.feature], params["low"][stage], params["high"][stage]
 
     def _margin(self, params: Params, stage: Array, features: Array) -> Array:
+        """Return how far the feature is above the point at which the answer turns from 0 to 1."""
         value, low, high = self._read(params, stage, features)
         xp = features.__array_namespace__()
         return value - xp.where(stage == self.stages - 1, low, (low + high) / 2)
@@ -112,12 +118,14 @@ class Band(Policy, name="band"):
 
 @dataclass(frozen=True)
 class RejectOnly(Band, name="reject_only"):
-    """A band with no upper threshold, as in Viola and Jones's cascade. It has only `low`.
+    """A `Band` with no upper threshold, which stops early only to answer 0.
+
+    This is the rule of Viola and Jones's cascade. Its parameters are `{"low": [stages]}`.
 
     Args:
         stages: The problem's number of stages.
         sharpness: The slope of the step in training.
-        feature: The index of the one that it reads.
+        feature: The index of the feature that it reads.
     """
 
     def prior(self) -> Prior:

@@ -1,4 +1,7 @@
-"""The paper's policy for the mail sorter."""
+"""`SigmoidGrid`: a tabular policy, with one logit for each stage and each bin of one feature.
+
+Póczos et al. (2009) train it on the mail sorter.
+"""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -21,16 +24,23 @@ _MOST_BINS_IN_A_SPEC = 10_000
 
 @dataclass(frozen=True)
 class SigmoidGrid(Policy, name="grid"):
-    """q(0|Y) = sigmoid(θ[stage, bin]), over equal bins of one feature from `low` to `high`.
+    """A tabular policy that continues with probability sigmoid(θ[stage, bin]).
+
+    The bins divide one feature's range from `low` to `high` equally.
 
     The parameters are θ, of shape [stages, bins]. Values beyond the range fall in the end bins.
 
     Args:
         stages: At least the problem's number of stages.
-        bins: How many there are.
-        low: Where the first begins.
-        high: Where the last ends.
-        feature: The index of the one that it reads.
+        bins: The number of bins.
+        low: Where the first bin begins.
+        high: Where the last bin ends.
+        feature: The index of the feature that it reads.
+
+    Example:
+        >>> policy, params = SigmoidGrid(stages=1, bins=2), np.array([[3.0, -3.0]])
+        >>> policy.should_stop(params, 0, np.array([[0.2], [0.9]])).tolist()
+        [False, True]
     """
 
     stages: int = field(default=5, metadata=STATIC)
@@ -128,6 +138,7 @@ class SigmoidGrid(Policy, name="grid"):
             raise InputError(f"SigmoidGrid reads feature {self.feature}, but there are {features}.")
 
     def _look_up(self, row: Array, value: Array) -> Array:
+        """Return the entry of one stage's `row` of logits for the bin that holds `value`."""
         xp = row.__array_namespace__()
         edges = xp.asarray(self.edges)
         if xp is np or backend().scatters:

@@ -1,4 +1,7 @@
-"""A linear logit of stopping."""
+"""`Logistic`: a policy whose logit of stopping is linear in the features.
+
+It is the simplest family that reads them all, and builds on `logit.LogitPolicy`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,12 +17,12 @@ from jaxstop.policies.words import Conditions, Input, by_span, weightiest
 
 @dataclass(frozen=True)
 class Logistic(LogitPolicy, name="logistic"):
-    """Stop with probability sigmoid(weights · Y + bias).
+    """A policy that stops with probability sigmoid(weights · Y + bias), for the features Y.
 
-    The parameters are {"weights": [stages, features], "bias": [stages]}.
+    The parameters are `{"weights": [stages, features], "bias": [stages]}`.
 
     Args:
-        features: How many the problem shows.
+        features: The number of features that each stage shows.
         stages: How many stages have their own row. Later ones share the last.
     """
 
@@ -54,6 +57,7 @@ class Logistic(LogitPolicy, name="logistic"):
 
 
 def _terms(weights: np.ndarray, inputs: Sequence[Input]) -> str:
+    """Describe the largest weights, as in "x is high (1.20), y is low (0.45)"."""
     return ", ".join(
         f"{inputs[i].name} is {'high' if weights[i] > 0 else 'low'} ({abs(weights[i]):.2f})"
         for i in weightiest(np.abs(weights), inputs)

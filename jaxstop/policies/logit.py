@@ -1,4 +1,7 @@
-"""Policies that weigh all the features into one logit of stopping."""
+"""Base classes for the policies that combine all the features into one logit of stopping.
+
+`Logistic`, `MLP` and `Value` each define `stop_logit`, and get their decisions from here.
+"""
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
@@ -11,14 +14,19 @@ from jaxstop.policies.base import Array, Params, Policy, Prior, sigmoid
 
 
 def centred_prior(**std: np.ndarray) -> Prior:
+    """Build a prior with zero means, from the standard deviations of each named parameter."""
     return Prior({name: np.zeros_like(value) for name, value in std.items()}, std)
 
 
 class ByLogit(Policy, name="_by_logit"):
-    """It stops where its logit is above zero, and has a `bias` among its parameters."""
+    """A policy that stops with probability sigmoid(logit) or, once deployed, if logit > 0.
+
+    Its parameters include a `bias` that is added to the logit.
+    """
 
     @abstractmethod
-    def stop_logit(self, params: Params, stage: Array, features: Array) -> Array: ...
+    def stop_logit(self, params: Params, stage: Array, features: Array) -> Array:
+        """Compute the log-odds of stopping at this stage, from features on the last axis."""
 
     def continue_probability(self, params: Params, stage: Array, features: Array) -> Array:
         return sigmoid(-self.stop_logit(params, stage, features))
@@ -32,6 +40,12 @@ class ByLogit(Policy, name="_by_logit"):
 
 @dataclass(frozen=True)
 class LogitPolicy(ByLogit, name="_logit"):
+    """The base of `Logistic` and `MLP`, which checks their sizes and bounds their scores.
+
+    `features` is the number of inputs, and `stages` the number of stages with parameters of their
+    own.
+    """
+
     features: int = field(metadata=STATIC)
     stages: int = field(default=1, metadata=STATIC)
 
@@ -42,7 +56,7 @@ class LogitPolicy(ByLogit, name="_logit"):
 
     @abstractmethod
     def _logit_slope(self, params: Params, feature_norm: Array) -> Array:
-        """A bound on the length of the logit's gradient."""
+        """Bound the length of the logit's gradient, for features no longer than `feature_norm`."""
 
     def score_bound(self, params: Params, stages: int, feature_norm: Array | None) -> Array:
         if feature_norm is None:

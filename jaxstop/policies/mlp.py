@@ -1,4 +1,7 @@
-"""A logit of stopping from a small neural network."""
+"""`MLP`: a policy whose logit of stopping comes from a small neural network.
+
+It builds on `logit.LogitPolicy`.
+"""
 
 import math
 from collections.abc import Sequence
@@ -19,16 +22,16 @@ _WIDEST_IN_A_SPEC, _DEEPEST = 10_000, 100
 
 @dataclass(frozen=True)
 class MLP(LogitPolicy, name="mlp"):
-    """A logit of stopping from layers of tanh units.
+    """A policy whose logit of stopping comes from a multilayer perceptron of tanh units.
 
     The parameters are `hidden_weights` and `hidden_bias` for the first layer, `deep_weights` and
     `deep_bias` for any others, and `weights` and `bias` for the logit.
 
     Args:
-        features: How many the problem shows.
+        features: The number of features that each stage shows.
         stages: How many stages have their own `hidden_bias` and `bias`. Later ones share the last.
-        width: Units in a layer.
-        depth: Hidden layers.
+        width: The number of units in each hidden layer.
+        depth: The number of hidden layers.
     """
 
     width: int = field(default=16, metadata=STATIC)
@@ -75,7 +78,7 @@ class MLP(LogitPolicy, name="mlp"):
         return hidden @ params["weights"] + params["bias"][row]
 
     def params_for_export(self, params: Params) -> Params:
-        """The layers in one list, with a row of weights for each unit."""
+        """Return the parameters with the layers in one list, and a row of weights for each unit."""
         by_unit = [params["hidden_weights"].T, *(x.T for x in params.get("deep_weights", ()))]
         rest = {name: params[name] for name in ("hidden_bias", "weights", "bias")}
         return {"layers": by_unit, "deep_bias": params.get("deep_bias", []), **rest}
@@ -105,4 +108,5 @@ class MLP(LogitPolicy, name="mlp"):
 
 
 def _scattered(*shape: int) -> np.ndarray:
+    """Return fixed, irregular values from −1 to 1, which break the symmetry of hidden units."""
     return np.sin(np.arange(math.prod(shape)) ** 2).reshape(shape)

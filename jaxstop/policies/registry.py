@@ -1,4 +1,7 @@
-"""The families that this program has defined, by the names that files and specs use."""
+"""The registry of policy families, by the names that policy files and specs use.
+
+Defining a subclass of `Policy` registers it, so nothing else lists the families.
+"""
 
 from typing import Any
 
@@ -9,7 +12,12 @@ _names: dict[type, str] = {}
 
 
 def register(family: type, name: str | None) -> None:
-    """A later class takes a name over, as in a notebook, unless it is a built-in one's."""
+    """Record a policy family under `name`, or by default under the name of its class.
+
+    A later class takes a name over, as when a notebook's cell is run again. A built-in family keeps
+    its name: asking for it is refused, and a class that merely shares it is prefixed with its
+    module.
+    """
     stored = name or family.__name__
     if stored in _by_name and _by_name[stored].__module__.startswith("jaxstop."):
         if name is not None:
@@ -19,7 +27,10 @@ def register(family: type, name: str | None) -> None:
 
 
 def families() -> dict[str, Any]:
-    """Those that can be named for training."""
+    """Return the families that a user can name for training, by name.
+
+    Base classes are left out, as are those that only `fit` can make.
+    """
     return {
         name: family
         for name, family in _by_name.items()
@@ -28,16 +39,17 @@ def families() -> dict[str, Any]:
 
 
 def family_named(name: str) -> Any:
-    """The class of that name, or None."""
+    """Return the policy class that is registered under a name, or None."""
     return _by_name.get(name)
 
 
 def name_of(family: type) -> str:
+    """Return the name under which a policy class is registered, and is saved in files."""
     return _names[family]
 
 
 def check_name_is_its_own(family: type) -> None:
-    """Refuse one whose file would load as another module's class."""
+    """Refuse a family whose name another module has taken, as its file would load wrongly."""
     holder = _by_name[_names[family]]
     own, other = (each.__module__.removeprefix("_jaxstop_") for each in (family, holder))
     if own.rpartition(".")[2] != other.rpartition(".")[2]:

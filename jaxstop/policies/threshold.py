@@ -1,4 +1,7 @@
-"""The rule that people tune by hand."""
+"""`Threshold`: the policy that stops when one feature passes a threshold.
+
+This is the rule that people tune by hand, with a sigmoid for its step so that it can be trained.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,15 +17,20 @@ from jaxstop.policies.words import Conditions, Input, by_span, passes, sentence
 
 @dataclass(frozen=True)
 class Threshold(Policy, name="threshold"):
-    """Stop when one feature passes a threshold.
+    """A policy that stops when one feature passes a threshold.
 
-    The parameters are {"thresholds": [stages]}. The prior suits a standardised feature.
+    The parameters are `{"thresholds": [stages]}`. The prior suits a standardised feature.
 
     Args:
         stages: How many stages have their own threshold. Later ones share the last.
-        feature: The index of the one that it reads.
+        feature: The index of the feature that it reads.
         above: Whether it stops above the threshold, or below.
         sharpness: In training the step is a sigmoid of this slope.
+
+    Example:
+        >>> params = {"thresholds": np.array([0.8])}
+        >>> Threshold().should_stop(params, 0, np.array([[0.5], [0.9]])).tolist()
+        [False, True]
     """
 
     stages: int = field(default=1, metadata=STATIC)
@@ -80,5 +88,6 @@ class Threshold(Policy, name="threshold"):
             raise InputError(f"Threshold reads feature {self.feature}, but there are {features}.")
 
     def _margin(self, params: Params, stage: Array, features: Array) -> Array:
+        """Return how far the feature is past this stage's threshold, which is positive to stop."""
         excess = features[..., self.feature] - params["thresholds"][shared_row(stage, self.stages)]
         return excess if self.above else -excess

@@ -1,4 +1,7 @@
-"""A logit of stopping that is minus the predicted gain of going on."""
+"""`Value`: a policy that stops when a regression predicts no gain from going on.
+
+`fit` trains it by regression on the terms of a `Basis`, not by gradient ascent.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -17,11 +20,16 @@ from jaxstop.policies.words import Input, weightiest
 
 @dataclass(frozen=True)
 class Value(ByLogit, name="value-regression"):
-    """What `fit` makes by regression. Each band of stages has its own `Basis` and weights."""
+    """A policy whose logit of stopping is minus the predicted gain of going on.
+
+    The stages are grouped into consecutive bands, each with its own `Basis` and weights.
+    `level_columns` and `bend_columns` give the input of each indicator and each knot, and `waves`
+    is the number of random Fourier features. Only `fit` makes one.
+    """
 
     features: int = field(metadata=STATIC)
     bands: tuple[int, ...] = field(metadata=STATIC)
-    """The first stage of each, from 0."""
+    """The first stage of each band, counted from 0."""
     level_columns: tuple[int, ...] = field(metadata=STATIC)
     bend_columns: tuple[int, ...] = field(metadata=STATIC)
     waves: int = field(metadata=STATIC)

@@ -1,4 +1,7 @@
-"""What the families share in describing themselves."""
+"""Helpers with which the policy families describe their rules in plain English.
+
+They serve `Policy.in_words` and `Policy.conditions_by_stage`, whose text goes into reports.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
@@ -16,15 +19,16 @@ Conditions = list[tuple[str, str]]
 
 
 class Input(NamedTuple):
-    """One input of a deployed policy, as its user knows it."""
+    """One input of a deployed policy, with the name and the units by which its user knows it."""
 
     name: str
     varies: bool
     unscaled: Callable[[float], float]
-    """From a value that the policy sees to the user's units. It is infinite if out of reach."""
+    """Converts a scaled value to the user's units. The result is infinite if it is out of reach."""
 
 
 def passes(given: Input, threshold: float, *, above: bool) -> str:
+    """Word a threshold in the user's units, as in "above 0.8", or as "never" or "always"."""
     raw = given.unscaled(threshold)
     if abs(raw) < 1e200:
         return f"{'above' if above else 'below'} {raw:.7g}"
@@ -32,7 +36,7 @@ def passes(given: Input, threshold: float, *, above: bool) -> str:
 
 
 def by_span(conditions: Iterable[str]) -> Conditions:
-    """Merge the conditions of neighbouring stages where they are equal."""
+    """Merge equal conditions of neighbouring stages into pairs such as ("2 to 4", "above 0.8")."""
     spans, first = [], 1
     for condition, run in groupby(conditions):
         last = first + len(list(run)) - 1
@@ -42,7 +46,11 @@ def by_span(conditions: Iterable[str]) -> Conditions:
 
 
 def sentence(given: Input, spans: Conditions, otherwise: str) -> str:
-    """`otherwise` is the condition in general terms, for when there are too many to list."""
+    """Write the sentence "Stop when … is …" for a policy that reads one input.
+
+    It lists the condition for each span of stages. If there are too many, it uses `otherwise`,
+    which is the condition in general terms.
+    """
     if len(spans) > _MOST_SPANS:
         return f"Stop when {given.name} is {otherwise}."
     listed = [
@@ -54,7 +62,10 @@ def sentence(given: Input, spans: Conditions, otherwise: str) -> str:
 
 
 def weightiest(sizes: np.ndarray, inputs: Sequence[Input]) -> list[int]:
-    """The inputs that matter most, of those that vary."""
+    """Return the indices of up to five inputs with the largest `sizes`, in descending order.
+
+    An input that does not vary counts as size 0, and any under a tenth of the largest is left out.
+    """
     sizes = sizes * [each.varies for each in inputs]
     order = np.argsort(-sizes, kind="stable")[:_MOST_TERMS]
     return [index for index in order if sizes[index] >= 0.1 * sizes.max()]
