@@ -1,4 +1,7 @@
-"""A simulator's instances as a log would hold them."""
+"""Recording a problem's random instances as `Traces`, as if every stage had been logged.
+
+This lets a policy that a sweep trained be measured by the same code as one fitted to a log.
+"""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -22,7 +25,12 @@ from jaxstop.traces.table import Traces
 def log_every_stage(
     problem: Problem, policy: Policy, params: Params, key: PRNGKeyArray, count: int, engine: str
 ) -> tuple[Traces, NDArray[np.intp]]:
-    """New instances, rewarded for the hard policy's answers, and the rows at which it stops."""
+    """Draw `count` instances, run all their stages, and note where the deployed policy would stop.
+
+    Returns:
+        The traces, in which each stage's reward is that of the policy's deterministic answer, and
+        for each instance the index of the row at which the policy stops.
+    """
     logged = _logger(engine)((problem, policy, params, key), np.arange(count, dtype=np.int32))
     (features, cost, reward, last), stops = jax.device_get(logged)
     lengths, names = last.argmax(axis=1) + 1, problem.feature_names
@@ -32,6 +40,8 @@ def log_every_stage(
 
 @lru_cache
 def _logger(engine: str) -> Callable[[Any, Any], Any]:
+    """Build the cached, mapped function that gives each episode's stages and stopping decisions."""
+
     def log(shared: Any, episode: jax.Array) -> Any:
         problem, policy, params, key = shared
 

@@ -1,4 +1,8 @@
-"""Finding the faults in a user's problem, most of which JAX would let pass in silence."""
+"""Finding the faults in a user's problem or policy, most of which JAX would let pass in silence.
+
+`check_problem` runs a sample of instances with index checks on, and turns each fault into an
+`InputError` that says how to mend it.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -34,13 +38,13 @@ def check_problem(
     episodes: int = 256,
     objective: Objective | None = None,
 ) -> None:
-    """Run a problem, and raise `InputError` saying what is wrong with it.
+    """Run a problem on sample instances, and raise an `InputError` that says what is wrong with it.
 
     It checks that the functions can be traced and are pure, their shapes, that indices stay in
     bounds, that values are finite and that costs are not negative.
 
     Args:
-        problem: Usually a `Simulator`.
+        problem: The problem to check, which is usually a `Simulator`.
         policy: If given, it must fit the problem and give probabilities.
         episodes: How many instances to try.
         objective: If given, it must not divide by the time of a problem that takes none.
@@ -73,6 +77,7 @@ def check_problem(
 
 @contextmanager
 def _explained(function: str) -> Iterator[None]:
+    """Turn any error from the user's function of this name into an `InputError` with advice."""
     try:
         yield
     except InputError:
@@ -87,6 +92,7 @@ def _explained(function: str) -> Iterator[None]:
 
 
 def _check_shapes(problem: Problem, instance: Any) -> None:
+    """Check that `start` and `step` can be traced, and return the right shapes and types."""
     with _explained("start"):
         state = jax.eval_shape(lambda x: problem.start(x), instance)
     with _explained("step"):
@@ -114,11 +120,15 @@ def _check_shapes(problem: Problem, instance: Any) -> None:
 
 
 def _describe(leaf: jax.ShapeDtypeStruct) -> str:
+    """Write an array's dtype and shape for a message, as in "float32[3]"."""
     return f"{leaf.dtype}{list(leaf.shape)}"
 
 
 def _run_all_stages(problem: Problem, instances: Any) -> Stage:
-    """Every field as [instances, stages, ...]. Each call traces the problem anew."""
+    """Run every stage of each instance, and return NumPy fields of shape [instances, stages, ...].
+
+    Each call traces the problem anew, so two calls disagree if it is impure.
+    """
 
     def run(instance: Any) -> Stage:
         return scan_stages(problem, instance, lambda _, index, stage: (None, stage), None)[1]
@@ -128,6 +138,7 @@ def _run_all_stages(problem: Problem, instances: Any) -> Stage:
 
 
 def _map_within_bounds(function: Callable[[Any], Any], inputs: Any, advice: str) -> Any:
+    """Map a function over a first axis, and raise `InputError` with `advice` on a bad index."""
     checked = checkify.checkify(function, checkify.index_checks)
     error, outputs = jax.lax.map(checked, inputs)  # vmap fails on a checked while loop
     if message := error.get():
@@ -139,6 +150,7 @@ def _map_within_bounds(function: Callable[[Any], Any], inputs: Any, advice: str)
 
 
 def _check_policy(problem: Problem, policy: Policy, stages: Stage, key: jax.Array) -> None:
+    """Check that a policy can be traced, fits the problem, and gives valid probabilities."""
     name = type(policy).__name__
     policy.check_sizes(problem.stages, stages.features.shape[-1])
     for field, value in vars(policy).items():
@@ -174,6 +186,7 @@ def _check_policy(problem: Problem, policy: Policy, stages: Stage, key: jax.Arra
 
 
 def _value_faults(stages: Stage) -> Iterator[str]:
+    """Yield a sentence for each kind of bad value in the stages, such as NaN or a negative cost."""
     rules = {
         "Stage.features is NaN or infinite": ~np.isfinite(stages.features).all(axis=-1),
         "Stage.cost is NaN or infinite": ~np.isfinite(stages.cost),

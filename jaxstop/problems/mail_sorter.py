@@ -1,4 +1,7 @@
-"""The toy problem of Póczos et al. (2009, section 3.4)."""
+"""The mail sorter: the toy problem of Póczos et al. (2009, section 3.4).
+
+Its means can also be found by integration, which gives the true value of any trained policy.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,7 +24,9 @@ _CELLS_FOR_SMOOTH_POLICIES = 2048
 
 @dataclass(frozen=True)
 class MailSorter(Problem):
-    """The paper's toy problem: envelopes of legibility h ~ Uniform(0, 1), read ever more closely.
+    """The toy problem of Póczos et al. (2009): reading envelopes ever more closely, at rising cost.
+
+    Each envelope has a legibility h ~ Uniform(0, 1).
 
     Stage k shows p = min(h + gain·k, 1), and stopping there pays 1 with probability √p.
 
@@ -29,8 +34,14 @@ class MailSorter(Problem):
         overhead: The time that every envelope takes, which covers stage 0.
         gain: What each stage adds to the legibility.
         base_time: Stage k ≥ 1 takes base_time + time_slope·k.
-        time_slope: See `base_time`.
-        stages: How many there are.
+        time_slope: How much longer each stage takes than the one before, from stage 1 on.
+        stages: The number of stages.
+
+    Example:
+        >>> from jaxstop import SigmoidGrid
+        >>> stop_at_once = jnp.full((5, 5), -40.0)
+        >>> round(float(MailSorter().exact_rate(SigmoidGrid(), stop_at_once)), 2)
+        6.67
     """
 
     overhead: ArrayLike = 0.1
@@ -66,10 +77,17 @@ class MailSorter(Problem):
     @with_float_params
     @jax.jit
     def exact_means(self, policy: Policy, params: Params) -> Means:
-        """E[r] and E[T] by integration over h, without the rollout engine.
+        """Compute E[r] and E[T] by integrating over the legibility h, with no sampling.
 
-        For a `SigmoidGrid` this is a closed form. Other policies are held constant on each of
-        2048 cells of h.
+        For a `SigmoidGrid` this is a closed form. Other policies are held constant on each of 2048
+        cells of h.
+
+        Args:
+            policy: A policy that reads one feature.
+            params: The policy's parameters.
+
+        Returns:
+            The mean reward and the mean time, the overhead included.
         """
         check_params(policy, params)
         policy.check_sizes(self.stages, 1)
@@ -90,14 +108,22 @@ class MailSorter(Problem):
         return over_stages(visit, start, self.stages)[0][0]
 
     def exact_rate(self, policy: Policy, params: Params) -> Array:
-        """The true E[r] / E[T]."""
+        """Compute a policy's true reward per unit of time, from `exact_means`.
+
+        Args:
+            policy: A policy that reads one feature.
+            params: The policy's parameters.
+
+        Returns:
+            E[r] / E[T].
+        """
         return rate(self.exact_means(policy, params))
 
     def _cost(self, stage: Any) -> Array:
         return jnp.where(stage > 0, self.base_time + self.time_slope * stage, 0)
 
     def _cuts(self, policy: Policy) -> Array:
-        """Values of h between which the policy does not change."""
+        """Return sorted legibilities from 0 to 1, between which the policy is taken as constant."""
         if (edges := policy.breakpoints()) is None:
             return jnp.linspace(0, 1, _CELLS_FOR_SMOOTH_POLICIES + 1)
         crossings = jnp.array(edges)[:, None] - self.gain * jnp.arange(self.stages)
@@ -105,5 +131,5 @@ class MailSorter(Problem):
 
 
 def _pay(x: Array) -> Array:
-    """The integral of √min(p, 1) from 0 to x."""
+    """Integrate the expected reward √min(p, 1) over the shown legibility p, from 0 to x."""
     return 2 / 3 * jnp.minimum(x, 1) ** 1.5 + jnp.maximum(x - 1, 0)

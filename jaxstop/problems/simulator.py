@@ -1,4 +1,7 @@
-"""A problem made from a user's own functions."""
+"""`Simulator`: a problem made from a user's own `start` and `step` functions.
+
+It saves writing a subclass of `Problem`. `check_problem` finds the usual mistakes in one.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -16,15 +19,15 @@ from jaxstop.errors import InputError, require_count, require_number
 
 @dataclass(frozen=True, init=False, eq=False)
 class Simulator(Problem):
-    """Two pure functions that describe one instance. The engine batches them.
+    """A problem defined by two pure functions of one instance, which the library batches.
 
     Args:
         start: `randomness → state`. It gets all of the instance's randomness, so put what the
             stages need in the state.
         step: `(state, stage) → (state, Stage)`, with `stage` counted from 0.
         stages: The most stages that an instance has.
-        uniforms: The length of the vector of uniforms that `start` gets. With None it gets a
-            PRNG key, which is slower.
+        uniforms: The length of the vector of uniforms that `start` gets. With None it gets a PRNG
+            key, which is slower.
         overhead: The time that every instance takes before its first stage.
         ranges: Bounds on reward, time and features. Only the gradient bounds need them.
         feature_names: One for each feature. Specs, saved policies and reports use them.

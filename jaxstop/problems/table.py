@@ -1,4 +1,8 @@
-"""Logged traces as a problem."""
+"""`Table`: logged traces as a problem, so that policies can be trained on them by gradient.
+
+The rows stay flat, so memory follows the log's size, and an instance is an index into them.
+`PaddedTable` is the form that `fit` stacks to train on several sets at once.
+"""
 
 import logging
 from dataclasses import dataclass, field, replace
@@ -18,19 +22,19 @@ from jaxstop.traces.audits import audit_fault_in_words, complete_instances
 from jaxstop.traces.censoring import could_be_natural
 from jaxstop.traces.table import Traces
 
-_TICKETS = 2**30  # shared among weighted instances; a float32 could not tell many apart
+_TICKETS = 2**30  # integers, shared out by weight: a float32 could not tell many instances apart
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, init=False, eq=False)
 class Table(Problem):
-    """Logged traces as a problem. Episodes draw their instances with replacement.
+    """A problem that replays logged traces. Episodes draw their instances with replacement.
 
     Of an audited log it takes the instances that ran every stage, each with its weight.
 
     Args:
-        traces: With no feature missing.
+        traces: The log, which must have no missing feature.
         overhead: The time that every instance takes before its first stage.
     """
 
@@ -104,7 +108,7 @@ class Table(Problem):
 
 
 class PaddedTable(Table):
-    """A table of a shape that does not follow its data, so that many stack and compile once.
+    """A table padded to a fixed shape, so that several can be stacked and compiled once.
 
     Its arrays begin [instances, stages], and the first `count` instances are real. It is only ever
     drawn from.
@@ -129,7 +133,11 @@ class PaddedTable(Table):
 
 
 def standing_for_all(log: Traces) -> Traces:
-    """The instances that ran every stage, with their weights, and no more to say of any stop."""
+    """Return the complete instances of a log, weighted to represent them all, with no `stopped`.
+
+    If the log is censored and has no sound audit, it is refused. If its traces could have ended
+    naturally, there is only a warning, and each is taken as complete.
+    """
     if fault := audit_fault_in_words(log):
         advice = "Let a random share run every stage, as start(audit=0.05) does, and keep all rows."
         if not could_be_natural(log):
@@ -139,7 +147,10 @@ def standing_for_all(log: Traces) -> Traces:
 
 
 def _by_length(lengths: np.ndarray) -> tuple[Bucket, ...]:
-    """A bucket for each doubling of length, so a pass runs at most twice a long trace's stages."""
+    """Group instances into buckets by length, with one bucket for each doubling.
+
+    A pass over the table then runs at most twice the stages of any long trace.
+    """
     sizes = np.ceil(np.log2(np.maximum(lengths, MOST_STAGES_TO_UNROLL)))
     members = (np.flatnonzero(sizes == size) for size in np.unique(sizes))
     return tuple(Bucket(jnp.asarray(these), int(lengths[these].max())) for these in members)
