@@ -1,4 +1,8 @@
-"""DGA inside a live system."""
+"""`OnlineLearner`: Direct Gradient Ascent on the decisions of a live system.
+
+Decisions are made in NumPy, one stage at a time. Each full batch of outcomes takes one jitted step
+of `dga`, in float64, on the estimator in `records`.
+"""
 
 import logging
 import math
@@ -34,21 +38,33 @@ logger = logging.getLogger(__name__)
 
 
 class OnlineLearner:
-    """Decides when to stop, is told each outcome, and improves by the score-function gradient.
+    """A policy that decides when to stop in a live system, and learns from each reported outcome.
+
+    It improves by the score-function gradient.
 
     It needs only the stages that ran and the reward where it stopped. Instances may overlap, and
     outcomes may come late, in any order and from any thread. A refused call changes nothing.
 
     Args:
         policy: A soft policy. Its chance decisions are how the learner explores.
-        params: Where to start.
+        params: The initial parameters.
         stages: The most stages that an instance has.
         overhead: The time that every instance takes besides its stages.
         objective: Any function of `Means`.
         transform: An Optax transform. The default is Adam, at a rate that suits features of about
             unit size.
-        batch: Outcomes for each update.
-        seed: For the decisions.
+        batch: The number of outcomes in each update.
+        seed: The seed of the random decisions.
+
+    Example:
+        >>> from jaxstop import SigmoidGrid
+        >>> learner = OnlineLearner(SigmoidGrid(), np.zeros((5, 5)), stages=5)
+        >>> ticket = learner.start()
+        >>> while not learner.should_stop(ticket, features=0.7, cost=0.1):
+        ...     pass
+        >>> learner.report(ticket, reward=1.0)
+        >>> learner.pending
+        []
     """
 
     def __init__(
@@ -92,6 +108,7 @@ class OnlineLearner:
 
     @property
     def updates(self) -> int:
+        """The number of gradient steps taken so far."""
         return self._state.updates
 
     @property
@@ -101,7 +118,12 @@ class OnlineLearner:
             return list(self._state.pending)
 
     def start(self) -> int:
-        """Begin an instance. The ticket names it in later calls, and survives `save` and `load`."""
+        """Begin an instance.
+
+        Returns:
+            A ticket: the number that names the instance in later calls. It survives `save` and
+            `load`.
+        """
         with self._lock:
             if self._just_loaded:
                 # Any number may have been given out since the save, but not one a microsecond.
@@ -114,7 +136,17 @@ class OnlineLearner:
     def should_stop(
         self, ticket: int, features: ArrayLike, cost: float, *, last: bool = False
     ) -> bool:
-        """Decide after a stage, from its features and own cost. `last` says that none follows."""
+        """Decide, by sampling from the policy, whether to stop after the stage that has just run.
+
+        Args:
+            ticket: What `start` returned for this instance.
+            features: This stage's features, as a number or a list of them.
+            cost: This stage's own cost.
+            last: Whether no stage follows, which forces a stop.
+
+        Returns:
+            True to stop. The outcome is then due to `report`.
+        """
         with self._lock:
             record, state = self._record(ticket, stopped=False), self._state
             shown, cost = self._read_features(features), finite_number("cost", cost, 0, _LARGEST)
@@ -137,14 +169,19 @@ class OnlineLearner:
             return stop
 
     def answer(self, ticket: int) -> int:
-        """The answer chosen on stopping, where the policy picks one."""
+        """Return the index of the answer chosen on stopping, for a policy that picks one."""
         with self._lock:
             answer = self._record(ticket, stopped=True).answer
             assert answer is not None
             return answer
 
     def report(self, ticket: int, reward: float) -> None:
-        """Give a stopped instance's outcome. Every `batch` outcomes, the parameters move."""
+        """Record a stopped instance's outcome. After every `batch` outcomes, the parameters move.
+
+        Args:
+            ticket: What `start` returned for this instance.
+            reward: The reward that it earned where it stopped.
+        """
         with self._lock:
             record, state = self._record(ticket, stopped=True), self._state
             reward = finite_number("reward", reward, -_LARGEST, _LARGEST)
@@ -174,7 +211,7 @@ class OnlineLearner:
             self._just_loaded = True
 
     def _settings(self) -> dict[str, Any]:
-        """What gives a saved state its meaning."""
+        """Return the settings that a saved state must share with the learner that loads it."""
         objective = self._objective
         price = objective.per_unit_time if isinstance(objective, Price) else None
         return {
@@ -186,6 +223,7 @@ class OnlineLearner:
         }
 
     def _record(self, ticket: int, stopped: bool | None = None) -> Record:
+        """Return a pending ticket's record, and refuse it unless it is as `stopped` requires."""
         require_count("ticket", ticket, least=0)
         record = self._state.pending.get(ticket)
         if record is None and ticket < self._state.tickets:
@@ -202,6 +240,7 @@ class OnlineLearner:
         return record
 
     def _read_features(self, features: ArrayLike) -> np.ndarray:
+        """Convert a stage's features to a finite vector, of the same length as all before."""
         try:
             shown = np.atleast_1d(as_floats("features", features))
         except InputError:
@@ -217,6 +256,7 @@ class OnlineLearner:
         return shown
 
     def _update(self, batch: StackedRecords) -> None:
+        """Take one gradient step, or skip it with a warning if its result is not finite."""
         with jax.enable_x64():
             ascent = jax.device_get(self._step(self._state.ascent, batch))
         if _finite(ascent):
@@ -230,7 +270,7 @@ class OnlineLearner:
 
 
 def _check_parts(policy: Policy, objective: Objective, transform: Any) -> None:
-    """Refuse now what would otherwise fail, or learn nothing, at the first update."""
+    """Refuse a policy, objective or transform that would later fail, or learn nothing."""
     if isinstance(policy, Hard):
         raise InputError("A hard policy never explores. Give the soft one.")
     if not isinstance(transform, optax.GradientTransformation):
@@ -244,6 +284,7 @@ def _check_parts(policy: Policy, objective: Objective, transform: Any) -> None:
 
 
 def _describe(part: Any) -> Any:
+    """Describe a policy or an objective for the saved settings, by its fields or its name."""
     if isinstance(part, Node):
         return {
             "family": type(part).__name__,
@@ -259,11 +300,13 @@ def _step(
     ascent: Ascent,
     batch: StackedRecords,
 ) -> Ascent:
+    """Take one step of gradient ascent on the objective of a batch of finished instances."""
     optimizer = dga(lambda params, _: batch_value(policy, objective, batch, params), transform)
     return optimizer.step(ascent, jax.random.key(0))[0]
 
 
 def _draw(rng: np.random.Generator, chances: np.ndarray) -> int:
+    """Sample an answer's index from its probabilities. A single answer takes no random number."""
     if len(chances) == 1:
         return 0
     passed = chances.cumsum(dtype=np.float64)
@@ -271,4 +314,5 @@ def _draw(rng: np.random.Generator, chances: np.ndarray) -> int:
 
 
 def _finite(tree: Any) -> bool:
+    """Tell whether every number in a pytree is finite."""
     return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(keys_as_numbers(tree)))

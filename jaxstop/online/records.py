@@ -1,4 +1,7 @@
-"""What the online learner keeps of each instance, and the value of a batch of them."""
+"""The online learner's record of each instance, and its estimator over a batch of records.
+
+`learner` fills in a `Record` as an instance runs, and climbs `batch_value` once it has enough.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,16 +21,16 @@ from jaxstop.storage.records import Finite, Whole
 
 @dataclass
 class Record:
-    """One instance so far."""
+    """The history of one live instance: its features by stage, its total cost and its choices."""
 
     features: list[list[Finite]] = field(default_factory=list)
     cost: Annotated[float, Meta(ge=0, le=1e308)] = 0.0
     log_probability: Finite = 0.0
-    """Of its choices, under the parameters that each was made with."""
+    """The log-probability of its choices, under the parameters that each was made with."""
     forced: bool = False
     """Whether it stopped because no stage was left."""
     answer: Whole | None = None
-    """Set on stopping."""
+    """The index of its answer, or None until it stops."""
     reward: Finite | None = None
 
 
@@ -44,6 +47,7 @@ class StackedRecords(NamedTuple):
 
 
 def stack(records: Sequence[Record], stages: int, overhead: float) -> StackedRecords:
+    """Stack finished records into arrays, with features padded to [instances, stages, features]."""
     features = np.zeros((len(records), stages, len(records[0].features[0])))
     for padded, record in zip(features, records, strict=True):
         padded[: len(record.features)] = record.features
@@ -57,7 +61,9 @@ def stack(records: Sequence[Record], stages: int, overhead: float) -> StackedRec
 def batch_value(
     policy: Policy, objective: Objective, batch: StackedRecords, params: Params
 ) -> Array:
-    """The objective of the batch's means, each record weighted by its likelihood ratio.
+    """Estimate the objective at `params` from a batch, by self-normalised importance sampling.
+
+    Each record is weighted by the likelihood ratio of its choices.
 
     At the parameters that made the choices the weights are equal, and the gradient of the rate is
     the paper's Ĝ. The ratio corrects for outcomes that came after the parameters had moved on.
@@ -68,6 +74,7 @@ def batch_value(
 
 
 def _log_probability(policy: Policy, params: Params, record: StackedRecords) -> Array:
+    """Compute the log-probability, under `params`, of one record's decisions and its answer."""
     features = jnp.asarray(record.features)
     stage, last = jnp.arange(len(features)), jnp.asarray(record.length) - 1
     with full_precision():

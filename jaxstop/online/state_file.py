@@ -1,4 +1,7 @@
-"""The online learner's state, and its file, which `docs/formats.md` describes."""
+"""The online learner's state, and the JSON file in which it is saved.
+
+`OnlineLearner.save` and `load` call this. `docs/formats.md` describes the file.
+"""
 
 import json
 from dataclasses import dataclass, field
@@ -22,10 +25,12 @@ _FORMAT = DocumentFormat("jaxstop-learner", 1, "a saved learner", "`OnlineLearne
 
 @dataclass
 class LearnerState:
+    """Everything about an online learner that changes as it runs, and so must be saved."""
+
     ascent: Ascent
     rng: np.random.Generator
     tickets: int = 0
-    """How many have been given out."""
+    """The next ticket's number. Every ticket given out so far is below it."""
     updates: int = 0
     num_features: int | None = None
     """Fixed by the first decision."""
@@ -36,6 +41,8 @@ class LearnerState:
 
 
 class _LearnerFile(Struct):
+    """The schema of a saved learner's JSON document, against which a file is checked on reading."""
+
     settings: dict[str, Any]
     params: dict[str, Any]
     transform: dict[str, Any]
@@ -48,6 +55,7 @@ class _LearnerFile(Struct):
 
 
 def save_state(path: PathLike, state: LearnerState, settings: dict[str, Any]) -> None:
+    """Write a learner's state atomically, with the `settings` that `load_state` will check."""
     document = {
         "settings": settings,
         "params": _by_path(state.ascent[0]),
@@ -82,6 +90,7 @@ def load_state(path: PathLike, like: Ascent, settings: dict[str, Any]) -> Learne
 
 
 def _restored(stored: _LearnerFile, like: Ascent, stages: int) -> LearnerState:
+    """Rebuild a learner's state from its file, after checking that the records are consistent."""
     for record in [*stored.pending.values(), *stored.finished]:
         stopped, width = record.answer is not None, stored.num_features
         if not stopped <= len(record.features) <= stages - (not stopped):
@@ -98,11 +107,13 @@ def _restored(stored: _LearnerFile, like: Ascent, stages: int) -> LearnerState:
 
 
 def _by_path(tree: Any) -> dict[str, Any]:
+    """Flatten a pytree to a dict of NumPy arrays by path, with any PRNG keys as integers."""
     leaves = jax.tree.leaves_with_path(keys_as_numbers(tree))
     return {jax.tree_util.keystr(path): np.asarray(leaf) for path, leaf in leaves}
 
 
 def _tree(stored: dict[str, Any], like: Any) -> Any:
+    """Rebuild a pytree from arrays stored by path, with the structure and types of `like`."""
     leaves = [
         read_arrays(name or "params", stored[name], leaf).astype(leaf.dtype)
         for name, leaf in _by_path(like).items()
