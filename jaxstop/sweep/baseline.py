@@ -1,4 +1,8 @@
-"""The paper's baseline: how well do random policies do?"""
+"""The random baseline of Póczos et al. (2009): the scores of policies drawn from the prior.
+
+It shows how much of a trained policy's score chance alone could reach. The simulation is that of
+`core.population`.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
@@ -23,6 +27,8 @@ _rates = jax.jit(jax.vmap(rate))  # compiling it anew would take longer than a G
 
 
 class _Summary(NamedTuple):
+    """The five fields that a `Baseline` unpacks as: the extremes, mean, best and histogram."""
+
     max: float
     min: float
     mean: float
@@ -38,7 +44,7 @@ class Baseline(_Summary):
     bin_width: float
     engine: str
     scores: np.ndarray | None
-    """By policy, if they were kept."""
+    """Each policy's score, if `keep_scores` asked for them."""
 
 
 def random_baseline(
@@ -55,22 +61,24 @@ def random_baseline(
     objective: Objective = rate,
     keep_scores: bool = False,
 ) -> Baseline:
-    """Draw policies from the prior, and score each on instances of its own.
+    """Draw random policies from a family's prior, and summarise the distribution of their scores.
+
+    Each is scored on instances of its own.
 
     They are drawn, run and summarised a chunk at a time, so memory does not grow with them.
 
     Args:
-        problem: Any.
+        problem: The staged computation to run.
         policy: The family to draw from.
-        key: For the policies and the instances.
-        policies: How many to draw.
+        key: The PRNG key for the policies and the instances.
+        policies: The number of policies to draw.
         episodes: How many instances each gets.
-        bin_width: Of the histogram. With None, the bins fit the scores.
-        chunk_size: As for `simulate`.
-        progress: Gets the share done so far.
-        engine: As for `map_runs`.
-        objective: What a score is.
-        keep_scores: Whether to keep every policy's, for up to 20 million.
+        bin_width: The width of the histogram's bins. With None, the bins fit the scores.
+        chunk_size: A cap on the work in flight, as for `simulate`.
+        progress: A function that is called with the share done so far, from 0 to 1.
+        engine: "auto", "fused" or "xla", as for `map_runs`.
+        objective: The function that turns a policy's `Means` into its score.
+        keep_scores: Whether to keep every policy's score, for up to 20 million policies.
 
     Returns:
         The `max`, `min` and `mean` score, the `best` parameters, and the `histogram`; also the
@@ -109,7 +117,12 @@ def random_baseline(
 
 
 def summarise(scores: Any, means: Means) -> tuple[Any, ...]:
-    """Whether all are finite; the least, the greatest and its place; and the sum."""
+    """Reduce a chunk's scores, in NumPy or JAX.
+
+    Returns:
+        Whether all the scores and means are finite, the least score, the greatest and its index,
+        and the float64 sum.
+    """
     xp = scores.__array_namespace__()
     finite = xp.isfinite(scores) & xp.isfinite(means.reward) & xp.isfinite(means.time)
     total = xp.where(finite, scores, 0).sum(dtype=xp.float64)
@@ -117,6 +130,7 @@ def summarise(scores: Any, means: Means) -> tuple[Any, ...]:
 
 
 def _refuse(scores: np.ndarray, means: Means) -> NoReturn:
+    """Raise an `InputError` that explains why some policy's score is not finite."""
     if not np.isfinite(means).all():
         raise InputError("A reward or a time is not finite. check_problem will say where.")
     reward, time = (each[np.isfinite(scores).argmin()] for each in means)

@@ -1,4 +1,7 @@
-"""A chosen policy, scored again on instances that had no part in training or choosing it."""
+"""Testing a study's winner on instances that had no part in training or choosing it.
+
+The score by which a winner was chosen is biased upward. `winner` saves this unbiased one with it.
+"""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -20,12 +23,17 @@ _FEWEST_EPISODES = 100_000
 
 
 class Tested(NamedTuple):
+    """A policy's results on the test instances, as totals by group, with the objective to apply."""
+
     goal: Criterion
     sums: GroupSums
     totals: Totals
 
     def figures(self) -> dict[str, float | None]:
-        """The means, and the objective with its 95% interval. The time includes the overhead."""
+        """Return the mean reward and time, and the objective with its 95% interval.
+
+        The time includes the overhead, and a figure that is not finite becomes None.
+        """
         reward, cost, _ = self.sums.means(self.totals)
         low, high = self.sums.value_interval(self.goal, self.totals)
         found = {
@@ -36,6 +44,10 @@ class Tested(NamedTuple):
 
 
 def on_fresh_instances(study: Study, recipe: Recipe, policy: Policy, params: Params) -> Tested:
+    """Compute a policy's expected outcomes on a log's test split, or on new simulated instances.
+
+    A simulator draws at least 100,000.
+    """
     data, problem = recipe.data, recipe.problem(recipe.data.splits[2])
     episodes = None if data.finite else max(recipe.part("score").episodes, _FEWEST_EPISODES)
     run = _expectation(episodes, study.wanted_engine)
@@ -52,6 +64,8 @@ def on_fresh_instances(study: Study, recipe: Recipe, policy: Policy, params: Par
 
 @lru_cache(8)
 def _expectation(episodes: int | None, engine: str) -> Callable[[Any, Any], Any]:
+    """Build the cached, mapped function that takes expectations with a study's test key."""
+
     def test(tested: Any, seed: jax.Array) -> Any:
         return expectation(*tested, keys(seed)[2], episodes)
 

@@ -1,4 +1,7 @@
-"""A histogram that is filled a chunk at a time."""
+"""A histogram that is filled one chunk at a time, without keeping the values.
+
+The random baseline uses it for the scores of millions of policies.
+"""
 
 import math
 from collections import Counter
@@ -16,7 +19,9 @@ _FINEST = 2.0**-22  # of the largest value, which is about what float32 resolves
 
 
 class Histogram:
-    """Counts in bins of `width`, or of the least power of two that needs at most 128 bins.
+    """Counts in bins of a given `width` or, with None, of a width that grows to fit the values.
+
+    The fitted width is the least power of two that needs at most 128 bins.
 
     Such bins nest, so the result does not depend on the chunks.
     """
@@ -27,7 +32,7 @@ class Histogram:
         self._counts: Counter[float] = Counter()
 
     def add(self, values: Any, low: float, high: float) -> None:
-        """The values, from `low` to `high`, may be on a GPU."""
+        """Count an array of values, which may be on a GPU. `low` and `high` are its extremes."""
         self.low, self.high = min(self.low, low), max(self.high, high)
         while self._fits and self._too_fine():
             finer, self._counts, self.width = self._counts, Counter(), 2 * self.width
@@ -42,6 +47,7 @@ class Histogram:
         self._counts.update(dict(zip(indices, counts, strict=True)))
 
     def by_lower_edge(self) -> dict[float, int]:
+        """Return the count in each occupied bin, by the bin's lower edge in ascending order."""
         return {float(i * self.width): int(self._counts[i]) for i in sorted(self._counts)}
 
     def _too_fine(self) -> bool:
@@ -50,6 +56,9 @@ class Histogram:
 
 
 def count_bins(values: Any, width: float, first: float) -> Any:
-    """By comparing, since a million additions to a few counters would queue."""
+    """Count the values in each of 256 bins of `width`, from the bin numbered `first`, on a GPU.
+
+    It compares every value with every bin, since a million additions to a few counters would queue.
+    """
     index = (jnp.floor(values.astype(float) / width) - first).astype(jnp.int32)
     return (index == jnp.arange(_MOST_BINS_ON_A_GPU, dtype=jnp.int32)[:, None]).sum(1, jnp.int32)

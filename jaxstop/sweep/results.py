@@ -1,4 +1,8 @@
-"""A finished sweep as tables, plots and winners."""
+"""Turning a finished sweep's batches into tables, plots and saved winners.
+
+`run_sweep` calls `write_results` last. It reads every batch back from the folder, so a resumed
+sweep gives the same files.
+"""
 
 import logging
 from collections.abc import Mapping
@@ -22,7 +26,11 @@ logger = logging.getLogger(__name__)
 
 
 def write_results(folder: Path, study: Study, plan: Plan) -> dict[str, Any]:
-    """Gives the count of runs that `diverged`, and the `best` run of each task."""
+    """Write a sweep's CSV tables, winners, plots and summary to its folder.
+
+    Returns:
+        The count of runs that `diverged`, and the `best` run of each task.
+    """
     from jaxstop.sweep.plots.grids import save_plots
 
     seeds = len(plan.spec.seeds)
@@ -72,6 +80,7 @@ def write_results(folder: Path, study: Study, plan: Plan) -> dict[str, Any]:
 
 
 def _settings(plan: Plan, configurations: np.ndarray) -> dict[str, Any]:
+    """Build a table's columns of varied settings, with nulls where a setting does not apply."""
     columns = {"configuration": configurations}
     for key, (values, codes) in plan.columns.items():
         alike = values if len(set(map(type, values))) == 1 else list(map(str, values))
@@ -82,7 +91,10 @@ def _settings(plan: Plan, configurations: np.ndarray) -> dict[str, Any]:
 
 
 def _over_seeds(objective: np.ndarray) -> dict[str, np.ndarray]:
-    """Each configuration's mean and interval, over the runs that did not diverge."""
+    """Compute each configuration's mean objective and 95% interval, from [configurations, seeds].
+
+    Runs that diverged are left out, and counted.
+    """
     count = np.isfinite(objective).sum(axis=1)
     mean = np.nansum(objective, axis=1) / np.where(count, count, np.nan)
     reach = _reach(np.nansum((objective - mean[:, None]) ** 2, axis=1), count)
@@ -92,7 +104,7 @@ def _over_seeds(objective: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _reach(squared_deviations: np.ndarray, count: np.ndarray) -> np.ndarray:
-    """Half of Student's 95% interval of a mean. With one seed, it is NaN."""
+    """Compute the half-width of Student's 95% interval for a mean. With one seed, it is NaN."""
     freedom = np.where(count > 1, count - 1, np.nan)
     return stdtrit(freedom, 0.975) * np.sqrt(squared_deviations / freedom / np.maximum(count, 1))
 
@@ -100,7 +112,11 @@ def _reach(squared_deviations: np.ndarray, count: np.ndarray) -> np.ndarray:
 def _winners(
     folder: Path, study: Study, plan: Plan, objective: np.ndarray, summary: Mapping[str, np.ndarray]
 ) -> list[dict[str, Any]]:
-    """In each task, the best seed of the best configuration, among those that diverge least."""
+    """Choose, test and save the winning run of each task, and return a summary of each.
+
+    The winner is the best seed of the best configuration, among those with the fewest diverged
+    runs.
+    """
     task = plan.task
     if task.max() >= MOST_WINNERS:
         logger.warning(

@@ -1,4 +1,8 @@
-"""A sweep from its spec to its results, a batch at a time."""
+"""`run_sweep`: training every run of a spec, one batch at a time, and writing the results.
+
+Each batch is saved as it ends, so a sweep that is killed can be resumed. `spec.plan` lists the
+runs, a `Runner` trains those of each shape, and `results` sums them up.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -40,7 +44,9 @@ def run_sweep(
     report: bool = False,
     encoding: str | None = None,
 ) -> dict[str, Any]:
-    """Train every run of a spec, going on from any batches that have finished before.
+    """Train every run of a spec, and write tables, plots and the best policies to a folder.
+
+    If the folder already holds finished batches of the same sweep, it goes on from them.
 
     Under `jax.distributed`, call it in every process. The first does the writing.
 
@@ -48,17 +54,19 @@ def run_sweep(
         spec: A TOML file or a dict, as `docs/sweeps.md` describes. A dict may hold your own
             objects.
         out: The folder for the results.
-        seed: For the splits, the draws from ranges and the training.
-        memory: The most that a batch may take, in GB a device.
-        dry_run: Only check the spec, and count its runs.
-        progress: Gets the share done so far.
-        engine: As for `map_runs`.
+        seed: The seed for the splits, the draws from ranges and the training.
+        memory: The most memory that a batch may take, in GB for each device.
+        dry_run: Whether only to check the spec, and count its runs.
+        progress: A function that is called with the share done so far, from 0 to 1.
+        engine: "auto", "fused" or "xla", as for `map_runs`.
         plots: "svg" or "pdf" writes the plots in that format too.
         report: Whether to write each winner's HTML report.
-        encoding: That of the spec and its table, as for `read_traces`.
+        encoding: The text encoding of the spec and its table, as for `read_traces`.
 
     Returns:
-        What `jaxstop sweep --json` prints.
+        The dict that `jaxstop sweep --json` prints. It counts the `runs`, the `compilations` and
+        the runs `resumed`. After training it also has the `engine`, the count of runs that
+        `diverged`, and the `best` run of each task.
 
     Example:
         >>> spec = {"seeds": 10, "optimizer": {"learning_rate": [0.01, 0.1], "batch": [8, 32]}}
@@ -105,7 +113,10 @@ def _train(
     folder: Path | None,
     under_way: Callable[[float], object],
 ) -> Iterator[Finished]:
-    """Train in batches of at most `size`, of which the runner may take several at once."""
+    """Train these runs, and yield their results in batches of at most `size`.
+
+    The runner may train several such batches at once.
+    """
     steps = curve_steps(0, last := runner.recipe.settings["optimizer.steps"])
     for first in range(0, len(runs), runner.width):
         these = runs[first : first + runner.width]
@@ -120,7 +131,11 @@ def _train(
 def _open(
     stack: ExitStack, out: PathLike, study: Study, plan: Plan
 ) -> tuple[Path | None, NDArray[np.bool_]]:
-    """The folder, in the process that writes it, and which runs are done."""
+    """Claim the sweep's folder in the first process, and tell every process which runs are done.
+
+    Returns:
+        The folder, or None in the processes that do not write, and a mask of the finished runs.
+    """
     folder, done, refusal = None, np.zeros(plan.runs, bool), None
     identity = study.identity("sweep", leaving_out=lambda key: key.startswith("tune."))
     if jax.process_index() == 0:
@@ -142,7 +157,10 @@ def _open(
 
 
 def batch_size(runs: int, in_sweep: int) -> int:
-    """A GPU takes all that fit. On a CPU more are no faster, and a kill should lose few."""
+    """Choose how many of a group's `runs` go in one saved batch, in a sweep of `in_sweep` runs.
+
+    A GPU takes all that fit. On a CPU wider batches are no faster, and a kill should lose few runs.
+    """
     devices = jax.device_count()
     most = backend().widest_batch * devices
     if in_sweep >= _LARGE:

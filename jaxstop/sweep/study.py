@@ -1,4 +1,8 @@
-"""What a sweep and a search share: a spec's data, loaded once, and a runner for each shape."""
+"""`Study`: what a sweep and a search share, which is a spec's data and its runners.
+
+It loads each data file once, makes one `Runner` for each shape of run, and describes all that the
+results depend on, so that a folder can be resumed safely.
+"""
 
 import json
 import zlib
@@ -30,11 +34,25 @@ _USUAL = Outputs("png", report=False)
 
 @lru_cache(1024)
 def _first_traced(structure: Any) -> dict[str, Any]:
-    """A place for notes on a problem and a policy, by what JAX's caches know them by."""
+    """Return the dict that notes which code was first traced for a problem and a policy.
+
+    They are keyed by their pytree structure, as JAX's own caches know them.
+    """
     return {}
 
 
 class Study:
+    """A spec with its seed and its limits, and a cache of the data and the runners made for it.
+
+    Args:
+        spec: The checked spec.
+        seed: The seed for the splits, the draws and the training.
+        memory: The most that a batch may take, in GB for each device, or None for the default.
+        engine: "auto", "fused" or "xla".
+        outputs: What to write besides the tables.
+        out: The study's folder, whose format version decides how an older study is resumed.
+    """
+
     def __init__(
         self,
         spec: Spec,
@@ -50,7 +68,7 @@ class Study:
             require_number("`memory`", memory, strict=True)
         self.spec, self.seed, self._gigabytes = spec, int(seed), memory
         self.wanted_engine, self.outputs = engine, outputs.checked()
-        # Runs that have finished had the split and the start of their time, so the rest must too.
+        # An older folder's runs used that version's split and start, so its other runs must too.
         version = stored_version(out)
         if jax.process_count() > 1:  # only the first need see the folder
             version = int(broadcast_one_to_all(version))
@@ -70,12 +88,14 @@ class Study:
 
     @property
     def engine(self) -> str | None:
-        """The one that has run: "mixed" if both have, and None if nothing was left to train."""
+        """The engine that has run: "mixed" if both have, and None if nothing was left to train."""
         used = {runner.engine for runner in self._runners.values()} - {None}
         return "mixed" if len(used) > 1 else next(iter(used), None)
 
     def tracing(self) -> AbstractContextManager[None]:
-        """For its training and tests, once the runners have been made.
+        """Return the context in which to train and test, once the runners have been made.
+
+        It keeps the traces of changed code apart.
 
         JAX would reuse an earlier study's traces of the same problem and policy, though a global
         that they read may have changed since.
@@ -90,6 +110,7 @@ class Study:
         return code_version(version if changed else None)
 
     def recipe(self, settings: Mapping[str, Any]) -> Recipe:
+        """Return the `Recipe` for a configuration, loading its data if that is not yet cached."""
         problem = self.spec.part("problem", settings)
         key = repr([getattr(problem, name) for name in problem.choose_data])
         if key not in self._data:
@@ -97,7 +118,7 @@ class Study:
         return Recipe(self.spec, self._data[key], settings)
 
     def only_task(self) -> Recipe:
-        """The spec's problem, policy and objective, none of which may vary."""
+        """Return the checked recipe of a spec whose problem, policy and objective do not vary."""
         spec = self.spec
         varied: dict[str, Any] = spec.grids | spec.ranges
         for key in varied:
@@ -110,6 +131,7 @@ class Study:
         return recipe
 
     def runner(self, settings: Mapping[str, Any]) -> Runner:
+        """Return the runner for a configuration's shapes, checking and making it on first use."""
         traced = self.spec.traced
         key = repr([item for item in settings.items() if item[0] not in traced])
         if key not in self._runners:
@@ -122,6 +144,7 @@ class Study:
         return self._runners[key]
 
     def _stuck_in(self, recipe: Recipe) -> Any:
+        """Return the mask of parameters that must start at random to get a gradient, or None."""
         if not self._chooses_the_start or recipe.part("optimizer").has_population:
             return None
         shaping = (x for x in recipe.settings if x.startswith(("problem.", "policy.")))
@@ -132,7 +155,11 @@ class Study:
         return self._stuck[key]
 
     def identity(self, command: str, leaving_out: Callable[[str], bool]) -> Identity:
-        """All that the results depend on. The runners must have been made, in every process."""
+        """Describe all that the results depend on, less the fixed settings in `leaving_out`.
+
+        Call it in every process, once the runners have been made. It refuses processes that
+        disagree.
+        """
         spec, runners, data = self.spec, self._runners.values(), self._data.values()
         ranges = {key: span._asdict() for key, span in spec.ranges.items()}
         # Each is left out unless it holds. A folder that then lacks it has results without it.

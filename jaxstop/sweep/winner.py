@@ -1,4 +1,8 @@
-"""A study's best run, saved with the evidence that a fit would give it."""
+"""Saving a study's best run as a deployable policy, with the evidence that `fit` would give it.
+
+Sweeps and searches both end here. The figures come from `fresh_test`, so choosing the winner does
+not flatter them.
+"""
 
 import logging
 from collections.abc import Mapping
@@ -34,7 +38,19 @@ logger = logging.getLogger(__name__)
 def save_winner(
     study: Study, settings: Mapping[str, Any], flat: np.ndarray, folder: Path, name: str
 ) -> dict[str, Any]:
-    """Gives its figures on the `test` instances, its `file`, and any `report`."""
+    """Test a winning run's parameters on fresh instances, and save its policy or detector.
+
+    Args:
+        study: The study that trained it.
+        settings: Its configuration.
+        flat: Its parameters, flattened.
+        folder: The study's folder. The file goes in `best/`.
+        name: The file's name, without a suffix.
+
+    Returns:
+        Its figures on the `test` instances, its `file`, and any `report`. A detector is also
+        compared with the stock cascade.
+    """
     recipe = study.recipe(settings)
     part, policy = recipe.part("problem"), recipe.policy(recipe.problem(recipe.data.splits[0]))
     params, hard = _unflatten(flat, policy.prior().mean), recipe.part("score").hard
@@ -62,6 +78,7 @@ def save_winner(
 
 
 def _goal(recipe: Recipe, tested: Tested) -> dict[str, Any]:
+    """Describe a run's objective, with its settings and the overhead, as a policy file's `goal`."""
     names = recipe.spec.kinds["objective"][recipe.settings["objective.kind"]].settings
     given = {x: recipe.settings[key] for x in names if (key := f"objective.{x}") in recipe.settings}
     return given | {"objective": recipe.objective_name, "overhead": tested.goal.overhead}
@@ -70,7 +87,11 @@ def _goal(recipe: Recipe, tested: Tested) -> dict[str, Any]:
 def _evidence(
     study: Study, recipe: Recipe, fitted: FittedPolicy, params: Params, tested: Tested
 ) -> dict[str, Any]:
-    """What a report and drift checks need. A simulator logs only its first test instances."""
+    """Measure what reports and drift checks need of a winner, on its test instances.
+
+    A simulator logs only the first of them. This raises `InputError` if there can be no such
+    evidence.
+    """
     if not np.isfinite(tested.totals).all():
         raise InputError("A reward or a cost of a test instance is not finite.")
     if (traces := recipe.data.test_traces) is not None:
@@ -99,6 +120,7 @@ def _evidence(
 
 
 def _unflatten(flat: np.ndarray, like: Params) -> Params:
+    """Reshape a flat vector into float32 parameters with the structure and shapes of `like`."""
     leaves, structure = jax.tree.flatten(like)
     parts = np.split(np.float32(flat), np.cumsum(list(map(np.size, leaves)))[:-1])
     shaped = (part.reshape(np.shape(leaf)) for part, leaf in zip(parts, leaves, strict=True))

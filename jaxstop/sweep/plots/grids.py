@@ -1,4 +1,8 @@
-"""The pictures of a sweep. Each task has its own panels, since its objective has its own scale."""
+"""The plots of a sweep: learning curves, sensitivity to each setting, and a heat map.
+
+`results` calls this when a sweep has finished. Each task has its own panels, since its objective
+has its own scale.
+"""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -20,12 +24,17 @@ Tasks = dict[str, np.ndarray]
 Summary = Mapping[str, np.ndarray]
 """By configuration: the `mean` over seeds, and the `low` and `high` ends of its interval."""
 Curves = Callable[[int], tuple[np.ndarray, np.ndarray, np.ndarray]]
-"""From a configuration to steps, the mean value at each, and the reach of its interval."""
+"""From a configuration to steps, the mean value at each, and its interval's half-width."""
 
 
 def save_plots(
     folder: Path, outputs: Outputs, plan: Plan, summary: Summary, curves: Curves
 ) -> None:
+    """Draw a sweep's plots, and write them to its folder.
+
+    There are always learning curves. A varied setting adds the sensitivity plot, and two grids add
+    a heat map of the two that have the most values.
+    """
     changes_the_task, mean = plan.spec.changes_the_task, summary["mean"]
     keys = [key for key, column in plan.columns.items() if len(column.values) > 1]
     tasks = {"": np.arange(plan.configurations)}
@@ -50,6 +59,8 @@ def save_plots(
 
 
 def _learning_curves(plan: Plan, tasks: Tasks, keys: list[str], curves: Curves) -> Figure:
+    """Plot training value against step for each task's best, median and worst configurations."""
+
     def picks(ranked: np.ndarray) -> dict[str, int]:
         places = {"best": 0, "worst": len(ranked) - 1, "median": len(ranked) // 2}
         chosen = sorted(list(places.items())[: len(ranked)], key=lambda pair: pair[1])
@@ -75,7 +86,10 @@ def _learning_curves(plan: Plan, tasks: Tasks, keys: list[str], curves: Curves) 
 
 
 def _sensitivity(plan: Plan, tasks: Tasks, summary: Summary, keys: list[str]) -> Figure:
-    """Configurations are grey dots, and the best at each value of a grid is joined by a line."""
+    """Plot the objective against each varied setting, in a row of panels for each task.
+
+    Configurations are grey dots, and the best at each value of a grid is joined by a line.
+    """
     figure, rows = panels.blank_panels(len(tasks), len(keys), tasks)
     for row, (title, ranked) in zip(rows, tasks.items(), strict=True):
         for axes, key in zip(row, keys, strict=True):
@@ -100,6 +114,7 @@ def _sensitivity(plan: Plan, tasks: Tasks, summary: Summary, keys: list[str]) ->
 
 
 def _heat_maps(plan: Plan, tasks: Tasks, mean: np.ndarray, across: str, up: str) -> Figure:
+    """Plot the best objective at each pair of values of two settings, in a panel for each task."""
     figure, row = panels.blank_panels(1, len(tasks), tasks, left=1.2, right=0.8)
     (x, x_cells), (y, y_cells) = _cells(plan, across, up), _cells(plan, up, across)
     for axes, (title, ranked) in zip(row.flat, tasks.items(), strict=True):
@@ -116,10 +131,10 @@ def _heat_maps(plan: Plan, tasks: Tasks, mean: np.ndarray, across: str, up: str)
 
 
 def _cells(plan: Plan, key: str, other: str) -> tuple[list[Any], np.ndarray]:
-    """One side of a heat map: its labels, and each configuration's place.
+    """Return the labels along one side of a heat map, and each configuration's cell on that side.
 
-    A kind that lacks the setting has -1, for all along the side, if it has a line to itself.
-    Otherwise it gets a first cell of its own.
+    A configuration whose kind lacks the setting gets -1, which stands for the whole side, if it has
+    a row or column to itself. Otherwise it gets an extra first cell, labelled "none".
     """
     (values, codes), has = plan.columns[key], plan.applies(key)
     lines = np.where(plan.applies(other), plan.columns[other].codes, -1)
@@ -129,14 +144,17 @@ def _cells(plan: Plan, key: str, other: str) -> tuple[list[Any], np.ndarray]:
 
 
 def _mean_label(what: str, plan: Plan) -> str:
+    """Return an axis label that mentions the seeds and the interval, if there are several seeds."""
     seeds = len(plan.spec.seeds)
     return f"{what}\nmean of {seeds:,} seeds, 95% interval" if seeds > 1 else what
 
 
 def _settings(plan: Plan, configuration: int, keys: list[str]) -> dict[str, object]:
+    """Return a configuration's varied settings, limited to `keys`."""
     return {key: value for key, value in plan.varied(configuration).items() if key in keys}
 
 
 def _title(plan: Plan, configuration: int, keys: list[str]) -> str:
+    """Write a panel's title: a line of "setting = value" for each of `keys`."""
     settings = _settings(plan, configuration, keys).items()
     return "\n".join(f"{key} = {panels.short(value, 30)}" for key, value in settings)

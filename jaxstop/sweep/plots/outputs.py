@@ -1,4 +1,7 @@
-"""What a study writes besides its tables."""
+"""The user's choice of what a study writes besides its tables: plot formats and reports.
+
+This is apart from `panels` so that it can be checked without loading Matplotlib.
+"""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -9,14 +12,18 @@ _PLOT_FORMATS = ("png", "svg", "pdf")
 
 
 class Outputs(NamedTuple):
+    """The extra format of a study's plots, and whether its winners get HTML reports."""
+
     plots: str
     """The plots are in this format too, as well as PNG."""
     report: bool
 
     def checked(self) -> "Outputs":
+        """Return these options, after refusing an unknown plot format."""
         if self.plots not in _PLOT_FORMATS:
             raise unknown("`plots` cannot be", self.plots, _PLOT_FORMATS)
         return self
 
     def plot_paths(self, folder: Path, name: str) -> list[Path]:
+        """List the files that one plot is written to: PNG, and any other chosen format."""
         return [folder / f"{name}.{suffix}" for suffix in dict.fromkeys(["png", self.plots])]

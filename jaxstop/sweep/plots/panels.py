@@ -1,4 +1,7 @@
-"""What the pictures of a sweep and of a search share."""
+"""The layout, labels and axes that the plots of a sweep and of a search share.
+
+`plots.grids` and `search.plots` draw with these.
+"""
 
 import textwrap
 from collections.abc import Iterable, Mapping
@@ -30,16 +33,21 @@ _STYLE: dict[Any, Any] = {
 
 
 def in_style() -> Any:
+    """Return a context in which Matplotlib uses the style of a study's plots."""
     return matplotlib.rc_context(_STYLE)
 
 
 def save(figure: Figure, folder: Path, outputs: Outputs, name: str) -> None:
+    """Write a figure to a study's folder under `name`, in each of the chosen formats."""
     for path in outputs.plot_paths(folder, name):
         save_figure(figure, path)
 
 
 def settings_label(heading: str, settings: Mapping[str, Any]) -> str:
-    """A legend's entry. A setting keeps its section's name only where it needs it."""
+    """Write a legend's entry, such as "best: learning_rate=0.1, batch=8", wrapped to fit.
+
+    A setting keeps its section's name only where it would be ambiguous without it.
+    """
     names = [key.partition(".")[2] for key in settings]
     shown = (
         f"{name if names.count(name) == 1 and name != 'kind' else key}={short(value, 30)}"
@@ -50,11 +58,12 @@ def settings_label(heading: str, settings: Mapping[str, Any]) -> str:
 
 
 def room_for_legend(labels: Iterable[str]) -> float:
-    """The margin below a panel, in inches."""
+    """Return the margin, in inches, that a legend of these labels needs below a panel."""
     return 0.7 + _LINE_INCHES * sum(len(label.splitlines()) for label in labels)
 
 
 def legend_below(axes: Axes) -> None:
+    """Put a panel's legend beneath it, in the margin that `room_for_legend` measured."""
     axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.23), frameon=False)
 
 
@@ -67,7 +76,10 @@ def blank_panels(
     right: float = 0.25,
     below: float = 0.55,
 ) -> tuple[Figure, np.ndarray]:
-    """A grid of axes with margins in inches. Fitting them to the text would triple the time."""
+    """Create a figure and its [rows, columns] array of empty axes, with room for these titles.
+
+    The margins are given in inches, because fitting them to the text would triple the time.
+    """
     above = 0.15 + _LINE_INCHES * max(len(title.splitlines()) for title in titles)
     wide, high = _PANEL_INCHES
     width, height = columns * (left + wide + right), rows * (below + high + above)
@@ -84,7 +96,10 @@ def blank_panels(
 
 
 def place_axis(axes: Axes, values: list[Any], span: Range | None) -> np.ndarray:
-    """Where each value lies along the x axis. Those drawn from a `span` keep its scale."""
+    """Set up the x axis for a setting's values, and return the position of each along it.
+
+    Names and short grids are spaced evenly. Values drawn from a range, `span`, keep its scale.
+    """
     if span is None and (len(values) <= _MOST_TICKS or any(isinstance(x, str) for x in values)):
         label_ticks(axes.xaxis, values)
         axes.set_xlim(-0.5, len(values) - 0.5)
@@ -100,7 +115,7 @@ def place_axis(axes: Axes, values: list[Any], span: Range | None) -> np.ndarray:
 
 
 def _suits_a_log_scale(values: list[Any]) -> bool:
-    """Whether a grid is the more evenly spread on one."""
+    """Tell whether a grid's values are more evenly spread on a log scale than on a linear one."""
     if min(values) <= 0:
         return False
     gaps, log_gaps = (np.diff(np.sort(x)) for x in (values, np.log(values)))
@@ -108,11 +123,15 @@ def _suits_a_log_scale(values: list[Any]) -> bool:
 
 
 def label_ticks(axis: Any, values: list[Any]) -> None:
-    """Names cannot be read between their neighbours, so more of them are shown."""
+    """Label an axis on which the values are spaced evenly, skipping some if there are many.
+
+    Names on a y axis get more ticks, since they cannot be inferred from their neighbours.
+    """
     most = 2 * _MOST_TICKS if axis.axis_name == "y" and isinstance(values[0], str) else _MOST_TICKS
     places = range(0, len(values), -(-len(values) // most))
     axis.set_ticks(places, [short(values[place]) for place in places])
 
 
 def short(value: Any, most: int = 14) -> str:
+    """Shorten a value for a label: a float to three digits, and text to its last characters."""
     return f"{value:.3g}" if isinstance(value, float) else str(value)[-most:]

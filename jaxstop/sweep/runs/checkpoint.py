@@ -1,4 +1,7 @@
-"""A batch in mid-training, saved now and then so that a kill loses little."""
+"""Saving a batch in mid-training now and then, so that a kill loses little.
+
+A `Runner` offers its state between stretches of steps, and asks for it back when a sweep resumes.
+"""
 
 import time
 from collections.abc import Callable
@@ -17,9 +20,13 @@ _NAME = "unfinished.npz"
 
 
 class Checkpoint:
-    """For the batch of these `runs`. Only the process that writes the study has a `folder`.
+    """The saved state of one batch in training, which also reports the batch's progress.
 
-    `under_way` is told how many runs' worth of the `steps` have been taken.
+    Args:
+        folder: The study's folder, or None in a process that does not write it.
+        runs: The numbers of the batch's runs.
+        steps: The number of steps that each run takes in all.
+        under_way: Is told how many runs' worth of steps have been taken.
     """
 
     def __init__(
@@ -33,7 +40,7 @@ class Checkpoint:
         self._began = self._saved = time.monotonic()
 
     def restore(self, fresh: Run) -> tuple[int, Run]:
-        """The next step and the runs as they stood before it, if this very batch was saved."""
+        """Return this batch's saved step and state, or 0 and `fresh` if none was saved."""
         leaves, structure = jax.tree.flatten((fresh.state, fresh.totals))
         step, content = 0, _as_bytes(leaves)
         if self._folder is not None and (path := self._folder / "batches" / _NAME).exists():
@@ -50,6 +57,7 @@ class Checkpoint:
         return int(step), fresh._replace(state=state, totals=totals)
 
     def offer(self, step: int, runs: Run) -> None:
+        """Save the runs as they stand before `step` if a save is due, and report the progress."""
         now = time.monotonic()
         if self._folder is not None and now - self._saved >= SECONDS_BETWEEN_SAVES:
             content = _as_bytes(jax.tree.leaves((runs.state, runs.totals)))
@@ -59,10 +67,11 @@ class Checkpoint:
             self._under_way(len(self._runs) * step / self._steps)
 
     def discard(self) -> None:
+        """Delete the saved state, once the batch has finished."""
         if self._folder is not None:
             (self._folder / "batches" / _NAME).unlink(missing_ok=True)
 
 
 def _as_bytes(leaves: list[np.ndarray]) -> np.ndarray:
-    """An `.npz` cannot hold every dtype of JAX's."""
+    """Join arrays into one array of bytes, since an `.npz` cannot hold every dtype of JAX's."""
     return np.frombuffer(b"".join(np.asarray(leaf).tobytes() for leaf in leaves), np.uint8)

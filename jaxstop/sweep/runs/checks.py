@@ -1,4 +1,8 @@
-"""Finding what is wrong with a configuration before any run of it is trained."""
+"""Finding what is wrong with a configuration before any run of it is trained.
+
+`Study` and `Runner` call these once for each shape, so that a mistake is a clear error and not a
+failed compilation.
+"""
 
 from collections.abc import Iterator
 from dataclasses import fields
@@ -20,7 +24,10 @@ from jaxstop.sweep.spec.recipe import Recipe
 
 
 def check_recipe(recipe: Recipe) -> None:
-    """Raise if the parts do not fit. Only a user's own are run, which takes a second or so."""
+    """Raise `InputError` if a configuration's problem and policy are faulty or do not fit together.
+
+    The built-in parts are only traced. A user's own are also run, which takes a second or so.
+    """
     problem = recipe.problem(recipe.data.splits[0])
     if _is_own(recipe.part("problem").function):
         check_problem(problem, objective=recipe.objective())
@@ -45,7 +52,11 @@ def check_recipe(recipe: Recipe) -> None:
 
 
 def first_state(recipe: Recipe, numbers: dict[str, Any]) -> Any:
-    """The shapes of the optimiser's state, when these settings are traced."""
+    """Trace the optimiser, and return the shapes and dtypes of its initial state.
+
+    `numbers` are the settings that will be traced. Unless the optimiser is a usual one, this also
+    checks a step.
+    """
     part = recipe.part("optimizer")
     usual = part.has_population or getattr(part, "transform", None) in ("adam", "sgd")
 
@@ -73,6 +84,7 @@ def first_state(recipe: Recipe, numbers: dict[str, Any]) -> Any:
 
 
 def _check_static_fields(policy: Policy) -> None:
+    """Refuse a policy in which a `STATIC` field has been given a traced value."""
     for field in fields(policy):
         if field.metadata.get("static") and isinstance(getattr(policy, field.name), Tracer):
             raise InputError(
@@ -82,12 +94,16 @@ def _check_static_fields(policy: Policy) -> None:
 
 
 def _is_own(code: Any) -> bool:
+    """Tell whether a function or a class is a user's, and not a built-in policy family's."""
     module = getattr(code, "__module__", None) or ""
     return code is not None and not module.startswith("jaxstop.policies.")
 
 
 def _corners(recipe: Recipe) -> Iterator[dict[str, Any]]:
-    """Traced settings escape the policy's checks, so each is tried at an end, against the rest."""
+    """Yield extreme values of the policy's traced settings, since tracing would skip their checks.
+
+    Each setting is tried at each end of its range, with all the others at their opposite ends.
+    """
     ends = {key: recipe.spec.ends(key) for key in recipe.spec.traced if key.startswith("policy.")}
     for key in ends:
         for side in (0, 1):

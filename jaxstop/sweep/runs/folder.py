@@ -1,4 +1,8 @@
-"""A study's folder: whose it is, who may write there, and the batches that have finished."""
+"""A study's folder: which study it holds, who may write there, and its finished batches.
+
+`study.json` records all that the results depend on, so that only the same study resumes there. Each
+finished batch is one `.npz` file in `batches/`.
+"""
 
 import io
 import json
@@ -30,31 +34,35 @@ logger = logging.getLogger(__name__)
 
 
 class Identity(NamedTuple):
-    """All that a study's results depend on, as JSON gives it back."""
+    """Everything that a study's results depend on, in the form that JSON reads back."""
 
     described: dict[str, Any]
     defaults: set[str]
-    """A folder that lacks one of these is older than that setting, and was run at its default."""
+    """The settings left at their defaults. A folder that lacks one is older than it, and agrees."""
     programs: dict[str, Any]
     """Digests of the user's own parts, as traced."""
     sources: dict[str, Any]
-    """What an older folder holds in their place."""
+    """Digests of those parts' source, which an older folder holds in place of `programs`."""
 
     def lacked_by(self, stored: Mapping[str, Any]) -> bool:
+        """Tell whether a stored description is too old to hold this study's digests of programs."""
         return bool(self.programs) and stored.keys().isdisjoint(self.programs)
 
     def changes_from(self, stored: Mapping[str, Any]) -> list[str]:
+        """List the keys in which this study differs from a stored description."""
         ours = self.described | (self.sources if self.lacked_by(stored) else self.programs)
         keys = (key for key in {**ours, **stored} if key in stored or key not in self.defaults)
         return [key for key in keys if ours.get(key) != stored.get(key)]
 
 
 class _StudyFile(Struct):
+    """The schema of `study.json`."""
+
     study: dict[str, Any]
 
 
 class Finished(NamedTuple):
-    """One batch, by run."""
+    """The saved results of one batch: each run's number, scores, learning curve and parameters."""
 
     runs: np.ndarray
     scores: np.ndarray
@@ -63,7 +71,7 @@ class Finished(NamedTuple):
 
 
 def stored_version(out: PathLike | None) -> int:
-    """The format of the study in a folder, or the one that a new study gets."""
+    """Return the format version of the study in a folder, or the version that a new study gets."""
     if out is not None:
         with suppress(InputError):  # there is none, or `claim` will say what is wrong with it
             return _FORMAT.read(Path(out) / "study.json", itemgetter("version"))
@@ -72,7 +80,11 @@ def stored_version(out: PathLike | None) -> int:
 
 @contextmanager
 def claim(out: PathLike, identity: Identity) -> Iterator[Path]:
-    """Hold the folder for this study alone. The lock ends with the process, however that ends."""
+    """Lock a folder for this study, creating it if need be, and yield its path.
+
+    It refuses a folder that holds a different study, or files that would be overwritten. The lock
+    ends with the process, however that ends.
+    """
     folder = Path(out)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -103,6 +115,7 @@ def claim(out: PathLike, identity: Identity) -> Iterator[Path]:
 
 
 def subfolder(folder: Path, name: str) -> Path:
+    """Return a subfolder of a study's folder, creating it if need be."""
     try:
         (folder / name).mkdir(exist_ok=True)
     except OSError as error:
@@ -111,16 +124,18 @@ def subfolder(folder: Path, name: str) -> Path:
 
 
 def save_batch(folder: Path, batch: Finished) -> None:
+    """Save a finished batch in a file named after its first run."""
     save_arrays(folder, f"{batch.runs[0]:07}.npz", **batch._asdict())
 
 
 def save_arrays(folder: Path, name: str, **arrays: Any) -> None:
+    """Write arrays atomically to an `.npz` file in the study's `batches` subfolder."""
     np.savez(content := io.BytesIO(), **arrays)
     write_atomically(subfolder(folder, "batches") / name, content.getvalue())
 
 
 def finished_batches(folder: Path) -> Iterator[Finished]:
-    """Each run once, whatever copies of its file have been made."""
+    """Yield the batches saved in a folder, with each run once even if its file has been copied."""
     seen: set[int] = set()
     for path in sorted(folder.glob("batches/*.npz")):
         if path.stem.isdecimal() and (arrays := read_arrays(path, Finished._fields)):
@@ -132,7 +147,7 @@ def finished_batches(folder: Path) -> Iterator[Finished]:
 
 
 def read_arrays(path: Path, names: Iterable[str]) -> list[np.ndarray] | None:
-    """A damaged file is set aside."""
+    """Read the named arrays from an `.npz` file. If it is damaged, set it aside and return None."""
     content = read_bytes(path, 2**40)
     try:
         with np.load(io.BytesIO(content)) as arrays:
@@ -148,5 +163,6 @@ def read_arrays(path: Path, names: Iterable[str]) -> list[np.ndarray] | None:
 
 
 def write_summary(folder: Path, result: Mapping[str, Any]) -> None:
+    """Write a study's results to `summary.json`."""
     document = {"format": "jaxstop-summary", "version": 1, **result}
     write_atomically(folder / "summary.json", json.dumps(document, indent=2).encode())

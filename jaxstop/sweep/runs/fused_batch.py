@@ -1,4 +1,8 @@
-"""A batch of runs on a GPU's fused engine, trained in stretches of a bounded time."""
+"""Training a batch of runs on a GPU's fused engine, in stretches of a bounded time.
+
+A *stretch* is some consecutive steps. Between stretches the host can report progress and save a
+checkpoint.
+"""
 
 import time
 from collections.abc import Callable
@@ -15,7 +19,10 @@ _MOST_GROWTH = 8
 
 
 class FusedBatch:
-    """Each stretch is one launch of `timed_stretch`. Where they are cut changes no result."""
+    """A trainer that launches `timed_stretch` repeatedly, and adapts its length to the time taken.
+
+    Where the stretches are cut changes no result.
+    """
 
     def __init__(self, fused: FusedRuns) -> None:
         self.fused, self._length = fused, 1

@@ -1,4 +1,7 @@
-"""A hash of what a jaxpr computes. Names, the order of lines and unused lines do not count."""
+"""A hash of what a jaxpr computes, which ignores names, the order of lines and unused lines.
+
+`programs` uses it to tell whether a user's code has changed in a way that could change a result.
+"""
 
 import hashlib
 import re
@@ -15,6 +18,7 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
 def digest_of(traced: Any) -> str:
+    """Hash a jaxpr, closed or not, by the operations and constants that its outputs depend on."""
     jaxpr, constants = getattr(traced, "jaxpr", traced), getattr(traced, "consts", None)
     known = {x: _hash("input", place, x.aval.shape) for place, x in enumerate(jaxpr.invars)}
     for place, x in enumerate(jaxpr.constvars):
@@ -31,6 +35,10 @@ def digest_of(traced: Any) -> str:
 
 
 def _of_parameter(name: str, value: Any) -> str:
+    """Reduce one parameter of an equation to text that is the same in every process.
+
+    Nested jaxprs, arrays and callbacks are hashed. Labels and differentiation rules count as empty.
+    """
     if hasattr(getattr(value, "jaxpr", value), "eqns"):
         return digest_of(value)
     if isinstance(value, tuple | list):
@@ -44,9 +52,11 @@ def _of_parameter(name: str, value: Any) -> str:
 
 
 def _of_array(array: Any) -> str:
+    """Hash an array's dtype, shape and content."""
     array = np.asarray(keys_as_numbers(array))
     return _hash(array.dtype, array.shape, hashlib.sha256(array.tobytes()).hexdigest())
 
 
 def _hash(*parts: Any) -> str:
+    """Return the SHA-256 of the arguments' `repr`, in hexadecimal."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()

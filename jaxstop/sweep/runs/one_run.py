@@ -1,4 +1,8 @@
-"""One run of a study, as pure functions: whole, or a stretch of steps at a time."""
+"""One training run of a study, as pure functions that a `Runner` maps over a batch.
+
+A run can be trained whole, or one *stretch* of consecutive steps at a time. Each step's key depends
+only on the seeds and the step's index, so a run can stop and go on at any step.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -22,56 +26,70 @@ CURVE_POINTS = 20
 
 
 def keys(seed: ArrayLike) -> PRNGKeyArray:
-    """Three keys: to train, to score every run on the same instances, and to test a winner."""
+    """Derive a study's three keys: to train, to score all runs alike, and to test a winner."""
     return jax.random.split(jax.random.key(seed), 3)
 
 
 def curve_steps(first: int, last: int) -> np.ndarray:
-    """The steps that bound each point of a learning curve. A point between equal steps is NaN."""
+    """Return the 21 step numbers that divide training into the 20 spans of a learning curve.
+
+    The curve has a point for each span, which is NaN if the span is empty.
+    """
     return np.ceil(np.linspace(first, last, CURVE_POINTS + 1)).astype(np.int32)
 
 
 class Shared(NamedTuple):
-    """What is the same for all the runs of a batch."""
+    """The arguments that are the same for all the runs of a batch."""
 
     splits: Any
-    """To train on, and to score on."""
+    """The finite problems to train on and to score on, which are None for a simulator."""
     study_seed: Any
     steps: Any
     """From `curve_steps`. Training goes from the first to the last."""
 
 
 class Run(NamedTuple):
+    """The arguments that differ between the runs of a batch, and each run's progress so far."""
+
     numbers: Any
     """Its settings that are traced."""
     seed: Any
     state: Any
-    """The optimiser's, with keys as numbers. Before the first step it is not read."""
+    """The optimiser's state, with PRNG keys as integers. Before the first step it is not read."""
     totals: Any
-    """Of the optimiser's own values so far, for each point of the curve."""
+    """The sum of the optimiser's own values so far, for each point of the learning curve."""
 
 
 class Trained(NamedTuple):
-    """What training gives, with a row for each run."""
+    """The results of training, with a row for each run."""
 
     scores: Any
-    """[SCORES], all NaN if it diverged."""
+    """The objective, the mean reward and the mean time. All are NaN if the run diverged."""
     curve: Any
     """The mean of the optimiser's own values over each span of steps."""
     params: Any
-    """Flattened."""
+    """The final parameters, flattened to a vector."""
     state: Any
-    """The optimiser's, if the run came with one."""
+    """The optimiser's state, if the run came with one."""
 
 
 def whole_run(recipe: Recipe, shared: Shared, run: Run) -> Trained:
-    """The loops' lengths are traced, so that one compilation serves any span of steps."""
+    """Train one run from the first of `shared.steps` to the last, and score it.
+
+    The loops' lengths are traced, so that one compilation serves any span of steps.
+    """
     trained = finish(recipe, shared, _advance(recipe, shared, run, shared.steps))
     return trained._replace(state=None) if run.state is None else trained
 
 
 def timed_stretch(recipe: Recipe, given: tuple[Shared, Array], run: Run) -> tuple[Any, Trained]:
-    """The state and the totals after some steps, and results that hold once they are the last."""
+    """Train one run over a traced span of steps, whose length the host chooses by timing.
+
+    `given` is the shared arguments, and the span's first and last steps.
+
+    Returns:
+        The run's state and curve totals, and results that are valid only if training has ended.
+    """
     shared, (first, last) = given
     run = _advance(recipe, shared, run, shared.steps.clip(first, last))
     trained = finish(recipe, shared, run, wanted=last == shared.steps[-1])
@@ -98,7 +116,7 @@ def _advance(recipe: Recipe, shared: Shared, run: Run, steps: Array) -> Run:
 def stretch(
     recipe: Recipe, shared: Shared, run: Run, first: Array, length: int, *, sharded: bool = False
 ) -> Run:
-    """`length` steps from `first`. Any that are past the end change nothing.
+    """Train one run for `length` steps from step `first`. Any that are past the end change nothing.
 
     The length is static because a GPU must ask the host, on every turn, whether a loop of unknown
     length goes on.
@@ -116,7 +134,10 @@ def stretch(
 
 
 def finish(recipe: Recipe, shared: Shared, run: Run, wanted: Array | None = None) -> Trained:
-    """Scoring is costly, and is skipped where it is not `wanted`."""
+    """Score a run's parameters, and return its results, with NaN scores if it has diverged.
+
+    Scoring is costly, and is skipped where `wanted` is false.
+    """
     flat, _ = ravel_pytree(run.state.params)
     score = partial(_score, recipe.varied(run.numbers), shared, run.state.params)
     scores = score() if wanted is None else jax.lax.cond(wanted, score, lambda: jnp.zeros(3))
@@ -128,7 +149,10 @@ def finish(recipe: Recipe, shared: Shared, run: Run, wanted: Array | None = None
 def _resume(
     recipe: Recipe, shared: Shared, run: Run, first: Array, sharded: bool = False
 ) -> tuple[Any, Callable[[Any, Array], Any]]:
-    """The optimiser's state before step `first`, and `step(state, index)`."""
+    """Build a run's optimiser, and return its state before step `first` and `step(state, index)`.
+
+    At step 0 the state is initialised. Later it is taken from `run`.
+    """
     recipe = recipe.varied(run.numbers)
     problem = recipe.problem(shared.splits[0])
     policy = recipe.policy(problem)
@@ -147,6 +171,10 @@ def _resume(
 
 
 def _score(recipe: Recipe, shared: Shared, params: Params) -> Array:
+    """Compute the objective, mean reward and mean time of parameters, on the scoring instances.
+
+    The mail sorter is integrated exactly instead.
+    """
     judged = recipe.judged(recipe.policy(recipe.problem(shared.splits[0])))
     problem = recipe.problem(shared.splits[1])
     if type(problem) is MailSorter:

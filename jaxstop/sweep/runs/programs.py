@@ -1,7 +1,9 @@
 """Digests of a user's own parts as JAX traces them, so that a study never mixes two versions.
 
-Whatever can change a result is in the trace, whichever file it came from, and nothing else is.
-Each part is traced alone, so that as little as may be of this library is in there too.
+Whatever can change a result is in the trace, whichever file it came from, and nothing else is. Each
+part is traced alone, so that the digest depends on as little of this library as possible. The
+function for each section takes a stand-in key, float `x` and stage, and returns all that is to be
+hashed.
 """
 
 from collections.abc import Callable, Mapping
@@ -21,7 +23,10 @@ from jaxstop.sweep.spec.recipe import Recipe
 
 
 def program_digests(recipe: Recipe, numbers: Mapping[str, Any]) -> dict[str, str]:
-    """By section, for those that are the user's. The `numbers` are the settings that are traced."""
+    """Hash the trace of each section that runs a user's code, and return the digests by section.
+
+    `numbers` are the settings that are traced.
+    """
 
     def digest(part: Callable[..., Any]) -> str:
         def traced(split: Any, numbers: Any, *inputs: Any) -> list[Any]:
@@ -35,12 +40,14 @@ def program_digests(recipe: Recipe, numbers: Mapping[str, Any]) -> dict[str, str
 
 
 def _problem(recipe: Recipe, problem: Any, key: Array, x: Array, stage: Array) -> Any:
+    """Return the values that define a problem: its first state, a step, its sizes and its names."""
     state = problem.start(problem.draw(jnp.full(problem.num_uniforms, x), Address(key, 0, 0)))
     names = np.frombuffer(repr(problem.feature_names).encode(), np.uint8)  # a policy may pick one
     return state, problem.step(state, stage), problem.stages, problem.overhead, names
 
 
 def _policy(recipe: Recipe, problem: Any, key: Array, x: Array, stage: Array) -> Any:
+    """Return the values that define a policy: its prior, decisions, probabilities and gradients."""
     policy = recipe.policy(problem)
     params, seen = _any_params(policy, x), (stage, jnp.full(len(problem.feature_names), x))
     soft = policy.continue_probability, policy.answer_probabilities
@@ -53,10 +60,16 @@ def _policy(recipe: Recipe, problem: Any, key: Array, x: Array, stage: Array) ->
 
 
 def _objective(recipe: Recipe, problem: Any, key: Array, x: Array, stage: Array) -> Any:
+    """Return the values that define an objective: its value and gradient at stand-in means."""
     return _with_gradient(recipe.objective(), Means(x, x + 1))
 
 
 def _optimizer(recipe: Recipe, problem: Any, key: Array, x: Array, stage: Array) -> Any:
+    """Return the values that define an optimiser: a step on a stand-in function.
+
+    A user's own estimator is included, with its gradient.
+    """
+
     def value(params: Params, key: PRNGKeyArray) -> Array:
         return jax.random.uniform(key) * sum(jnp.sin(x).sum() for x in jax.tree.leaves(params))
 
@@ -74,14 +87,17 @@ _PARTS = {"problem": _problem, "policy": _policy, "objective": _objective, "opti
 
 
 def _any_params(policy: Policy, x: Array) -> Params:
-    """No two of its arrays are the same expression, so it shows which one is read."""
+    """Build stand-in parameters from `x`, each array different so that a trace tells them apart."""
     leaves, structure = jax.tree.flatten(policy.prior().mean)
     filled = (jnp.full(np.shape(leaf), x + n) for n, leaf in enumerate(leaves))
     return jax.tree.unflatten(structure, filled)
 
 
 def _with_gradient(function: Callable[..., Any], first: Any, *rest: Any) -> Any:
-    """A custom derivative is in no trace of the value."""
+    """Call a function, and add its vector-Jacobian product in the first argument if it has one.
+
+    A custom derivative would not appear in a trace of the value alone.
+    """
     with suppress(NotImplementedError, TypeError, ValueError):  # it may have none, and need none
         value, pull_back = jax.vjp(lambda x: function(x, *rest), first)
         return value, pull_back(value)

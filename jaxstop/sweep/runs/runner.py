@@ -1,4 +1,8 @@
-"""Runs that share their shapes, trained and scored as one computation on every device."""
+"""`Runner`: training and scoring runs of the same shapes as one computation, on every device.
+
+A `Study` makes one for each combination of the settings that cannot be traced. It chooses the
+engine, and the *width*: how many runs are trained at once.
+"""
 
 from collections.abc import Mapping
 from functools import partial
@@ -34,8 +38,13 @@ from jaxstop.sweep.spec.recipe import Recipe
 
 
 class Runner:
+    """A compiled trainer for all the runs that differ only in their seeds and traced settings.
+
+    Call `compile` once, and then the runner itself for each set of runs.
+    """
+
     def __init__(self, recipe: Recipe, seed: int, engine: str) -> None:
-        """Raises `InputError` if the settings do not suit each other. It compiles no run."""
+        """Trace the configuration, and raise `InputError` if its settings clash. Compile no run."""
         self.recipe, self._seed, self._wanted = recipe, seed, engine
         self._example = {key: np.asarray(recipe.settings[key], float) for key in recipe.spec.traced}
         self._state = jax.eval_shape(keys_as_numbers, first_state(recipe, self._example))
@@ -46,7 +55,7 @@ class Runner:
 
     @property
     def has_two_points(self) -> bool:
-        """Whether its transform's answer lies elsewhere than where it takes gradients."""
+        """Whether its Optax transform gives its answer at another point than it takes gradients."""
         parts = jax.tree.leaves(self._state, is_leaf=lambda x: isinstance(x, TwoPointState))
         return any(isinstance(part, TwoPointState) for part in parts)
 
@@ -71,7 +80,10 @@ class Runner:
             self.width = self.compiled.width
 
     def _compile_fused(self, width: int, available: int, memory: float) -> bool:
-        """The kernel is laid out for the whole batch, so memory and resuming change no result."""
+        """Try to compile for the fused engine, and tell whether that engine will be used.
+
+        The kernel is laid out for the whole batch, so memory and resuming change no result.
+        """
         full = jax.process_count() * least_of_hosts(backend().runs_to_fill)
         self.width, pauses = min(width + -width % full, available), backend().pauses
         shared, runs = self._examples(max(self.width, FEWEST_RUNS_THAT_AGREE))
@@ -126,6 +138,7 @@ class Runner:
         return Shared(self.recipe.data.splits[:2], np.uint32(self._seed), steps)
 
     def _blank(self, count: int) -> Run:
+        """Return zeroed inputs of the right shapes for `count` runs."""
         numbers = {key: np.full(count, value) for key, value in self._example.items()}
         if not self._has_state:
             return Run(numbers, np.zeros(count, int), None, None)
@@ -138,5 +151,5 @@ class Runner:
 
 
 def _take(runs: Run, these: range) -> Run:
-    """Copies of the last run fill a short batch."""
+    """Select runs from a batch. Indices past its end repeat the last run, to fill a short batch."""
     return jax.tree.map(lambda leaf: leaf.take(these, axis=0, mode="clip"), runs)

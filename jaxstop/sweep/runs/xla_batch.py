@@ -1,4 +1,7 @@
-"""A batch of runs on XLA: as wide as memory allows, and trained a stretch of steps at a time."""
+"""Training a batch of runs on XLA, as many as memory allows, one stretch of steps at a time.
+
+A `Runner` uses this where the fused engine does not apply or does not pay.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,7 +25,11 @@ Examples = Callable[[int], tuple[Shared, Run]]
 
 
 class XlaBatch:
-    """Compiled for all of `runs`, or for an even part that fits in `memory` bytes a device."""
+    """A trainer compiled by XLA for all of `runs`, or for an equal share that fits in memory.
+
+    `memory` is in bytes for each device. `width` is the number of runs that it takes at once, and
+    `length` the steps in a stretch.
+    """
 
     def __init__(
         self, recipe: Recipe, examples: Examples, runs: int, steps: int, memory: float
@@ -61,13 +68,14 @@ class XlaBatch:
         return self.finish(shared, runs)
 
     def _compile(self, width: int) -> int:
-        """The bytes that it needs on a device."""
+        """Compile for `width` runs, and return the bytes that they need on a device."""
         shared, runs = self._examples(width)
         self.stretch = compile_for_devices(self._mapped(self._stretch), shared, runs, np.int32(0))
         self.finish = compile_for_devices(self._mapped(self._finish), shared, runs)
         return max(bytes_needed(self.stretch), bytes_needed(self.finish))
 
     def _most_bytes_a_run(self) -> int:
+        """Bound one run's memory from above, by adding up every value in its trace."""
         shared, runs = self._examples(1)
         run = jax.tree.map(lambda leaf: leaf[0], runs)
         training = sum(intermediate_bytes(self._stretch, shared, run, np.int32(0)))
@@ -80,6 +88,8 @@ class XlaBatch:
         return finish(self._recipe, shared, run)
 
     def _mapped(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Map a function of one run over a batch, and shard the runs unless populations are."""
+
         def batch(shared: Shared, runs: Run, *rest: Any) -> Any:
             each = jax.vmap(lambda run: function(shared, run, *rest))
             with full_precision():  # a user's optimiser may take products too

@@ -1,4 +1,8 @@
-"""Successive halving: many trials train a little, and the best of them go on."""
+"""Successive halving: many trials train a little, and the best of them go on.
+
+Training is divided into *rungs*. After each, only the best 1/factor of a batch's trials continue,
+to a total of factor times the steps.
+"""
 
 import math
 from collections import defaultdict
@@ -18,10 +22,10 @@ from jaxstop.sweep.study import Study
 
 @dataclass
 class Trial:
-    """One proposal, in training."""
+    """One proposed configuration of a search, with its scores and its training state so far."""
 
     settings: dict[str, Any]
-    """Those that are searched."""
+    """The values of the settings that are searched."""
     scores: dict[int, float] = field(default_factory=dict)
     """By step: the mean over the seeds, or NaN if any has diverged."""
     state: Any = None
@@ -31,11 +35,16 @@ class Trial:
 
     @property
     def score(self) -> float:
+        """The score at the last rung that it reached."""
         return self.scores[max(self.scores)]
 
 
 def halve(study: Study, batch: list[Trial]) -> None:
-    """At each rung, the best 1/factor go on from where they are, for factor times the steps."""
+    """Train a batch of trials by successive halving, and update each in place.
+
+    At each rung the best 1/factor go on from where they are, for factor times the steps. It ends
+    early once a trial reaches the spec's target.
+    """
     options, steps = tuning_options(study.spec), study.spec.fixed["optimizer.steps"]
     factor, done = options.factor, 0
     for end in sorted({math.ceil(steps / factor**rung) for rung in range(options.rungs)}):
@@ -60,6 +69,7 @@ def halve(study: Study, batch: list[Trial]) -> None:
 
 
 def _advance(study: Study, runner: Runner, group: list[Trial], first: int, last: int) -> None:
+    """Train the trials that share a runner from step `first` to `last`, and score them."""
     seeds = study.spec.seeds
     numbers = {
         key: np.repeat([c.settings[key] for c in group], len(seeds)) for key in study.spec.traced
@@ -76,11 +86,15 @@ def _advance(study: Study, runner: Runner, group: list[Trial], first: int, last:
 
 
 def target_of(spec: Spec) -> float:
+    """Return the score at which a search may end, which is infinite if the spec sets none."""
     return math.inf if spec.fixed["tune.target"] is None else spec.fixed["tune.target"]
 
 
 def _width(spec: Spec) -> int:
-    """One width for every rung, and so one compilation. Idle lanes are free, except on a CPU."""
+    """Choose how many runs a search trains at once.
+
+    One width serves every rung, so that it compiles once. Idle lanes are free, except on a CPU.
+    """
     options = tuning_options(spec)
     runs = options.batch * len(spec.seeds)
     last_rung = runs // options.factor ** (options.rungs - 1)
@@ -88,4 +102,5 @@ def _width(spec: Spec) -> int:
 
 
 def tuning_options(spec: Spec) -> Tune:
+    """Return the spec's [tune] section as a typed record."""
     return spec.part("tune", spec.fixed)

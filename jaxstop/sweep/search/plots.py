@@ -1,4 +1,8 @@
-"""The pictures of a search. A trial's colour is the number of steps that it was given."""
+"""The plots of a search: its history, its sensitivity to each setting, and its trials' curves.
+
+`tune` draws them at the end, with `plots.panels`. A dot's colour shows how many steps its trial was
+given.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,6 +25,7 @@ Trials = Mapping[int, Trial]
 
 
 def save_tuning_plots(folder: Path, study: Study, trials: Trials, best: Mapping[str, Any]) -> None:
+    """Draw a search's three plots, and write them to its folder."""
     tried = {key for trial in trials.values() for key in trial.settings}
     keys = [x for x in (*study.spec.grids, *study.spec.ranges) if x in tried][
         : panels.MOST_SETTINGS
@@ -32,6 +37,7 @@ def save_tuning_plots(folder: Path, study: Study, trials: Trials, best: Mapping[
 
 
 def _history(trials: Trials, best: Mapping[str, Any]) -> Figure:
+    """Plot each trial's score in order, with the best so far and the winner's test interval."""
     figure, ((axes,),) = panels.blank_panels(1, 1, [""], below=_room_for(trials, 2))
     _scatter(axes, np.array(list(trials)), trials, _rungs(trials))
     leaders = {number: x.score for number, x in trials.items() if max(x.scores) == best["steps"]}
@@ -61,6 +67,7 @@ def _history(trials: Trials, best: Mapping[str, Any]) -> Figure:
 
 
 def _sensitivity(spec: Spec, trials: Trials, keys: list[str]) -> Figure:
+    """Plot the trials' scores against each searched setting, in a panel for each."""
     figure, (row,) = panels.blank_panels(1, len(keys), [""], below=_room_for(trials, 0))
     for axes, key in zip(row, keys, strict=True):
         having = {number: trial for number, trial in trials.items() if key in trial.settings}
@@ -76,6 +83,7 @@ def _sensitivity(spec: Spec, trials: Trials, keys: list[str]) -> Figure:
 
 
 def _curves(trials: Trials) -> Figure:
+    """Plot each trial's score at every rung that it reached, and name the best three."""
     ranked = sorted(trials.values(), key=lambda trial: (-max(trial.scores), -trial.score))
     labels = [panels.settings_label(f"{n + 1}", x.settings) for n, x in enumerate(ranked[:_NAMED])]
     figure, ((axes,),) = panels.blank_panels(1, 1, [""], below=panels.room_for_legend(labels))
@@ -92,7 +100,10 @@ def _curves(trials: Trials) -> Figure:
 
 
 def _scatter(axes: Axes, places: np.ndarray, trials: Trials, rungs: list[int]) -> None:
-    """The `rungs` are those of the whole search, since one legend serves every panel."""
+    """Plot trials' scores at these x positions, coloured by the rung at which each ended.
+
+    The `rungs` are those of the whole search, since one legend serves every panel.
+    """
     steps, scores = np.transpose([(max(trial.scores), trial.score) for trial in trials.values()])
     for rung, count in reversed(list(enumerate(rungs))):
         colour = str(min(0.3 + 0.22 * rung, 0.85)) if rung else "C0"
@@ -108,9 +119,10 @@ def _scatter(axes: Axes, places: np.ndarray, trials: Trials, rungs: list[int]) -
 
 
 def _room_for(trials: Trials, more_lines: int) -> float:
+    """Return the margin, in inches, for a legend with a line for each rung and `more_lines`."""
     return panels.room_for_legend(["line"] * (len(_rungs(trials)) + more_lines))
 
 
 def _rungs(trials: Trials) -> list[int]:
-    """The steps at which trials ended, the most first."""
+    """List the numbers of steps at which trials ended, from the most to the fewest."""
     return sorted({max(trial.scores) for trial in trials.values()}, reverse=True)

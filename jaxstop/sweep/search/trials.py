@@ -1,4 +1,8 @@
-"""The Optuna study of a search. It is asked in memory, and stored as each batch ends."""
+"""A search's trials, which Optuna proposes and stores.
+
+Proposals come from a study in memory, and each batch is stored as it ends. Optuna is optional, so
+`tune` imports this module only when it runs.
+"""
 
 import math
 import warnings
@@ -28,6 +32,8 @@ STUDY_NAME = "jaxstop"
 
 
 class StoredTrials:
+    """The trials of a search, kept in an Optuna study in a SQLite file, which may exist already."""
+
     def __init__(self, path: Path, spec: Spec, seed: int) -> None:
         self._path, self._spec, self._seed = path, spec, seed
         self._space: dict[str, Any] = {k: CategoricalDistribution(v) for k, v in spec.grids.items()}
@@ -46,10 +52,14 @@ class StoredTrials:
 
     @property
     def best_value(self) -> float:
+        """The best score of any complete trial, or −∞ if there is none."""
         return max((trial.value for trial in self._complete()), default=-math.inf)
 
     def propose(self, count: int) -> list[dict[str, Any]]:
-        """New settings, from the seed and the stored trials alone, so that resuming is exact."""
+        """Propose settings for `count` new trials, with Optuna's TPE sampler.
+
+        They depend only on the seed and the stored trials, so that resuming is exact.
+        """
         seed = int(np.random.SeedSequence([self._seed, len(self)]).generate_state(1)[0])
         with self._quietly():
             # The constant liar keeps a batch's proposals apart.
@@ -60,7 +70,10 @@ class StoredTrials:
         return [{key: each[key] for key in self._space} for each in proposals]
 
     def record(self, batch: Sequence[Trial]) -> None:
-        """The complete trials go first, so that a kill while storing loses only pruned ones."""
+        """Store a trained batch, with each trial marked as complete, pruned or failed.
+
+        The complete trials go first, so that a kill while storing loses only pruned ones.
+        """
         for trained in sorted(batch, key=lambda each: not each.complete):
             complete = trained.complete
             state = TrialState.COMPLETE if complete else TrialState.PRUNED
@@ -80,6 +93,7 @@ class StoredTrials:
             self._trials.append(trial)
 
     def best(self) -> dict[str, Any] | None:
+        """Return the number, settings, score, steps and parameters of the best complete trial."""
         if not (complete := self._complete()):
             return None
         trial = max(complete, key=lambda each: each.value)
@@ -92,7 +106,7 @@ class StoredTrials:
         }
 
     def scored(self) -> dict[int, Trial]:
-        """The trials that have a score, by number."""
+        """Return the trials that have a score, by number."""
         return {
             each.number: Trial(self._spec.applicable(each.params), each.intermediate_values)
             for each in self._trials
@@ -100,6 +114,7 @@ class StoredTrials:
         }
 
     def write_table(self, path: Path) -> None:
+        """Write a CSV file with each trial's settings, steps, objective and status."""
         names = {TrialState.COMPLETE: "ok", TrialState.FAIL: "diverged"}
         settings = [self._spec.applicable(trial.params) for trial in self._trials]
         columns = {
@@ -112,14 +127,14 @@ class StoredTrials:
         write_csv(columns, path)
 
     def _complete(self) -> list[Any]:
-        """The trials that can win. Any that others added to the study hold no policy."""
+        """List the trials that can win. Any that others added to the study hold no policy."""
         return [
             t for t in self._trials if t.state == TrialState.COMPLETE and "params" in t.user_attrs
         ]
 
     @contextmanager
     def _quietly(self) -> Iterator[None]:
-        """Without Optuna's notes, and with its storage's faults as clear errors."""
+        """Silence Optuna's messages, and turn the faults of its storage into `InputError`."""
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         try:
@@ -135,7 +150,10 @@ class StoredTrials:
 
 
 def _with_failure_as_worst(trial: Any) -> Any:
-    """TPE ignores a failed trial, and would go on proposing settings that diverge."""
+    """Recast a failed trial as one pruned with no score, so that the sampler learns to avoid it.
+
+    TPE ignores a failed trial, and would go on proposing settings that diverge.
+    """
     if trial.state != TrialState.FAIL:
         return trial
     return optuna.trial.create_trial(

@@ -1,4 +1,8 @@
-"""Hyperparameter search: Optuna proposes a batch, and successive halving trains the best of it."""
+"""`tune`: a hyperparameter search over a spec's ranges and lists.
+
+Optuna proposes a batch of trials, and successive halving trains the best of them. Each batch is
+stored as it ends, so a search can be resumed or extended.
+"""
 
 import math
 from collections.abc import Callable
@@ -29,21 +33,24 @@ def tune(
     report: bool = False,
     encoding: str | None = None,
 ) -> dict[str, Any]:
-    """Search a spec's ranges and lists, going on from any trials that are stored.
+    """Search a spec's ranges and lists for the best settings, and save the policy that they train.
+
+    If the folder already holds trials of the same search, it goes on from them.
 
     Args:
-        spec: As for `run_sweep`. Raising its `tune.trials` extends a search.
+        spec: A TOML file or a dict, as for `run_sweep`. Raising its `tune.trials` extends a search.
         out: The folder for the results and the Optuna study.
-        seed: For the splits, the proposals and the training.
-        memory: The most that a batch may take, in GB a device.
-        progress: Gets the share done so far.
-        engine: As for `map_runs`.
+        seed: The seed for the splits, the proposals and the training.
+        memory: The most memory that a batch may take, in GB for each device.
+        progress: A function that is called with the share done so far, from 0 to 1.
+        engine: "auto", "fused" or "xla", as for `map_runs`.
         plots: "svg" or "pdf" writes the plots in that format too.
         report: Whether to write the winner's HTML report.
-        encoding: That of the spec and its table, as for `read_traces`.
+        encoding: The text encoding of the spec and its table, as for `read_traces`.
 
     Returns:
-        What `jaxstop tune --json` prints.
+        The dict that `jaxstop tune --json` prints: the number of `trials`, the `best` one, how many
+        were `resumed`, and the `engine`.
     """
     study = Study(read_spec(spec, encoding), seed, memory, engine, Outputs(plots, report), out)
     _check(study)

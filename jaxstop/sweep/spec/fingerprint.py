@@ -1,4 +1,8 @@
-"""A digest of a user's source and objects: for a callback, and for studies that hold no other."""
+"""Hashes of a user's source code and objects, by which a study notices that they have changed.
+
+`runs.programs` hashes traces instead wherever it can. These serve for callbacks, which a trace does
+not enter, and for older folders that hold no hash of a trace.
+"""
 
 import hashlib
 import inspect
@@ -22,12 +26,16 @@ _LIBRARIES = {"jax", "jaxlib", "jaxstop", "numpy", "optax", "pandas", *sys.stdli
 
 
 def file_digest(module: ModuleType) -> str:
+    """Hash a module's source file, or return "" if it has none."""
     file = getattr(module, "__file__", None)
     return hashlib.sha256(Path(file).read_bytes()).hexdigest() if file else ""
 
 
 def fingerprint(thing: Any, met: dict[int, Any] | None = None) -> str:
-    """A hash of an object's code and data, and of the functions and data that its code uses."""
+    """Hash an object's code and data, and the functions and data that its code uses.
+
+    `met` collects the objects that were visited, by id.
+    """
     digest = hashlib.sha256()
     for piece in _pieces(thing, {} if met is None else met):
         digest.update(piece if isinstance(piece, bytes) else piece.encode(errors="replace"))
@@ -35,7 +43,10 @@ def fingerprint(thing: Any, met: dict[int, Any] | None = None) -> str:
 
 
 def fingerprint_with_files(thing: Any) -> str:
-    """Also of every file that its code can reach, but for those of installed packages."""
+    """Hash an object as `fingerprint` does, and also every source file that its code can reach.
+
+    The files of installed packages are left out.
+    """
     met: dict[int, Any] = {}
     digests, scopes = [fingerprint(thing, met)], {}
     installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
@@ -51,6 +62,7 @@ def fingerprint_with_files(thing: Any) -> str:
 
 
 def _pieces(thing: Any, met: dict[int, Any]) -> Iterator[str | bytes]:
+    """Yield the text and bytes that identify an object and its contents, visiting each once."""
     if thing is None or isinstance(thing, str | bytes | Number):
         yield repr(thing)
     elif isinstance(thing, np.ndarray | jax.Array):
@@ -64,6 +76,7 @@ def _pieces(thing: Any, met: dict[int, Any]) -> Iterator[str | bytes]:
 
 
 def _contents(thing: Any) -> list[Any]:
+    """List the objects directly within a container, function, class or instance, for hashing."""
     if isinstance(thing, Mapping):
         return list(thing.items())
     if isinstance(thing, list | tuple):
@@ -89,12 +102,19 @@ def _contents(thing: Any) -> list[Any]:
 
 
 def _is_code(name: str, member: Any) -> bool:
-    """Whether a private member is the user's. What `dataclass` writes varies with Python."""
+    """Tell whether a private member of a class is a method that the user wrote.
+
+    The methods that `dataclass` writes vary with Python's version, and are left out.
+    """
     is_function = inspect.isfunction(getattr(member, "__func__", member))
     return is_function and (not name.startswith("__") or name in ("__call__", "__post_init__"))
 
 
 def _function_contents(function: Any) -> list[Any]:
+    """List what determines a function: its source, defaults, closure and the globals that it uses.
+
+    For a library's function, only the values in its closure count.
+    """
     contents = []
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # a name that is not bound yet
@@ -114,6 +134,7 @@ def _function_contents(function: Any) -> list[Any]:
 
 
 def _with_inner(code: CodeType) -> Iterator[CodeType]:
+    """Yield a code object, and those of all the functions nested in it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -121,4 +142,5 @@ def _with_inner(code: CodeType) -> Iterator[CodeType]:
 
 
 def _in_a_library(thing: Any) -> bool:
+    """Tell whether a class or function is from a library whose upgrades should change no study."""
     return (thing.__module__ or "").partition(".")[0] in _LIBRARIES

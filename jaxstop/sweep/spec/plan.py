@@ -1,4 +1,7 @@
-"""The runs of a sweep, in their fixed order, and the groups that share a compilation."""
+"""The runs of a sweep, in their fixed order, and the groups that share a compilation.
+
+`run_sweep` trains from a `Plan`, and `results` labels its tables and plots from it.
+"""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +17,7 @@ MOST_GROUPS = 200
 
 
 class Column(NamedTuple):
-    """One varied setting, over the configurations."""
+    """The value that one varied setting takes in each configuration, as codes into a list."""
 
     values: list[Any]
     codes: NDArray[np.intp]
@@ -22,7 +25,10 @@ class Column(NamedTuple):
 
 
 class Plan:
-    """A configuration is a point of the grid with one draw from the ranges. A run adds a seed.
+    """A numbered list of a sweep's configurations and runs.
+
+    A configuration is a point of the grid with one draw from the ranges, and a run adds a seed. For
+    each configuration, `group` numbers its compilation, and `task` its problem and objective.
 
     Runs are numbered as nested loops would: the grids in the spec's order, the draws, the seeds.
     """
@@ -71,7 +77,7 @@ class Plan:
             )
 
     def applies(self, key: str) -> NDArray[np.bool_]:
-        """[configurations]: whether each one's kind has this setting."""
+        """Return a mask of the configurations whose kind has this setting."""
         if not (choosers := self.spec.choosers(key)):
             return np.ones(self.configurations, bool)
         choices = self._number_by(choosers)
@@ -79,20 +85,23 @@ class Plan:
         return np.array([self.spec.applies(key, self.settings(first)) for first in firsts])[choices]
 
     def varied(self, configuration: int) -> dict[str, Any]:
+        """Return a configuration's values of the varied settings that apply to it."""
         settings = self.settings(configuration)
         return self.spec.applicable({key: settings[key] for key in self.columns})
 
     def settings(self, configuration: int) -> dict[str, Any]:
+        """Return all of a configuration's settings, fixed and varied."""
         chosen = {
             key: values[codes[configuration]] for key, (values, codes) in self.columns.items()
         }
         return self.spec.fixed | chosen
 
     def runs_of(self, group: int) -> NDArray[np.intp]:
+        """Return the numbers of the runs that share one compilation."""
         return np.flatnonzero(np.repeat(self.group == group, len(self.spec.seeds)))
 
     def inputs(self, runs: NDArray[np.intp]) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """The traced settings of these runs, and their seeds."""
+        """Return the traced settings of these runs, as an array for each, and the runs' seeds."""
         configuration, seed = np.divmod(runs, len(self.spec.seeds))
         numbers = {
             key: np.array([column.values[code] for code in column.codes[configuration]])
@@ -102,7 +111,7 @@ class Plan:
         return numbers, np.array([self.spec.seeds[index] for index in seed])
 
     def _number_by(self, keys: Sequence[str]) -> NDArray[np.intp]:
-        """[configurations]: the same number for those that agree in all these settings."""
+        """Number the configurations, alike for those that agree in all these settings."""
         number = np.zeros(self.configurations, np.intp)
         for column in (self.columns[key] for key in keys):
             number = np.unique(number * len(column.values) + column.codes, return_inverse=True)[1]

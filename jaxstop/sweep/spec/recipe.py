@@ -1,4 +1,8 @@
-"""One configuration's problem, policy, objective and optimiser, from its settings."""
+"""`Recipe`: building one configuration's problem, policy, objective and optimiser.
+
+A run builds them inside its traced function, so settings that are floats can vary within one
+compilation.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -15,7 +19,10 @@ from jaxstop.sweep.spec.units import in_natural_units, typical_sizes
 
 
 class Recipe(NamedTuple):
-    """The settings that are floats may be traced."""
+    """One configuration's settings and data, with the methods that build its parts.
+
+    The settings that are floats may be traced.
+    """
 
     spec: Spec
     data: Data
@@ -24,9 +31,11 @@ class Recipe(NamedTuple):
     """What `stuck_at_the_mean` gives, where the start is the default one."""
 
     def part(self, section: str) -> Any:
+        """Return one section's typed record, filled with these settings."""
         return self.spec.part(section, self.settings)
 
     def varied(self, numbers: Mapping[str, Any]) -> "Recipe":
+        """Return a copy in which these settings, which may be traced, replace the present ones."""
         return self._replace(settings={**self.settings, **numbers})
 
     def problem(self, split: Any) -> Problem:
@@ -37,22 +46,25 @@ class Recipe(NamedTuple):
 
     @property
     def objective_name(self) -> str:
+        """The name under which a saved policy records its objective."""
         kind = self.settings["objective.kind"]
         name = self.settings["objective.target"] if kind == "import" else kind
         is_built_in = self.spec.kinds["objective"][kind].function is None
         return name if is_built_in or ":" in name else f"own:{name}"
 
     def policy(self, problem: Problem) -> Policy:
-        """`problem` is the training one."""
+        """Build the policy, with the sizes that the training `problem` needs."""
         try:
             return self.part("policy").policy(problem)
         except InputError as error:
             raise InputError(f"[policy]: {error}") from error.__cause__
 
     def judged(self, policy: Policy) -> Policy:
+        """Return the policy as it is scored: deterministic, unless `score.hard` is false."""
         return Hard(policy) if self.part("score").hard else policy
 
     def optimizer(self, problem: Problem, policy: Policy, *, sharded: bool = False) -> Optimizer:
+        """Build the optimiser, whose steps report their values in the objective's own units."""
         part = self.part("optimizer")
         if part.batch == 0 and not (self.data.finite and part.estimate() is exact_sum):
             raise InputError(

@@ -1,4 +1,8 @@
-"""A spec's sections as typed records, and what to tell a user whose value does not fit one."""
+"""A spec's sections as typed records, and the errors for values that do not fit them.
+
+A `Kind` is one choice for a section, such as the optimiser "dga". Its record is a subclass of
+`Part`, whose annotated fields declare the settings and their limits, which msgspec checks.
+"""
 
 import os
 from collections.abc import Callable, Mapping
@@ -27,24 +31,28 @@ _IN_WORDS: dict[type, str] = {
 
 
 class Part(Struct, frozen=True, kw_only=True):
-    """One kind of a section. Its other fields are its settings.
+    """The base of the typed records that hold one section's settings, for one configuration.
+
+    A subclass's fields are the settings of its kind.
 
     Those that are floats may be traced, and so vary within one compilation.
     """
 
     function: Any = None
-    """Someone else's, which takes the further settings as `arguments`."""
+    """A user's or a family's function that builds the part, from the further `arguments`."""
     arguments: dict[str, Any] = {}
 
     fixed: ClassVar[tuple[str, ...]] = ()
     """The settings that cannot be a grid or a range."""
 
     def reads(self, name: str) -> bool:
-        """Whether one of its kind's settings has any effect, given the others."""
+        """Tell whether one of its kind's settings has any effect, given the others."""
         return True
 
 
 class Score(Part, frozen=True):
+    """The settings of [score]: a simulator's episodes, and whether to score the hard policy."""
+
     episodes: Annotated[int, Meta(ge=2, le=10**7)] = 10_000
     hard: bool = True
 
@@ -52,6 +60,8 @@ class Score(Part, frozen=True):
 
 
 class Tune(Part, frozen=True):
+    """The settings of [tune]: the trials in all and in a batch, the halving, and a target score."""
+
     trials: Annotated[int, Meta(ge=1, le=100_000)] = 256
     batch: Annotated[int, Meta(ge=1, le=100_000)] = 64
     rungs: Annotated[int, Meta(ge=1, le=10)] = 3
@@ -62,7 +72,7 @@ class Tune(Part, frozen=True):
 
 
 class Kind(NamedTuple):
-    """What a section's `kind` stands for."""
+    """One choice for a section's `kind`: its record type, and any function with its settings."""
 
     record: Any
     function: Callable[..., Any] | None = None
@@ -70,13 +80,14 @@ class Kind(NamedTuple):
 
     @property
     def settings(self) -> dict[str, FieldInfo]:
+        """Every setting of this kind by name: the record's fields, and then the further ones."""
         own = [
             x for x in msgspec.structs.fields(self.record) if x.name not in Part.__struct_fields__
         ]
         return {field.name: field for field in (*own, *self.further)}
 
     def part(self, values: Mapping[str, Any]) -> Any:
-        """The record, filled with those of the section's values that are this kind's."""
+        """Build the record from those of a section's values that belong to this kind."""
         own = [name for name in self.record.__struct_fields__ if name not in Part.__struct_fields__]
         return self.record(
             **{name: values[name] for name in own if name in values},
@@ -86,16 +97,18 @@ class Kind(NamedTuple):
 
 
 def setting(name: str, annotation: Any, default: Any = msgspec.NODEFAULT) -> FieldInfo:
+    """Describe a setting that is not a record's field, by its name, type and any default."""
     return FieldInfo(name, name, annotation, default)
 
 
 def described(annotation: Any) -> Any:
-    """msgspec's view of a type or, for a union, of its first member."""
+    """Return msgspec's description of a type or, for a union, of its first member."""
     info = types.type_info(annotation)
     return info.types[0] if isinstance(info, types.UnionType) else info
 
 
 def checked(key: str, annotation: Any, given: Any) -> Any:
+    """Convert a spec's value to the annotated type, or raise an `InputError` that names its key."""
     given = given.item() if isinstance(given, np.generic) else given
     given = os.fspath(given) if isinstance(given, os.PathLike) else given
     try:
@@ -105,6 +118,7 @@ def checked(key: str, annotation: Any, given: Any) -> Any:
 
 
 def _refusal(key: str, wanted: Any, given: Any) -> InputError:
+    """Build the error that says which type, range or choices a setting needs."""
     if isinstance(wanted, types.LiteralType):
         return unknown(f"{key} cannot be", given, map(str, wanted.values))
     fitting = {types.IntType: (int,), types.FloatType: (int, float)}.get(type(wanted), ())

@@ -1,4 +1,8 @@
-"""A study's spec, checked, with the kinds of its parts looked up."""
+"""`Spec`: a study's spec, checked, with the kind of each section looked up.
+
+`read_spec` goes through the document a section at a time, and sorts every setting into a fixed
+value, a grid or a range. The kinds come from `parts`.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -29,13 +33,17 @@ _AT_THE_TOP = ("seeds", "samples")
 
 @dataclass
 class Spec:
-    """Settings go by names such as "optimizer.steps". Every value is a number, or text."""
+    """A checked spec, with its settings sorted into fixed values, grids and ranges.
+
+    Settings go by names such as "optimizer.steps". Every value is a number or text: a Python object
+    goes by a label, and is kept in `objects`.
+    """
 
     source: str
     folder: Path
     """What its paths are relative to."""
     encoding: str | None
-    """Its own, and that of its table unless it names another."""
+    """The text encoding of the spec, and of its table unless that names another."""
     seeds: list[int]
     samples: int | None
     fixed: dict[str, Any] = field(default_factory=dict)
@@ -48,18 +56,18 @@ class Spec:
     objects: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By setting: the Python objects for which some of its values stand."""
     digests: dict[str, list[str]] = field(default_factory=dict)
-    """By section, of the user's own source and objects."""
+    """By section: the hashes of the user's own source files and objects."""
 
     @property
     def own_sections(self) -> list[str]:
-        """Those that run the user's code. A family of theirs may go by its name alone."""
+        """The sections that run a user's code, which includes naming a family of their own."""
         families = (getattr(x.function, "__self__", None) for x in self.kinds["policy"].values())
         named = any(x and not x.__module__.startswith("jaxstop.") for x in families)
         return [name for name in _PARTS if name in self.digests or (named and name == "policy")]
 
     @property
     def traced(self) -> list[str]:
-        """The settings that vary within one compilation."""
+        """The varied settings that are floats, and so can vary within one compilation."""
         varied = self.grids | self.ranges
         return [key for key, values in varied.items() if isinstance(values[0], float)]
 
@@ -68,7 +76,7 @@ class Spec:
         return self.kinds["problem"][self.fixed["problem.kind"]].record
 
     def part(self, section: str, settings: Mapping[str, Any]) -> Any:
-        """One configuration's typed record of a section."""
+        """Build one section's typed record from a configuration's settings."""
         kind = _PLAIN.get(section) or self.kinds[section][settings[f"{section}.kind"]]
         values = {}
         for name in kind.settings:
@@ -78,17 +86,17 @@ class Spec:
         return kind.part(values)
 
     def applicable(self, chosen: Mapping[str, Any]) -> dict[str, Any]:
-        """These varied settings, less those that the chosen kinds do not have."""
+        """Return these varied settings, less those that the chosen kinds do not have."""
         return {key: value for key, value in chosen.items() if self.applies(key, chosen)}
 
     def choosers(self, key: str) -> list[str]:
-        """The varied settings on which it depends whether this one applies."""
+        """List the varied `kind` and `transform` settings that decide whether this one applies."""
         section = key.partition(".")[0]
         names = ("kind", "transform") if section == "optimizer" else ("kind",)
         return [x for name in names if (x := f"{section}.{name}") in self.grids and x != key]
 
     def applies(self, key: str, chosen: Mapping[str, Any]) -> bool:
-        """Whether the `chosen` kind, and its transform, have this setting."""
+        """Tell whether the `chosen` kind, and its transform, have this setting."""
         section, _, name = key.partition(".")
         if name == "kind" or not self.choosers(key):
             return True
@@ -97,18 +105,19 @@ class Spec:
         return name in kind.settings and self.part(section, settings).reads(name)
 
     def changes_the_task(self, key: str) -> bool:
-        """Whether runs that differ in this setting have objectives that cannot be compared."""
+        """Tell whether runs that differ in this setting have scores that cannot be compared."""
         section, _, name = key.partition(".")
         if section == "problem":
             return name not in self.problem_record.keep_the_task
         return section == "objective"
 
     def ends(self, key: str) -> tuple[Any, Any]:
-        """The least and the most of a varied setting."""
+        """Return the least and the greatest value of a varied setting."""
         values = self.grids.get(key) or self.ranges[key][:2]
         return min(values), max(values)
 
     def error(self, message: object) -> InputError:
+        """Build an `InputError` whose message begins with the spec's name."""
         return InputError(f"{self.source}: {message}")
 
 
@@ -130,11 +139,14 @@ def read_spec(source: Any, encoding: str | None = None) -> Spec:
 
 
 class _Section:
+    """A reader of one section of a spec's document, which adds its settings to a `Spec`."""
+
     def __init__(self, spec: Spec, name: str, importer: Importer) -> None:
         self._spec, self._name, self._importer = spec, name, importer
         self._kind_given = True
 
     def read(self, given: Any) -> None:
+        """Check the section's keys, store their values, and fill in the defaults of the rest."""
         name = self._name
         if not isinstance(given, Mapping):
             if name in _PLAIN or varies(given) or isinstance(given, str | int | float):
@@ -206,7 +218,7 @@ class _Section:
             raise InputError(f"[{self._name}]: {error}") from error
 
     def _own(self, key: str, target: Any) -> tuple[str, Any]:
-        """What results call it, and the thing itself."""
+        """Resolve a user's target, and return the name that results give it and the object."""
         if not isinstance(target, str):
             return self._stand_in(key, target), target
         try:
@@ -219,6 +231,7 @@ class _Section:
         return target, found
 
     def _stand_in(self, key: str, thing: Any) -> str:
+        """Store a Python object and its hash, and return the label that stands for it."""
         objects, text = self._spec.objects.setdefault(f"{self._name}.{key}", {}), label(thing)
         if text in objects:
             text = f"{text} {len(objects) + 1}"
@@ -227,6 +240,7 @@ class _Section:
         return text
 
     def _place(self, setting: FieldInfo, given: Any, fixed: bool) -> None:
+        """Check what is given for a setting, and store it as a fixed value, a grid or a range."""
         key = f"{self._name}.{setting.name}"
 
         def read(value: Any) -> Any:
@@ -240,11 +254,13 @@ class _Section:
             self._put(setting.name, grid_or_range(key, setting.type, given, read))
 
     def _put(self, name: str, value: Any) -> None:
+        """Store a checked value among the spec's grids, ranges or fixed settings, by its type."""
         spec = self._spec
         where: Any = {list: spec.grids, Range: spec.ranges}.get(type(value), spec.fixed)
         where[f"{self._name}.{name}"] = value
 
     def _no_setting(self, key: str, settings: Mapping[str, Any]) -> InputError:
+        """Build the error for an unknown key, suggesting a kind that has it if none was given."""
         if self._name in _PARTS and not self._kind_given:
             module = _PARTS[self._name]
             others = (x for x in module.names() if x not in self._spec.kinds[self._name])
@@ -258,4 +274,5 @@ class _Section:
 
 
 def _is_target(kind: Any) -> bool:
+    """Tell whether a section's `kind` is a user's code: "module:function", or a Python object."""
     return ":" in kind if isinstance(kind, str) else not isinstance(kind, int | float | list | dict)

@@ -1,4 +1,7 @@
-"""A spec as it was given: a TOML file, or a dict of the same shape."""
+"""Reading a spec's raw document, from a TOML file or from a dict of the same shape.
+
+`sections.read_spec` then checks it.
+"""
 
 import io
 import os
@@ -15,7 +18,11 @@ _MOST_BYTES = 10_000_000
 
 
 def read_document(source: Any, encoding: str | None) -> tuple[str, Path, Mapping[str, Any]]:
-    """A spec's name for messages, the folder that its paths start from, and its content."""
+    """Load a spec without checking its keys.
+
+    Returns:
+        Its name for messages, the folder that its paths start from, and its content.
+    """
     if isinstance(source, Mapping):
         return "The spec", Path(), source
     if not isinstance(source, str | os.PathLike):

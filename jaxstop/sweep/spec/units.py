@@ -1,4 +1,8 @@
-"""An objective in the problem's own units, so that training does not depend on the user's."""
+"""Scaling an objective to about unit size, so that training does not depend on the user's units.
+
+Its *natural unit* is the worth of a typical reward and a typical time. A `Recipe` divides by that,
+so the same learning rate serves for seconds and for nanoseconds.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -13,13 +17,17 @@ _EPISODES = 256
 
 
 def typical_sizes(problem: Problem, policy: Policy) -> Means:
-    """Of the reward and the time, under the prior's mean. One that is 0 there counts as 1."""
+    """Estimate the mean absolute reward and time under the prior's mean. A 0 counts as 1."""
     outcome = expectation(problem, policy, policy.prior().mean, jax.random.key(0), _EPISODES)
     return Means(*(_or_one(jnp.abs(values).mean()) for values in (outcome.reward, outcome.time)))
 
 
 def in_natural_units(objective: Objective, typical: Means) -> tuple[Objective, Array]:
-    """The objective divided by its unit, and that unit: the worth of a typical reward and time."""
+    """Return the objective divided by its natural unit, and that unit.
+
+    For the rate, the unit is the typical reward over the typical time. For any other objective f,
+    it is |r ∂f/∂r| + |T ∂f/∂T| at the typical values.
+    """
     if objective is rate:  # apart, the two stay within float32
         unit = typical.reward / typical.time
         return lambda means: rate(jax.tree.map(jnp.divide, means, typical)), unit
@@ -29,4 +37,5 @@ def in_natural_units(objective: Objective, typical: Means) -> tuple[Objective, A
 
 
 def _or_one(size: Array) -> Array:
+    """Return a size, or 1 if it is not positive and finite."""
     return jnp.where(jnp.isfinite(size) & (size > 0), size, 1.0)

@@ -1,4 +1,8 @@
-"""What a spec may give for a setting: one value, a grid, or a range to draw from."""
+"""What a spec may give for a setting: one value, a grid, or a range to draw from.
+
+A grid is a list, or a table of `low`, `high` and `points`. Without `points`, such a table is a
+range. `sections` reads each varied setting through here.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, NamedTuple
@@ -15,14 +19,14 @@ RunCount = Annotated[int, Meta(ge=1, le=MOST_RUNS)]
 
 
 class Range(NamedTuple):
-    """To draw from: whole numbers if its ends are."""
+    """An interval to draw a setting from, on a linear or log scale. Integer ends give integers."""
 
     low: Any
     high: Any
     log: bool
 
     def at(self, shares: np.ndarray) -> np.ndarray:
-        """The values that lie these shares of the way along it."""
+        """Map shares from 0 to 1 to the values that lie so far along the range."""
         whole = isinstance(self.low, int)
         low, high = (self.low - 0.5, self.high + 0.5) if whole else (self.low, self.high)
         values = low * (high / low) ** shares if self.log else low + (high - low) * shares
@@ -30,13 +34,14 @@ class Range(NamedTuple):
 
 
 def varies(given: Any) -> bool:
+    """Tell whether what a spec gives for a setting is a grid or a range, and not one value."""
     return type(given) is tuple or isinstance(given, list | range | np.ndarray | Mapping)
 
 
 def grid_or_range(
     key: str, annotation: Any, given: Any, read: Callable[[Any], Any]
 ) -> list[Any] | Range:
-    """`read` checks one value."""
+    """Read a varied setting as a list of distinct values or a `Range`. `read` checks one value."""
     if not isinstance(given, Mapping):
         if not 0 < len(given) <= MOST_RUNS:
             raise InputError(f"{key} is a grid of {len(given):,} values. Give 1 to {MOST_RUNS:,}.")
@@ -51,6 +56,7 @@ def grid_or_range(
 
 
 def read_seeds(given: Any) -> list[int]:
+    """Read a spec's `seeds`, which is a list of them or a count from 0."""
     if not isinstance(given, list | tuple | range):
         return list(range(checked("seeds", RunCount, given)))
     if len(given) == 0:
@@ -60,6 +66,7 @@ def read_seeds(given: Any) -> list[int]:
 
 
 def _range(key: str, annotation: Any, given: Mapping[str, Any]) -> Range:
+    """Check a table of `low`, `high` and `log`, and return it as a `Range`."""
     if not isinstance(described(annotation), IntType | FloatType):
         raise InputError(f"{key} is not a number, so it has no range. List its values.")
     for part in given:
@@ -79,6 +86,7 @@ def _range(key: str, annotation: Any, given: Mapping[str, Any]) -> Range:
 
 
 def _distinct(key: str, values: list[Any]) -> list[Any]:
+    """Return a setting's values, after refusing any that is listed twice."""
     if len(set(values)) < len(values):
         raise InputError(f"{key} lists a value twice. Remove one.")
     return values

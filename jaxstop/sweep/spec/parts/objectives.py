@@ -1,4 +1,7 @@
-"""The section [objective]."""
+"""The kinds of a spec's [objective] section: rate, price, reward, or a user's function.
+
+Each record's `objective` method builds a function of `Means`.
+"""
 
 from collections.abc import Mapping
 from functools import partial
@@ -13,16 +16,22 @@ from jaxstop.sweep.spec.records import Kind, NonNegative, Part
 
 
 class Rate(Part, frozen=True):
+    """The settings of the objective "rate", E[r] / E[T], which has none."""
+
     def objective(self) -> Objective:
         return rate
 
 
 class Reward(Part, frozen=True):
+    """The settings of the objective "reward", E[r], which has none."""
+
     def objective(self) -> Objective:
         return reward
 
 
 class Priced(Part, frozen=True, kw_only=True):
+    """The settings of the objective "price", E[r] − price · E[T]."""
+
     price: NonNegative
 
     def objective(self) -> Objective:
@@ -30,6 +39,8 @@ class Priced(Part, frozen=True, kw_only=True):
 
 
 class Own(Part, frozen=True):
+    """A user's own objective, which is checked to give one number."""
+
     def objective(self) -> Objective:
         objective = call(self, "a function of Means", callable)
         try:
@@ -45,15 +56,21 @@ _BUILT_IN = {"rate": Rate, "price": Priced, "reward": Reward}
 
 
 def names() -> list[str]:
+    """List the built-in kinds of objective. The first is the default."""
     return list(_BUILT_IN)
 
 
 def named(name: str, given: Mapping[str, Any]) -> Kind:
+    """Return the built-in kind of objective that has this name."""
     return Kind(_BUILT_IN[name])
 
 
 def own(target: Any, given: Mapping[str, Any]) -> Kind:
-    """The kind for `function(**settings)` → objective, or for `function(means, **settings)`."""
+    """Make a kind of a user's `function(means, **settings)`, or of a function that builds one.
+
+    The second form is `function(**settings)`. They are told apart by the arguments that the spec
+    gives.
+    """
     if not callable(target):
         raise InputError(f"an objective's target must be a function, not {target!r:.80}.")
     needed = [name for name, each in keywords_of(target).items() if each.default is each.empty]
@@ -66,7 +83,10 @@ def own(target: Any, given: Mapping[str, Any]) -> Kind:
 
 
 def _gives_a_function(target: Any, arguments: int) -> bool:
-    """Then its first argument is a setting that has been forgotten, and not the means."""
+    """Tell whether a function returns another when it is called with ones.
+
+    If so, its first argument is a setting that the spec has forgotten, and not the means.
+    """
     try:
         return callable(target(*[1.0] * arguments))
     except Exception:

@@ -1,4 +1,7 @@
-"""The section [optimizer]."""
+"""The kinds of a spec's [optimizer] section: those of `jaxstop.optim`, or a user's function.
+
+Each record's `optimizer` method builds an `Optimizer` for a value function.
+"""
 
 import inspect
 from collections.abc import Mapping
@@ -25,6 +28,11 @@ _ESTIMATORS = ("exact_sum", "score_function", "stage_baseline")
 
 
 class OptimizerPart(Part, frozen=True):
+    """The settings that every optimiser has, and the record of a user's own optimiser.
+
+    `batch` is the number of episodes for each value. With 0, every training instance is used.
+    """
+
     steps: Count = 200
     estimator: Any = "exact_sum"
     batch: Annotated[int, Meta(ge=0, le=10**9)] = 64
@@ -33,10 +41,14 @@ class OptimizerPart(Part, frozen=True):
 
     @property
     def takes_natural_units(self) -> bool:
-        """Otherwise it gets the objective as it is, and its settings may be in those units."""
+        """Whether it is given the objective divided by its typical size, as `units` defines that.
+
+        Otherwise it gets the objective as it is, and its settings may be in those units.
+        """
         return self.function is None
 
     def estimate(self) -> Estimator:
+        """Return the estimator that the spec names or gives."""
         if callable(self.estimator):
             return self.estimator
         if self.estimator not in _ESTIMATORS:
@@ -44,7 +56,7 @@ class OptimizerPart(Part, frozen=True):
         return getattr(estimators, self.estimator)
 
     def optimizer(self, value: ValueFunction, policy: Policy, sharded: bool) -> Optimizer:
-        """`sharded` asks it to share its population among the devices."""
+        """Build the optimiser of `value`. With `sharded`, the devices share its population."""
         asked = [name for name, x in keywords_of(self.function).items() if x.default is x.empty]
         shown = {name: getattr(self, name) for name in ("steps", "batch") if name in asked}
         part = replace(self, arguments=self.arguments | shown)
@@ -54,7 +66,7 @@ class OptimizerPart(Part, frozen=True):
 
 
 class GradientAscent(OptimizerPart, frozen=True):
-    """`dga`, whose further settings go to its transform."""
+    """The settings of the optimiser "dga". Any further ones go to its Optax transform."""
 
     transform: Any = "adam"
     learning_rate: NonNegative = 0.1
@@ -91,6 +103,8 @@ class GradientAscent(OptimizerPart, frozen=True):
 
 
 class RandomSearch(OptimizerPart, frozen=True):
+    """The settings of "random_search". `std` is a multiple of the prior's standard deviation."""
+
     std: NonNegative = 1.0
     population: Annotated[int, Meta(ge=1, le=10**7)] = 100
 
@@ -104,6 +118,8 @@ class RandomSearch(OptimizerPart, frozen=True):
 
 
 class CrossEntropy(RandomSearch, frozen=True):
+    """The settings of the optimiser "cross_entropy"."""
+
     elites: Count = 10
     smoothing: Annotated[float, Meta(ge=0, le=1)] = 0.9
     min_std: NonNegative = 0.0
@@ -120,6 +136,8 @@ class CrossEntropy(RandomSearch, frozen=True):
 
 
 class CeDga(CrossEntropy, frozen=True):
+    """The settings of the optimiser "ce_dga": those of "cross_entropy", and a step size."""
+
     step_size: NonNegative = 0.3
 
     def optimizer(self, value: ValueFunction, policy: Policy, sharded: bool) -> Optimizer:
@@ -135,10 +153,15 @@ _BUILT_IN = {
 
 
 def names() -> list[str]:
+    """List the built-in kinds of optimiser. The first is the default."""
     return list(_BUILT_IN)
 
 
 def named(name: str, given: Mapping[str, Any]) -> Kind:
+    """Return the built-in kind of optimiser that has this name.
+
+    For "dga", its settings include the keyword arguments of each transform that is `given`.
+    """
     if (record := _BUILT_IN[name]) is not GradientAscent:
         return Kind(record)
     chosen = given.get("transform", "adam")
@@ -149,7 +172,10 @@ def named(name: str, given: Mapping[str, Any]) -> Kind:
 
 
 def own(target: Any, given: Mapping[str, Any]) -> Kind:
-    """The kind for `function(value, **settings)`. The section's usual settings stay the sweep's."""
+    """Make a kind of a user's `function(value, **settings)`, which returns an `Optimizer`.
+
+    `steps`, `estimator` and `batch` remain the sweep's own settings.
+    """
     if not callable(target):
         raise InputError(
             f"an optimizer's target must be a function of the value, not {target!r:.60}. Give an "
@@ -161,11 +187,12 @@ def own(target: Any, given: Mapping[str, Any]) -> Kind:
 
 
 def is_transform(name: Any) -> bool:
+    """Tell whether a name is that of an Optax optimiser, such as "adam"."""
     return isinstance(name, str) and name in _optax_optimisers()
 
 
 def _transform(given: Any) -> Any:
-    """A function from a learning rate to an Optax transform."""
+    """Resolve `optimizer.transform` to a function from a learning rate to an Optax transform."""
     if callable(given):
         return given
     if isinstance(given, optax.GradientTransformation):
@@ -180,6 +207,7 @@ def _transform(given: Any) -> Any:
 
 @cache
 def _optax_optimisers() -> dict[str, Any]:
+    """Find by name the optimisers of Optax and `optax.contrib` that take a learning rate first."""
     functions = (vars(optax.contrib) | vars(optax)).items()
     return {
         name: found

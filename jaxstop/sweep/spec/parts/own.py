@@ -1,4 +1,7 @@
-"""A user's function, or finished object, as a kind of part."""
+"""Helpers that let a user's function, or finished object, serve as a kind in a spec.
+
+A function's keyword arguments become the section's settings, and its errors become `InputError`.
+"""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -14,13 +17,14 @@ _KEYWORDS = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_O
 
 
 def label(thing: Any) -> str:
-    """What results call a value that is neither a number nor text."""
+    """Return the name by which results show a value that is neither a number nor text."""
     if thing is None or isinstance(thing, list | tuple):
         return f"{thing!r:.60}"
     return getattr(getattr(thing, "func", thing), "__name__", type(thing).__name__)
 
 
 def keywords_of(function: Any, *, after: int = 0) -> dict[str, inspect.Parameter]:
+    """Return the parameters that a function accepts by keyword, skipping the first `after`."""
     parameters = list(inspect.signature(function).parameters.values())[after:]
     return {each.name: each for each in parameters if each.kind in _KEYWORDS}
 
@@ -28,7 +32,11 @@ def keywords_of(function: Any, *, after: int = 0) -> dict[str, inspect.Parameter
 def settings_of(
     function: Any, given: Mapping[str, Any], *, after: int = 0
 ) -> tuple[FieldInfo, ...]:
-    """A function's arguments `after` the first few, typed like the values that are given."""
+    """Describe a function's arguments, `after` the first few, as the settings of a section.
+
+    Each is typed like the values that are `given` for it. One that is not given is required, unless
+    the function has a default.
+    """
     parameters = inspect.signature(function).parameters.values()
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
     named = keywords_of(function, after=after)
@@ -47,6 +55,7 @@ FUNCTIONS_OWN: Any = object()
 
 
 def _type_like(given: Any) -> Any:
+    """Infer a setting's type from the value, grid or range that a spec gives for it."""
     values = [given.get("low"), given.get("high")] if isinstance(given, Mapping) else given
     listed = values if isinstance(values, list | tuple | range | np.ndarray) else [values]
     present = {type(x.item() if isinstance(x, np.generic) else x) for x in listed[:1000]}
@@ -57,7 +66,10 @@ def _type_like(given: Any) -> Any:
 
 
 def call(part: Part, wanted: str, fits: Callable[[Any], bool], *leading: Any) -> Any:
-    """The result of the part's function, or a clear error."""
+    """Call a part's function with `leading` and its settings, and check the result with `fits`.
+
+    Any failure is an `InputError`, in which `wanted` describes the right result.
+    """
     name = label(part.function)
     try:
         result = part.function(*leading, **part.arguments)
@@ -71,6 +83,7 @@ def call(part: Part, wanted: str, fits: Callable[[Any], bool], *leading: Any) ->
 
 
 def failure(name: str, error: Exception) -> InputError:
+    """Build the `InputError` for an exception in a user's code, with any advice on tracing."""
     traced = "Tracer" in f"{type(error).__name__} {error}" or "Concret" in type(error).__name__
     advice = " Use jnp, not np or `if`: means and varied floats arrive as traced values." * traced
     reason = next(iter(str(error).splitlines()), "").rstrip(".")

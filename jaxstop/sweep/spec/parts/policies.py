@@ -1,4 +1,7 @@
-"""The section [policy]: any family that the program has defined, or a user's function."""
+"""The kinds of a spec's [policy] section: any registered family, or a user's function.
+
+A family's settings are the keyword arguments of its `for_problem`.
+"""
 
 import inspect
 from collections.abc import Mapping
@@ -14,6 +17,8 @@ _BOUNDED = {float: Number, float | None: Number | None}
 
 
 class PolicyPart(Part, frozen=True):
+    """The record of any kind of policy. `start` is the prior's mean, or a random draw from it."""
+
     start: Literal["mean", "random"] = "mean"
 
     def policy(self, problem: Problem) -> Policy:
@@ -21,10 +26,12 @@ class PolicyPart(Part, frozen=True):
 
 
 def names() -> list[str]:
+    """List the policy families that a spec can name."""
     return [name for name, family in registry.families().items() if family is not Hard]
 
 
 def named(name: str, given: Mapping[str, Any]) -> Kind:
+    """Return the kind for a registered family, with the settings that its `for_problem` takes."""
     family = registry.family_named(name)
     if not family.__module__.startswith("jaxstop.") or "for_problem" not in _own_members(family):
         return own(family, given)
@@ -37,7 +44,7 @@ def named(name: str, given: Mapping[str, Any]) -> Kind:
 
 
 def own(target: Any, given: Mapping[str, Any]) -> Kind:
-    """The kind for a policy, a subclass of `Policy`, or `function(problem, **settings)`."""
+    """Make a kind of a user's policy, subclass of `Policy`, or `function(problem, **settings)`."""
     if isinstance(target, Policy):
         return Kind(PolicyPart, lambda _: target)
     if not callable(target):
@@ -54,4 +61,5 @@ def own(target: Any, given: Mapping[str, Any]) -> Kind:
 
 
 def _own_members(family: type) -> set[str]:
+    """Return the names that a family defines, or inherits from any base other than `Policy`."""
     return {name for base in family.__mro__ if base is not Policy for name in vars(base)}

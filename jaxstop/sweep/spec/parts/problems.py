@@ -1,4 +1,8 @@
-"""The section [problem]. Each kind has instances to train, score and test on."""
+"""The kinds of a spec's [problem] section: the mail sorter, a table, a cascade, or a simulator.
+
+Each kind has separate instances to train, score and test on. A logged one splits its file three
+ways in `load`, and a simulator draws from three keys.
+"""
 
 import copy
 import hashlib
@@ -50,32 +54,35 @@ class Data(NamedTuple):
     """What is read from a problem's file, once for all the runs. A simulator has none."""
 
     splits: tuple[Any, Any, Any] = (None, None, None)
-    """A finite problem each, for training, scoring and testing."""
+    """Three finite problems: for training, for scoring and for testing."""
     digest: str = ""
     scaling: tuple[Curve, ...] = ()
     test_traces: Traces | None = None
     test_responses: Responses | None = None
     audited: bool = False
-    """Whether some instances of a log stand for the rest."""
+    """Whether the log was audited, so that its complete instances are weighted to represent all."""
 
     @property
     def finite(self) -> bool:
+        """Whether the instances come from a file, and not from a simulator."""
         return self.splits[0] is not None
 
 
 class ProblemPart(Part, frozen=True):
-    """A simulator of the user's own, and the base of the rest."""
+    """The record of a user's own simulator, and the base of every other kind of problem."""
 
     usual_policy: ClassVar = "logistic"
     choose_data: ClassVar[tuple[str, ...]] = ()
     """The settings that `load` reads, of those that can vary."""
     keep_the_task: ClassVar[tuple[str, ...]] = ()
-    """The settings whose runs can be compared with each other."""
+    """The settings that may differ between runs whose scores are compared with each other."""
 
     def load(self, source: Source) -> Data:
+        """Read and split the problem's file, if it has one."""
         return Data()
 
     def problem(self, split: Any) -> Problem:
+        """Build the problem for one of `Data.splits`, with this configuration's settings."""
         problem = call(self, "a problem, such as a Simulator", lambda x: isinstance(x, Problem))
         if isinstance(problem, Table | CascadeProblem):
             raise InputError(
@@ -85,14 +92,17 @@ class ProblemPart(Part, frozen=True):
         return problem
 
     def fitted(self, data: Data, policy: Policy, params: Params) -> FittedPolicy:
+        """Wrap trained parameters as a `FittedPolicy` that can be saved and deployed."""
         return FittedPolicy.trained_on(self.problem(data.splits[0]), policy, params)
 
     def detector(self, data: Data, policy: Policy, params: Params) -> Detector | None:
-        """If that is how a winner is saved."""
+        """Return the trained policy as a `Detector`, or None if a winner is not saved as one."""
         return None
 
 
 class Sorter(ProblemPart, frozen=True):
+    """The settings of the problem "mail_sorter", which are those of `MailSorter`."""
+
     overhead: NonNegative = 0.1
     gain: NonNegative = 0.1
     base_time: NonNegative = 0.002
@@ -106,6 +116,8 @@ class Sorter(ProblemPart, frozen=True):
 
 
 class _Logged(ProblemPart, frozen=True, kw_only=True):
+    """The base of the kinds of problem that are read from a file."""
+
     path: str
     overhead: NonNegative = 0.0
 
@@ -119,6 +131,8 @@ class _Logged(ProblemPart, frozen=True, kw_only=True):
 
 
 class LoggedTable(_Logged, frozen=True):
+    """The settings of the problem "table": a log of traces, and how `read_traces` reads it."""
+
     features: tuple[str, ...] | None = None
     ignore: tuple[str, ...] = ()
     columns: dict[str, str] | None = None
@@ -141,6 +155,7 @@ class LoggedTable(_Logged, frozen=True):
     choose_data = ("path",)
 
     def load(self, source: Source) -> Data:
+        """Read the log, split its groups 60/20/20, and scale the features by the training split."""
         path, reading = self._file(source.folder), {key: getattr(self, key) for key in self.fixed}
         reading["encoding"] = self.encoding or source.encoding
         try:
@@ -175,6 +190,8 @@ class LoggedTable(_Logged, frozen=True):
 
 
 class LoggedCascade(_Logged, frozen=True, kw_only=True):
+    """The settings of the problem "cascade": a file of a cascade's responses to labelled images."""
+
     overhead: NonNegative = 40_000.0
     score: Literal["stage", "running_sum", "logistic"] = "stage"
     images: Count = 1000
@@ -186,7 +203,10 @@ class LoggedCascade(_Logged, frozen=True, kw_only=True):
     keep_the_task = "score", "images"
 
     def load(self, source: Source) -> Data:
-        """Each split has as many positives as negatives, in blocks: neighbours may be alike."""
+        """Read the responses, and split them so that each part has equal positives and negatives.
+
+        The parts are contiguous blocks, because neighbouring images may be alike.
+        """
         responses = load_responses(path := self._file(source.folder))
         classes = [np.flatnonzero(responses.label == label) for label in (1, 0)]
         count = min(map(len, classes))
@@ -213,20 +233,24 @@ _BUILT_IN = {"mail_sorter": Sorter, "table": LoggedTable, "cascade": LoggedCasca
 
 
 def names() -> list[str]:
+    """List the built-in kinds of problem. The first is the default."""
     return list(_BUILT_IN)
 
 
 def named(name: str, given: Mapping[str, Any]) -> Kind:
+    """Return the built-in kind of problem that has this name."""
     return Kind(_BUILT_IN[name])
 
 
 def own(target: Any, given: Mapping[str, Any]) -> Kind:
-    """The kind for a problem, or for `function(**settings)`."""
+    """Make a kind of a user's problem, or of a `function(**settings)` that returns one."""
     function = target if callable(target) else lambda: target
     return Kind(ProblemPart, function, settings_of(function, given))
 
 
 def _as_section(settings: Mapping[str, Any]) -> str:
+    """Word suggested arguments of `read_traces` as the TOML keys of a [problem] section."""
+
     def toml(value: Any) -> str:
         if isinstance(value, dict):
             return "{ " + ", ".join(f"{key} = {toml(each)}" for key, each in value.items()) + " }"
@@ -236,6 +260,7 @@ def _as_section(settings: Mapping[str, Any]) -> str:
 
 
 def _digest(path: Path) -> str:
+    """Hash a data file, or the names and contents of the parts in a folder."""
     digest = hashlib.sha256()
     for part in folder_parts(path) if path.is_dir() else [path]:
         digest.update(os.fsencode(part.relative_to(path)) if path.is_dir() else b"")
