@@ -1,8 +1,13 @@
-"""The fused engine: it compiles the jaxpr of one run, and takes many runs through it at once.
+"""The fused engine: a compiler that takes the jaxpr of one run, and executes many runs at once.
 
-In reading order: `graph` and `tensor` are what a run becomes; `interpreter`, `loops` and
-`primitives` build that; `schedule` orders it; `printer` writes it as LLVM; `kernel` is the result.
-`cpu/` gives each run a lane of a vector, and `gpu/` a team of threads.
+The whole run becomes one kernel, so its values stay in registers from its first step to its last.
+It knows nothing of stopping, and `jaxstop.engine` decides when to use it.
+
+In reading order: `graph` and `tensor` are what a run becomes. `interpreter`, `loops` and
+`primitives/` build that, with `elementary` and `rewrites` for the mathematics. `contraction` and
+`schedule` prepare and order it. `printer` writes it as LLVM IR, by way of `emitter` and
+`instructions`, and `llvm` and `cache` compile that. `kernel` is the result, and `arrays` converts
+its arguments. `cpu/` gives each run a lane of a vector, and `gpu/` a team of threads.
 """
 
 from jaxstop.fused.graph import DeviceFailure, Unsupported

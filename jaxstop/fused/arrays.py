@@ -1,4 +1,7 @@
-"""JAX's arrays as a kernel reads and writes them. A key is one entry of 64 bits."""
+"""Converting between JAX's arrays and the plain arrays that a kernel reads and writes.
+
+The interpreter and both back ends use this. Inside a kernel, a PRNG key is one entry of 64 bits.
+"""
 
 from typing import Any
 
@@ -10,10 +13,12 @@ from jaxstop.fused.primitives.random import KEY
 
 
 def is_key(dtype: Any) -> bool:
+    """Tell whether a dtype is that of JAX's typed PRNG keys."""
     return jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
 
 
 def entry_type(dtype: Any) -> np.dtype:
+    """Return the NumPy dtype that a kernel uses for a JAX dtype, or raise `Unsupported`."""
     if isinstance(dtype, np.dtype):
         if dtype.kind in "biu" or dtype in (np.float32, np.float64):
             return dtype
@@ -25,21 +30,24 @@ def entry_type(dtype: Any) -> np.dtype:
 
 
 def to_entries(array: Any, dtype: Any) -> np.ndarray:
-    """The array in NumPy, with entries of `entry_type(dtype)`."""
+    """Convert an array to NumPy, with entries of `entry_type(dtype)`."""
     if not is_key(dtype):
         return np.asarray(array, entry_type(dtype))
     return np.ascontiguousarray(jax.random.key_data(array)).view(entry_type(dtype))[..., 0]
 
 
 def in_words(aval: Any, runs: int) -> jax.ShapeDtypeStruct:
-    """The array that takes every run's value of an output. A key takes two words."""
+    """Return the shape and dtype of the buffer that holds one output for all the runs.
+
+    A key takes two 32-bit words, on a last axis.
+    """
     if is_key(aval.dtype):
         return jax.ShapeDtypeStruct((runs, *aval.shape, 2), np.uint32)
     return jax.ShapeDtypeStruct((runs, *aval.shape), entry_type(aval.dtype))
 
 
 def from_words(array: Any, dtype: Any) -> Any:
-    """An output as JAX gives it, from the array that the kernel has filled."""
+    """Convert a buffer that a kernel has filled to the output's own JAX dtype."""
     if is_key(dtype):
         return jax.random.wrap_key_data(jax.device_put(array), impl="threefry2x32")
     if dtype == jax.dtypes.float0:

@@ -1,4 +1,8 @@
-"""Compiled code between processes, in a folder beside JAX's own, when JAX has been given one."""
+"""A disk cache that keeps compiled kernels between processes.
+
+It is a folder inside JAX's own compilation cache, if JAX has been given one. It holds object code,
+PTX and the verdicts on GPUs, and is used only if no other user can write to it.
+"""
 
 import hashlib
 import os
@@ -18,7 +22,9 @@ _MOST_BYTES = 200_000_000
 
 
 def cached(key: str, make: Callable[[], bytes], *, always: bool = False) -> bytes:
-    """What `make` gives, where `key` holds all that it depends on. A damaged entry is made anew.
+    """Return the cached bytes for `key`, or else call `make` and store its result.
+
+    `key` must hold all that the result depends on. A damaged entry is made anew.
 
     With `always`, it is kept in the user's cache folder even where JAX has been given none, unless
     the cache has been turned off.
@@ -39,10 +45,12 @@ def cached(key: str, make: Callable[[], bytes], *, always: bool = False) -> byte
 
 
 def _entry(path: Path, content: bytes) -> bytes:
+    """Build an entry's file: a format line, a checksum of its name and content, and the content."""
     return _FORMAT + hashlib.sha256(path.name.encode() + content).digest() + content
 
 
 def _folder(always: bool) -> Path | None:
+    """Return the cache's folder, creating it, or None if caching is off or is not private."""
     config: Any = jax.config
     parent = config.jax_compilation_cache_dir
     if parent is None and always:
@@ -58,6 +66,7 @@ def _folder(always: bool) -> Path | None:
 
 
 def _drop_least_used(folder: Path) -> None:
+    """Delete the least recently used entries, until the rest fit the size limit."""
     entries, total = [(path.stat(), path) for path in folder.iterdir()], 0
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
         if (total := total + status.st_size) > _MOST_BYTES:

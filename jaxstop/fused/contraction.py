@@ -1,7 +1,7 @@
-"""Which products are fused with the sums that take them, and so are not rounded.
+"""Floating-point contraction: fusing products with the sums that use them, without rounding.
 
-This is settled in the graph, and LLVM is allowed none of its own. A value that is computed in two
-loops then has the same bits in both, as `x == x.max()` needs.
+`Kernel` settles this in the graph, and LLVM is allowed no contraction of its own. A value that is
+computed in two loops then has the same bits in both, as `x == x.max()` needs.
 """
 
 from collections import Counter
@@ -10,7 +10,9 @@ from jaxstop.fused.graph import Node
 
 
 def contracted(nodes: list[Node]) -> list[Node]:
-    """Without the products that only a sum uses. That sum is changed to take their factors.
+    """Fuse each product that only one sum uses into that sum, and return the remaining nodes.
+
+    The sums are changed in place.
 
     An `add` or a `sub` becomes an `fma`, whose detail is the place of any operand to negate. A
     `reduce` gains the second factor as its last argument.

@@ -1,6 +1,8 @@
-"""Elementary functions from additions and multiplications, so that they run on whole vectors.
+"""Elementary functions built from additions and multiplications, so that they vectorise.
 
-Each reduces its argument to a short interval, where a polynomial is as exact as the float.
+The rules in `primitives` call these, which take and return graph nodes. Each reduces its argument
+to a short interval, where a polynomial is as exact as the float. On a GPU most of them call CUDA's
+own library instead. A *single* is a float32, and a *double* a float64.
 """
 
 import math
@@ -35,22 +37,28 @@ _LOG_SERIES = (
     *(3.3333331174e-1, -2.4999993993e-1, 2.0000714765e-1, -1.6668057665e-1, 1.4249322787e-1),
     *(-1.2420140846e-1, 1.1676998740e-1, -1.1514610310e-1, 7.0376836292e-2),
 )
-"""Of (log(1 + x) − x + x²/2) / x³, lowest degree first."""
+"""The coefficients of (log(1 + x) − x + x²/2) / x³, lowest degree first."""
 _LANCZOS = (
     *(676.520368121885, -1259.1392167224028, 771.3234287776531, -176.6150291621406),
     *(12.507343278686905, -0.13857109526572012, 9.984369578019572e-6, 1.5056327351493116e-7),
 )
-"""For g = 7."""
+"""The coefficients of Lanczos's approximation to the gamma function, for g = 7."""
 
 
 def from_libm(name: str, *args: Node, wanted: Node | None = None) -> Node:
-    """The C library's function, called for each lane in turn, unless it is `wanted` in none."""
+    """Call a function of the C library, for each lane in turn.
+
+    A CPU skips the call if `wanted` is false in every lane.
+    """
     wanted = constant(True, BOOL) if wanted is None else wanted
     return node("libm", args[0].dtype, wanted, *args, detail=name)
 
 
 def _unless_native(function: Callable[[Node], Node]) -> Callable[[Node], Node]:
-    """Take the library's function of the same name where that is the faster, or where XLA would."""
+    """Wrap a function so that a GPU calls its library's own, and a constant is folded.
+
+    The library's function of the same name is the faster there, and is what XLA would call.
+    """
 
     def chosen(x: Node) -> Node:
         if x.op == "constant" and hasattr(np, name := function.__name__):
@@ -61,16 +69,20 @@ def _unless_native(function: Callable[[Node], Node]) -> Callable[[Node], Node]:
 
 
 def _has_native() -> bool:
-    """A GPU's library is inlined, uses the card's own units for them, and is what XLA calls."""
+    """Tell whether the target has a fast C library of its own, as a GPU does.
+
+    That library is inlined, uses the card's special function units, and is what XLA calls.
+    """
     return current().platform == "cuda"
 
 
 def _is_double(x: Node) -> bool:
+    """Tell whether a float node is a float64."""
     return x.dtype.itemsize == 8
 
 
 def horner(coefficients: Sequence[float | Node], x: Node) -> Node:
-    """The polynomial with these coefficients, lowest degree first."""
+    """Evaluate a polynomial at x by Horner's rule. The coefficients go from the lowest degree."""
     total = as_nodes(coefficients[-1], x)[0]
     for coefficient in coefficients[-2::-1]:
         total = total * x + coefficient
@@ -79,18 +91,25 @@ def horner(coefficients: Sequence[float | Node], x: Node) -> Node:
 
 @cache
 def _fit(function: Callable[[float], float], degree: int, centre: float, radius: float) -> list:
-    """The polynomial in x − centre that interpolates `function` at Chebyshev's points."""
+    """Interpolate a function at Chebyshev points within `radius` of `centre`.
+
+    The result is the coefficients of a polynomial in x − centre, lowest degree first.
+    """
     shifted = np.vectorize(lambda x: function(centre + x))
     fitted = Chebyshev.interpolate(shifted, degree, [-radius, radius])
     return fitted.convert(kind=Polynomial).coef.tolist()
 
 
 def _slope_of_expm1(x: float) -> float:
+    """Compute (eˣ − 1) / x, the function that `exp` approximates by a polynomial."""
     return math.expm1(x) / x
 
 
 def _exp_parts(x: Node) -> tuple[Node, Node]:
-    """(h, q) such that exp(x) = 2h(1 + q). Taking half the power of 2 keeps the largest finite."""
+    """Return (h, q) such that exp(x) = 2h(1 + q), where h is a power of 2 and q is small.
+
+    Taking half the power of 2 keeps the largest results finite.
+    """
     info = np.finfo(x.dtype)
     # Adding this rounds to a whole number, and leaves h's exponent in the lowest bits.
     rounder = 1.5 * 2**info.nmant + info.maxexp - 2
@@ -103,12 +122,14 @@ def _exp_parts(x: Node) -> tuple[Node, Node]:
 
 @_unless_native
 def exp(x: Node) -> Node:
+    """Compute eˣ, as a power of 2 times a polynomial in the remainder."""
     info = np.finfo(x.dtype)
     half, excess = _exp_parts(clip(x, info.minexp * _LN2, (info.maxexp + 1) * _LN2))
     return (excess * 2 + 2) * half
 
 
 def _moderate_expm1(x: Node) -> Node:
+    """Compute eˣ − 1 with x clipped to ±40, keeping its precision near 0."""
     half, excess = _exp_parts(clip(x, -40, 40))
     power = half + half
     return apply("copysign", power * excess + (power - 1), x)  # for −0
@@ -116,18 +137,20 @@ def _moderate_expm1(x: Node) -> Node:
 
 @_unless_native
 def expm1(x: Node) -> Node:
+    """Compute eˣ − 1, keeping its precision near 0."""
     return where(x > 40, exp(x), _moderate_expm1(x))
 
 
 @_unless_native
 def tanh(x: Node) -> Node:
+    """Compute tanh x as (e²ˣ − 1) / (e²ˣ + 1)."""
     excess = _moderate_expm1(x + x)
     return excess / (excess + 2)
 
 
 @_unless_native
 def log(x: Node) -> Node:
-    """With x = 2ᵉm and m near 1, it is e log 2 + log m."""
+    """Compute the natural logarithm as e log 2 + log m, where x = 2ᵉm and m is near 1."""
     info, whole = np.finfo(x.dtype), f"i{x.dtype.itemsize}"
     bits = bitcast(x, whole)
     exponent = (bits - bitcast(constant(0.5**0.5, x.dtype), whole)) >> info.nmant
@@ -139,13 +162,16 @@ def log(x: Node) -> Node:
 
 
 def _log_of_double(exponent: Node, near_one: Node) -> Node:
-    """log m = 2 artanh((m − 1) / (m + 1)), whose series is short."""
+    """Compute e log 2 + log m in float64, by the series of 2 artanh((m − 1) / (m + 1))."""
     ratio = (near_one - 1) / (near_one + 1)
     return exponent * _LN2 + ratio * horner([2 / (2 * k + 1) for k in range(11)], ratio * ratio)
 
 
 def _log_of_single(exponent: Node, near_one: Node) -> Node:
-    """Cephes's polynomial, in XLA's order. A sampler's test can hang on the last bit."""
+    """Compute e log 2 + log m in float32, by Cephes's polynomial.
+
+    The operations are in XLA's order, because a sampler's test can hang on the last bit.
+    """
     x = near_one - 1
     square = x * x
     cube = square * x
@@ -155,19 +181,23 @@ def _log_of_single(exponent: Node, near_one: Node) -> Node:
 
 
 def _fma(x: Node, y: Node | float, z: Node) -> Node:
-    """x y + z, where it matters which product goes unrounded."""
+    """Compute x·y + z as a fused multiply-add, where it matters which product is unrounded."""
     return node("fma", x.dtype, *as_nodes(x, y, z))
 
 
 @_unless_native
 def log1p(x: Node) -> Node:
-    """The last factor makes up for what was lost in rounding 1 + x."""
+    """Compute log(1 + x), with a factor that makes up for what is lost in rounding 1 + x."""
     rounded = 1 + x
     return where(equal(rounded, 1) | equal(x, np.inf), x, log(rounded) * (x / (rounded - 1)))
 
 
 def _wave(name: str, x: Node, half_turns: float) -> Node:
-    """sin(x + half_turns × π). The angle is reduced in float64, which suffices only for singles."""
+    """Compute sin(x + half_turns · π), which is the C library's function `name`.
+
+    The angle is reduced in float64, which suffices only for float32. Doubles and huge angles go to
+    the C library.
+    """
     if _is_double(x):
         return from_libm(name, x)
     angle = convert(clip(x, -_LARGEST_ANGLE, _LARGEST_ANGLE), np.float64)
@@ -181,22 +211,25 @@ def _wave(name: str, x: Node, half_turns: float) -> Node:
 
 @_unless_native
 def sin(x: Node) -> Node:
+    """Compute the sine of an angle in radians, keeping the sign of −0."""
     return where(equal(x, 0), x, _wave("sin", x, 0))  # for −0
 
 
 @_unless_native
 def cos(x: Node) -> Node:
+    """Compute the cosine of an angle in radians."""
     return _wave("cos", x, 0.5)
 
 
 def _erfc_over_gaussian(t: float) -> float:
-    """As a function of t = 2 / (2 + x), in which it is smooth."""
+    """Compute erfc(x) · exp(x²) / t from t = 2 / (2 + x), in which it is smooth."""
     x = 2 / t - 2
     return math.erfc(x) * math.exp(x * x) / t
 
 
 @_unless_native
 def erfc(x: Node) -> Node:
+    """Compute the complementary error function, by a polynomial or, in float64, the C library."""
     if _is_double(x):
         return from_libm("erfc", x)
     t = 2 / (2 + abs(x))
@@ -206,6 +239,10 @@ def erfc(x: Node) -> Node:
 
 @_unless_native
 def erf(x: Node) -> Node:
+    """Compute the error function, by its series near 0 and from `erfc` elsewhere.
+
+    A float64 goes to the C library.
+    """
     if _is_double(x):
         return from_libm("erf", x)
     series = [
@@ -215,7 +252,10 @@ def erf(x: Node) -> Node:
 
 
 def lgamma(x: Node) -> Node:
-    """Lanczos's sum, rounded as XLA rounds it, since `poisson` subtracts terms as large as this."""
+    """Compute log Γ(x) by Lanczos's approximation, or by the C library below 0.5.
+
+    It is rounded as XLA rounds it, since `poisson` subtracts terms as large as this.
+    """
     is_successor = x.op == "add" and x.args[1] is constant(1, x.dtype)
     z = x.args[0] if is_successor else x - 1
     series = sum((term / (z + (k + 1)) for k, term in enumerate(_LANCZOS)), constant(1, x.dtype))
@@ -228,6 +268,7 @@ def lgamma(x: Node) -> Node:
 
 
 def integer_power(x: Node, exponent: int) -> Node:
+    """Raise x to a fixed whole power, by repeated squaring."""
     if exponent < 0:
         return 1 / integer_power(x, -exponent)
     if exponent == 0:
@@ -237,7 +278,10 @@ def integer_power(x: Node, exponent: int) -> Node:
 
 
 def power(x: Node, y: Node) -> Node:
-    """Singles go through doubles, because exp magnifies the logarithm's error."""
+    """Compute xʸ, with the special cases of C's `pow`.
+
+    A float32 goes through float64, because exp magnifies the logarithm's error.
+    """
     y = convert(y, x.dtype)
     if _is_double(x) or _has_native():
         return from_libm("pow", x, y)
@@ -249,16 +293,18 @@ def power(x: Node, y: Node) -> Node:
 
 
 def _erf_inv_over_x(w: float) -> float:
-    """As a function of w = −log(1 − x²), in which it is smooth (Giles, 2012)."""
+    """Compute erf⁻¹(x) / x from w = −log(1 − x²), in which it is smooth (Giles, 2012)."""
     x = math.sqrt(-math.expm1(-w))
     return -NormalDist().inv_cdf(math.exp(-w) / (1 + x) / 2) / math.sqrt(2) / x
 
 
 def _erf_inv_tail(root: float) -> float:
+    """Compute erf⁻¹(x) / x from √w, where w = −log(1 − x²), for the fit in the tails."""
     return _erf_inv_over_x(root * root)
 
 
 def erf_inv(x: Node) -> Node:
+    """Compute the inverse error function, by one polynomial in the middle and one in the tails."""
     w = -log((1 - x) * (1 + x))
     degree, radius = (26, 1.9) if _is_double(x) else (9, 0.9)
     centre = math.sqrt(5) + radius

@@ -1,6 +1,7 @@
-"""Writing one LLVM function: its names, arithmetic, branches and counted loops.
+"""Writing the IR of one LLVM function: its names, arithmetic, branches and counted loops.
 
-A value is a scalar or, on a CPU, a vector of lanes. How memory is reached is left to the back end.
+`printer.Printer` drives an `Emitter`, and each back end subclasses it to say how memory is reached.
+A value is a scalar or, on a CPU, a vector of lanes.
 """
 
 from abc import ABC, abstractmethod
@@ -17,6 +18,8 @@ from jaxstop.fused.instructions import operation, type_of
 
 
 class Value(NamedTuple):
+    """An LLVM operand: the name of a register or a literal, with its dtype."""
+
     text: str
     dtype: np.dtype
     varying: bool = False
@@ -24,7 +27,7 @@ class Value(NamedTuple):
 
 
 class Place(NamedTuple):
-    """Memory. If it is `varying`, each of its entries is a whole vector."""
+    """A pointer to memory, with its dtype. If it is `varying`, each entry is a whole vector."""
 
     pointer: str
     dtype: np.dtype
@@ -32,12 +35,16 @@ class Place(NamedTuple):
 
 
 def index(text: object) -> Value:
+    """Make a scalar int32 operand from a number or a register's name."""
     return Value(str(text), INDEX)
 
 
 @dataclass(eq=False)
 class Block:
-    """The body of a loop. Lines can be added to its end even after it has been closed."""
+    """The lines of a loop's or a branch's body, and the values that are `known` within it.
+
+    Lines can be added to its end even after it has been closed.
+    """
 
     parent: "Block | None"
     axis: Axis | None = None
@@ -48,6 +55,7 @@ class Block:
     known: dict[Any, Any] = field(default_factory=dict)
 
     def outwards(self) -> Iterator["Block"]:
+        """Yield this block, and then each block that encloses it."""
         block: Block | None = self
         while block:
             yield block
@@ -58,6 +66,11 @@ class Block:
 
 
 class Emitter(ABC):
+    """A builder of LLVM IR as text, which appends instructions to the current `block`.
+
+    The lines in `entry` run once, before all the runs.
+    """
+
     lanes = 1
 
     def __init__(self) -> None:
@@ -67,12 +80,14 @@ class Emitter(ABC):
         self._numbers = count()
 
     def name(self) -> str:
+        """Return a name that has not been used, for a register or a label."""
         return f"v{next(self._numbers)}"
 
     def line(self, text: str) -> None:
         self.block.lines.append(text)
 
     def assign(self, instruction: str) -> str:
+        """Emit an instruction, and return the new register that holds its result."""
         name = f"%{self.name()}"
         self.line(f"{name} = {instruction}")
         return name
@@ -81,10 +96,11 @@ class Emitter(ABC):
         return type_of(dtype, self.lanes if varying else None)
 
     def typed(self, x: Value) -> str:
+        """Write a value with its type in front, as an instruction's operand."""
         return f"{self.type(x.dtype, x.varying)} {x.text}"
 
     def widened(self, x: Value, varying: bool = True) -> Value:
-        """A scalar copied into every lane, if `varying`."""
+        """Broadcast a scalar to every lane, if `varying`. Return any other value as it is."""
         if x.varying or not varying:
             return x
         if not x.text.startswith("%"):
@@ -97,6 +113,7 @@ class Emitter(ABC):
         return self.block.known[x]
 
     def apply(self, op: str, *operands: Value) -> Value:
+        """Emit an arithmetic operation or a comparison, broadcasting any scalar operands."""
         dtype, varying = operands[0].dtype, any(x.varying for x in operands)
         texts = [self.widened(x, varying).text for x in operands]
         result = self.assign(self.instruction(op, dtype, varying, texts))
@@ -116,17 +133,19 @@ class Emitter(ABC):
 
     @contextmanager
     def inside(self, block: Block) -> Iterator[Block]:
+        """Send the lines that are emitted within this context to another block."""
         outer, self.block = self.block, block
         yield block
         self.block = outer
 
     def open(self, axis: Axis | None = None, counter: str = "", turns: float = 1) -> Block:
+        """Add a nested block, which runs `turns` times for each time that this one does."""
         self.block.lines.append(block := Block(self.block, axis, counter, self.block.times * turns))
         return block
 
     @contextmanager
     def counting(self, turns: int, axis: Axis | None = None) -> Iterator[Block]:
-        """A loop of at least one turn."""
+        """Emit a loop of `turns` turns, at least one, around the lines of this context."""
         name = self.name()
         self.line(f"br label %{name}.before\n{name}.before:\nbr label %{name}.top\n{name}.top:")
         self.line(f"%{name} = phi i32 [0, %{name}.before], [%{name}.next, %{name}.end]")
@@ -138,7 +157,10 @@ class Emitter(ABC):
 
     @contextmanager
     def when(self, condition: str) -> Iterator[None]:
-        """Lines that run only if a scalar is true. What they compute is not known after them."""
+        """Emit a branch, so that this context's lines run only if a scalar is true.
+
+        What they compute is not known after them.
+        """
         name = self.name()
         self.line(f"br i1 {condition}, label %{name}.then, label %{name}\n{name}.then:")
         with self.inside(self.open()):
@@ -146,26 +168,27 @@ class Emitter(ABC):
         self.line(f"br label %{name}\n{name}:")
 
     def leave_if(self, condition: str) -> None:
+        """Emit a jump to the kernel's exit, taken if a scalar is true."""
         name = self.name()
         self.line(f"br i1 {condition}, label %exit, label %{name}\n{name}:")
 
     def declare(self, function: str, dtype: np.dtype, operands: int) -> str:
-        """How to call a function of the C library, on floats of this type."""
+        """Declare a C library function on this float type, and return the text that calls it."""
         called = f"{type_of(dtype)} @{function}{'f' if dtype.itemsize == 4 else ''}"
         self.declarations[f"declare {called}({', '.join([type_of(dtype)] * operands)})"] = None
         return called
 
     @abstractmethod
     def call(self, function: str, wanted: Value, operands: Sequence[Value]) -> Value:
-        """A function of the C library. Where it is not `wanted`, any value will do."""
+        """Emit a call to the C library. Where it is not `wanted`, any result will do."""
 
     @abstractmethod
     def anyone(self, flag: Value) -> str:
-        """Whether it is true in any lane."""
+        """Return a scalar that says whether a flag is true in any lane."""
 
     @abstractmethod
     def variable(self, dtype: np.dtype, varying: bool) -> Place:
-        """One entry on the stack, which LLVM moves to a register."""
+        """Allocate one entry on the stack, which LLVM will move to a register."""
 
     @abstractmethod
     def load(self, place: Place, offset: Value | None = None) -> Value: ...

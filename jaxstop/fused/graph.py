@@ -1,7 +1,9 @@
-"""One run as a graph of scalar operations. Equal nodes are made once, and constants are folded.
+"""The engine's intermediate form: one run as a graph of scalar operations.
 
-A node may depend on the index along some long `Axis`, and on the carries of some `Loop`. It says
-nothing of order: `schedule.py` decides which loops compute it.
+The interpreter builds it through these functions, which make equal nodes once and fold constants. A
+node may depend on the index along some long `Axis`, and on the *carries* of some `Loop`, which are
+the values passed from one turn to the next. It says nothing of order: `schedule` decides which
+loops compute it.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -17,11 +19,11 @@ _MOST_NODES = 400_000
 
 
 class Unsupported(Exception):
-    """The engine cannot run this. The message names what is in the way."""
+    """An error for a program that the engine cannot run. Its message names the obstacle."""
 
 
 class DeviceFailure(Unsupported):
-    """It is a GPU or its driver that is in the way, not the program, so the user should be told."""
+    """An `Unsupported` caused by a GPU or its driver, of which the user should be told."""
 
 
 class Axis(NamedTuple):
@@ -34,12 +36,12 @@ class Axis(NamedTuple):
 
 @dataclass(eq=False)
 class Loop:
-    """A loop whose turns come in order. The outermost stands for the whole run."""
+    """A sequential loop, from a scan, a while or a cond. The outermost stands for the whole run."""
 
     parent: "Loop | None" = None
     depth: int = 0
     turns: int = 1
-    """In a whole run, which may be a guess."""
+    """How many turns it takes in a whole run, which may be a guess."""
     going: Any = None
     """The carry that says whether to take another turn."""
     node: Any = None
@@ -57,13 +59,19 @@ class Memory:
 
 
 def _operator(op: str, *, swapped: bool = False) -> Callable[["Node", Any], "Node"]:
+    """Make a binary operator method for `Node`, with its operands swapped if asked."""
     if swapped:
         return lambda self, other: apply(op, other, self)
     return lambda self, other: apply(op, self, other)
 
 
 class Node:
-    """One number. Its operators are the machine's: integers wrap, and `//` truncates."""
+    """One scalar operation in the graph, and the number that it computes.
+
+    `op` names the operation, `args` are its operands, and `detail` is anything else that defines
+    it, such as a constant's value. Its operators build new nodes with the machine's semantics:
+    integers wrap, and `//` truncates.
+    """
 
     __slots__ = ("args", "axes", "detail", "dtype", "free", "loop", "nest", "number", "op")
     __array_ufunc__ = None  # so that NumPy's scalars leave the arithmetic to these operators
@@ -111,7 +119,7 @@ class Node:
 
 @dataclass
 class Graph:
-    """What has been built so far."""
+    """The state of a graph under construction: its open loops, and the nodes made so far."""
 
     root: Loop
     innermost: Loop
@@ -129,7 +137,7 @@ current = _graph.get
 
 @contextmanager
 def building(platform: str) -> Iterator[Graph]:
-    """Nodes that are made inside belong to a new graph."""
+    """Start a new graph, to which all the nodes made within this context belong."""
     root = Loop()
     token = _graph.set(graph := Graph(root, root, platform))
     try:
@@ -140,11 +148,15 @@ def building(platform: str) -> Iterator[Graph]:
 
 
 def nested(axes: Iterable[Axis]) -> tuple[Axis, ...]:
-    """Outermost first. With the longest outside, what the inner loops share is short."""
+    """Sort distinct axes into the order in which their loops nest, outermost first.
+
+    With the longest outside, what the inner loops share is short.
+    """
     return tuple(sorted(set(axes), reverse=True))
 
 
 def node(op: str, dtype: np.dtype, *args: Node, detail: Any = None) -> Node:
+    """Return the node for an operation on these operands, making it only if it is new."""
     known, key = current().known, (op, dtype, args, detail)
     if (found := known.get(key)) is None:
         found = known[key] = Node(op, dtype, args, detail)
@@ -152,6 +164,7 @@ def node(op: str, dtype: np.dtype, *args: Node, detail: Any = None) -> Node:
 
 
 def constant(value: Any, dtype: np.dtype) -> Node:
+    """Return the node for a constant of this dtype, making it only if it is new."""
     number = dtype.type(value)
     known, key = current().known, (dtype, number.tobytes())  # by its bits: 0 == -0, and NaN != NaN
     if (found := known.get(key)) is None:
@@ -160,7 +173,10 @@ def constant(value: Any, dtype: np.dtype) -> Node:
 
 
 def _unset(dtype: np.dtype) -> Node:
-    """The 0 that a false converts to. It is told from others because its product with NaN is 0."""
+    """Return the special float 0 that a false converts to.
+
+    It is told from other zeros because its product with NaN is 0, as on XLA.
+    """
     known, key = current().known, (dtype, "unset")
     if (found := known.get(key)) is None:
         found = known[key] = Node("constant", dtype, (), dtype.type(0))
@@ -168,22 +184,25 @@ def _unset(dtype: np.dtype) -> Node:
 
 
 def index_along(axis: Axis) -> Node:
+    """Return the node for the loop index along an axis."""
     found = node("index", INDEX, detail=axis)
     found.axes = found.nest = (axis,)
     return found
 
 
 def as_nodes(*values: Any) -> list[Node]:
-    """Plain numbers take the type of the node among them, or else are indices."""
+    """Turn plain numbers into constants, with the dtype of any node among them, or else int32."""
     dtype = next((x.dtype for x in values if type(x) is Node), INDEX)
     return [x if type(x) is Node else constant(x, dtype) for x in values]
 
 
 def as_node(value: Any) -> Node:
+    """Turn a plain number into an int32 constant. A node is returned as it is."""
     return as_nodes(value)[0]
 
 
 def _divide(x: Any, y: Any) -> Any:
+    """Divide two constants as the machine would, so that integers truncate toward zero."""
     return x / y if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y
 
 
@@ -203,7 +222,10 @@ _UNCHANGED_BY = {
 
 
 def apply(op: str, *values: Any) -> Node:
-    """An operation on numbers of one type. No simplification here can hide a NaN or an infinity."""
+    """Build the node for an operation on operands of one dtype, simplifying where possible.
+
+    No simplification here can hide a NaN or an infinity.
+    """
     args = as_nodes(*values)
     dtype = BOOL if op in ("lt", "le", "eq") else args[0].dtype
     if op in _COMMUTATIVE:
@@ -222,18 +244,22 @@ def apply(op: str, *values: Any) -> Node:
 
 
 def equal(x: Any, y: Any) -> Node:
+    """Build the comparison x == y. A node's own `==` tests identity, so that it can be hashed."""
     return apply("eq", x, y)
 
 
 def is_nan(x: Node) -> Node:
+    """Build the test of whether a value is NaN."""
     return ~equal(x, x)
 
 
 def clip(x: Any, low: Any, high: Any) -> Node:
+    """Build min(max(x, low), high)."""
     return apply("min", apply("max", x, low), high)
 
 
 def where(condition: Node, yes: Any, no: Any) -> Node:
+    """Build a select, which gives `yes` where the condition holds and `no` elsewhere."""
     yes, no = as_nodes(yes, no)
     if condition.op == "constant" or yes is no:
         return yes if condition.op != "constant" or condition.detail else no
@@ -246,15 +272,17 @@ def where(condition: Node, yes: Any, no: Any) -> Node:
 
 
 def _as_often(x: Node, y: Node) -> bool:
+    """Tell whether two nodes vary in the same loop and along the same axes."""
     return x.loop is y.loop and x.axes == y.axes
 
 
 def _same_arms(x: Node, y: Node) -> bool:
+    """Tell whether two selects choose between the same pair of constants."""
     return x.args[1:] == y.args[1:] and all(arm.op == "constant" for arm in x.args[1:])
 
 
 def convert(x: Node, to: Any) -> Node:
-    """A float must lie within the range of the integer type that it is given."""
+    """Convert a value to another dtype. A float must lie within a target integer's range."""
     dtype = np.dtype(to)
     if x.dtype == dtype:
         return x
@@ -268,7 +296,7 @@ def convert(x: Node, to: Any) -> Node:
 
 
 def flag_of(x: Node) -> Node | None:
-    """The boolean that a float was converted from, if it was."""
+    """Return the boolean that a float mask was converted from, or None if it is no mask."""
     if x is _unset(x.dtype):
         return constant(False, BOOL)
     is_mask = x.op == "select" and x.args[1:] == (constant(1, x.dtype), _unset(x.dtype))
@@ -276,6 +304,7 @@ def flag_of(x: Node) -> Node | None:
 
 
 def bitcast(x: Node, to: Any) -> Node:
+    """Reinterpret a value's bits as another dtype of the same size."""
     dtype = np.dtype(to)
     if x.op == "constant":
         return constant(x.detail.view(dtype), dtype)
@@ -283,7 +312,7 @@ def bitcast(x: Node, to: Any) -> Node:
 
 
 def identity(op: str, dtype: np.dtype) -> Node:
-    """What a reduction by `op` starts from."""
+    """Return the identity element of `op`, from which a reduction starts."""
     if op not in ("min", "max"):
         return constant(~dtype.type(0) if op == "and" else op == "mul", dtype)
     if dtype.kind == "f":
@@ -292,6 +321,7 @@ def identity(op: str, dtype: np.dtype) -> Node:
 
 
 def reduce_along(op: str, x: Node, axes: Iterable[Axis]) -> Node:
+    """Build the reduction of a value by `op`, over every index along these axes."""
     axes = nested(axes)
     if not axes or x is identity(op, x.dtype):
         return x
@@ -302,17 +332,24 @@ def reduce_along(op: str, x: Node, axes: Iterable[Axis]) -> Node:
 
 
 def load(memory: Memory, offset: Any) -> Node:
+    """Build a read of one entry of `memory`, at a computed offset."""
     return node("load", memory.dtype, as_node(offset), detail=memory)
 
 
 def write(memory: Memory, offset: Any, x: Node, axes: Iterable[Axis], op: str = "") -> Node:
-    """At every index along `axes`. A scatter gives the `op` by which `x` updates the entry."""
+    """Build a write of `x` to `memory`, which is done at every index along `axes`.
+
+    A scatter gives the `op` by which `x` updates the entry.
+    """
     written = Node("write", memory.dtype, (as_node(offset), x), (memory, op))
     written.nest, written.axes = nested(axes), ()
     return written
 
 
 def after(value: Any, earlier: Iterable[Node]) -> Node:
-    """`value`, once `earlier` are done. An offset made so is what puts a load behind its writes."""
+    """Return a copy of `value` that depends on the `earlier` nodes, and so is computed later.
+
+    An offset made in this way is what orders a load after the writes that it reads.
+    """
     x = as_node(value)
     return node("after", x.dtype, x, *earlier)

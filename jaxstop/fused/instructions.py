@@ -1,4 +1,7 @@
-"""LLVM's text for types, constants and operations."""
+"""The LLVM IR text for types, constants and single operations.
+
+The emitters of both back ends look up their instructions here.
+"""
 
 import struct
 from typing import Any
@@ -7,6 +10,7 @@ import numpy as np
 
 
 def type_of(dtype: np.dtype, lanes: int | None = None) -> str:
+    """Write the LLVM type of a dtype, or of a vector of `lanes` of them."""
     if dtype.kind == "f":
         entry = "float" if dtype.itemsize == 4 else "double"
     else:
@@ -15,6 +19,7 @@ def type_of(dtype: np.dtype, lanes: int | None = None) -> str:
 
 
 def literal(number: Any, lanes: int | None = None) -> str:
+    """Write a NumPy scalar as an exact LLVM constant, repeated in any `lanes`."""
     if number.dtype.kind == "f":
         text = f"0x{struct.pack('>d', number).hex()}"
     else:
@@ -23,15 +28,18 @@ def literal(number: Any, lanes: int | None = None) -> str:
 
 
 def _plain(name: str) -> str:
+    """Return the template of an LLVM instruction that has two operands."""
     return name + " {type} {0}, {1}"
 
 
 def _intrinsic(name: str, operands: int = 1, last: str = "") -> str:
+    """Return the template of a call to an LLVM intrinsic, with any `last` fixed arguments."""
     listed = ", ".join(f"{{type}} {{{place}}}" for place in range(operands))
     return f"call {{type}} @llvm.{name}({listed}{last})"
 
 
 def _row(floats: str | None, signed: str | None = None, unsigned: str | None = None) -> dict:
+    """Map each kind of dtype to an operation's template. Unsigned ones default to the signed."""
     return {"f": floats, "i": signed, "u": unsigned or signed, "b": unsigned or signed}
 
 
@@ -63,13 +71,17 @@ _OPERATIONS = {
 def operation(
     op: str, dtype: np.dtype, lanes: int | None, *operands: str, exact: bool = False
 ) -> str:
-    """`dtype` is that of the operands. If it is `exact`, LLVM may take no liberty with it."""
+    """Write the LLVM instruction for an operation on operands of this dtype.
+
+    If it is `exact`, a multiply-add is always fused, where LLVM could otherwise round twice.
+    """
     form = _OPERATIONS[op][dtype.kind]
     form = form.replace("fmuladd", "fma") if exact else form
     return form.format(*operands, type=type_of(dtype, lanes))
 
 
 def conversion(source: np.dtype, target: np.dtype) -> str:
+    """Name the LLVM instruction that converts a number from one dtype to another."""
     widens = target.itemsize > source.itemsize
     if source.kind == target.kind == "f":
         return "fpext" if widens else "fptrunc"

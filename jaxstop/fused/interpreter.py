@@ -1,4 +1,8 @@
-"""From the jaxpr of one run to its graph. Calls are inlined, and control flow becomes loops."""
+"""Translating the jaxpr of one run into a graph, by interpreting it on `Tensor`s.
+
+`Kernel` calls `translate`. Calls are inlined, control flow is built by `loops`, and every other
+primitive by its rule in `primitives`.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -22,17 +26,24 @@ _CALLS = "jit closed_call eval_jaxpr remat2 custom_jvp_call custom_vjp_call cust
 
 
 class Translation(NamedTuple):
-    """The kernel's arrays are the jaxpr's inputs, its outputs and then these `constants`."""
+    """A jaxpr as a graph, with the constant arrays that it reads.
+
+    The kernel's arrays are the jaxpr's inputs, its outputs and then these `constants`. `slow` says
+    that XLA has a far better method for some of the work, and `equations` counts those translated.
+    """
 
     writes: list[Node]
-    """Of the outputs."""
+    """The nodes that write the outputs, from which all the rest can be reached."""
     constants: list[np.ndarray]
     slow: bool
     equations: int
 
 
 def translate(traced: Any, per_run: Sequence[bool], platform: str) -> Translation:
-    """`per_run` says which inputs have a row for each run. All the outputs do."""
+    """Translate the closed jaxpr of one run into a graph, or raise `Unsupported`.
+
+    `per_run` says which inputs have a row for each run. All the outputs do.
+    """
     if traced.effects:
         raise Unsupported(f"a side effect ({type(next(iter(traced.effects))).__name__})")
     avals = [*traced.in_avals, *traced.out_avals]
@@ -55,10 +66,12 @@ def translate(traced: Any, per_run: Sequence[bool], platform: str) -> Translatio
 
 
 def _zeros(aval: Any) -> Tensor:
+    """Return a tensor of zeros, with an abstract value's shape and dtype."""
     return filled(aval.shape, graph.constant(0, entry_type(aval.dtype)))
 
 
 def _has_loops(jaxpr: Any) -> bool:
+    """Tell whether a jaxpr contains a scan, a while or a cond, at any depth."""
     return any(
         each.primitive.name in ("scan", "while", "cond")
         or any(map(_has_loops, jaxprs_in_params(each.params)))
@@ -67,7 +80,7 @@ def _has_loops(jaxpr: Any) -> bool:
 
 
 def _needed(jaxpr: Any, outputs: Sequence[Any]) -> tuple[list[Any], set[Any]]:
-    """The equations that these outputs depend on, and the variables."""
+    """Return the equations that these outputs depend on, in order, and the variables used."""
     equations, used = [], {each for each in outputs if not isinstance(each, Literal)}
     for equation in reversed(jaxpr.eqns):
         if not used.isdisjoint(equation.outvars):
@@ -77,6 +90,8 @@ def _needed(jaxpr: Any, outputs: Sequence[Any]) -> tuple[list[Any], set[Any]]:
 
 
 class _Interpreter:
+    """An evaluator of jaxprs on tensors, which collects the constant arrays that it meets."""
+
     def __init__(self, first_constant: int) -> None:
         self.constants: list[np.ndarray] = []
         self._first_constant, self.equations = first_constant, 0
@@ -89,7 +104,7 @@ class _Interpreter:
         }
 
     def call(self, traced: Any, inputs: Tensors, wanted: Sequence[bool] | None = None) -> Tensors:
-        """The outputs that are not `wanted` are left as zeros."""
+        """Evaluate a jaxpr on tensors. The outputs that are not `wanted` are left as zeros."""
         jaxpr, constants = getattr(traced, "jaxpr", traced), getattr(traced, "consts", ())
         values = dict(zip(jaxpr.invars, inputs, strict=True))
         for variable, array in zip(jaxpr.constvars, constants, strict=True):
@@ -107,6 +122,7 @@ class _Interpreter:
         return [value(atom) if kept else _zeros(atom.aval) for atom, kept in outputs]
 
     def _apply(self, equation: Any, operands: Tensors, used: set[Any]) -> Tensors:
+        """Evaluate one equation, and check that its results have the types that JAX expects."""
         name, parameters = equation.primitive.name, equation.params
         avals = [variable.aval for variable in equation.outvars]
         expected = [(aval.shape, entry_type(aval.dtype)) for aval in avals]
@@ -126,6 +142,7 @@ class _Interpreter:
         return results
 
     def _constant(self, array: Any, aval: Any) -> Tensor:
+        """Make a tensor of a constant array, whose entries fold wherever their index is known."""
         if aval.dtype == jax.dtypes.float0:
             return _zeros(aval)
         if id(array) in self._met and aval.shape:
@@ -211,7 +228,10 @@ class _Interpreter:
 
 
 def _platform_index(*, platforms: Sequence[Any]) -> Tensor:
-    """Which branch of `jax.lax.platform_dependent` to take. None stands for the default."""
+    """Choose the branch of `jax.lax.platform_dependent` that suits the target platform.
+
+    Among `platforms`, None stands for the default.
+    """
     platform = graph.current().platform
     fitting = (number for number, names in enumerate(platforms) if not names or platform in names)
     return filled((), graph.constant(next(fitting), INDEX))

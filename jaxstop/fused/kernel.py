@@ -1,4 +1,8 @@
-"""What a kernel is on either back end, and how Ctrl-C reaches one."""
+"""`Kernel`, the base of both back ends' compiled programs, and the way that Ctrl-C stops one.
+
+It translates a jaxpr and judges whether it will beat XLA. `cpu.kernel` and `gpu.kernel` add the
+layout, the compilation and the launch.
+"""
 
 import ctypes
 import os
@@ -22,7 +26,9 @@ _SECONDS_BETWEEN_WAKES = 0.1  # a signal that lands on another thread does not w
 
 
 class Kernel(ABC):
-    """A jaxpr for one run, to be called on many. It raises `Unsupported` if it cannot be.
+    """The jaxpr of one run, translated so that it can be called on many runs at once.
+
+    Building one raises `Unsupported` if the engine cannot run the jaxpr.
 
     `per_run` says which of its inputs have a first axis of runs; the rest are shared. It takes any
     number of runs, and is laid out for about `runs`.
@@ -42,19 +48,19 @@ class Kernel(ABC):
 
     @abstractmethod
     def _lay_out(self, nodes: list[Node], runs: int) -> None:
-        """Place the runs on the machine, and print the text."""
+        """Decide how the runs are placed on the machine, and print the LLVM IR."""
 
     @abstractmethod
     def compile(self) -> None:
-        """The costly step, which a caller may decide against once it has seen the figures."""
+        """Compile the kernel. This is the costly step, so a caller may first look at `pays`."""
 
     @abstractmethod
     def bytes_needed(self, runs: int) -> int:
-        """What the runs' own arrays and the scratch memory take."""
+        """Return the bytes that so many runs need, for their own arrays and for scratch."""
 
     @abstractmethod
     def __call__(self, runs: int, inputs: Sequence[Any]) -> list[Any]:
-        """The jaxpr's outputs, each with a row for each run."""
+        """Run the kernel, and return the jaxpr's outputs, each with a row for each run."""
 
     def _check_size(self, runs: int) -> None:
         if runs > self._most_runs:
@@ -62,9 +68,10 @@ class Kernel(ABC):
 
 
 def interruptibly(work: Callable[[], Any], stop: ctypes.c_int32, threads: int = 1) -> Any:
-    """What `work` gives, on each of some other threads. This one only waits, so Ctrl-C reaches it.
+    """Call `work` on each of `threads` other threads, and return the list of results.
 
-    It then raises the flag `stop`, which every loop of a kernel reads, and waits for them to end.
+    This thread only waits, so Ctrl-C reaches it. It then raises the flag `stop`, which every loop
+    of a kernel reads, and waits for the workers to end.
     """
     workers: list[Future[Any]] = []
     try:
@@ -81,5 +88,8 @@ def interruptibly(work: Callable[[], Any], stop: ctypes.c_int32, threads: int = 
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
-    """Kept, because new threads share one core for their first milliseconds. A fork has its own."""
+    """Return the pool of worker threads for a process id, so that a fork gets its own.
+
+    It is kept, because new threads share one core for their first milliseconds.
+    """
     return ThreadPoolExecutor(cores())

@@ -1,4 +1,7 @@
-"""LLVM itself: the processor that it compiles for, and code that can be called."""
+"""The interface to LLVM, through llvmlite: finding the processor, and compiling IR for it.
+
+The CPU back end and the GPU emulator call `load`. `gpu.ptx` shares the parsing and optimising.
+"""
 
 import sys
 from collections.abc import Callable
@@ -14,6 +17,8 @@ _importing = Lock()
 
 
 class Processor(NamedTuple):
+    """A CPU as LLVM describes it: its target triple, its name and its list of features."""
+
     triple: str
     name: str
     features: str
@@ -30,7 +35,7 @@ class Processor(NamedTuple):
 
 
 def binding() -> Any:
-    """llvmlite, which is imported only once a kernel is wanted."""
+    """Import and initialise llvmlite's binding, which is put off until a kernel is wanted."""
     try:
         from llvmlite import binding as llvm
     except (ImportError, OSError) as error:
@@ -42,11 +47,13 @@ def binding() -> Any:
 
 @cache
 def _initialise(llvm: Any) -> None:
+    """Register LLVM's targets and assembly printers, once in each process."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
 
 
 def host() -> Processor:
+    """Describe this machine's processor, or raise `Unsupported` if the engine cannot run on it."""
     llvm = binding()
     features = llvm.get_host_cpu_features().flatten()
     processor = Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
@@ -56,12 +63,13 @@ def host() -> Processor:
 
 
 def _target_machine(processor: Processor) -> Any:
+    """Create LLVM's code generator for a processor."""
     target = binding().Target.from_triple(processor.triple)
     return target.create_target_machine(processor.name, processor.features, opt=2, jit=True)
 
 
 def parse(text: str, machine: Any, context: Any = None) -> Any:
-    """The text as a module for this machine."""
+    """Parse and verify LLVM IR, as a module for this target machine."""
     module = binding().parse_assembly(text, context or binding().create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
@@ -69,7 +77,10 @@ def parse(text: str, machine: Any, context: Any = None) -> Any:
 
 
 def optimise(module: Any, machine: Any, *, fully: bool) -> None:
-    """A CPU's vectors need only their variables put in registers. Scalars gain from the rest."""
+    """Optimise a module in place: `fully`, or only by moving its variables to registers.
+
+    A CPU's vector code needs only the second. Scalar code gains from the rest.
+    """
     llvm = binding()
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = options.slp_vectorization = False
@@ -83,6 +94,7 @@ def optimise(module: Any, machine: Any, *, fully: bool) -> None:
 
 
 def object_code(text: str, processor: Processor, fully: bool) -> bytes:
+    """Compile LLVM IR to an object file for a processor."""
     machine = _target_machine(processor)
     optimise(module := parse(text, machine), machine, fully=fully)
     return machine.emit_object(module)
@@ -91,7 +103,10 @@ def object_code(text: str, processor: Processor, fully: bool) -> bytes:
 def load(
     text: str, processor: Processor, signature: Any, *, fully: bool = False
 ) -> Callable[..., None]:
-    """The text's function `kernel`, which lets other threads run meanwhile."""
+    """Compile LLVM IR, or fetch it from the cache, and return its function `kernel`.
+
+    `signature` is the function's ctypes type. A call releases the GIL, so other threads can run.
+    """
     llvm = binding()
     key = f"{llvm.llvm_version_info} {processor} {text}"
     code = cached(key, lambda: object_code(text, processor, fully))

@@ -1,4 +1,8 @@
-"""Loops whose turns come in order, and that carry arrays from one turn to the next."""
+"""Sequential loops in the graph, which carry arrays from one turn to the next.
+
+The interpreter builds `scan`, `while` and `cond` with these, and cumulative sums and sorts use them
+too. A *turn* is one iteration.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -28,7 +32,7 @@ Tensors: TypeAlias = Sequence[Tensor]
 
 
 def this_turn() -> Node:
-    """0, tied to the innermost loop, so that what uses it is not moved out in front."""
+    """Return a 0 that depends on the innermost loop, so that its users are not hoisted out."""
     going = graph.current().innermost.going
     return graph.after(0, [] if going is None else [going])
 
@@ -44,12 +48,16 @@ class _Carries:
         self._first = first
 
     def scalar(self, first: Node) -> Node:
+        """Add a scalar carry with this initial value. Its next value is appended to its `args`."""
         carry = Node("carry", first.dtype, (first,), None)
         carry.loop, carry.free = self._loop, False
         return carry
 
     def _hold(self, tensor: Tensor) -> tuple[Memory | None, dict[Any, Node]]:
-        """A long array has two places in memory, read and written in turn. The carry says which."""
+        """Make the carries for one array: one for each entry, or an offset if it is long.
+
+        A long array has two places in memory, read and written in turn, and the carry says which.
+        """
         if not tensor.is_long:
             return None, {i: self.scalar(tensor.at(i)) for i in indices(tensor.shape)}
         memory = Memory(2 * tensor.size, tensor.dtype)
@@ -66,6 +74,7 @@ class _Carries:
         ]
 
     def enter(self) -> list[Tensor]:
+        """Begin the loop's body, and return the carried arrays as a turn sees them."""
         graph.current().innermost = self._loop
         held = self._tensors(lambda carry: carry)
         for tensor in held:
@@ -73,7 +82,7 @@ class _Carries:
         return held
 
     def leave(self, following: Tensors, going: Node) -> list[Tensor]:
-        """Give the values for the next turn, and get those after the last."""
+        """End the body with the next turn's values, and return the arrays after the last turn."""
         self.going.args += (going,)
         for tensor, (memory, carries) in zip(following, self._held, strict=True):
             for index, carry in carries.items():
@@ -87,6 +96,7 @@ class _Carries:
         return self._tensors(self.result)
 
     def result(self, carry: Node) -> Node:
+        """Return a carry's value after the loop has ended."""
         return self._outside("result", carry, self._loop.node)
 
     def _outside(self, op: str, *args: Node) -> Node:
@@ -101,7 +111,10 @@ def while_loop(
     first: Tensors,
     likely_turns: int = LIKELY_TURNS,
 ) -> Tensors:
-    """Loop until every lane has finished. Those that finish sooner keep their values."""
+    """Build a loop that applies `body` while `condition` holds, and return the last values.
+
+    It goes on until every lane has finished. Those that finish sooner keep their values.
+    """
     carries = _Carries(first, condition(first), likely_turns)
     held = carries.enter()
     pairs = zip(body(held), held, strict=True)
@@ -112,7 +125,10 @@ def while_loop(
 def when(
     condition: Node, branch: Callable[[Tensors], Tensors], operands: Tensors, otherwise: Tensors
 ) -> Tensors:
-    """`branch(operands)` where the condition holds: a loop of one turn, if any lane wants it."""
+    """Build a conditional, which gives `branch(operands)` where it holds, or else `otherwise`.
+
+    It is a loop of one turn, which is skipped if no lane wants it.
+    """
 
     def turn(_: Tensors) -> Tensors:
         tied = [Tensor(x.shape, x.dtype, partial(_tied, x, this_turn())) for x in operands]
@@ -122,11 +138,12 @@ def when(
 
 
 def _tied(x: Tensor, turn: Node, index: Index) -> Node:
+    """Read an entry of `x` so that it depends on `turn`, which keeps its users in the branch."""
     return graph.after(x.at(index), [turn])
 
 
 def choose(condition: Tensor, yes: Tensor, no: Tensor) -> Tensor:
-    """The condition's dimensions are the leading ones."""
+    """Select between two tensors entry by entry, by a condition on their leading dimensions."""
     if not yes.size:
         return yes
     rank = len(condition.shape)
@@ -138,7 +155,7 @@ Step: TypeAlias = Callable[[Tensors, Any], tuple[Tensors, Tensors]]
 
 
 def scan(step: Step, first: Tensors, length: int, *, innermost: bool) -> tuple[Tensors, Tensors]:
-    """The last carried arrays, and the outputs of every turn, stacked.
+    """Build a loop of `length` turns, and return the last carries and the stacked outputs.
 
     A short loop over large arrays is unrolled, which lets each entry pass through all the turns
     without going to memory.
@@ -155,6 +172,7 @@ def scan(step: Step, first: Tensors, length: int, *, innermost: bool) -> tuple[T
 
 
 def _rolled_scan(step: Step, first: Tensors, length: int) -> tuple[Tensors, Tensors]:
+    """Build a scan as a real loop, which carries a counter and stores each turn's outputs."""
     zero = graph.as_node(0)
     carries = _Carries([filled((), zero), *first], zero < length, length)
     counter, *held = carries.enter()
@@ -166,7 +184,10 @@ def _rolled_scan(step: Step, first: Tensors, length: int) -> tuple[Tensors, Tens
 
 
 class _Stack:
-    """One output of every turn. Where only a scalar's last value is read, it takes no memory."""
+    """The stacked values that one output of a scan takes over all the turns.
+
+    Where only a scalar's last value is read, it takes no memory.
+    """
 
     def __init__(self, carries: _Carries, y: Tensor, turn: Node, length: int) -> None:
         self._carries, self._shape = carries, (length, *y.shape)
@@ -178,7 +199,7 @@ class _Stack:
             self._latest.args += (y.only,)
 
     def stacked(self) -> Tensor:
-        """Once the loop has been left."""
+        """Return the outputs as a tensor of [turns, ...], once the loop has been left."""
         whole = read(self._memory, self._carries.result(self._written), self._shape)
         if len(self._shape) > 1:
             return whole

@@ -1,6 +1,7 @@
-"""From a schedule to LLVM's text: what the back ends share.
+"""Printing a schedule as LLVM IR: the part that the back ends share.
 
-A back end says where the runs and the entries of long axes go, and where memory lies.
+`cpu.printer` and `gpu.printer` subclass `Printer`, to say where the runs and the entries of long
+axes go, and where memory lies.
 """
 
 from abc import abstractmethod
@@ -19,6 +20,11 @@ Span = tuple[Axis, ...]
 
 
 class Printer(Emitter):
+    """An emitter that walks a `Schedule`, and prints its nodes, loops and reductions.
+
+    A value that is needed after its loop has ended is kept in an array. A *total* is a reduction.
+    """
+
     def __init__(self, schedule: Schedule, *layout: Any) -> None:
         """`layout` is for the back end's emitter."""
         super().__init__(*layout)
@@ -28,35 +34,40 @@ class Printer(Emitter):
         self._total_spans: dict[Node, Span] = {}
 
     def print_run(self) -> str:
-        """The lines for one run. Those that must come before them all are then in `entry`."""
+        """Return the IR of one run. The lines that must precede all runs are then in `entry`."""
         with self.inside(Block(None)) as body:
             self._turn(self._schedule.outermost)
         return body.text()
 
     @abstractmethod
     def _run(self) -> Value:
-        """The number of the run."""
+        """Return the number of the current run."""
 
     @abstractmethod
-    def _allocate(self, memory: Memory) -> Place: ...
+    def _allocate(self, memory: Memory) -> Place:
+        """Return the place of an array: one of the kernel's arguments, or new scratch memory."""
 
     @abstractmethod
     def _kept(self, value: Value, source: Block, span: Span) -> Value:
-        """A value from loops along `span` that have ended. `source` gains a line to keep it."""
+        """Read back a value that was computed in loops along `span`, which have ended.
+
+        The block `source` gains a line that stores it.
+        """
 
     @abstractmethod
     def _total_place(self, total: Node, span: Span) -> Place:
-        """Where a reduction is accumulated."""
+        """Allocate the place in which a reduction is accumulated."""
 
     @abstractmethod
     def _combined(self, nest: Nest, totals: list[Node], found: list[Value]) -> list[Value]:
-        """Whole totals, from the parts of them that the lanes or threads have `found`."""
+        """Combine the partial totals that the lanes or threads have `found` into whole ones."""
 
     def _varies(self, node: Node) -> bool:
+        """Tell whether a node's value may differ between the lanes of a vector."""
         return False
 
     def _position(self, axis: Axis) -> Value:
-        """The index along an open loop's axis."""
+        """Return the index along an open loop's axis."""
         return self._offset([axis])
 
     def _turns(self, axis: Axis) -> int:
@@ -77,6 +88,7 @@ class Printer(Emitter):
                 self._define(step, self._compute(step))
 
     def _compute(self, node: Node) -> Value:
+        """Emit the instruction for one node, and return its value."""
         match node.op:
             case "run":
                 return self._run()
@@ -108,6 +120,7 @@ class Printer(Emitter):
         self.block.known[node], self._computed_in[node] = value, self.block
 
     def _value(self, node: Node) -> Value:
+        """Return a node's value here: from an open block, computed again, or read back."""
         if node.op == "constant":
             return Value(literal(node.detail), node.dtype)
         for block in self.block.outwards():
@@ -125,7 +138,7 @@ class Printer(Emitter):
         return next(block for block in self.block.outwards() if block.axis == axis)
 
     def _offset(self, span: Sequence[Axis]) -> Value:
-        """Where the open loops are, in an array over these of their axes."""
+        """Return the open loops' row-major offset in an array over these of their axes."""
         if not span:
             return index(0)
         counter = index(self._open_along(span[-1]).counter)
@@ -150,6 +163,7 @@ class Printer(Emitter):
         self.store(place, offset, self._with_term(total, self.load(place, offset)))
 
     def _with_term(self, total: Node, so_far: Value) -> Value:
+        """Return a reduction's running total with the current term added in."""
         term, _, *factor = map(self._value, total.args)
         if factor:
             return self.apply("fma", term, *factor, so_far)
@@ -157,13 +171,17 @@ class Printer(Emitter):
 
     @contextmanager
     def _along(self, axes: Sequence[Axis]) -> Iterator[Value]:
+        """Open a loop along each of these axes, and yield their row-major offset."""
         with ExitStack() as loops:
             for axis in axes:
                 loops.enter_context(self.counting(self._turns(axis), axis))
             yield self._offset(axes)
 
     def _nest(self, nest: Nest) -> None:
-        """A total has an entry for each index along its own axes whose loops are further in."""
+        """Print a loop along an axis, with its totals started before it and finished after.
+
+        A total has an entry for each index along those of its own axes whose loops are further in.
+        """
         open_axes, by_span = {block.axis for block in self.block.outwards()}, defaultdict(list)
         for total in nest.totals:
             span = self._total_spans[total] = tuple(a for a in total.axes if a not in open_axes)
@@ -181,11 +199,12 @@ class Printer(Emitter):
                     self._define(total, value)
 
     def _entries(self, nest: Nest) -> None:
-        """The nest's steps, for each index along its axis."""
+        """Print a nest's steps, inside a loop over the indices of its axis."""
         with self._along([nest.axis]):
             self._steps(nest.steps)
 
     def _loop(self, loop: Loop) -> None:
+        """Print a sequential loop, which goes on while any lane's flag is true."""
         steps, name = self._schedule.bodies[loop], self.name()
         carries = [step for step in steps if isinstance(step, Node) and step.op == "carry"]
         for carry in carries:
@@ -203,4 +222,4 @@ class Printer(Emitter):
 
     @abstractmethod
     def _turn(self, steps: list[Step]) -> None:
-        """A run's steps or a loop's, and a look at the flag by which the caller asks it to stop."""
+        """Print a run's steps or a loop's, with a check of the flag that asks for a stop."""

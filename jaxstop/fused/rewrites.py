@@ -1,7 +1,7 @@
-"""The rewrites by which XLA gives a number where plain arithmetic gives a NaN or overflows.
+"""The algebraic rewrites by which XLA gives a number where plain arithmetic gives NaN or overflows.
 
-Programs lean on them unawares, as in `log(p) * (p > 0)`, so this engine makes them too. It leaves
-out those that lose a number which eager JAX gives, such as `1 - p + 1e-12` to `1 - p`.
+Programs lean on them unawares, as in `log(p) * (p > 0)`, so the elementwise rules make them too.
+They leave out those that lose a number which eager JAX gives, such as `1 - p + 1e-12` to `1 - p`.
 """
 
 import numpy as np
@@ -11,22 +11,27 @@ from jaxstop.fused.graph import Node, apply, constant, convert, current, equal, 
 
 
 def _noted(result: Node, function: str, *arguments: Node) -> Node:
-    """An elementary function is many nodes, in which nothing else would recognise it."""
+    """Record that `result` is a function of these arguments, and return it.
+
+    An elementary function is many nodes, in which a later rewrite could not otherwise recognise it.
+    """
     if result.op != "constant":  # which other expressions share
         current().known[function, result] = arguments
     return result
 
 
 def _arguments(function: str, x: Node) -> tuple[Node, ...]:
-    """Those of the call that gave `x`, if it was one of this function."""
+    """Return the arguments of the call to `function` that gave `x`, or () if there was none."""
     return current().known.get((function, x), ())
 
 
 def exp(x: Node) -> Node:
+    """Compute eˣ, and note it for later rewrites."""
     return _noted(elementary.exp(x), "exp", x)
 
 
 def log(x: Node) -> Node:
+    """Compute a logarithm, with log(eˣ) rewritten as x, and log(xʸ) as y log |x|."""
     if exponent := _arguments("exp", x):
         return exponent[0]
     if raised := _arguments("pow", x):
@@ -36,14 +41,17 @@ def log(x: Node) -> Node:
 
 
 def sqrt(x: Node) -> Node:
+    """Compute a square root, with √(x·x) rewritten as |x|."""
     return abs(x.args[0]) if _is_square(x) else apply("sqrt", x)
 
 
 def _is_square(x: Node) -> bool:
+    """Tell whether a node is the product of a value with itself."""
     return x.op == "mul" and x.args[0] is x.args[1]
 
 
 def power(x: Node, y: Node) -> Node:
+    """Compute xʸ, with small whole powers multiplied out, and (eᵃ)ʸ rewritten as exp(a·y)."""
     y = convert(y, x.dtype)
     if y.op == "constant" and y.detail in (-1, 0, 1, 2, 3):
         return elementary.integer_power(x, int(y.detail))
@@ -55,6 +63,7 @@ def power(x: Node, y: Node) -> Node:
 
 
 def multiply(x: Node, y: Node) -> Node:
+    """Multiply floats, with a product by a mask made a select, and eᵃ·eᵇ made exp(a + b)."""
     if constant(1, x.dtype) in (x, y):  # so a mask is still one, as a gradient needs
         return x * y
     for mask, other in ((x, y), (y, x)):
@@ -66,6 +75,7 @@ def multiply(x: Node, y: Node) -> Node:
 
 
 def divide(x: Node, y: Node) -> Node:
+    """Divide floats, with eᵃ/eᵇ made exp(a − b), and a constant divisor made a factor."""
     if exponents := _exponents(x, y):
         return exp(exponents[0] - exponents[1])
     if x is constant(1, x.dtype) and (exponent := _arguments("exp", y)):
@@ -75,13 +85,16 @@ def divide(x: Node, y: Node) -> Node:
 
 
 def _exponents(x: Node, y: Node) -> tuple[Node, ...]:
-    """Where both are exponentials."""
+    """Return (a, b) if x is eᵃ and y is eᵇ, or else an empty tuple."""
     found = _arguments("exp", x) + _arguments("exp", y)
     return found if len(found) == 2 else ()
 
 
 def _scaled(x: Node, by: Node) -> Node:
-    """Two constant factors that pull opposite ways are made one, so nothing overflows between."""
+    """Multiply x by `by`, merging two constant factors if one enlarges and the other shrinks.
+
+    Nothing can then overflow between the two.
+    """
     if by.op == "constant" and x.op == "mul" and x.args[1].op == "constant":
         first, second = x.args[1].detail, by.detail
         if -np.inf < np.log(abs(first)) * np.log(abs(second)) < 0:

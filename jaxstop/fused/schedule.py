@@ -1,7 +1,8 @@
-"""Which nodes are needed, and which loops compute them.
+"""Scheduling a graph: which nodes are needed, and which loops compute them in what order.
 
-Each node goes in a nest of loops over exactly its own axes, in the outermost `Loop` that it can.
-So whatever does not change is computed once, in front, and one loop does all the work that it can.
+The printers follow the result. Each node goes in a nest of loops over exactly its own axes, in the
+outermost `Loop` that it can. So whatever does not change is computed once, in front, and one loop
+does all the work that it can.
 """
 
 import math
@@ -19,7 +20,7 @@ _COST_OF_A_CALL = 12
 
 
 class Nest(NamedTuple):
-    """A loop along one axis."""
+    """A loop along one axis, with the steps of its body, which may be further nests."""
 
     axis: Axis
     steps: list["Step"]
@@ -31,6 +32,8 @@ Step: TypeAlias = Node | Nest
 
 
 class Schedule(NamedTuple):
+    """The order in which a graph's nodes are computed, as a list of steps for each loop."""
+
     bodies: dict[Loop, list[Step]]
     """The steps of one turn of each loop."""
 
@@ -41,7 +44,10 @@ class Schedule(NamedTuple):
 
 
 def needed(writes: Iterable[Node]) -> list[Node]:
-    """The nodes that these depend on, but for those that are free."""
+    """List the nodes that these writes depend on, in order of creation.
+
+    Free nodes, which are computed wherever they are used, are left out.
+    """
     found = set(waiting := list(writes))
     while waiting:
         for arg in waiting.pop().args:
@@ -52,7 +58,10 @@ def needed(writes: Iterable[Node]) -> list[Node]:
 
 
 def schedule(nodes: list[Node], most_cached: int) -> Schedule:
-    """`most_cached` is how many of a run's values can be kept cheaply."""
+    """Arrange nodes into nests of loops along their axes, within each sequential loop.
+
+    `most_cached` is how many of a run's values can be kept cheaply.
+    """
     order, by_loop = _Order(nodes, most_cached), defaultdict(list)
     for each in nodes:
         by_loop[each.loop].append(each)
@@ -60,10 +69,13 @@ def schedule(nodes: list[Node], most_cached: int) -> Schedule:
 
 
 def _in_order(nodes: Iterable[Node]) -> list[Node]:
+    """Sort nodes by their order of creation, in which each follows those that it waits for."""
     return sorted(nodes, key=attrgetter("number"))
 
 
 class _Order:
+    """The dependencies between nodes, with the methods that group the nodes into loops."""
+
     def __init__(self, nodes: list[Node], most_cached: int) -> None:
         self._most_cached = most_cached
         # Between nodes of one loop. An inner loop stands for everything inside it.
@@ -80,7 +92,7 @@ class _Order:
                         self._needs[user].add(arg)
 
     def arrange(self, nodes: list[Node], depth: int) -> list[Step]:
-        """Steps for nodes that share their first `depth` axes, whose loops are open."""
+        """Order into steps the nodes that share their first `depth` axes, whose loops are open."""
         axis = {each: each.nest[depth] if len(each.nest) > depth else None for each in nodes}
         if not any(axis.values()):
             return list(nodes)
@@ -101,7 +113,10 @@ class _Order:
         return steps
 
     def _phases(self, axis: dict[Node, Axis | None]) -> dict[Node, int]:
-        """A phase is its plain nodes, then a loop for each axis. A loop's results come after it."""
+        """Assign each node a phase, so that a loop's results are used only in later phases.
+
+        A phase is its plain nodes, and then one loop for each axis.
+        """
 
         def waits(arg: Node, user: Node) -> bool:
             return axis[arg] is not None and not _in_step(arg, user, axis)
@@ -120,7 +135,7 @@ class _Order:
     def _computed_again(
         self, group: list[Node], axis: dict[Node, Axis | None], depth: int
     ) -> list[Node]:
-        """What this loop computes again, of all that it needs from earlier ones on its axis.
+        """Choose which values from earlier loops on its axis this loop should compute again.
 
         It walks back through them, and stops where that and keeping the rest cost least. So a few
         random words are kept, and the many cheap values that follow from them are not.
@@ -147,9 +162,10 @@ class _Order:
 
 
 def _size(axes: Iterable[Axis]) -> int:
+    """Count the entries of an array over these axes."""
     return math.prod(each.size for each in axes)
 
 
 def _in_step(arg: Node, user: Node, axis: dict[Node, Axis | None]) -> bool:
-    """Whether one turn of a loop can compute `arg` and hand it to `user`."""
+    """Tell whether one turn of a loop can compute `arg` and hand it straight to `user`."""
     return axis.get(arg) in arg.axes and axis.get(user) == axis[arg]

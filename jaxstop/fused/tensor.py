@@ -1,8 +1,8 @@
-"""An array as a function from an index to a node.
+"""`Tensor`: an array of the jaxpr, represented as a function from an index to a graph node.
 
-Short dimensions are written out, so their indices are numbers and moving their entries is free.
-A long one is an `Axis`, and one node stands for all its entries. To read such a node at any other
-index, the array is put in memory.
+The rules in `primitives` take and return these. Short dimensions are *written out*, with a node for
+each index, so moving their entries is free. A long one is an `Axis`, and one node stands for all
+its entries. To read such a node at any other index, the array is put in memory.
 """
 
 import math
@@ -38,12 +38,13 @@ class Tensor:
             raise Unsupported(f"an array of shape {self.shape}, which has 2³¹ entries or more")
 
     def at(self, index: Index) -> Node:
+        """Return the node for one entry, making it on first use."""
         if (entry := self._made.get(index)) is None:
             entry = self._made[index] = self._make(index)
         return entry
 
     def view(self, shape: Iterable[int], source: Callable[[Index], Iterable[Any]]) -> "Tensor":
-        """An array whose entry at each index is this one's at `source(index)`."""
+        """Return an array whose entry at each index is this one's at `source(index)`."""
         return Tensor(shape, self.dtype, lambda index: self.at(tuple(map(plain, source(index)))))
 
     def row(self, number: Any) -> "Tensor":
@@ -51,6 +52,7 @@ class Tensor:
 
     @property
     def is_long(self) -> bool:
+        """Whether any of its dimensions is looped over, and not written out."""
         return any(long_axes(self.shape))
 
     @property
@@ -60,7 +62,7 @@ class Tensor:
 
 
 def plain(position: Any) -> Any:
-    """A position that is known already, as a number."""
+    """Return a position as a Python integer if it is a constant, or else as the node that it is."""
     if type(position) is Node:
         return int(position.detail) if position.op == "constant" else position
     return int(position)
@@ -68,7 +70,10 @@ def plain(position: Any) -> Any:
 
 @lru_cache(1024)
 def long_axes(shape: Shape) -> tuple[Axis | None, ...]:
-    """By dimension: its axis, or None where it is written out."""
+    """Return, for each dimension of a shape, its `Axis`, or None if it is written out.
+
+    The shortest dimensions are written out first, while that gives at most 128 entries.
+    """
     axes: list[Axis | None] = [None] * len(shape)
     written_out = 1
     for dimension, size in sorted(enumerate(shape), key=lambda pair: pair[::-1]):
@@ -80,41 +85,55 @@ def long_axes(shape: Shape) -> tuple[Axis | None, ...]:
 
 
 def indices(shape: Shape) -> list[Index]:
-    """Indices that between them cover the array."""
+    """List indices that cover a shape: numbers in short dimensions, loop indices in long ones."""
     pairs = zip(shape, long_axes(shape), strict=True)
     return list(product(*([graph.index_along(a)] if a else range(size) for size, a in pairs)))
 
 
 def axes_of(index: Iterable[Any]) -> list[Axis]:
+    """Return the axes of the loop indices in an index that `indices` gave."""
     return [position.detail for position in index if type(position) is Node]
 
 
 def offset(index: Index, shape: Sequence[int]) -> Any:
-    """An index's row-major place. Plain numbers are added last, so neighbours share the rest."""
+    """Compute an index's row-major offset in an array of this shape.
+
+    Plain numbers are added last, so that neighbouring entries share the rest of the sum.
+    """
     terms = [position * math.prod(shape[d + 1 :]) for d, position in enumerate(index)]
     return sum(sorted(terms, key=lambda term: type(term) is not Node))
 
 
 def filled(shape: Iterable[int], value: Node) -> Tensor:
+    """Return a tensor whose every entry is the same node."""
     return Tensor(shape, value.dtype, lambda _: value)
 
 
 def tabulate(shape: Iterable[int], entry: Callable[[Index], Node]) -> Tensor:
-    """An array that is computed once, however it is read later."""
+    """Build a tensor by calling `entry` now, so that it is computed once however it is read."""
     shape = tuple(map(int, shape))
     return from_entries(shape, {index: entry(index) for index in indices(shape)})
 
 
 def settled(tensor: Tensor) -> Tensor:
-    """A short array with its entries at hand, so that a lookup in it selects among them."""
+    """Tabulate a short tensor, so that a lookup in it selects among its entries.
+
+    A long or empty one is returned as it is.
+    """
     return tensor if tensor.is_long or not tensor.size else tabulate(tensor.shape, tensor.at)
 
 
 def from_entries(shape: Shape, entries: dict[Index, Node]) -> Tensor:
+    """Build a tensor from its nodes at the indices that `indices(shape)` gives."""
     return Tensor(shape, next(iter(entries.values())).dtype, _Entries(shape, entries).at)
 
 
 class _Entries:
+    """The computed entries of a tensor, with the means to read them at any other index.
+
+    A read at a computed index selects among a few entries, or else goes through memory.
+    """
+
     def __init__(self, shape: Shape, entries: dict[Index, Node]) -> None:
         self._shape, self._entries = shape, entries
 
@@ -136,7 +155,7 @@ class _Entries:
         return self._choose(own, index, unknown)
 
     def _choose(self, own: list[Any], index: Index, unknown: list[int]) -> Node:
-        """Among a few entries, selects cost less than a gather."""
+        """Select among the entries along the `unknown` dimensions, which beats a gather."""
         if not unknown:
             return self._entries[tuple(own)]
         dimension, *rest = unknown
@@ -150,6 +169,7 @@ class _Entries:
 
     @cached_property
     def _in_memory(self) -> Tensor:
+        """The same tensor, written to memory so that it can be read at any offset."""
         dtype = next(iter(self._entries.values())).dtype
         flags: dict[Index, Any] = {index: graph.flag_of(x) for index, x in self._entries.items()}
         if None not in flags.values():  # a mask must still be one when it is read
@@ -164,11 +184,15 @@ class _Entries:
 
 
 def read(memory: Memory, start: Any, shape: Shape) -> Tensor:
+    """Return the tensor that lies in `memory` in row-major order, from the offset `start`."""
     return Tensor(shape, memory.dtype, lambda i: graph.load(memory, start + offset(i, shape)))
 
 
 def store(memory: Memory, start: Any, tensor: Tensor, within: Shape | None = None) -> list[Node]:
-    """The writes that put it at `start`, alone or as a block of an array of shape `within`."""
+    """Return the writes that put a tensor in `memory`, from the offset `start`.
+
+    With `within`, it is stored as a block of a larger array of that shape.
+    """
     return [
         graph.write(memory, start + offset(i, within or tensor.shape), tensor.at(i), axes_of(i))
         for i in (indices(tensor.shape) if tensor.size else ())
@@ -176,6 +200,7 @@ def store(memory: Memory, start: Any, tensor: Tensor, within: Shape | None = Non
 
 
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
+    """Join tensors along an existing axis, through memory only if that index is computed."""
     ends = np.cumsum([part.shape[axis] for part in parts]).tolist()
     starts = [0, *ends[:-1]]
     shape = replaced(parts[0].shape, axis, ends[-1])
@@ -197,17 +222,21 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 
 def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
+    """Join tensors of one shape along a new axis."""
     shape = inserted(parts[0].shape, axis, 1)
     return concatenate([x.view(shape, lambda i: without(i, [axis])) for x in parts], axis)
 
 
 def replaced(values: Sequence[Any], place: int, value: Any) -> tuple[Any, ...]:
+    """Return the values as a tuple, with the one at `place` replaced."""
     return (*values[:place], value, *values[place + 1 :])
 
 
 def inserted(values: Sequence[Any], place: int, value: Any) -> tuple[Any, ...]:
+    """Return the values as a tuple, with another inserted at `place`."""
     return (*values[:place], value, *values[place:])
 
 
 def without(values: Iterable[Any], places: Sequence[int]) -> tuple[Any, ...]:
+    """Return the values as a tuple, less those at these places."""
     return tuple(value for place, value in enumerate(values) if place not in places)

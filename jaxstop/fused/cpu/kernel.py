@@ -1,4 +1,7 @@
-"""A run compiled for this processor, and the threads that take many through it."""
+"""`CpuKernel`: a run compiled for this processor, and the threads that take many through it.
+
+`engine.fused_runs` builds one where JAX's default device is a CPU.
+"""
 
 import ctypes
 from collections.abc import Sequence
@@ -20,7 +23,7 @@ _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int32] * 
 
 
 class CpuKernel(Kernel):
-    """It reads NumPy's arrays or JAX's, and gives NumPy's."""
+    """A kernel of vector code for this CPU. It reads NumPy or JAX arrays, and gives NumPy ones."""
 
     def __init__(self, traced: Any, per_run: Sequence[bool], runs: int) -> None:
         self._processor = llvm.host()
@@ -52,6 +55,7 @@ class CpuKernel(Kernel):
         return [from_words(x, aval.dtype) for x, aval in zip(outputs, out_avals, strict=True)]
 
     def _share_out(self, runs: int, arrays: list[np.ndarray]) -> None:
+        """Run the kernel on a thread for each core, each taking the next share of the runs."""
         vectors = -(-runs // self.lanes.runs)
         threads = min(cores(), vectors)
         share = self.lanes.runs * -(-vectors // (threads * _SHARES_A_THREAD))
@@ -69,4 +73,5 @@ class CpuKernel(Kernel):
 
 
 def _in_memory(entries: np.ndarray) -> np.ndarray:
+    """Make an array contiguous, with booleans as the int32 masks that a CPU kernel reads."""
     return np.ascontiguousarray(-entries.astype(INDEX) if entries.dtype == BOOL else entries)

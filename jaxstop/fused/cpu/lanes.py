@@ -1,4 +1,8 @@
-"""What a vector's lanes are: usually runs, but with few runs, the entries of their long arrays."""
+"""Choosing what a vector's lanes hold: usually runs, but with few runs, their arrays' entries.
+
+An axis whose entries go in the lanes is said to be *spread*. `CpuKernel` makes this choice before
+it prints.
+"""
 
 import math
 from collections import defaultdict
@@ -15,24 +19,27 @@ _SHORTEST_SPREAD = 16
 
 
 class Lanes(NamedTuple):
+    """A CPU kernel's layout: the width of its vectors, and whether they hold runs or entries."""
+
     width: int
     axes: frozenset[Axis] = frozenset()
-    """Those that are spread over the lanes. Without any, the runs are."""
+    """The axes that are spread over the lanes. Without any, the runs are."""
 
     @property
     def runs(self) -> int:
-        """How many go through the kernel at once."""
+        """The number of runs that go through the kernel at once."""
         return 1 if self.axes else self.width
 
     def turns(self, axis: Axis) -> int:
+        """Count the turns of a loop along an axis, which are fewer if it is spread."""
         return -(-axis.size // self.width) if axis in self.axes else axis.size
 
 
 def choose_lanes(nodes: list[Node], runs: int, width: int) -> Lanes:
-    """Whichever takes fewer instructions on the busiest core.
+    """Choose between lanes of runs and of entries, by the instructions on the busiest core.
 
-    Spreading a shorter axis changes how its sums are rounded. Only a handful of runs do that,
-    since they would otherwise leave most lanes idle.
+    Spreading a shorter axis changes how its sums are rounded. Only a handful of runs do that, since
+    they would otherwise leave most lanes idle.
     """
     runs_a_core = max(1, -(-runs // cores()))
     by_run = Lanes(min(width, 1 << (runs_a_core - 1).bit_length()))
@@ -43,7 +50,7 @@ def choose_lanes(nodes: list[Node], runs: int, width: int) -> Lanes:
 
 
 def _spreadable(nodes: list[Node]) -> set[Axis]:
-    """Axes that are always outermost, and along which no scatter's updates could collide."""
+    """Find the axes that are always outermost, and along which no scatter could collide."""
     outermost = {each.nest[0] for each in nodes if each.nest}
     inner = {axis for each in nodes for axis in each.nest[1:]}
     scattered = {axis for x in nodes if x.op == "write" and x.detail[1] for axis in x.nest}
@@ -51,6 +58,8 @@ def _spreadable(nodes: list[Node]) -> set[Axis]:
 
 
 def _instructions(nodes: list[Node], lanes: Lanes) -> int:
+    """Estimate the instructions in one pass through the kernel, with this layout."""
+
     def count(node: Node) -> int:
         by_lane = node.op in ("load", "write", "libm")
         turns = (axis.size if by_lane else lanes.turns(axis) for axis in node.nest)
@@ -60,7 +69,10 @@ def _instructions(nodes: list[Node], lanes: Lanes) -> int:
 
 
 def differing_by_run(nodes: list[Node]) -> set[Node | Memory]:
-    """All that the run's number flows into, through arithmetic, carries and memory."""
+    """Find the nodes and arrays that depend on the run's number, and so must be vectors.
+
+    The dependence is followed through arithmetic, carries and memory.
+    """
     flows: dict[Node | Memory, list[Node | Memory]] = defaultdict(list)
     for each in nodes:
         for arg in each.args[:1] if each.op in ("after", "result") else each.args:

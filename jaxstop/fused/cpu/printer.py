@@ -1,7 +1,7 @@
-"""The text of a CPU's kernel, in which each node is one instruction on a vector.
+"""Printing a CPU kernel's LLVM IR, in which each node is one instruction on a vector.
 
 The kernel takes the addresses of its arrays, scratch memory, a flag that asks it to stop, and the
-first run and the end. Spare lanes repeat the last run.
+range of runs to do. Spare lanes repeat the last run.
 """
 
 import math
@@ -20,12 +20,15 @@ _MOST_KEPT_IN_CACHE = 8192
 
 
 class Source(NamedTuple):
+    """A CPU kernel's LLVM IR, and the scratch memory that it needs."""
+
     text: str
     scratch_bytes: int
-    """For each thread."""
+    """The scratch memory that each thread needs."""
 
 
 def print_kernel(nodes: list[Node], lanes: Lanes, architecture: str) -> Source:
+    """Schedule the nodes, and print them as a function that loops over a range of runs."""
     printer = _LanePrinter(nodes, lanes)
     body = printer.print_run()
     flush, restore = FLUSH_DENORMALS[architecture]
@@ -54,6 +57,8 @@ def print_kernel(nodes: list[Node], lanes: Lanes, architecture: str) -> Source:
 
 
 class _LanePrinter(Printer, VectorEmitter):
+    """A printer that puts the runs, or the entries of the spread axes, in a vector's lanes."""
+
     def __init__(self, nodes: list[Node], lanes: Lanes) -> None:
         super().__init__(schedule(nodes, _MOST_KEPT_IN_CACHE), lanes.width)
         self._layout, self._spread = lanes, lanes.axes
@@ -87,7 +92,7 @@ class _LanePrinter(Printer, VectorEmitter):
         return self.apply("min", self._by_lane(axis), index(axis.size - 1))
 
     def _by_lane(self, axis: Axis) -> Value:
-        """Each lane's index along a spread axis. On the last turn, some lie past its end."""
+        """Return each lane's index along a spread axis. On the last turn, some are past its end."""
         first = self.apply("mul", self._offset([axis]), index(self.lanes))
         return self.apply("add", first, self.lane_numbers())
 

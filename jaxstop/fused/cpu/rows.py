@@ -1,6 +1,7 @@
-"""Reads of neighbouring entries of an input, such as a run's parameters or a stage's features.
+"""Finding reads of neighbouring entries of an input, such as a run's parameters.
 
-Each lane can load its own row in one piece, which is several times faster than a gather an entry.
+The CPU's printer lets each lane load such a *row* in one piece, which is several times faster than
+a gather for each entry.
 """
 
 from collections import defaultdict
@@ -12,15 +13,17 @@ _FEWEST_IN_A_ROW = 3
 
 
 class Column(NamedTuple):
+    """The position of one load within a row of neighbouring loads."""
+
     row: Node
     """The load of the row's first entry."""
     length: int
-    """Of the row."""
+    """The number of entries in the row."""
     place: int
 
 
 def columns(nodes: list[Node], longest: int) -> dict[Node, Column]:
-    """The loads that lie in rows of at most that length."""
+    """Find the loads that lie in rows of at most `longest` entries, and the place of each."""
     by_start: dict[object, dict[Node, int]] = defaultdict(dict)
     for load in nodes:
         if load.op == "load" and load.detail.argument is not None and load.dtype != BOOL:
@@ -38,4 +41,5 @@ def columns(nodes: list[Node], longest: int) -> dict[Node, Column]:
 
 
 def _terms(offset: Node) -> list[Node]:
+    """Flatten an offset into the terms of which it is the sum."""
     return [x for arg in offset.args for x in _terms(arg)] if offset.op == "add" else [offset]

@@ -1,4 +1,7 @@
-"""LLVM's text for vectors of lanes: moving between lanes, and to and from memory."""
+"""Emitting LLVM IR for vectors: moving values between lanes, and to and from memory.
+
+The CPU's printer builds on `VectorEmitter`.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -12,17 +15,22 @@ CACHE_LINE = 64
 
 
 def stored_type(dtype: np.dtype) -> np.dtype:
-    """In memory, true is the int32 −1, which is the mask that a comparison of vectors gives."""
+    """Return the dtype in which a CPU kernel stores values, which is int32 for booleans.
+
+    True is −1, which is the mask that a comparison of vectors gives.
+    """
     return INDEX if dtype == BOOL else dtype
 
 
 class VectorEmitter(Emitter):
+    """An emitter of scalars and of vectors of `lanes`, which also lays out scratch memory."""
+
     def __init__(self, lanes: int) -> None:
         super().__init__()
         self.lanes, self.scratch_bytes = lanes, 0
 
     def fold(self, op: str, x: Value) -> Value:
-        """All the lanes combined into one scalar."""
+        """Reduce all the lanes of a vector to one scalar, by `op`."""
         for level in range((self.lanes - 1).bit_length()):
             partners = self.typed(self.lane_numbers(flipping=1 << level))
             swapped = self.assign(f"shufflevector {self.typed(x)}, {self.typed(x)}, {partners}")
@@ -30,6 +38,7 @@ class VectorEmitter(Emitter):
         return Value(self.assign(f"extractelement {self.typed(x)}, i32 0"), x.dtype, False)
 
     def lane_numbers(self, flipping: int = 0) -> Value:
+        """Return the constant vector of the lanes' numbers, each XORed with `flipping`."""
         numbers = ", ".join(f"i32 {lane ^ flipping}" for lane in range(self.lanes))
         return Value(f"<{numbers}>", INDEX, True)
 
@@ -56,6 +65,7 @@ class VectorEmitter(Emitter):
         return Place(pointer, dtype, varying)
 
     def scratch(self, size: int, dtype: np.dtype, varying: bool) -> Place:
+        """Reserve an array of `size` entries in the thread's scratch memory."""
         pointer = f"getelementptr i8, ptr %scratch, i64 {self.scratch_bytes}"
         needed = size * stored_type(dtype).itemsize * (self.lanes if varying else 1)
         # An odd number of lines, so that arrays of one size do not compete for a set of the cache.
@@ -64,7 +74,7 @@ class VectorEmitter(Emitter):
             return Place(self.assign(pointer), dtype, varying)
 
     def _address(self, place: Place, offset: Value) -> str:
-        """The address of an entry or, for a varying offset, of each lane's."""
+        """Emit the address of an entry or, for a varying offset, of each lane's."""
         stored = stored_type(place.dtype)
         if offset.varying and place.varying:
             offset = self.apply("mul", offset, index(self.lanes))
@@ -86,7 +96,10 @@ class VectorEmitter(Emitter):
         return self.apply("lt", found, index(0)) if place.dtype == BOOL else found
 
     def load_rows(self, place: Place, starts: Value, length: int) -> list[Value]:
-        """The first entry of each lane's row, the second, and so on, for as many as the lanes."""
+        """Load a row for each lane, and transpose them into a vector for each position.
+
+        There are as many vectors as lanes, of which the first `length` hold the rows' entries.
+        """
         entry, lanes, half = type_of(place.dtype), range(self.lanes), self.lanes // 2
 
         def shuffled(kind: str, one: str, other: str, order: Iterable[int]) -> str:
@@ -119,6 +132,7 @@ class VectorEmitter(Emitter):
             self.line(f"store {operands}, align {size}")
 
     def _masked(self, access: str, dtype: np.dtype) -> str:
+        """Declare LLVM's masked gather or scatter for a dtype, and return its name."""
         entry = f"{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}"
         name = f"@llvm.masked.{access}.v{self.lanes}{entry}.v{self.lanes}p0"
         kind, rest = self.type(dtype, True), f"<{self.lanes} x ptr>, i32, {self.type(BOOL, True)}"

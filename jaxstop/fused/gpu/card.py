@@ -1,4 +1,7 @@
-"""An NVIDIA card, through its driver. JAX owns its memory and its streams."""
+"""`Card`: an NVIDIA GPU, on which kernels are loaded and launched through the CUDA driver.
+
+JAX owns the card's memory and its streams. `verdict` makes the one `Card` that a process uses.
+"""
 
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +21,10 @@ WARPS_A_MULTIPROCESSOR = 12
 
 
 class Card(Device):
-    """Kernels are loaded apart from any context, so they also run on this host's other cards."""
+    """A real GPU, reached by calling `libcuda` through ctypes.
+
+    Kernels are loaded apart from any context, so they also run on this host's other cards.
+    """
 
     platform = "CUDA"
 
@@ -66,6 +72,7 @@ class Card(Device):
 
     @contextmanager
     def _current(self) -> Iterator[None]:
+        """Make this card's primary CUDA context the current one, within a `with` block."""
         self._call("cuCtxPushCurrent_v2", self._context)
         try:
             yield
@@ -76,11 +83,12 @@ class Card(Device):
         return self._get(c_int, "cuDeviceGetAttribute", number, card).value
 
     def _get(self, kind: Any, function: str, *arguments: Any) -> Any:
-        """The result of a function that writes it through its first argument."""
+        """Call a driver function that writes through its first argument, and return that value."""
         self._call(function, byref(result := kind()), *arguments)
         return result
 
     def _call(self, function: str, *arguments: Any) -> None:
+        """Call a driver function, and raise `DeviceFailure` if it is missing or fails."""
         if not hasattr(self._driver, function):
             raise DeviceFailure(f"a driver that is too old to have {function}")
         if code := getattr(self._driver, function)(*arguments):

@@ -1,7 +1,8 @@
-"""How long a kernel will take on a card, and how long XLA would.
+"""A cost model of how long a fused kernel will take on a card, and how long XLA would.
 
-Times are in instructions of a warp that has a scheduler to itself, which take about 2 ns each. They
-follow from an H100's data sheet and from what XLA compiles for one. None has been tuned on a card.
+`GpuKernel` uses it to choose a team's width, and to judge whether it pays. Times are in
+instructions of a warp that has a scheduler to itself, which take about 2 ns each. They follow from
+an H100's data sheet and from what XLA compiles for one. None has been tuned on a card.
 """
 
 from typing import Any
@@ -21,17 +22,24 @@ _LAUNCHES_A_TURN, _EQUATIONS_A_LAUNCH = 2, 50
 
 
 def fused_time(program: Program, runs: int, device: Device) -> float:
-    """A run's own time, until there are more warps than the device can take at once."""
+    """Estimate a fused kernel's time, in warp instructions.
+
+    It is one run's own time, until there are more warps than the device can take at once.
+    """
     one_run = program.instructions + _SLOW_ACCESS * program.footprint.slow_accesses
     return one_run * max(1, -(-runs * program.width // WARP) / device.warps)
 
 
 def xla_time(jaxpr: Any, instructions: float, runs: int, device: Device) -> float:
-    """`instructions` are those of one run. XLA spreads them all over the whole card."""
+    """Estimate XLA's time for the same runs, in warp instructions: its launches plus its work.
+
+    `instructions` are those of one run. XLA spreads them all over the whole card.
+    """
     return _LAUNCH * _launches(jaxpr) + _XLA_SLOWDOWN * instructions * runs / WARP / device.warps
 
 
 def _launches(jaxpr: Any) -> float:
+    """Estimate how many kernels XLA would launch for a jaxpr, counting each turn of its loops."""
     total = len(jaxpr.eqns) / _EQUATIONS_A_LAUNCH
     for equation in jaxpr.eqns:
         name, parameters = equation.primitive.name, equation.params

@@ -1,4 +1,7 @@
-"""What runs a GPU's kernel: a card, or CPU threads that stand in for one."""
+"""`Device`: the interface of what runs a GPU kernel, and the form in which it gets one.
+
+`card` implements it on a real GPU, and `emulator` on CPU threads.
+"""
 
 import ctypes
 from abc import ABC, abstractmethod
@@ -11,21 +14,21 @@ WARP = 32
 
 
 class Source(NamedTuple):
-    """LLVM's text for a function `team`, which every device runs unchanged.
+    """A GPU kernel's LLVM IR: a function `team`, which every device runs unchanged.
 
     It takes its thread's number, its block's, the count of blocks and that of runs, all as int32;
-    then the address of the stop flag, those of its arrays, and that of its memory off the chip.
-    The device defines the functions `barrier`, `divide` and `root`, and those of the C library,
-    whose names here begin `libm.`.
+    then the address of the stop flag, those of its arrays, and that of its memory off the chip. The
+    device defines the functions `barrier`, `divide` and `root`, and those of the C library, whose
+    names here begin `libm.`.
     """
 
     text: str
     arrays: int
     threads: int
-    """In a block."""
+    """The number of threads in a block."""
 
     def parameters(self, attributes: str = "") -> str:
-        """The last of `team`'s parameters, from the count of runs, with these on its arrays."""
+        """Write `team`'s parameters from the count of runs on, with `attributes` on its arrays."""
         arrays = (f"ptr {attributes} %array{number}" for number in range(self.arrays))
         return ", ".join(["i32 %runs", "ptr %stop", *arrays, "ptr %off_chip"])
 
@@ -35,14 +38,16 @@ Launch: TypeAlias = Callable[[int, int, Sequence[int], Callable[[], int]], None]
 
 
 class Device(ABC):
+    """Something that can compile and launch a GPU kernel, with the facts that size its work."""
+
     platform: str
     """XLA's name for where its arrays lie."""
     description: str
     """All that its results could depend on."""
     warps: int
-    """How many it needs at once to be busy."""
+    """The number of warps that it needs at once to be busy."""
     is_real = True
-    """A stand-in is there to run kernels, so it takes even those that XLA would beat."""
+    """False for the emulator, which is there to test kernels, and takes even those XLA beats."""
     has_watchdog = False
     """Whether the system ends a kernel that runs for seconds, as it does on a desktop's card."""
     stop: ctypes.c_int32
@@ -53,9 +58,12 @@ class Device(ABC):
         """Held from a launch to its end, so that the flag stops no other caller's kernel."""
 
     def widths(self, runs: int) -> Sequence[int]:
-        """Those that a team may have. A wider one would leave each thread under 255 registers."""
+        """List the widths that a team may have, from the narrowest.
+
+        A team wider than 256 would leave each thread under 255 registers.
+        """
         return 1, 32, 64, 128, 256
 
     @abstractmethod
     def load(self, source: Source) -> Launch:
-        """Compile the text. It raises `DeviceFailure` if the kernel will not compile or launch."""
+        """Compile a kernel, and return the function that launches it, or raise `DeviceFailure`."""

@@ -1,4 +1,7 @@
-"""A GPU's kernel on CPU threads, with real barriers, so that it can be tested without a card."""
+"""Running a GPU kernel on CPU threads, with real barriers, so that it can be tested with no card.
+
+Setting `JAXSTOP_EMULATE_GPU=1` selects it.
+"""
 
 import ctypes
 import sys
@@ -51,6 +54,8 @@ exit:
 
 
 class Emulator(Device):
+    """A `Device` that runs a kernel's blocks in turn, with a CPU thread for each GPU thread."""
+
     platform, warps, is_real = "cpu", 1, False
 
     def __init__(self) -> None:

@@ -24,12 +24,13 @@ launches: dict[int, Launch] = {}
 
 
 def _structure(**fields: Any) -> Any:
-    """Nearly all of XLA's begin with their size and a list of extensions."""
+    """Define a ctypes structure that begins, as most of XLA's do, with a size and extensions."""
     listed = [("struct_size", c_size_t), ("extension", c_void_p), *fields.items()]
     return type("Structure", (ctypes.Structure,), {"_fields_": listed})
 
 
 def _plain(**fields: Any) -> Any:
+    """Define a ctypes structure with exactly these fields."""
     return type("Structure", (ctypes.Structure,), {"_fields_": list(fields.items())})
 
 
@@ -72,11 +73,16 @@ def call(
 
 @cache
 def register(platform: str) -> None:
+    """Register `_handle` with XLA as an FFI target, once for each platform."""
     jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(_handle), platform=platform)
 
 
 @_Function
 def _handle(address: int) -> int | None:
+    """Answer a call from XLA, by launching a kernel or by giving the FFI's version.
+
+    `address` is that of XLA's call frame. The result is None, or the address of an XLA error.
+    """
     frame = _Frame.from_address(address)
     if (
         frame.extension
@@ -97,6 +103,7 @@ def _handle(address: int) -> int | None:
 
 
 def _stream(frame: Any) -> int:
+    """Ask XLA for the CUDA stream on which a call's kernel must be launched."""
     arguments = _arguments(_StreamArguments, context=frame.context)
     if frame.api[0].get_stream(ctypes.byref(arguments)):
         raise RuntimeError("XLA has no stream for this call.")
@@ -104,4 +111,5 @@ def _stream(frame: Any) -> int:
 
 
 def _arguments(structure: Any, **fields: Any) -> Any:
+    """Build the argument structure for a function of XLA's API, with its size filled in."""
     return structure(struct_size=ctypes.sizeof(structure), **fields)

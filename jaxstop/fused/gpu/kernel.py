@@ -1,4 +1,7 @@
-"""A run compiled for a GPU: the width of its team, and its launch."""
+"""`GpuKernel`: a run compiled for a GPU, with the choice of its team's width, and its launch.
+
+`engine.fused_runs` builds one for a `Device` that `verdict` trusts.
+"""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -22,7 +25,7 @@ _MOST_OFF_CHIP = 2**30  # bytes, unless one block needs more
 
 
 class GpuKernel(Kernel):
-    """Calling it is a JAX computation, on arrays that stay on the device."""
+    """A kernel for a GPU. Calling it is a JAX computation, on arrays that stay on the device."""
 
     def __init__(
         self,
@@ -69,6 +72,7 @@ class GpuKernel(Kernel):
         return self._blocks(runs) * self.program.footprint.off_chip + runs * self._own_bytes
 
     def _blocks(self, runs: int) -> int:
+        """Choose how many blocks to launch for so many runs, within the limit on memory."""
         threads, off_chip = self.program.source.threads, self.program.footprint.off_chip
         most = min(
             _WAVES * self._device.warps * WARP // threads, _MOST_OFF_CHIP // max(off_chip, 1)
@@ -87,7 +91,7 @@ class GpuKernel(Kernel):
         return [from_words(x, aval.dtype) for x, aval in zip(found, outputs, strict=True)]
 
     def wait_for(self, computation: Callable[[], Any]) -> Any:
-        """The result of a computation that launches this kernel, unless Ctrl-C ends it first."""
+        """Run a computation that launches this kernel, and wait for its result or for Ctrl-C."""
         config: Any = jax.config
         in_64_bits, default_device = config.jax_enable_x64, config.jax_default_device
 
@@ -100,6 +104,7 @@ class GpuKernel(Kernel):
 
 
 def _as_words(array: Any) -> Any:
+    """Convert an input to a dtype that the FFI can pass: keys to uint32, and float0 to bool."""
     if is_key(array.dtype):
         return jax.random.key_data(array)
     return jnp.zeros(array.shape, bool) if array.dtype == jax.dtypes.float0 else array

@@ -1,7 +1,8 @@
-"""Where a kernel's arrays lie: on the chip while there is room, those that are used most first.
+"""Placing a GPU kernel's arrays: on the chip while there is room, the most used first.
 
-An array is either a thread's own, or shared by the team that has the run. Its place is settled only
-once the whole kernel is printed, so the text reaches it through names that are defined last.
+An array is either a thread's own, or shared by the team that has the run. Those that do not fit go
+in the block's *slab* of global memory, off the chip. An array's place is settled only once the
+whole kernel is printed, so the IR reaches it through names that are defined last.
 """
 
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ _ALIGNMENT = 128
 
 
 def stored_type(dtype: np.dtype) -> np.dtype:
-    """A boolean takes a byte, as in XLA's arrays."""
+    """Return the dtype in which a GPU kernel stores values. A boolean is a byte, as in XLA."""
     return np.dtype(np.uint8) if dtype.kind == "b" else dtype
 
 
@@ -41,6 +42,8 @@ class Footprint(NamedTuple):
 
 @dataclass
 class _Array:
+    """One scratch array of a kernel, with a count of a thread's reads and writes of it in a run."""
+
     size: int
     dtype: np.dtype
     is_shared: bool
@@ -52,10 +55,13 @@ class _Array:
 
 
 class Arrays:
+    """The scratch arrays of a kernel, which are counted as it is printed and placed afterwards."""
+
     def __init__(self, threads: int) -> None:
         self._threads, self._arrays = threads, dict[str, _Array]()
 
     def add(self, size: int, dtype: np.dtype, *, shared: bool) -> Place:
+        """Declare an array, which is either `shared` by the team or each thread's own."""
         pointer = f"%memory{len(self._arrays)}"
         self._arrays[pointer] = _Array(size, dtype, shared)
         return Place(pointer, dtype)
@@ -64,14 +70,17 @@ class Arrays:
         return place.pointer in self._arrays and self._arrays[place.pointer].is_shared
 
     def access(self, place: Place, times: float) -> str:
-        """Count reads or writes of it, and give the distance between its entries."""
+        """Count reads or writes of an array, and return the IR for the stride of its entries."""
         if (array := self._arrays.get(place.pointer)) is None:
             return "1"
         array.accesses += times
         return f"{place.pointer}.stride"
 
     def lay_out(self) -> tuple[str, Footprint]:
-        """The lines that define every array's names, from `@shared` and the block's `%slab`."""
+        """Place every array, and return the IR that defines their names, with the memory used.
+
+        The lines refer to `%shared` and to the block's `%slab`.
+        """
         most_shared = min(_MOST_SHARED, _SHARED_A_WARP * self._threads // WARP)
         lines, stack, shared, off_chip, slow = [], 0, 0, 0, 0.0
         for pointer, array in sorted(self._arrays.items(), key=lambda x: -_heat(x[1])):
@@ -95,8 +104,10 @@ class Arrays:
 
 
 def _heat(array: _Array) -> float:
+    """Compute an array's accesses per byte, by which arrays compete for room on the chip."""
     return array.accesses / array.bytes
 
 
 def _rounded(size: int, unit: int) -> int:
+    """Round a size up to a multiple of `unit`."""
     return size + -size % unit

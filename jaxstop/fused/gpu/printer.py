@@ -1,4 +1,4 @@
-"""The text of a GPU's kernel, in which a team of threads has each run.
+"""Printing a GPU kernel's LLVM IR, in which a team of threads has each run.
 
 A team is one thread, a warp, or several warps. Every thread of it computes the run's scalars. Each
 outermost loop along an axis is spread over the threads, and what it leaves behind lies in memory
@@ -25,6 +25,8 @@ _BETWEEN_LOOKS = 2**20
 
 
 class Program(NamedTuple):
+    """A GPU kernel as printed for one width of team, with the figures that estimate its cost."""
+
     source: Source
     width: int
     """The threads of a team."""
@@ -36,7 +38,10 @@ class Program(NamedTuple):
 
 
 def print_kernel(nodes: list[Node], width: int, outputs: range) -> Program:
-    """`outputs` are the places of those arrays that it writes."""
+    """Schedule the nodes, and print them as a kernel for teams of `width` threads.
+
+    `outputs` are the places, among the translation's arrays, of those that it writes.
+    """
     printer = _TeamPrinter(nodes, width)
     body = printer.print_run()
     arrays, footprint = printer.arrays.lay_out()
@@ -80,6 +85,8 @@ def print_kernel(nodes: list[Node], width: int, outputs: range) -> Program:
 
 
 class _TeamPrinter(Printer, ThreadEmitter):
+    """A printer that spreads each outermost loop along an axis over the threads of a team."""
+
     def __init__(self, nodes: list[Node], width: int) -> None:
         super().__init__(schedule(nodes, width * CACHED_A_THREAD // 4), width)
         self.arguments = set[int]()
@@ -122,11 +129,12 @@ class _TeamPrinter(Printer, ThreadEmitter):
         return Place(f"%argument{memory.argument}", memory.dtype)
 
     def _touch(self, place: Place, access: str) -> None:
+        """Put any barrier that is needed before an access to an array that the team shares."""
         if self.arrays.is_shared(place):
             self.about_to(access)
 
     def _write(self, place: Place, offset: Value, x: Value, op: str) -> None:
-        """Where the whole team has the same value, its first thread writes it."""
+        """Print a write. Where the whole team has the same value, only its first thread writes."""
         if not self._in_nest:
             self._touch(place, "write")
         with self.first_threads(self.width if self._is_spread(self.block) else 1):
@@ -136,7 +144,7 @@ class _TeamPrinter(Printer, ThreadEmitter):
         return any(each in self._turn_of for each in block.outwards())
 
     def _kept(self, value: Value, source: Block, span: Span) -> Value:
-        """It stays the thread's own, unless another thread is the one to read it."""
+        """Read back a value from an ended loop, sharing it only if another thread reads it."""
         writer = [block for block in source.outwards() if block.axis][-1]
         team_has_left = self.width > 1 and writer not in set(self.block.outwards())
         by_turn = team_has_left and {writer, self._open_along(span[0])} <= self._turn_of.keys()
@@ -174,7 +182,10 @@ class _TeamPrinter(Printer, ThreadEmitter):
         return None
 
     def _spreads(self, nest: Nest) -> bool:
-        """A scatter's updates could collide, so every thread takes all of a loop that has one."""
+        """Tell whether to divide a loop's indices among the team's threads.
+
+        A scatter's updates could collide, so every thread takes all of a loop that has one.
+        """
         is_outermost = not any(block.axis for block in self.block.outwards())
         scatters = any(x.op == "write" and x.detail[1] for x in _nodes_of(nest.steps))
         return self.width > 1 and is_outermost and not scatters
@@ -211,5 +222,6 @@ class _TeamPrinter(Printer, ThreadEmitter):
 
 
 def _nodes_of(steps: list[Step]) -> Iterator[Node]:
+    """Yield every node in these steps, including those in nested loops along axes."""
     for step in steps:
         yield from _nodes_of(step.steps) if isinstance(step, Nest) else [step]

@@ -1,4 +1,7 @@
-"""From a kernel's text to PTX, which NVIDIA's driver compiles for the card that it has."""
+"""Compiling a kernel's LLVM IR to PTX, which NVIDIA's driver compiles for the card that it has.
+
+`Card` calls `to_ptx`. LLVM does the work, so no CUDA compiler is needed.
+"""
 
 import sys
 from functools import cache
@@ -44,7 +47,7 @@ define ptx_kernel void @kernel({declared}) convergent #0 {{
 
 
 def to_ptx(source: Source, capability: int) -> bytes:
-    """For cards of this compute capability, such as 90 for an H100."""
+    """Compile a kernel to PTX for a compute capability, such as 90 for an H100, with caching."""
     chip = f"sm_{min(capability, _NEWEST_CHIP)}"
     text = source.text.replace("@libm.", "@__nv_") + _ON_A_CARD.format(
         declared=source.parameters("noalias"), passed=source.parameters(), threads=source.threads
@@ -55,6 +58,7 @@ def to_ptx(source: Source, capability: int) -> bytes:
 
 
 def _compiled(text: str, chip: str, library: Path | None) -> bytes:
+    """Link LLVM IR with CUDA's math `library` if it needs that, optimise it, and emit PTX."""
     binding = llvm.binding()
     machine = binding.Target.from_triple("nvptx64-nvidia-cuda").create_target_machine(chip, opt=2)
     module = llvm.parse(text, machine, context := binding.create_context())
@@ -71,7 +75,7 @@ def _compiled(text: str, chip: str, library: Path | None) -> bytes:
 
 @cache
 def libdevice() -> Path:
-    """CUDA's C library, from the wheels that `jax[cuda]` installs, or else from the toolkit."""
+    """Find CUDA's math library, in the wheels that `jax[cuda]` installs or else in the toolkit."""
     wheels = (folder for entry in sys.path for folder in Path(entry).glob("nvidia/*"))
     for folder in (*wheels, Path("/usr/local/cuda")):
         if (path := folder / "nvvm/libdevice/libdevice.10.bc").exists():

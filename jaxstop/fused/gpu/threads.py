@@ -1,4 +1,7 @@
-"""LLVM's text for one thread of a team: its memory, its barriers, and totals across the team."""
+"""Emitting LLVM IR for one thread of a team: its memory, its barriers, and the team's reductions.
+
+The GPU's printer builds on `ThreadEmitter`.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,7 +23,7 @@ _CALL, _DIVISION, _BARRIER_A_WARP = 12, 3, 4
 
 
 class ThreadEmitter(Emitter):
-    """Every value is a scalar. It counts the instructions that a thread takes in one run."""
+    """An emitter of scalar code for a GPU thread, which counts its instructions in one run."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -34,7 +37,7 @@ class ThreadEmitter(Emitter):
         super().line(text)
 
     def instruction(self, op: str, dtype: np.dtype, varying: bool, operands: list[str]) -> str:
-        """LLVM gets no liberties, so that every copy that it makes of a line rounds alike.
+        """Write an operation exactly, so that every copy that LLVM makes of it rounds alike.
 
         The threads of a team then agree on each branch, and a result does not depend on where a
         loop was cut. Singles are divided as XLA divides them, to two units in the last place.
@@ -57,7 +60,10 @@ class ThreadEmitter(Emitter):
         return Value(self.assign(f"call {called}({', '.join(map(self.typed, operands))})"), dtype)
 
     def opaque(self, x: Value) -> Value:
-        """The same number. LLVM would take seconds to follow a counter through a random key."""
+        """Return the same int32, hidden from the optimiser by an empty piece of assembly.
+
+        LLVM would otherwise take seconds to follow a counter through a random key.
+        """
         return Value(self.assign(f'call i32 asm "", "=r,0"({self.typed(x)}) memory(none)'), x.dtype)
 
     def anyone(self, flag: Value) -> str:
@@ -90,21 +96,24 @@ class ThreadEmitter(Emitter):
         )
 
     def barrier(self) -> None:
-        """Wait for the whole team, unless it has not touched its memory since it last did."""
+        """Emit a barrier, unless the team has not touched shared memory since the last one."""
         if self._since_barrier:
             self.instructions += _BARRIER_A_WARP * self.width // WARP * self.block.times
             self.line("call void @barrier()")
         self._since_barrier = None
 
     def about_to(self, access: str) -> None:
-        """Name the next access to the team's memory. Only those of one name need no barrier."""
+        """Announce the next access to shared memory, and emit a barrier if it needs one.
+
+        Consecutive accesses of the same name need none between them.
+        """
         if self._since_barrier != access:
             self.barrier()
         self._since_barrier = access if self.width > 1 else None
 
     @contextmanager
     def first_threads(self, count: int) -> Iterator[None]:
-        """Lines that only so many of the team's threads run."""
+        """Make only the team's first `count` threads run the lines of this context."""
         if count >= self.width:
             yield
             return
@@ -112,7 +121,7 @@ class ThreadEmitter(Emitter):
             yield
 
     def fold(self, op: str, values: Sequence[Value], threads: int) -> list[Value]:
-        """Each value, combined over the first `threads`, in an order that only the sizes decide."""
+        """Reduce each value over the first `threads`, in an order that only the sizes decide."""
         dtype, columns = values[0].dtype, min(self.width, 1 << (threads - 1).bit_length())
         if dtype not in self._cells:
             size = max(_MOST_FOLDED_AT_ONCE // stored_type(dtype).itemsize, self.width)
@@ -122,7 +131,7 @@ class ThreadEmitter(Emitter):
         return [total for group in groups for total in self._fold_rows(op, group, columns)]
 
     def _fold_rows(self, op: str, values: Sequence[Value], columns: int) -> list[Value]:
-        """The values are laid in shared memory, a row each. Then the team shortens all the rows.
+        """Reduce values by laying each in a row of shared memory, and shortening all the rows.
 
         For a gradient's tens of totals, that takes a third of the instructions of warp shuffles.
         """
@@ -147,7 +156,7 @@ class ThreadEmitter(Emitter):
         return [self.load(cells, index(row * pitch)) for row in range(rows)]
 
     def read_flag(self, pointer: str) -> str:
-        """Whether the host has raised it. The whole team gets the first thread's answer."""
+        """Read the host's stop flag in the first thread, and give the whole team its answer."""
         with self.first_threads(1):
             flag = Value(self.assign(f"load volatile i32, ptr {pointer}"), INDEX)
             if self.width > 1:

@@ -1,4 +1,8 @@
-"""Whether to trust a device that this code has not met: small kernels must give XLA's answers."""
+"""Deciding whether to trust a GPU, by testing that small kernels on it give XLA's answers.
+
+`engine.fused_runs` gets its device from here. The verdict is cached for each device and each
+version of JAX, LLVM and this engine.
+"""
 
 import hashlib
 from collections.abc import Callable
@@ -23,13 +27,13 @@ _TOLERANCE = 1e-4
 
 
 def _arithmetic(key: Any, x: Any) -> Any:
-    """Random bits, the C library, and a loop whose length differs between neighbouring threads."""
+    """Exercise random bits, the C library, and a loop whose length differs between threads."""
     turns, y = jax.lax.while_loop(lambda c: c[1] < 9, lambda c: (c[0] + 1, c[1] * 2), (0, x[0]))
     return jax.random.bits(key), turns, jnp.tanh(x[1] / y) + jnp.exp(x[2]) * jnp.sqrt(x[3]), x > 1
 
 
 def _totals(key: Any, x: Any) -> Any:
-    """Totals across a team, and arrays that its threads hand on, too large for the chip."""
+    """Exercise reductions across a team, and carried arrays that are too large for the chip."""
 
     def turn(row: Any, _: None) -> tuple[Any, Any]:
         return row[::-1] - row.mean(), row
@@ -43,7 +47,7 @@ _TRIALS = [(_arithmetic, 200, 4, 1), (_totals, 3, 250, 32), (_totals, 2, 250, 12
 
 
 def trusted_device(*, emulated: bool) -> Device:
-    """JAX's first card, or the emulator. It raises `DeviceFailure` if that cannot be trusted."""
+    """Return JAX's first card or the emulator, or raise `DeviceFailure` if it fails its trials."""
     if isinstance(found := _device_or_failure(emulated), str):
         raise DeviceFailure(found)
     return found
@@ -51,7 +55,11 @@ def trusted_device(*, emulated: bool) -> Device:
 
 @cache
 def _device_or_failure(emulated: bool) -> Device | str:
-    """The answers' verdict is kept on disk. An error, such as a full card, may pass: it is not."""
+    """Open and test the device once in each process, and return it or the reason for failure.
+
+    The verdict on its answers is kept on disk. An error is not, since it may pass, as a full card
+    does.
+    """
     try:
         device = Emulator() if emulated else Card(jax.local_devices()[0].local_hardware_id)
         versions = jax.__version__, version("jaxlib"), llvm.binding().llvm_version_info
@@ -62,6 +70,7 @@ def _device_or_failure(emulated: bool) -> Device | str:
 
 
 def _disagreement(device: Device) -> bytes:
+    """Run every trial, and return a message if any differs from XLA, or else empty bytes."""
     for trial in _TRIALS:
         with (
             jax.ensure_compile_time_eval(),
@@ -74,6 +83,7 @@ def _disagreement(device: Device) -> bytes:
 
 
 def _agrees(device: Device, function: Callable[..., Any], runs: int, size: int, width: int) -> bool:
+    """Tell whether a function, fused for teams of `width`, gives XLA's answers on random inputs."""
     keys = jax.random.split(jax.random.key(0, impl="threefry2x32"), runs)
     x = np.random.default_rng(0).uniform(0.01, 2, (runs, size)).astype(np.float32)
     traced = jax.make_jaxpr(function)(keys[0], x[0])
@@ -90,6 +100,6 @@ def _agrees(device: Device, function: Callable[..., Any], runs: int, size: int, 
 
 
 def _source_digest() -> str:
-    """The engine's own version, which a checkout changes more often than its number."""
+    """Hash the engine's source, which changes in a checkout more often than its version does."""
     paths = sorted(Path(__file__).parents[1].rglob("*.py"))
     return hashlib.sha256(b"".join(map(Path.read_bytes, paths))).hexdigest()

@@ -1,8 +1,11 @@
-"""A rule for each of JAX's primitives that the engine has.
+"""The rules by which the interpreter translates JAX's primitives, one for each that it supports.
 
 A rule takes the primitive's operands as tensors, and names each parameter that it reads. JAX adds
-primitives and parameters in most releases. One that is not known here is refused, never ignored,
-so that the program goes to XLA and keeps its meaning.
+primitives and parameters in most releases. One that is not known here is refused, never ignored, so
+that the program goes to XLA and keeps its meaning.
+
+`elementwise`, `layout`, `lookups`, `random` and `reductions` each give a table of rules.
+`composite` has the primitives that JAX itself can rewrite in simpler ones.
 """
 
 import inspect
@@ -30,7 +33,10 @@ _HINTS = {
 
 
 def parameters_for(name: str, rule: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of a primitive's parameters that its rule reads. The rest must not matter."""
+    """Select the parameters of a primitive that its rule reads.
+
+    Any other must be None or a known hint, or else this raises `Unsupported`.
+    """
     read = _parameter_names(rule)
     for key, value in given.items():
         if key not in read and key not in _HINTS and value is not None:
@@ -40,4 +46,5 @@ def parameters_for(name: str, rule: Callable[..., Any], given: Mapping[str, Any]
 
 @lru_cache(256)
 def _parameter_names(rule: Callable[..., Any]) -> frozenset[str]:
+    """Return the names of a rule's arguments."""
     return frozenset(inspect.signature(rule).parameters)

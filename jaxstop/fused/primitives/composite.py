@@ -15,6 +15,7 @@ from jaxstop.fused.graph import Unsupported
 
 
 def _sampler(*names: str) -> Callable[..., Any]:
+    """Find JAX's private implementation of a sampler, by the first of these names that exists."""
     module = import_module("jax._src.random.core")
     found = next(getattr(module, name) for name in names if hasattr(module, name))
     return lambda *operands, out_sharding=None, **parameters: found(*operands, **parameters)
@@ -29,7 +30,7 @@ COMPOSITES: dict[str, Callable[[Any], Callable[..., Any]]] = {
 
 
 def written_out(equation: Any) -> Any:
-    """A jaxpr that does what the equation does."""
+    """Trace a composite primitive's implementation, to a jaxpr that does what the equation does."""
     shapes = [jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in equation.invars]
     try:
         function = COMPOSITES[equation.primitive.name](equation.primitive)

@@ -1,4 +1,8 @@
-"""Primitives that treat each entry alone, with XLA's results where the machine has none."""
+"""Rules for the primitives that treat each entry alone, such as arithmetic and comparisons.
+
+Where the machine leaves a result undefined, as in dividing an integer by 0, they give XLA's. The
+mathematical functions come from `elementary` and `rewrites`.
+"""
 
 import math
 from collections.abc import Callable
@@ -31,6 +35,7 @@ def broadcast(x: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 
 def each(function: Callable[..., Node], *operands: Tensor) -> Tensor:
+    """Apply a function of nodes to tensors entry by entry, with broadcasting."""
     shapes = {x.shape for x in operands if x.shape}
     shape = tuple(map(max, zip(*shapes, strict=True)))
     spread = [broadcast(x, shape) for x in operands]
@@ -38,19 +43,23 @@ def each(function: Callable[..., Node], *operands: Tensor) -> Tensor:
 
 
 def combine(op: str, x: Node, y: Node) -> Node:
-    """One of the operations that reductions and scatters use, on any type."""
+    """Apply a binary operation, such as those of reductions and scatters, to nodes of any dtype."""
     if op == "mul" and x.dtype.kind == "f":
         return rewrites.multiply(x, y)
     return apply(on_type(op, x.dtype), x, y)
 
 
 def on_type(op: str, dtype: np.dtype) -> str:
+    """Return the operation that stands for `op` on a dtype, such as "or" for adding booleans."""
     for_booleans = {"add": "or", "max": "or", "mul": "and", "min": "and"}
     return for_booleans.get(op, op) if dtype == BOOL else op
 
 
 def _divide(op: str, x: Node, y: Node) -> Node:
-    """Dividing an integer by 0, or the lowest by −1, would stop the process."""
+    """Compute a quotient ("div") or a remainder ("rem"), with XLA's results for integers.
+
+    Dividing an integer by 0, or the lowest by −1, would otherwise stop the process.
+    """
     if x.dtype.kind == "f":
         return rewrites.divide(x, y) if op == "div" else apply(op, x, y)
     undefined = equal(y, 0)
@@ -61,6 +70,10 @@ def _divide(op: str, x: Node, y: Node) -> Node:
 
 
 def _shift(op: str, kind: str, x: Node, by: Node) -> Node:
+    """Shift bits, logically if `kind` is "u" and arithmetically if it is "i".
+
+    A shift by the whole width or more gives 0, or the sign if it is arithmetic.
+    """
     size, last = x.dtype.itemsize, 8 * x.dtype.itemsize - 1
     by = bitcast(by, f"u{size}")
     within = bitcast(apply("min", by, last), f"{kind}{size}")
@@ -69,7 +82,7 @@ def _shift(op: str, kind: str, x: Node, by: Node) -> Node:
 
 
 def _convert(x: Node, dtype: np.dtype) -> Node:
-    """Floats beyond an integer type go to its ends, and NaN goes to 0."""
+    """Convert to a dtype as XLA does: floats saturate an integer type, and NaN becomes 0."""
     if x.dtype.kind != "f" or dtype.kind not in "iu":
         return convert(x, dtype)
     info = np.iinfo(dtype)
@@ -78,13 +91,14 @@ def _convert(x: Node, dtype: np.dtype) -> Node:
 
 
 def _bitcast(x: Node, dtype: np.dtype) -> Node:
+    """Reinterpret a value's bits, or raise `Unsupported` if the two dtypes differ in size."""
     if x.dtype.itemsize != dtype.itemsize:
         raise Unsupported("a bitcast between types of different sizes")
     return bitcast(x, dtype)
 
 
 def total_order(x: Node) -> Node:
-    """An integer that orders floats as −NaN < −∞ < −0 < 0 < ∞ < NaN."""
+    """Map a float to an integer that sorts as −NaN < −∞ < −0 < 0 < ∞ < NaN. Leave other dtypes."""
     if x.dtype.kind != "f":
         return x
     bits = bitcast(x, f"i{x.dtype.itemsize}")
@@ -92,6 +106,7 @@ def total_order(x: Node) -> Node:
 
 
 def _select(which: Node, *cases: Node) -> Node:
+    """Choose among `cases` by a boolean or an integer index, as `select_n` does."""
     if which.dtype == BOOL:
         return where(which, cases[-1], cases[0])
     chosen = cases[0]
@@ -101,11 +116,13 @@ def _select(which: Node, *cases: Node) -> Node:
 
 
 def _sign(x: Node) -> Node:
+    """Compute a value's sign as −1 or 1, leaving zeros and NaN as they are."""
     negative = x if x.dtype.kind == "u" else where(x < 0, -1, x)
     return where(x > 0, 1, negative)
 
 
 def _round(x: Node, ties_to_even: bool) -> Node:
+    """Round to the nearest whole number, with ties going to even or else away from zero."""
     if ties_to_even:
         return apply("rint", x)
     below = apply("floor", abs(x))
@@ -153,7 +170,10 @@ _FUNCTIONS: dict[str, Callable[..., Node]] = {
 
 
 def _reduce_precision(x: Tensor, *, exponent_bits: int, mantissa_bits: int) -> Tensor:
-    """`jax.checkpoint` asks for the precision that an array has already."""
+    """Pass an array through `reduce_precision`, if that asks for no less than it has.
+
+    `jax.checkpoint` makes such requests. Real rounding is unsupported.
+    """
     info = np.finfo(x.dtype)
     if exponent_bits < info.nexp or mantissa_bits < info.nmant:
         raise Unsupported("rounding to a shorter float")

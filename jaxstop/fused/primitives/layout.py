@@ -1,4 +1,7 @@
-"""Primitives that only move entries. Each is a map between indices, and costs nothing itself."""
+"""Rules for the primitives that only move entries, such as slices, transposes and reshapes.
+
+Each is a map between the indices of two tensors, and so costs nothing itself.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -24,17 +27,22 @@ from jaxstop.fused.tensor import (
 
 
 def _broadcast_in_dim(x: Tensor, *, shape: Shape, broadcast_dimensions: Shape) -> Tensor:
+    """Broadcast a tensor to `shape`, with its own dimensions at `broadcast_dimensions`."""
     pairs = list(zip(broadcast_dimensions, x.shape, strict=True))
     return x.view(shape, lambda i: (i[d] if size > 1 else 0 for d, size in pairs))
 
 
 def transpose(x: Tensor, *, permutation: Sequence[int]) -> Tensor:
+    """Permute a tensor's dimensions."""
     places = np.argsort(permutation).tolist()
     return x.view((x.shape[d] for d in permutation), lambda i: (i[place] for place in places))
 
 
 def _reshape(x: Tensor, *, new_sizes: Shape, dimensions: Shape | None = None) -> Tensor:
-    """Only the dimensions that are split or merged need arithmetic. The rest keep their index."""
+    """Reshape a tensor, after any transposition by `dimensions`.
+
+    Only the dimensions that are split or merged need arithmetic. The rest keep their index.
+    """
     x = x if dimensions is None else transpose(x, permutation=dimensions)
 
     def source(index: Index) -> Iterator[Any]:
@@ -56,10 +64,12 @@ def _reshape(x: Tensor, *, new_sizes: Shape, dimensions: Shape | None = None) ->
 
 
 def _squeeze(x: Tensor, *, dimensions: Shape) -> Tensor:
+    """Remove dimensions of size 1 from a tensor."""
     return _reshape(x, new_sizes=without(x.shape, dimensions))
 
 
 def _slice(x: Tensor, *, start_indices: Shape, limit_indices: Shape, strides: Any) -> Tensor:
+    """Take a slice with fixed bounds and strides."""
     ranges = list(map(range, start_indices, limit_indices, strides or [1] * len(x.shape)))
     return x.view(
         map(len, ranges), lambda i: (i[d] * each.step + each.start for d, each in enumerate(ranges))
@@ -67,6 +77,7 @@ def _slice(x: Tensor, *, start_indices: Shape, limit_indices: Shape, strides: An
 
 
 def flip(x: Tensor, *, dimensions: Sequence[int]) -> Tensor:
+    """Reverse a tensor along these dimensions."""
     last = [size - 1 for size in x.shape]
     return x.view(
         x.shape, lambda i: (p * -1 + last[d] if d in dimensions else p for d, p in enumerate(i))
@@ -74,6 +85,7 @@ def flip(x: Tensor, *, dimensions: Sequence[int]) -> Tensor:
 
 
 def _pad(x: Tensor, padding: Tensor, *, padding_config: Sequence[Shape]) -> Tensor:
+    """Pad a tensor with a scalar, by the (low, high, interior) amounts for each dimension."""
     edges = [(size, *map(int, each)) for size, each in zip(x.shape, padding_config, strict=True)]
     shape = [low + high + size + max(size - 1, 0) * gap for size, low, high, gap in edges]
     if not x.size:
@@ -93,6 +105,8 @@ def _pad(x: Tensor, padding: Tensor, *, padding_config: Sequence[Shape]) -> Tens
 
 
 def _split(x: Tensor, *, sizes: Shape, axis: int) -> list[Tensor]:
+    """Split a tensor along an axis, into consecutive parts of these sizes."""
+
     def part(start: int, size: int) -> Tensor:
         return x.view(replaced(x.shape, axis, size), lambda i: replaced(i, axis, i[axis] + start))
 
@@ -100,6 +114,8 @@ def _split(x: Tensor, *, sizes: Shape, axis: int) -> list[Tensor]:
 
 
 def _unstack(x: Tensor, *, axis: int) -> list[Tensor]:
+    """Split a tensor into its slices along an axis, which they then lack."""
+
     def part(position: int) -> Tensor:
         return x.view(without(x.shape, [axis]), lambda i: inserted(i, axis, position))
 
@@ -107,6 +123,7 @@ def _unstack(x: Tensor, *, axis: int) -> list[Tensor]:
 
 
 def _tile(x: Tensor, *, reps: Shape) -> Tensor:
+    """Repeat a whole tensor `reps` times along each dimension."""
     return x.view(
         np.multiply(x.shape, reps),
         lambda i: (p % x.shape[d] if reps[d] > 1 else p for d, p in enumerate(i)),
@@ -114,6 +131,7 @@ def _tile(x: Tensor, *, reps: Shape) -> Tensor:
 
 
 def iota(*, dtype: np.dtype, shape: Shape, dimension: int) -> Tensor:
+    """Return a tensor whose entries are their own index along one dimension."""
     return Tensor(shape, dtype, lambda i: convert(as_node(i[dimension]), dtype))
 
 

@@ -1,4 +1,7 @@
-"""Reading and updating arrays at computed indices. No index, however wild, leaves its array."""
+"""Rules for reading and updating arrays at computed indices: dynamic slices, gathers, scatters.
+
+Every index is clamped or dropped, so none, however wild, reaches outside its array.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -30,7 +33,10 @@ _MOST_COPIED_AN_UPDATE = 512
 
 
 class _Window:
-    """A block of an array, moved to the nearest place where all of it is inside."""
+    """A block of an array at computed starts, clamped so that all of it is inside.
+
+    `unmoved` is the node that says whether it was inside already.
+    """
 
     def __init__(self, shape: Shape, sizes: Sequence[int], starts: dict[int, Node]) -> None:
         self._shape, self._sizes = shape, sizes
@@ -43,10 +49,11 @@ class _Window:
                 self._starts[d] = plain(graph.convert(nearest, INDEX))
 
     def in_array(self, index: Sequence[Any]) -> Index:
+        """Convert an index within the window to the index in the whole array."""
         return tuple(plain(start + i) for start, i in zip(self._starts, index, strict=True))
 
     def in_window(self, index: Index) -> tuple[Node, Index]:
-        """Whether the array's entry is in the window, and the window's nearest entry."""
+        """Return whether an entry of the array is in the window, and its nearest index there."""
         covered, within = constant(True, BOOL), list(index)
         for d, (start, size) in enumerate(zip(self._starts, self._sizes, strict=True)):
             if size < self._shape[d]:
@@ -56,26 +63,32 @@ class _Window:
 
 
 def _spread(values: Sequence[Any], dimensions: Sequence[int], rank: int, rest: Any) -> list[Any]:
-    """A list of `rank` entries, with `values` at `dimensions`."""
+    """Return a list of `rank` entries, with `values` at `dimensions` and `rest` elsewhere."""
     given = dict(zip(dimensions, values, strict=True))
     return [given.get(d, rest) for d in range(rank)]
 
 
 def _starts(vectors: Tensor, which: Sequence[Any], dimensions: Sequence[int]) -> dict[int, Node]:
+    """Read one index vector of a gather or scatter, as the start for each indexed dimension."""
     return {d: vectors.at((*which, place)) for place, d in enumerate(dimensions)}
 
 
 def _dynamic_slice(x: Tensor, *starts: Tensor, slice_sizes: Shape) -> Tensor:
+    """Take a slice of fixed size at computed starts, which are clamped to fit."""
     window = _Window(x.shape, slice_sizes, dict(enumerate(start.only for start in starts)))
     return x.view(slice_sizes, window.in_array)
 
 
 def _note_update(x: Tensor, update: Tensor) -> None:
-    """XLA updates a loop's array in place."""
+    """Mark the graph as slow if a small update would copy a large array that a loop carries.
+
+    XLA updates such an array in place.
+    """
     graph.current().slow |= x.is_carried and x.size > _MOST_COPIED_AN_UPDATE * update.size
 
 
 def _dynamic_update_slice(x: Tensor, update: Tensor, *starts: Tensor) -> Tensor:
+    """Return a tensor with one block replaced, at computed starts that are clamped to fit."""
     _note_update(x, update)
     window = _Window(x.shape, update.shape, dict(enumerate(start.only for start in starts)))
 
@@ -95,6 +108,7 @@ def _gather(
     mode: GatherScatterMode,
     fill_value: Any,
 ) -> Tensor:
+    """Gather slices at computed starts. One out of bounds is clamped or filled, as `mode` says."""
     offset_dims, collapsed, indexed, batching, vectors_batching = dimension_numbers
     kept = without(range(len(x.shape)), [*collapsed, *batching])
     shape = list(vectors.shape[:-1])
@@ -125,6 +139,10 @@ def _scatter(
     mode: GatherScatterMode,
     update_jaxpr: Any,
 ) -> Tensor:
+    """Combine updates into a tensor at computed starts, by `op`, or replace entries if "set".
+
+    A few updates become selects, and many become writes to a copy in memory.
+    """
     if op == "set" and update_jaxpr is not None:
         raise Unsupported("`.at[...].apply`")
     if not updates.size:

@@ -1,4 +1,7 @@
-"""`jax.random`'s usual generator, bit for bit. A key is one 64-bit entry, so it moves like any."""
+"""Rules for `jax.random`'s default generator, Threefry, which give JAX's own bits.
+
+A key is one 64-bit entry, so the rules that move arrays need no special case for keys.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,27 +18,36 @@ KEY, _WORD = np.dtype(np.uint64), np.dtype(np.uint32)
 
 
 def _wide(high: Node, low: Node) -> Node:
+    """Join two 32-bit words into one of 64 bits."""
     return convert(high, KEY) << 32 | convert(low, KEY)
 
 
 def _join(first: Node, second: Node) -> Node:
-    """The first word is the low one, so that a key lies in memory as JAX's two words do."""
+    """Pack a key's two words into one entry, and remember them so that unpacking is free.
+
+    The first word is the low one, so that a key lies in memory as JAX's two words do.
+    """
     key = _wide(second, first)
     current().known["words", key] = first, second
     return key
 
 
 def _words(key: Node) -> tuple[Node, Node]:
+    """Unpack a key into its two 32-bit words."""
     joined = current().known.get(("words", key))
     return joined or (convert(key, _WORD), convert(key >> 32, _WORD))
 
 
 def _encrypt(key: Node, counter: Any) -> tuple[Node, Node]:
+    """Apply Threefry to a 32-bit counter under a key, giving two random words."""
     return threefry(*_words(key), constant(0, _WORD), convert(as_node(counter), _WORD))
 
 
 def _blocks(keys: Tensor, shape: Shape, finish: Callable[..., Node]) -> Callable[[Index], Node]:
-    """For each key, an array of `shape` whose entries come from their own row-major numbers."""
+    """Return the function that gives each entry of a random array of `shape`, for each key.
+
+    An entry's counter is its own row-major offset, and `finish` makes the entry from the two words.
+    """
     if not jax.threefry_partitionable.value:
         raise Unsupported("random numbers with jax_threefry_partitionable turned off")
     rank = len(keys.shape)
@@ -43,7 +55,10 @@ def _blocks(keys: Tensor, shape: Shape, finish: Callable[..., Node]) -> Callable
 
 
 def _split(keys: Tensor, *, shape: Shape) -> Tensor:
-    """Many keys are each made where they are used, so a key for every step takes no memory."""
+    """Split each key into an array of new keys, as `jax.random.split` does.
+
+    Many keys are each made where they are used, so a key for every step takes no memory.
+    """
     split = Tensor((*keys.shape, *shape), KEY, _blocks(keys, shape, _join))
     return split if any(long_axes(shape)) else tabulate(split.shape, split.at)
 
@@ -51,6 +66,8 @@ def _split(keys: Tensor, *, shape: Shape) -> Tensor:
 def _bits(
     keys: Tensor, *, bit_width: int, shape: Shape, num_streams: int = 1
 ) -> Tensor | list[Tensor]:
+    """Draw an array of random unsigned integers for each key, as `jax.random.bits` does."""
+
     def drawn(finish: Callable[..., Node]) -> Tensor:
         return tabulate((*keys.shape, *shape), _blocks(keys, shape, finish))
 
@@ -62,6 +79,8 @@ def _bits(
 
 
 def _seed(seeds: Tensor) -> Tensor:
+    """Make a key from each integer seed, as `jax.random.key` does."""
+
     def key(seed: Node) -> Node:
         high = convert(seed >> 32, _WORD) if seed.dtype.itemsize == 8 else constant(0, _WORD)
         return _join(high, convert(convert(seed, f"u{seed.dtype.itemsize}"), _WORD))
@@ -70,10 +89,13 @@ def _seed(seeds: Tensor) -> Tensor:
 
 
 def _wrap(words: Tensor) -> Tensor:
+    """Pack pairs of words on the last axis into keys, as `jax.random.wrap_key_data` does."""
     return tabulate(words.shape[:-1], lambda i: _join(words.at((*i, 0)), words.at((*i, 1))))
 
 
 def _unwrap(keys: Tensor) -> Tensor:
+    """Unpack keys into pairs of words on a new last axis, as `jax.random.key_data` does."""
+
     def word(index: Index) -> Node:
         return where(as_node(index[-1]) < 1, *_words(keys.at(index[:-1])))
 
@@ -81,6 +103,7 @@ def _unwrap(keys: Tensor) -> Tensor:
 
 
 def _threefry(*words: Tensor) -> list[Tensor]:
+    """Apply Threefry entry by entry to a key's two words and a counter's two."""
     return [each(lambda *x, side=side: threefry(*x)[side], *words) for side in range(2)]
 
 

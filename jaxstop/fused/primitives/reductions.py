@@ -1,4 +1,8 @@
-"""Primitives that combine the entries along a dimension: totals, products and sorts."""
+"""Rules for the primitives that combine entries along a dimension: sums, products and sorts.
+
+Short dimensions are combined entry by entry. Long ones become reductions in the graph, or loops
+from `loops`.
+"""
 
 import math
 from collections import defaultdict
@@ -36,6 +40,7 @@ _LONGEST_FOR_TOP_K = 4096  # which sorts it all
 
 
 def _reduce(op: str, x: Tensor, *, axes: Sequence[int]) -> Tensor:
+    """Reduce a tensor over `axes` by `op`. A long sum of floats is accumulated in float64."""
     op, shape = on_type(op, x.dtype), without(x.shape, axes)
     if not x.size:
         return filled(shape, graph.identity(op, x.dtype))
@@ -54,7 +59,7 @@ def _reduce(op: str, x: Tensor, *, axes: Sequence[int]) -> Tensor:
 
 
 def _arg_best(op: str, x: Tensor, *, axes: Sequence[int], index_dtype: np.dtype) -> Tensor:
-    """The first place of the best entry, or of a NaN."""
+    """Compute argmin or argmax: the first index of the best entry, or of a NaN."""
     (axis,), best = axes, _reduce(op, x, axes=axes)
 
     def place(index: Index) -> Node:
@@ -68,6 +73,10 @@ def _arg_best(op: str, x: Tensor, *, axes: Sequence[int], index_dtype: np.dtype)
 def _dot_general(
     x: Tensor, y: Tensor, *, dimension_numbers: Any, preferred_element_type: Any
 ) -> Tensor:
+    """Compute a general matrix product, as a sum of products of entries.
+
+    A large one marks the graph as slow, since XLA has a far better method.
+    """
     dtype = np.dtype(preferred_element_type or x.dtype)
     (x_summed, y_summed), (x_batch, y_batch) = dimension_numbers
     x_own = without(range(len(x.shape)), [*x_summed, *x_batch])
@@ -87,6 +96,7 @@ def _dot_general(
 
 
 def _cumulative(op: str, x: Tensor, *, axis: int, reverse: bool) -> Tensor:
+    """Compute a running sum, product, minimum or maximum along an axis."""
     facing = partial(flip, dimensions=[axis] if reverse else [])
     if op == "add" and x.dtype == np.float32 and x.shape[axis] > LONGEST_SUM_OF_SINGLES:
         doubles = each(partial(convert, to=np.float64), x)
@@ -109,7 +119,7 @@ def _cumulative(op: str, x: Tensor, *, axis: int, reverse: bool) -> Tensor:
 
 
 def _cholesky(x: Tensor) -> Tensor:
-    """The factors of small matrices. That of one which is not positive definite is all NaN."""
+    """Compute the Cholesky factors of small matrices. One not positive definite gives NaN."""
     *batch, size, _ = x.shape
     if x.is_long:
         raise Unsupported("the primitive `cholesky` on large matrices")
@@ -129,7 +139,10 @@ def _cholesky(x: Tensor) -> Tensor:
 
 
 def _sort_order(keys: Tensors, axis: int) -> Tensor:
-    """The stable order of whole-number keys, by a bitonic network, which has no branches."""
+    """Compute the stable argsort of integer keys, by a bitonic network, which has no branches.
+
+    With several keys, the order is lexicographic.
+    """
     shape, size = keys[0].shape, keys[0].shape[axis]
     levels = (size - 1).bit_length()
 
@@ -159,10 +172,13 @@ def _sort_order(keys: Tensors, axis: int) -> Tensor:
 
 
 def _in_order(x: Tensor, order: Tensor, axis: int) -> Tensor:
+    """Take a tensor's entries along an axis at the indices in `order`."""
     return tabulate(order.shape, lambda i: x.at(replaced(i, axis, plain(order.at(i)))))
 
 
 def _sort(*operands: Tensor, dimension: int, num_keys: int) -> list[Tensor]:
+    """Sort tensors together along a dimension, stably, by the first `num_keys` of them."""
+
     def key(x: Node) -> Node:
         """Zeros are equal whatever their sign, and NaN is last."""
         if x.dtype.kind == "f":
@@ -174,6 +190,7 @@ def _sort(*operands: Tensor, dimension: int, num_keys: int) -> list[Tensor]:
 
 
 def _top_k(x: Tensor, *, k: int, axis: int = -1) -> list[Tensor]:
+    """Return the `k` largest entries along an axis and their indices, by sorting them all."""
     axis %= len(x.shape)
     graph.current().slow |= x.shape[axis] > _LONGEST_FOR_TOP_K
     order = _sort_order([each(lambda entry: ~total_order(entry), x)], axis)
