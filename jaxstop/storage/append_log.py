@@ -1,4 +1,8 @@
-"""A file of JSON lines that survives a kill: each is on disk before the work goes on."""
+"""An append-only file of JSON lines, which survives its process being killed.
+
+Each entry is on disk before the work goes on, so a long recording can be resumed. The first line is
+a header with the format and its version.
+"""
 
 import json
 import os
@@ -17,6 +21,12 @@ Entry = dict[str, Any]
 
 
 class AppendLog:
+    """An open, append-only log of JSON entries. Get one from `open_log`.
+
+    Opening writes the header of a new file, or checks that of an existing one. Call `replay` before
+    appending to an existing file, as it mends a last line that was cut short.
+    """
+
     def __init__(
         self, path: PathLike, file: IO[bytes], form: DocumentFormat, fields: Entry
     ) -> None:
@@ -41,16 +51,22 @@ class AppendLog:
 
     @property
     def is_empty(self) -> bool:
+        """Whether the file holds its header and nothing more."""
         self._file.seek(0)
         return bool(self._file.readline()) and not self._file.read(1)
 
     def restart(self) -> None:
+        """Discard everything in the file, and write a new header."""
         self._file.truncate(0)
         self.header = self._new_header
         self.append(self.header)
 
     def replay(self, remember: Callable[[Entry], None]) -> None:
-        """Give each entry to `remember`, which trips over a damaged one. Then `append` is safe."""
+        """Pass each stored entry to `remember`, and leave the file ready for `append`.
+
+        `remember` signals a damaged entry with `ValueError`, `LookupError` or `TypeError`. That is
+        an `InputError`, except in an unfinished last line, which is removed.
+        """
         self._file.seek(0)
         line = self._file.readline()
         end = len(line)
@@ -70,10 +86,11 @@ class AppendLog:
             self._write(b"\n")
 
     def append(self, entry: Entry) -> None:
+        """Add an entry, and return once it is on disk."""
         self._write(_line(entry))
 
     def _write(self, content: bytes) -> None:
-        """Past the file's buffer, which would fail again on closing."""
+        """Write and sync bytes, bypassing the file's buffer, which would fail again on closing."""
         descriptor = self._file.fileno()
         try:
             while content:
@@ -87,7 +104,7 @@ class AppendLog:
 
 @contextmanager
 def open_log(path: PathLike, form: DocumentFormat, fields: Entry) -> Iterator[AppendLog]:
-    """Open a log for this process alone. `fields` go in the header of a new file."""
+    """Open or create a log, locked against other processes. `fields` go in a new file's header."""
     check_writable(path)
     target = Path(os.path.realpath(path))
     with ExitStack() as stack:
@@ -103,4 +120,5 @@ def open_log(path: PathLike, form: DocumentFormat, fields: Entry) -> Iterator[Ap
 
 
 def _line(entry: Entry) -> bytes:
+    """Encode an entry as one line of JSON."""
     return json.dumps(entry).encode() + b"\n"

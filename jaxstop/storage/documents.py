@@ -1,4 +1,8 @@
-"""Versioned JSON files."""
+"""JSON files that carry the name and the version of their format.
+
+Each kind of saved file declares a `DocumentFormat`, so that all refuse a foreign, damaged or newer
+file in the same words.
+"""
 
 import json
 import os
@@ -16,10 +20,19 @@ _LIST_OF_NUMBERS = re.compile(r"\[\n([-+.,\de\s]+)\]")  # no JSON string holds a
 
 
 class Unsuitable(InputError):
-    """The file is sound, but does not fit this program. The message follows the file's name."""
+    """An error for a file that is sound, but does not fit the program that reads it.
+
+    `DocumentFormat.read` puts the file's name before the message.
+    """
 
 
 class DocumentFormat(NamedTuple):
+    """One kind of versioned JSON file, with the methods that encode and read it.
+
+    `name` and `version` are stored in the file. `description` names the kind in messages, as in "a
+    saved learner", and a file larger than `most_bytes` is refused.
+    """
+
     name: str
     version: int
     description: str
@@ -28,14 +41,17 @@ class DocumentFormat(NamedTuple):
     most_bytes: int = 1_000_000_000
 
     def encode(self, fields: dict[str, Any], indent: int | None = None) -> bytes:
-        """Arrays become lists, whose numbers read back exactly."""
+        """Encode fields as JSON. Arrays become lists, whose numbers read back exactly."""
         document = {"format": self.name, "version": self.version, **fields}
         text = json.dumps(document, indent=indent, ensure_ascii=False, default=lambda x: x.tolist())
         text = _LIST_OF_NUMBERS.sub(lambda found: f"[{' '.join(found[1].split())}]", text)
         return f"{text}\n".encode()
 
     def is_format_of(self, path: PathLike) -> bool:
-        """For a command that takes several formats. Whatever is wrong is left for `read` to say."""
+        """Tell whether a file declares this format, for a command that accepts several.
+
+        It raises nothing: whatever is wrong with the file is left for `read` to say.
+        """
         with suppress(InputError, ValueError, RecursionError, AttributeError):
             if os.path.isfile(path):  # a pipe can be read only once
                 return json.loads(read_bytes(path, self.most_bytes)).get("format") == self.name
@@ -47,7 +63,10 @@ class DocumentFormat(NamedTuple):
         parse: Callable[[dict[str, Any]], Content],
         encoding: str | None = None,
     ) -> Content:
-        """Give the document to `parse`, and turn whatever it trips over into one clear error."""
+        """Read a file, check its format and version, and return what `parse` makes of it.
+
+        A missing key or a bad value that `parse` meets becomes an `InputError` that names the file.
+        """
         content = read_bytes(path, self.most_bytes)
         text = content if encoding is None else decode(path, content, encoding)
         fix = f"Give a whole file that {self.writer} wrote."

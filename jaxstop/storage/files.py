@@ -1,4 +1,7 @@
-"""Reading and writing whole files, with errors that name the fix."""
+"""Reading and atomically writing whole files, with errors that name the fix.
+
+The rest of `storage` builds on this, and commands call `check_writable` before they start work.
+"""
 
 import os
 from pathlib import Path
@@ -10,7 +13,7 @@ PathLike = str | os.PathLike[str]
 
 
 def read_bytes(path: PathLike, most: int) -> bytes:
-    """The file's content, if it has at most `most` bytes."""
+    """Read a whole file, and raise `InputError` if it is unreadable or has over `most` bytes."""
     try:
         with open(path, "rb") as file:
             if os.fstat(file.fileno()).st_size > most:
@@ -21,7 +24,7 @@ def read_bytes(path: PathLike, most: int) -> bytes:
 
 
 def decode(path: PathLike, content: bytes, encoding: str) -> str:
-    """Without any byte-order mark."""
+    """Decode a file's bytes, less any byte-order mark. An error names `path` and the bad line."""
     try:
         return content.decode(encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
@@ -38,7 +41,7 @@ def decode(path: PathLike, content: bytes, encoding: str) -> str:
 
 
 def check_writable(path: PathLike, *inputs: PathLike) -> None:
-    """Refuse a hopeless output path, or one of `inputs`, before any work is spent on it."""
+    """Refuse an output path that cannot be written, or is one of `inputs`, before any work."""
     target = Path(os.path.realpath(path))
     if os.path.exists(target) and not os.path.isfile(target):
         raise InputError(f"{path} is not a regular file. Give the name of a file to write.")
@@ -51,13 +54,17 @@ def check_writable(path: PathLike, *inputs: PathLike) -> None:
 
 
 def is_private(folder: Path) -> bool:
-    """Whether this user alone can write there."""
+    """Tell whether only this user can write to a folder. On Windows that is assumed."""
     status = folder.stat()
     return os.name == "nt" or (status.st_uid == os.getuid() and not status.st_mode & 0o022)
 
 
 def write_atomically(path: PathLike, content: bytes) -> None:
-    """Replace the file whole, or leave it as it was."""
+    """Replace a file whole, or leave it as it was.
+
+    The content is synced to a temporary file in the same folder, which is then renamed. Symbolic
+    links are followed, and an existing file's permissions are kept.
+    """
     check_writable(path)
     target = Path(os.path.realpath(path))
     try:

@@ -1,4 +1,7 @@
-"""Reading part of a file as a typed record. The runtime, which needs NumPy alone, cannot use it."""
+"""Validating part of a JSON document as a typed record, with msgspec.
+
+The runtime must work with NumPy alone, so it cannot use this module.
+"""
 
 from typing import Annotated, Any, TypeVar
 
@@ -13,6 +16,7 @@ Finite = Annotated[float, msgspec.Meta(ge=-1e308, le=1e308)]
 
 
 def as_record(document: Any, record: type[Record]) -> Record:
+    """Convert parsed JSON to the type `record`, or raise an `InputError` naming the bad field."""
     try:
         return msgspec.convert(document, record, str_keys=True)
     except msgspec.ValidationError as error:

@@ -1,7 +1,7 @@
-"""Files that are being written, and those that a killed writer has left behind.
+"""Temporary files for atomic writes, and the removal of those that a killed writer left behind.
 
-A writer holds a lock on its file. The system lifts that however the process ends, so a file that
-can be locked is nobody's.
+`files.write_atomically` writes through one. A writer holds a lock on its file. The system lifts
+that however the process ends, so a file that can be locked has been abandoned.
 """
 
 import os
@@ -20,7 +20,7 @@ _NAME_IN_A_STUDY = re.compile(r"\.(jaxstop-)?[0-9a-f]{16}\.tmp")  # older ones d
 
 @contextmanager
 def scratch_file(folder: Path) -> Iterator[Path]:
-    """A new, empty file, which is removed unless it is renamed."""
+    """Create a locked, empty temporary file, which is removed on exit unless it is renamed."""
     _tidy_once(folder)
     while True:
         path = folder / f".jaxstop-{secrets.token_hex(8)}.tmp"
@@ -36,6 +36,10 @@ def scratch_file(folder: Path) -> Iterator[Path]:
 
 
 def remove_leftovers(folder: Path, *, of_a_study: bool = False) -> None:
+    """Delete the temporary files in a folder that no live process holds.
+
+    In a study's folder (`of_a_study`), those with the older names that lack "jaxstop" go too.
+    """
     names = _NAME_IN_A_STUDY if of_a_study else _NAME
     with suppress(OSError):
         for path in (folder / name for name in os.listdir(folder) if names.fullmatch(name)):
@@ -47,11 +51,15 @@ def remove_leftovers(folder: Path, *, of_a_study: bool = False) -> None:
 
 @lru_cache(256)
 def _tidy_once(folder: Path) -> None:
-    """A listing for every write would be slow in a large folder."""
+    """Remove a folder's abandoned temporary files, once in each process.
+
+    A listing for every write would be slow in a large folder.
+    """
     remove_leftovers(folder)
 
 
 def _lock(file: IO[bytes], *, wait: bool) -> None:
+    """Lock an open file exclusively. Without `wait`, raise `OSError` if another holds the lock."""
     if sys.platform == "win32":
         file.close()  # an open file cannot be renamed or removed there, which is itself a lock
     else:

@@ -1,7 +1,8 @@
-"""Trees of arrays, such as parameters, to and from JSON's objects and lists.
+"""Converting pytrees of arrays, such as parameters, to and from JSON's objects and lists.
 
-JAX is not loaded for this. A container that only JAX knows, such as an Equinox module, can exist
-only where it has been already, and is stored as the list of its arrays.
+Policy files and saved learners use this, and it does not load JAX. A container that only JAX knows,
+such as an Equinox module, can exist only where JAX is loaded already, and is stored as the list of
+its arrays.
 """
 
 import sys
@@ -15,11 +16,12 @@ from jaxstop.errors import InputError
 
 
 def _is_array(tree: Any) -> bool:
+    """Tell whether a node of a pytree is a leaf: an array of any library, or a number."""
     return hasattr(tree, "shape") or isinstance(tree, Number)
 
 
 def _branches(tree: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
-    """The parts of a container other than a dict, and the function that joins them again."""
+    """Split a container other than a dict into its children and a function that rejoins them."""
     if type(tree) in (list, tuple):
         return list(tree), type(tree)
     if isinstance(tree, tuple) and hasattr(tree, "_make"):
@@ -34,6 +36,7 @@ def _branches(tree: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
 
 
 def map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Apply a function to every array in a pytree, without JAX. Python's numbers are kept."""
     if _is_array(tree):
         return tree if type(tree) in (int, float) else function(tree)
     if isinstance(tree, dict):
@@ -43,6 +46,7 @@ def map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
 
 
 def as_lists(tree: Any) -> Any:
+    """Convert a pytree of arrays to dicts and lists for JSON, refusing any NaN or infinity."""
     if _is_array(tree):
         if not np.isfinite(tree).all():
             raise InputError("The parameters must be finite numbers.")
@@ -53,7 +57,10 @@ def as_lists(tree: Any) -> Any:
 
 
 def read_arrays(name: str, stored: Any, like: Any) -> Any:
-    """What `as_lists` gave, as finite float64 arrays with the structure and shapes of `like`."""
+    """Undo `as_lists`, giving finite float64 arrays with the structure and shapes of `like`.
+
+    `name` is what an error calls the tree.
+    """
     if _is_array(like):
         values = np.array(stored, np.float64)
         if values.shape != np.shape(like) or not np.isfinite(values).all():

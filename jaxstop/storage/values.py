@@ -1,4 +1,8 @@
-"""Python values as JSON that reads back with the same types."""
+"""Converting Python values to JSON that reads back with the same types.
+
+Plain JSON would turn tuples and arrays into lists, and a dict's keys into text. Here each becomes
+an object that is tagged with its type.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,11 +11,12 @@ import numpy as np
 
 
 def _refuse(value: Any) -> Any:
+    """Raise `TypeError` for a value of a type that has no packed form."""
     raise TypeError(type(value).__name__)
 
 
 def pack(value: Any, other: Callable[[Any], dict[str, Any]] = _refuse) -> Any:
-    """JSON that `unpack` turns back into an equal value. It raises `TypeError` if there is none.
+    """Convert a value to JSON that `unpack` turns back into an equal one, or raise `TypeError`.
 
     `other` may pack further types, each as a dict.
     """
@@ -33,6 +38,7 @@ def pack(value: Any, other: Callable[[Any], dict[str, Any]] = _refuse) -> Any:
 
 
 def unpack(packed: Any, other: Callable[[dict[str, Any]], Any] = _refuse) -> Any:
+    """Restore a value from the JSON that `pack` gave. `other` restores any further types."""
     if isinstance(packed, list):
         return [unpack(item, other) for item in packed]
     if not isinstance(packed, dict):
