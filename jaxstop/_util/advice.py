@@ -1,4 +1,8 @@
-"""Messages name the library's arguments, in backticks. A command or a spec rewords them."""
+"""Rewording the advice in error messages for a command line or a spec.
+
+The library's messages name its Python arguments, in backticks. A command turns those into its
+flags, and a spec into its keys.
+"""
 
 import ast
 import json
@@ -8,7 +12,7 @@ from typing import Any
 
 
 def keywords(**given: Any) -> str:
-    """Arguments to suggest, as they would be typed in Python."""
+    """Format keyword arguments for a message, as they would be typed in Python, in backticks."""
     typed = (
         f"{name}={value if value is True else json.dumps(value, ensure_ascii=False)}"
         for name, value in given.items()
@@ -22,7 +26,14 @@ def reworded(
     word_name: Callable[[str], str],
     word_values: Callable[[dict[str, Any]], str],
 ) -> str:
-    """Reword each of `names` that stands alone, and what `keywords` wrote."""
+    """Translate the backticked arguments in a message into the caller's own terms.
+
+    Args:
+        message: An error or a warning from the library.
+        names: The arguments to translate. Any other backticked text is left as it is.
+        word_name: Gives the new text for a name that stands alone.
+        word_values: Gives the new text for arguments with values, as `keywords` wrote them.
+    """
 
     def reword(found: re.Match[str]) -> str:
         if found[1] in names:

@@ -1,6 +1,7 @@
-"""The one place that asks what machine this is, and all that the library then does differently.
+"""The one place that asks whether this is a CPU or a GPU, with every setting that depends on it.
 
-It imports no JAX, as policies use it too.
+Other code reads a field of `backend()` instead of testing the platform. This module imports no JAX,
+as policies use it too.
 """
 
 import os
@@ -16,8 +17,10 @@ _ALL = 2**31
 
 
 class Backend(NamedTuple):
+    """The traits of a kind of device, and the batch sizes that suit it."""
+
     name: str
-    """That of the fused engine's back end: "cpu", "gpu" or "emulated gpu"."""
+    """The name of the fused engine's back end: "cpu", "gpu" or "emulated gpu"."""
 
     # The shapes that programs take.
     launches_kernels: bool
@@ -29,19 +32,19 @@ class Backend(NamedTuple):
 
     # How much is done at once, on each device.
     runs_to_fill: int
-    """On the fused engine, fewer runs at once take about as long."""
+    """The runs that fill a device on the fused engine. Fewer at once take about as long."""
     narrowest_batch: int
-    """The same for a search's runs on either engine."""
+    """The runs of a search that fill a device on either engine. Fewer take about as long."""
     widest_batch: int
-    """More of a sweep's runs at once are no faster."""
+    """The most runs of a sweep to train at once, since more are no faster."""
     fewest_batches: int
-    """That a large sweep is saved in, so that a kill loses little."""
+    """The fewest batches that a large sweep is saved in, so that a kill loses little."""
     pauses: bool
     """Whether a fused batch is trained in stretches, for its progress and its checkpoints."""
     fused_rollouts: int
-    """Blocks of episodes that `simulate` takes at once, for a small policy."""
+    """The number of blocks of episodes that `simulate` takes at once, for a small policy."""
     training_sets: int | None
-    """That `fit` trains at once. None stands for all."""
+    """The number of training sets that `fit` trains on at once, or None for all."""
 
 
 _CPU = Backend(
@@ -74,7 +77,10 @@ _EMULATED_GPU = _GPU._replace(name="emulated gpu", launches_kernels=False)
 
 
 def backend() -> Backend:
-    """That of JAX's default device. Any accelerator counts as a GPU. Ask once JAX is loaded."""
+    """Return the settings for JAX's default device. Any accelerator counts as a GPU.
+
+    JAX must be loaded already.
+    """
     jax = sys.modules["jax"]
     chosen = jax.config.jax_default_device  # a device, a platform's name, or None
     if (getattr(chosen, "platform", chosen) or jax.default_backend()) != "cpu":
@@ -84,6 +90,9 @@ def backend() -> Backend:
 
 @contextmanager
 def full_precision() -> Iterator[None]:
-    """A context or a decorator. Without it, a GPU multiplies in TF32 and disagrees with a CPU."""
+    """Make JAX multiply matrices at full precision, as a context or a decorator.
+
+    Without it, a GPU multiplies in TF32 and disagrees with a CPU.
+    """
     with sys.modules["jax"].default_matmul_precision("highest"):
         yield

@@ -1,8 +1,8 @@
-"""The one door by which users' numbers come in, whatever library holds them.
+"""Converting users' numbers to floats, whatever array or table library holds them.
 
-A duration becomes seconds, and a library's mark for a missing value becomes NaN. A bare None is
-refused, as it is more often a slip. `export` copies the functions above `as_array`, so they use
-only the standard library.
+Every number from a user comes in through here. A duration becomes seconds, and a library's mark for
+a missing value becomes NaN. A bare None is refused, as it is more often a slip. `export` copies the
+functions above `as_array`, so they use only the standard library.
 """
 
 import math
@@ -15,7 +15,7 @@ from jaxstop.errors import InputError
 
 
 def as_python(value: Any) -> Any:
-    """An array, a column or a scalar of any library as Python's own values. None is missing."""
+    """Convert an array, column or scalar of any library to Python values, with None if missing."""
     kind = getattr(getattr(value, "dtype", None), "kind", None)
     if kind in ("m", "M") and hasattr(value, "flags"):  # NumPy would give a count of its own unit
         value = value / value.dtype.type(1, "s") if kind == "m" else value.astype(str)
@@ -28,7 +28,7 @@ def as_python(value: Any) -> Any:
 
 
 def as_float(value: Any) -> float:
-    """One number. It raises `TypeError` for anything else, text included."""
+    """Convert one number of any library to a float. Anything else, even text, is a `TypeError`."""
     if isinstance(value, (float, int)):
         return float(value)
     plain = as_python(value)
@@ -42,7 +42,10 @@ def as_float(value: Any) -> float:
 
 
 def finite_number(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> float:
-    """One value from a live system. It is cheap enough to call on every decision."""
+    """Convert one value to a finite float from `least` to `most`, or raise `InputError` naming it.
+
+    It is cheap enough for a live system to call on every decision.
+    """
     try:
         number = value if type(value) is float else as_float(value)
         if math.isfinite(number) and least <= number <= most:
@@ -55,7 +58,10 @@ def finite_number(name: str, value: Any, least: float = -math.inf, most: float =
 
 
 def as_array(given: Any) -> np.ndarray:
-    """A NumPy array of whatever it holds, such as labels. A masked entry is None."""
+    """Convert an array of any library to NumPy, whether it holds numbers or labels.
+
+    A masked entry becomes None.
+    """
     if hasattr(given, "detach"):  # torch: NumPy has neither its devices nor all of its dtypes
         given = given.detach().cpu()
         return (given.double() if given.is_floating_point() else given).numpy()
@@ -67,7 +73,9 @@ def as_array(given: Any) -> np.ndarray:
 
 
 def as_floats(name: str, given: Any, *, lenient: bool = False) -> NDArray[np.float64]:
-    """An array of any library and dtype, or nested lists of them, in float64.
+    """Convert an array of any library and dtype, or nested lists of them, to float64.
+
+    `name` is what the `InputError` calls it if that fails.
 
     If `lenient`, as for logs, None is missing too, and digits may be text.
     """
@@ -80,7 +88,7 @@ def as_floats(name: str, given: Any, *, lenient: bool = False) -> NDArray[np.flo
 
 
 def held_as_float(value: Any) -> Any:
-    """A number or an array, perhaps traced, as a problem or a policy holds it.
+    """Convert a number or an array, perhaps traced, to the floats that a problem or policy holds.
 
     JAX would wrap a large integer round to fit 32 bits. What is no number is left for the holder's
     own check to refuse.
@@ -95,6 +103,11 @@ def held_as_float(value: Any) -> Any:
 
 
 def _as_floats(given: Any, lenient: bool) -> NDArray[np.float64]:
+    """Convert arrays, masked arrays, durations and nested lists to float64, recursively.
+
+    It raises Python's own errors, which its callers reword. `lenient` accepts None and digits as
+    text.
+    """
     if isinstance(given, list | tuple) and not set(map(type, given)) <= {float, int, bool}:
         return np.array([_as_floats(each, lenient) for each in given])
     if hasattr(given, "filled") and np.ma.is_masked(given):

@@ -1,4 +1,8 @@
-"""A user's own code, which a spec or a flag names as "module:function"."""
+"""Importing a user's own code, which a spec or a flag names as "module:function".
+
+A user's file is run afresh by each `Importer`, so that an edit shows in a notebook or any other
+long-lived process.
+"""
 
 import importlib
 import sys
@@ -9,11 +13,14 @@ from typing import Any
 from jaxstop.errors import InputError, unknown
 
 _beside: dict[str, tuple[Path, Path, bytes]] = {}
-"""The modules that users' files have imported from beside them: the place, the file, its text."""
+"""The folder, file and text of each module that a user's file has imported from beside itself."""
 
 
 class Importer:
-    """Looks in `folder`, in the working folder and on Python's path, and runs each file once."""
+    """A loader of users' modules, which runs each file once.
+
+    It looks in `folder`, then in the working folder, and then on Python's path.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._places = [folder.resolve(), Path.cwd()]
@@ -23,6 +30,7 @@ class Importer:
                 sys.modules.pop(_beside.popitem()[0], None)
 
     def find(self, target: str) -> Any:
+        """Return the object that a target such as "module:function" names."""
         module_name, _, name = target.rpartition(":")
         if not (module_name and name):
             raise InputError(f'a target must be like "module:function", not {target!r}.')
@@ -31,13 +39,14 @@ class Importer:
         return getattr(module, name)
 
     def module(self, name: str) -> ModuleType:
+        """Return the module of this name, running it if this importer has not yet."""
         name = name.removesuffix(".py")
         if name not in self._modules:
             self._modules[name] = self._run(name)
         return self._modules[name]
 
     def _run(self, name: str) -> ModuleType:
-        """A file in one of the places is run afresh: Python may hold another of that name."""
+        """Run a module. A local file is run afresh, as Python may hold another of that name."""
         files = [place / f"{name}.py" for place in self._places]
         before = set(sys.modules)
         sys.path[:0] = map(str, self._places)
@@ -58,6 +67,7 @@ class Importer:
                 self._note(new)
 
     def _note(self, name: str) -> None:
+        """Remember a newly imported local module's text, so that an edit can be noticed."""
         file = Path(getattr(sys.modules[name], "__file__", None) or "")
         for place in self._places:
             stem = place.joinpath(*name.split("."))
@@ -65,10 +75,11 @@ class Importer:
                 _beside[name] = place, file, file.read_bytes()
 
     def _is_current(self, noted: tuple[Path, Path, bytes]) -> bool:
+        """Tell whether a remembered module is in this importer's folders, and is unchanged."""
         place, file, text = noted
         return place in self._places and file.is_file() and file.read_bytes() == text
 
 
 def _is_ours(name: str) -> bool:
-    """This package is beside the user's files where they work in its checkout."""
+    """Tell whether a module is jaxstop's own, which is local to a user in its checkout."""
     return name.partition(".")[0] == "jaxstop"

@@ -1,4 +1,8 @@
-"""Dataclasses that become pytrees once JAX is loaded, and do not load it themselves."""
+"""`Node`: frozen dataclasses that become pytrees once JAX is loaded, and do not load it.
+
+Problems and policies are nodes. So `jit` and `vmap` can trace their numbers, while the runtime uses
+the same classes with NumPy alone.
+"""
 
 import dataclasses
 import inspect
@@ -11,13 +15,13 @@ STATIC = {"static": True}
 """Field metadata for a size that fixes shapes. Every other field is traced."""
 
 ADDED_LATER = {"added later": True}
-"""Field metadata. Such a field is not stored while it has its default, as it was not before."""
+"""Field metadata for a field that older files lack. It is not stored while it has its default."""
 
 _unregistered: list[type] = []
 
 
 def register_nodes() -> None:
-    """Tell JAX of the subclasses of `Node` that it has not met, if it is loaded."""
+    """Register any new subclasses of `Node` as pytrees, if JAX has been loaded."""
     tree_util = getattr(sys.modules.get("jax"), "tree_util", None)
     while tree_util and _unregistered:
         tree_util.register_pytree_node_class(_unregistered.pop())
@@ -25,6 +29,8 @@ def register_nodes() -> None:
 
 @dataclasses.dataclass(frozen=True)
 class Node:
+    """The base of frozen dataclasses that are pytrees. Any field not marked `STATIC` is traced."""
+
     def __init_subclass__(cls) -> None:
         _unregistered.append(cls)
         register_nodes()
@@ -56,10 +62,14 @@ class Node:
 
 
 def stored_fields(node: Node) -> dict[str, Any]:
+    """Return the fields of a node to save or hash, less any `ADDED_LATER` that has its default."""
     later = {x.name: x.default for x in dataclasses.fields(node) if x.metadata.get("added later")}
     return {k: value for k, value in vars(node).items() if k not in later or value != later[k]}
 
 
 def init_arguments(cls: type) -> dict[str, inspect.Parameter]:
-    """The signature of the class itself may be that of `Node.__new__`, which takes anything."""
+    """Return the parameters of a class's `__init__` by name, without `self`.
+
+    The signature of the class itself may be that of `Node.__new__`, which takes anything.
+    """
     return dict(list(inspect.signature(cls.__init__).parameters.items())[1:])  # type: ignore[misc]

@@ -1,4 +1,7 @@
-"""The progress bar of long jobs."""
+"""Showing a long job's progress on stderr, as a bar in a terminal or as lines in a log.
+
+The work itself knows only a function that it calls with the share done.
+"""
 
 import sys
 import time
@@ -11,7 +14,11 @@ _SECONDS_BETWEEN_LINES = 20
 
 @contextmanager
 def progress_bar(description: str, *, quiet: bool = False) -> Iterator[Callable[[float], None]]:
-    """Yields a function of the share done. On stderr it draws a bar or, in a log, a few lines."""
+    """Yield a function to call with the share of a job that is done, from 0 to 1.
+
+    On stderr it draws a bar or, if that is no terminal, prints a few lines. With `quiet` it does
+    nothing.
+    """
     if quiet or not sys.stderr.isatty():
         yield (lambda share: None) if quiet else _progress_lines(description)
         return
@@ -24,6 +31,7 @@ def progress_bar(description: str, *, quiet: bool = False) -> Iterator[Callable[
 
 
 def _progress_lines(description: str) -> Callable[[float], None]:
+    """Return a function that prints the share done and the time left, at most every 20 s."""
     began = logged = time.monotonic()
 
     def update(share: float) -> None:

@@ -1,4 +1,8 @@
-"""Threefry-2x32-20 (Salmon et al., 2011), the generator that JAX uses."""
+"""The Threefry-2x32-20 block cipher (Salmon et al., 2011), which is JAX's random generator.
+
+It is written with operators alone, so `core.bits` can run it on JAX arrays, and the fused engine on
+its own values.
+"""
 
 from typing import Any
 
@@ -9,7 +13,10 @@ _PARITY = np.uint32(0x1BD11BDA)
 
 
 def threefry(key0: Any, key1: Any, left: Any, right: Any) -> tuple[Any, Any]:
-    """Encrypt the counter (left, right) under (key0, key1), all of any unsigned 32-bit kind."""
+    """Encrypt the counter (left, right) under the key (key0, key1), giving two random words.
+
+    The arguments may be of any type that has unsigned 32-bit arithmetic.
+    """
     keys = (key0, key1, key0 ^ key1 ^ _PARITY)
     left, right = left + key0, right + key1
     for group in range(1, 6):

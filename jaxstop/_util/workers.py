@@ -1,4 +1,7 @@
-"""NumPy work on several cores."""
+"""Running NumPy work on several cores, in threads.
+
+`fit` uses this to train on several training sets at once, and `prune` in its calibration.
+"""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +17,10 @@ Result = TypeVar("Result")
 
 
 def in_parallel(function: Callable[..., Result], *arguments: Iterable[Any]) -> list[Result]:
+    """Map a function over the arguments on up to four threads, and return its results in order.
+
+    BLAS is held to one thread meanwhile.
+    """
     pool = ThreadPoolExecutor(min(cores(), _MOST_THREADS))
     try:
         with threadpool_limits(1, "blas"):  # its own threads would fight these
