@@ -1,4 +1,8 @@
-"""The error for bad input, and the checks on arguments that raise it."""
+"""`InputError`, the error for bad input, and the checks on arguments that raise it.
+
+Every package may import this one, which needs only the standard library. The commands print an
+`InputError` as a message, without a traceback.
+"""
 
 import math
 import re
@@ -17,20 +21,23 @@ _OUT_OF_MEMORY = re.compile(
 
 
 class InputError(ValueError):
-    """Something the user gave is wrong. The message names the cause and the fix."""
+    """An error in something that the user gave. Its message names the cause and the fix."""
 
 
 class TooLittleMemory(InputError, MemoryError):
-    """A file may be sound, but does not fit."""
+    """An error for a file that may be sound, but does not fit in memory."""
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Libraries in C++ often say so only in words."""
+    """Tell whether an error means that memory ran out. C++ libraries often say so only in words."""
     return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 def check_memory(source: object, error: BaseException) -> None:
-    """Call this before `error` is blamed on a damaged file."""
+    """Raise `TooLittleMemory` if an error in reading `source` came from a lack of memory.
+
+    Call this before the error is blamed on a damaged file.
+    """
     if is_out_of_memory(error):
         raise TooLittleMemory(
             f"{source}: there is too little memory to read it. Free some, or give a sample of it."
@@ -69,7 +76,10 @@ def require_number(
 
 
 def as_list(name: str, given: Any) -> list[Any]:
-    """Refuse what a loop would read wrongly: a dict by its keys, or a DataFrame by its columns."""
+    """Convert an iterable argument to a list, refusing any that a loop would read wrongly.
+
+    A loop would read a dict by its keys, and a DataFrame by its columns.
+    """
     if isinstance(given, Mapping) or hasattr(given, "columns") or not isinstance(given, Iterable):
         raise InputError(
             f"{name} must be a list, not a {type(given).__name__}. For a DataFrame, give its rows, "
@@ -79,7 +89,10 @@ def as_list(name: str, given: Any) -> list[Any]:
 
 
 def unknown(what: str, given: Any, valid: Iterable[str]) -> InputError:
-    """The error for a name that is not `valid`. It suggests the nearest."""
+    """Build the error for a name that is not among the `valid` ones, suggesting the nearest.
+
+    `what` begins the message, as in "feature cannot be".
+    """
     valid = list(valid)
     near = get_close_matches(str(given).lower(), valid, n=1, cutoff=0.5)
     hint = f"Did you mean {near[0]!r}?" if near else f"Choose from: {', '.join(valid) or 'none'}."
