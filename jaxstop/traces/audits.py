@@ -1,6 +1,9 @@
-"""Mixed logs, in which a policy stopped most instances and a random share ran every stage.
+"""Check and weight audited logs, in which a random share of instances ran every stage.
 
-Those that ran every stage are a sample with known odds, so with weights they stand for all.
+A deployed policy stops most instances, which leaves their traces *censored*. An *audit* lets a
+random share run on, and logs each one's chance of doing so. These *complete* instances are a sample
+with known probabilities, so with inverse probability weights they stand for all. Fitting, replays
+and drift checks all get their weighted instances here.
 """
 
 from dataclasses import replace
@@ -9,12 +12,15 @@ import numpy as np
 
 from jaxstop.traces.table import Traces
 
-_ERRORS = 5.0  # by which the count of audited instances may miss
+_ERRORS = 5.0  # standard errors by which the count of audited instances may fall short
 _FEW = 30  # instances
 
 
 def audit_fault_in_words(traces: Traces) -> str | None:
-    """Why no instances of this log can stand for those that it says were stopped, if none can."""
+    """Explain why a log's complete instances cannot stand for its stopped ones, or return None.
+
+    The faults are lost rows, stops that had no chance of an audit, and too few audited instances.
+    """
     cut, count = traces.is_cut, len(traces.lengths)
     chance, share = traces.audit_chance, traces.audit_shares
     chance = np.ones(count) if chance is None else chance
@@ -52,10 +58,12 @@ def audit_fault_in_words(traces: Traces) -> str | None:
 
 
 def shows_no_stop(traces: Traces) -> bool:
-    """Whether a served log has no instance that its policy would stop.
+    """Tell whether a served log lacks any instance that its policy would have stopped.
 
-    Logs that were joined are told apart by their audited shares. One that is audited in full
-    cannot show its stops, and a small part may happen to have none.
+    That suggests that the stopped instances were filtered out.
+
+    Logs that were joined are told apart by their audited shares. One that is audited in full cannot
+    show its stops, and a small part may happen to have none.
     """
     if traces.stopped is None or traces.audit_chance is None:
         return False
@@ -66,20 +74,26 @@ def shows_no_stop(traces: Traces) -> bool:
 
 
 def most_weight(traces: Traces) -> float:
-    """That any instance can have, though none that was audited need be in the log."""
+    """Return the largest weight that any instance of the logged population can have.
+
+    It counts 1 / `audit_share` too, as the log need not hold an instance that was audited.
+    """
     shares = traces.audit_shares
     return float(max(traces.weights.max(), 1 / shares[shares > 0].min(initial=1)))
 
 
 def complete_instances(traces: Traces) -> Traces:
-    """Those that ran every stage, with their weights. A log with a fault stays as it was logged."""
+    """Return the instances that ran every stage, weighted to stand for the whole log.
+
+    If the audit has a fault, every instance is returned as it was logged, with no weights.
+    """
     if audit_fault_in_words(traces):
         return as_logged(traces)
     return traces.take(np.flatnonzero(~traces.is_cut)) if traces.is_cut.any() else traces
 
 
 def as_logged(traces: Traces) -> Traces:
-    """Every instance, counted once."""
+    """Return the log without its audit weights, so that every instance counts once."""
     traces.require_rewards()
     return (
         traces
@@ -89,7 +103,10 @@ def as_logged(traces: Traces) -> Traces:
 
 
 def keeps_every_stop(traces: Traces) -> bool:
-    """Whether the log has about as many stopped instances, graded, as its audited ones imply."""
+    """Tell whether a log has about as many stopped instances as its audited ones imply.
+
+    They must all have rewards, too. A log with no audit passes.
+    """
     if traces.audit_chance is None or np.isnan(traces.reward).any():
         return traces.audit_chance is None
     surplus = (~traces.is_cut - traces.audit_chance)[traces.audit_chance < 1].sum()

@@ -1,6 +1,7 @@
-"""Whether a log's shorter traces simply ended, or were cut short by a stopping rule.
+"""Detect whether a log's shorter traces ended naturally or were censored by a stopping rule.
 
-A rule leaves a sharp edge in what it reads: past some value every instance ends or, if a few were
+`fit` and `check_drift` ask, because a censored log hides what later stages would have earned. A
+rule leaves a sharp *edge* in what it reads: past some value every instance ends or, if a few were
 let run, none ends before it. An edge counts only if chance would hardly ever give it.
 """
 
@@ -23,7 +24,7 @@ _MOST_ROWS_TO_BLEND = 20_000
 
 
 class _Rows(NamedTuple):
-    """The rows after which there could have been another."""
+    """The rows of a log after which another stage could have run, with a value to test for each."""
 
     instance: NDArray[np.intp]
     stage: NDArray[np.intp]
@@ -31,11 +32,16 @@ class _Rows(NamedTuple):
     values: NDArray[np.float64]
 
     def where(self, kept: NDArray[np.bool_]) -> "_Rows":
+        """Return the rows that the mask `kept` marks."""
         return _Rows(self.instance[kept], self.stage[kept], self.ended[kept], self.values[kept])
 
 
 def end_marker(traces: Traces) -> str | None:
-    """A 0/1 feature that marks exactly the last rows of traces that differ in length."""
+    """Find a 0/1 feature that marks exactly the last row of each trace, and return its name.
+
+    Such a feature shows that the traces ended naturally. The result is None if there is none, if
+    all traces have one length, or if the log has a `stopped` column.
+    """
     if np.ptp(traces.lengths) == 0 or traces.stopped is not None:
         return None
     is_last = np.isin(np.arange(len(traces.cost)), traces.ends)
@@ -44,9 +50,11 @@ def end_marker(traces: Traces) -> str | None:
 
 
 def could_be_natural(traces: Traces) -> bool:
-    """A `stopped` column that marks every instance may only mean that each came to an end.
+    """Tell whether the log allows that its short traces simply came to an end.
 
-    One that marks none may be true too, unless the log says that it had no audit.
+    It does if it has no `stopped` column. A column that marks every instance may only mean that
+    each came to an end. One that marks none may be true too, unless the log says that it had no
+    audit.
     """
     if traces.stopped is None or (traces.audit_chance is None and traces.stopped.all()):
         return True
@@ -54,7 +62,12 @@ def could_be_natural(traces: Traces) -> bool:
 
 
 def censoring_in_words(traces: Traces, natural_ends: bool = False) -> str | None:
-    """What has cut the traces short, or seems to have."""
+    """Say in a sentence what has censored the traces, or seems to have, or return None.
+
+    A log with a `stopped` column is judged by its audit. Any other is searched for the edge that a
+    stopping rule leaves. `natural_ends` is the user's word that short traces simply ended, and is
+    taken wherever the log allows it.
+    """
     if natural_ends and could_be_natural(traces):
         return None
     if traces.stopped is not None:
@@ -77,7 +90,11 @@ def censoring_in_words(traces: Traces, natural_ends: bool = False) -> str | None
 
 
 def _readings(traces: Traces) -> Iterator[tuple[str, _Rows]]:
-    """What a rule may have stopped on, as values that are high there, where they are known."""
+    """Yield each quantity on which a rule may have stopped, as a phrase and its known values.
+
+    They are each feature and its negative, the cost so far, and a fitted blend of the features.
+    Each is signed so that the rule would stop where it is high.
+    """
     instance = np.repeat(np.arange(len(traces.lengths)), traces.lengths)
     ended = traces.stage + 1 == traces.lengths[instance]
     chose = traces.stage + 1 < traces.lengths.max()
@@ -101,7 +118,10 @@ def _readings(traces: Traces) -> Iterator[tuple[str, _Rows]]:
 
 
 def _blend(rows: _Rows, fitting: NDArray[np.bool_]) -> NDArray[np.float64]:
-    """The logit of ending, by Newton's method."""
+    """Score each row by its log-odds of ending a trace, given its features and stage.
+
+    This is a ridge logistic regression on the rows that `fitting` marks, by Newton's method.
+    """
     inputs = np.column_stack([np.nan_to_num(rows.values), rows.stage])
     inputs = (inputs - inputs.mean(axis=0)) / np.maximum(inputs.std(axis=0), 1e-100)
     inputs = np.column_stack([inputs, np.ones(len(inputs))])
@@ -115,7 +135,10 @@ def _blend(rows: _Rows, fitting: NDArray[np.bool_]) -> NDArray[np.float64]:
 
 
 def _surprise(rows: _Rows) -> float:
-    """−log of the chance of so sharp an edge, with the ends above it: one edge, or one a stage."""
+    """Return −log of the p-value of the sharpest edge above which these rows end their traces.
+
+    It tries one edge for all stages, and an edge for each stage.
+    """
     found = [0.0]
     for level in (np.zeros_like(rows.stage), rows.stage) if rows.ended.any() else ():
         always_ends = _beyond_the_rest(rows.values, rows.ended, level)
@@ -131,7 +154,7 @@ def _surprise(rows: _Rows) -> float:
 def _beyond_the_rest(
     values: NDArray[np.float64], kind: NDArray[np.bool_], level: NDArray[np.intp]
 ) -> NDArray[np.bool_]:
-    """The rows of a kind that lie above all the other rows of their level."""
+    """Mark the rows of one `kind` whose values exceed those of all other rows at their `level`."""
     highest = np.full(level.max() + 1, -np.inf)
     np.maximum.at(highest, level[~kind], values[~kind])
     return values > highest[level]
@@ -143,9 +166,10 @@ def _unlikeliness(
     kind: NDArray[np.bool_],
     level: NDArray[np.intp],
 ) -> float:
-    """−log of the chance that so many top rows are of one kind, by Fisher's method over levels.
+    """Return −log of the chance that the top rows of each `level` are all of one `kind`.
 
-    They are held against the rows just below them, as natural ends may well rise with a feature.
+    The top rows are those that `beyond` marks. They are compared only with the rows just below
+    them, as natural ends may well rise with a feature. Fisher's method combines the levels.
     """
     top = np.bincount(level, beyond).astype(int)
     order = np.lexsort((-values, level))

@@ -1,4 +1,8 @@
-"""What became of each instance under a policy, whether it stopped or routed."""
+"""`Outcomes`: each instance's reward and costs under a policy, whether it stops or routes.
+
+Replays produce them. Selection, certificates and evidence read them in place of the policy, and so
+serve every kind of decision.
+"""
 
 from typing import NamedTuple
 
@@ -9,7 +13,10 @@ from jaxstop.traces.table import Traces
 
 
 class Outcomes(NamedTuple):
-    """Each is [instances]. The second cost is zero if the traces have none."""
+    """The reward, cost, number of stages and second cost of each instance under one policy.
+
+    Each is an array of [instances]. The second cost is zero if the traces have none.
+    """
 
     reward: NDArray[np.float64]
     cost: NDArray[np.float64]
@@ -18,6 +25,7 @@ class Outcomes(NamedTuple):
 
     @classmethod
     def stopping(cls, traces: Traces, rows: NDArray[np.intp]) -> "Outcomes":
+        """Return the outcomes of stopping each instance at its entry of `rows`."""
         second = traces.second_spent[rows]
         return cls(
             traces.reward[rows],
@@ -30,7 +38,10 @@ class Outcomes(NamedTuple):
     def routed(
         cls, traces: Traces, ran: NDArray[np.bool_], answering: NDArray[np.intp]
     ) -> "Outcomes":
-        """`ran` is [instances, stages], and the `answering` stages are counted from 1."""
+        """Return the outcomes of running some stages, and giving the answer of one.
+
+        `ran` is a mask of [instances, stages], and the `answering` stages are counted from 1.
+        """
         cost, second = (
             np.zeros(len(ran)) if x is None else np.einsum("ij,ij->i", x.reshape(ran.shape), ran)
             for x in (traces.cost, traces.second_cost)
@@ -41,7 +52,11 @@ class Outcomes(NamedTuple):
 
     @classmethod
     def reference(cls, traces: Traces, stage: int | None = None) -> "Outcomes":
-        """Of this stage alone, counted from 1, or else of every stage: a vote's in one request."""
+        """Return the outcomes of the reference policy, from which savings are measured.
+
+        It runs this `stage` alone, counted from 1, or else every stage. For a vote, it asks for all
+        the samples in one request.
+        """
         if stage is None and traces.request_cost is not None:
             rows, ones = traces.ends, np.ones(len(traces.lengths))
             return cls(traces.reward[rows], traces.spent_at_once[rows], ones, 0 * ones)
@@ -52,4 +67,5 @@ class Outcomes(NamedTuple):
         return cls(traces.reward[rows], traces.cost[rows], np.ones(len(rows)), second)
 
     def take(self, instances: np.ndarray) -> "Outcomes":
+        """Return the outcomes of these instances alone."""
         return Outcomes(*(each[instances] for each in self))

@@ -1,4 +1,8 @@
-"""Logged traces as flat NumPy arrays."""
+"""`Traces`: the logged stages of many instances, as flat NumPy arrays.
+
+An *instance* is one input to a staged computation, and its *trace* has a row for each stage that
+ran. Readers and adapters build this table, and `fit`, `evaluate` and `Table` read it.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -14,9 +18,9 @@ from jaxstop.features.inputs import InputLayout
 from jaxstop.features.labels import code_of
 
 MOST_SEGMENTS = 100
-"""Of one column."""
+"""The most distinct labels that one column of segments may have."""
 MOST_STAGES = 10_000
-"""Of one instance, for `fit`."""
+"""The most stages that `fit` accepts in one instance."""
 COMPARISONS = ("text", "math", "function")
 _BY_ROW = ("features", "cost", "reward", "second_cost", "answer_codes", "wave_sizes")
 
@@ -34,9 +38,40 @@ class Voting(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Traces:
-    """A row for each stage of each instance: instance after instance, stages in order.
+    """A log of a staged computation, with a row for each stage of each instance.
 
-    Nothing is padded, so one long trace costs only its own rows.
+    Rows go instance after instance, with stages in order. Nothing is padded, so one long trace
+    costs only its own rows. Get one from `read_traces`, from an adapter or from `from_arrays`. The
+    optional fields, for audits, routing and votes, are described on their attributes.
+
+    Args:
+        features: [rows, features], what is known after each stage.
+        cost: [rows], each stage's own cost, in any unit.
+        reward: [rows], what stopping after each stage would earn.
+        lengths: [instances], the number of stages of each.
+        groups: [instances], numbers that related instances share.
+        feature_names: A name for each column of `features`.
+        source: Where the traces came from, for messages.
+        source_rows: [rows], the place of each in that source.
+        stopped: [instances], whether a rule stopped each early.
+        audit_chance: [instances], the chance that each had of running every stage.
+        audit_share: [instances], the share that its system audited.
+        segments: By name, a label for each instance.
+        second_cost: [rows], a further cost, such as latency.
+        second_cost_name: What reports call that cost.
+        categories: The labels of each categorical feature.
+        answer_codes: [rows], a number for each distinct answer.
+        stage_names: A name for each stage, if they have names.
+        voting: How a table of votes was made.
+        request_cost: [instances], the part of a stage's cost that is paid for its request.
+        wave_sizes: [rows], the number of samples in each stage of a vote.
+
+    Example:
+        >>> traces = Traces.from_arrays(
+        ...     features=[[0.6, 0.9], [0.8, 0.7]], cost=[1, 4], reward=[[0, 1], [1, 1]]
+        ... )
+        >>> traces.lengths.tolist(), traces.spent.tolist()
+        ([2, 2], [1.0, 5.0, 1.0, 5.0])
     """
 
     features: NDArray[np.float64]
@@ -64,10 +99,10 @@ class Traces:
     segments: Mapping[str, NDArray[np.str_]] = field(default_factory=dict)
     """By name, ways to divide the instances: a label for each."""
     second_cost: NDArray[np.float64] | None = None
-    """[rows]: each stage's own, such as its latency."""
+    """[rows]: a further cost of each stage, such as its latency."""
     second_cost_name: str = "second_cost"
     categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """The features that are no quantities: each holds places, from 0, in its labels here."""
+    """The labels of each categorical feature, whose column holds indices into them."""
     answer_codes: NDArray[np.float64] | None = None
     """[rows]: for routing, a number for each distinct answer, and NaN for none."""
     stage_names: tuple[str, ...] = ()
@@ -75,7 +110,8 @@ class Traces:
     request_cost: NDArray[np.float64] | None = None
     """[instances]: in a vote, the part of each stage's cost that is paid for its request."""
     wave_sizes: NDArray[np.float64] | None = None
-    """[rows]: each stage's samples. With only a `request_cost`, it is one, and `fit` joins them."""
+    """[rows]: each stage's number of samples. With a `request_cost` alone, each stage is one
+    sample, and `fit` joins them into waves."""
 
     def __post_init__(self) -> None:
         for name in (*_BY_ROW, "audit_chance", "audit_share", "request_cost"):
@@ -143,11 +179,22 @@ class Traces:
         segments: Mapping[str, ArrayLike] | None = None,
         second_cost: ArrayLike | None = None,
     ) -> Self:
-        """Make traces from arrays that start with the axes [instances, stages].
+        """Make traces from padded arrays that start with the axes [instances, stages].
 
-        `features` and `reward` may have a third axis, and a cost may be one row for all instances.
-        Entries past an instance's `lengths` are ignored. With `cumulative_cost`, each cost is the
-        total so far. `segments` gives a label for each instance, under a name such as "language".
+        Args:
+            features: [instances, stages], or [instances, stages, features]. NaN is a missing value.
+            cost: Each stage's cost: [instances, stages], or [stages] or one number for all
+                instances.
+            reward: [instances, stages], with a third axis if the policy picks among answers.
+            lengths: [instances], the number of stages of each. Later entries are ignored.
+            groups: A label for each instance. Those that share one stay on one side of any split.
+            feature_names: By default `feature_0`, `feature_1` and so on.
+            cumulative_cost: Whether each cost is the total so far, and not the stage's own.
+            segments: A label for each instance, under a name such as "language".
+            second_cost: A further cost, such as latency, in any shape that `cost` may have.
+
+        Returns:
+            The traces, without the padding.
         """
         features = as_floats("features", features, lenient=True)
         reward = as_floats("reward", reward, lenient=True)
@@ -218,11 +265,12 @@ class Traces:
 
     @property
     def has_waves(self) -> bool:
+        """Whether this is a vote whose table gives its request costs or its wave sizes."""
         return self.request_cost is not None or self.wave_sizes is not None
 
     @cached_property
     def samples(self) -> NDArray[np.intp]:
-        """[rows]: those of a vote so far."""
+        """[rows]: the number of samples that a vote has had so far."""
         sizes = self.wave_sizes
         return self.stage + 1 if sizes is None else self._running_total(sizes).astype(np.intp)
 
@@ -238,13 +286,13 @@ class Traces:
         return self.spent - spared * np.repeat(self.request_cost, self.lengths)
 
     def requests_for(self, samples: np.ndarray) -> np.ndarray:
-        """How many a wave of so many samples takes: one, unless the server caps them."""
+        """Count the requests that waves of these sizes take: one each, unless there is a cap."""
         cap = self.voting and self.voting.request_cap
         return np.ceil(samples / cap) if cap else np.ones(len(samples))
 
     @property
     def is_cut(self) -> NDArray[np.bool_]:
-        """[instances]: those that are known to have been `stopped`."""
+        """[instances]: whether each is censored, that is, known to have been `stopped`."""
         return np.zeros(len(self.lengths), bool) if self.stopped is None else self.stopped
 
     @property
@@ -254,11 +302,14 @@ class Traces:
 
     @cached_property
     def weights(self) -> NDArray[np.float64]:
-        """[instances]: how many each stands for, among those that ran every stage."""
+        """[instances]: the inverse probability weight of each, 1 / `audit_chance`, or else 1.
+
+        It says how many instances each stands for, among those that ran every stage.
+        """
         return np.ones(len(self.lengths)) if self.audit_chance is None else 1 / self.audit_chance
 
     def mean(self, values: np.ndarray) -> float:
-        """The weighted mean of a value for each instance."""
+        """Average an array of [instances], by the instances' `weights`."""
         return float((values * self.weights).sum() / self.weights.sum())
 
     @property
@@ -267,18 +318,25 @@ class Traces:
         return self.starts + self.lengths - 1
 
     def first_rows(self, marked: NDArray[np.bool_]) -> NDArray[np.intp]:
-        """[instances]: the first marked row of each. Every instance must have one."""
+        """Find each instance's first row in the mask `marked`. Every instance must have one."""
         rows = np.flatnonzero(marked)
         return rows[rows.searchsorted(self.starts)]
 
     def best_rows(self, values: NDArray[np.float64]) -> NDArray[np.intp]:
-        """[instances]: the first row of each at which `values` is highest."""
+        """Find each instance's first row at which `values`, an array of [rows], is highest."""
         highest = np.maximum.reduceat(values, self.starts)
         return self.first_rows(values == np.repeat(highest, self.lengths))
 
     @classmethod
     def concatenate(cls, parts: Sequence["Traces"]) -> Self:
-        """One after another. Groups of different parts stay apart."""
+        """Join several logs into one.
+
+        Args:
+            parts: Traces with the same features, segments, categories and optional columns.
+
+        Returns:
+            Their instances, one part after another. Groups of different parts stay apart.
+        """
         if len({part.feature_names for part in parts}) != 1:
             raise InputError("Give traces that all have the same features, in the same order.")
         if any(part.answer_codes is not None for part in parts):
@@ -317,7 +375,7 @@ class Traces:
         )
 
     def take(self, instances: NDArray[np.intp]) -> Self:
-        """These instances alone, in this order."""
+        """Return the traces of the `instances` with these indices, in this order."""
         lengths = self.lengths[instances]
         shift = self.starts[instances] - (np.cumsum(lengths) - lengths)
         rows = np.arange(lengths.sum()) + np.repeat(shift, lengths)
@@ -330,14 +388,25 @@ class Traces:
         )
 
     def with_stage_and_cost(self) -> Self:
-        """A copy with a `FittedPolicy`'s extra inputs: the stage from 1, and the cost so far."""
+        """Return a copy with two more features: the stage, from 1, and the cost so far.
+
+        These are the extra inputs that a `FittedPolicy` reads.
+        """
         features = InputLayout(self.feature_names).table([*self.features.T], self.stage, self.spent)
         return replace(
             self, features=features, feature_names=(*self.feature_names, "stage", "cost")
         )
 
     def column(self, name: str, labels: Sequence[str] | None = None) -> NDArray[np.float64]:
-        """[rows]: a feature. If a policy knows it by `labels`, it gets their codes."""
+        """Return one feature as an array of [rows].
+
+        Args:
+            name: The feature's name.
+            labels: For a category, the labels in the order that a policy knows them.
+
+        Returns:
+            Its values or, with `labels`, indices into those, and −1 for a label not among them.
+        """
         if name not in self.feature_names:
             raise InputError(f"{self.source}: the policy needs the feature {name!r}. Add it.")
         values = self.features[:, self.feature_names.index(name)]
@@ -354,18 +423,19 @@ class Traces:
         return np.array([code_of(each, codes) for each in given])[places]
 
     def locate(self, row: int) -> str:
-        """Where a row came from, to begin a message."""
+        """Say where a row came from, in words that can begin a message."""
         if self.source_rows is not None:
             return f"{self.source}, row {self.source_rows[row]}"
         instance = np.searchsorted(self.starts, row, side="right") - 1
         return f"{self.source}, at index [{instance}, {self.stage[row]}]"
 
     def refuse(self, wrong: NDArray[np.bool_], rule: str) -> None:
-        """Raise for the first wrong row, if there is one."""
+        """Raise an `InputError` that states the `rule`, at the first `wrong` row if any is."""
         if wrong.any():
             raise InputError(f"{self.locate(np.argwhere(wrong)[0, 0])}: {rule}.")
 
     def require_rewards(self) -> None:
+        """Raise an `InputError` if any reward is missing."""
         self.refuse(
             np.isnan(self.reward), "the reward is empty, and no audited instance stands for it"
         )
@@ -379,10 +449,11 @@ class Traces:
         )
 
     def _given(self, *names: str) -> dict[str, Any]:
+        """Return, by name, those of these fields that are not None."""
         return {name: values for name in names if (values := getattr(self, name)) is not None}
 
     def _running_total(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Added in the order that a live run adds it."""
+        """Sum `values` along each trace, in the order that a live run adds them."""
         totals = values.copy()
         for length in np.unique(self.lengths):
             rows = self.starts[self.lengths == length, None] + np.arange(length)
@@ -391,12 +462,13 @@ class Traces:
 
 
 def _require_shape(name: str, values: np.ndarray, shape: tuple[int, ...]) -> None:
+    """Raise an `InputError` unless the array called `name` has this shape."""
     if values.shape != shape:
         raise InputError(f"{name} must have shape {shape}, not {values.shape}.")
 
 
 def number_groups(groups: ArrayLike) -> NDArray[np.intp]:
-    """The rank of each one's name."""
+    """Replace each group's label by its rank among the distinct labels."""
     try:
         return np.unique(as_array(groups), return_inverse=True)[1]
     except TypeError:
@@ -404,7 +476,7 @@ def number_groups(groups: ArrayLike) -> NDArray[np.intp]:
 
 
 def own_costs(totals: NDArray[np.float64], continues: NDArray[np.bool_]) -> NDArray[np.float64]:
-    """Each row's own cost from running totals, which begin anew where a row does not continue."""
+    """Recover each row's own cost from running totals, which restart where `continues` is false."""
     own = totals - np.where(continues, np.roll(totals, 1), 0)
     # Kept to 13 digits of the total, so that 0.3 − 0.1 is the 0.2 that was logged.
     places = 13 - np.ceil(np.log10(np.maximum(totals, 1e-100)))

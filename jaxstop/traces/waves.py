@@ -1,4 +1,9 @@
-"""A table of votes as it would have been, had its samples been asked for in other waves."""
+"""Regroup a table of votes as if its samples had been asked for in other waves.
+
+A *wave* is the samples that one stage of a vote asks for together, so that the prompt is paid for
+once. `fit` compares schedules of waves on one table through these views, and a fitted vote is
+replayed through them.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,9 +17,10 @@ _MEAN_COST = "log_mean_tokens"
 
 
 def in_waves(traces: Traces, waves: Sequence[int]) -> Traces:
-    """Join stages into these waves, and any samples left into one more, as an audit asks for them.
+    """Join a vote's stages into waves of these sizes, and recompute their costs.
 
-    A table that says nothing of waves is taken to be in these already.
+    Any samples that are left make one more wave, as an audit asks for them. A table that says
+    nothing of waves is taken to be in these already.
     """
     if not (len(waves) and traces.has_waves):
         return traces
@@ -56,14 +62,17 @@ def in_waves(traces: Traces, waves: Sequence[int]) -> Traces:
 
 
 def waves_of(traces: Traces) -> tuple[int, ...]:
-    """Those that it was made with. A question that ran out of samples has a shorter last one."""
+    """Return the sizes of the waves in which a table of votes was recorded.
+
+    A question that ran out of samples may have a shorter last wave than these.
+    """
     ends = np.zeros(traces.lengths.max(), np.intp)
     np.maximum.at(ends, traces.stage, traces.samples)
     return tuple(np.diff(np.unique(ends), prepend=0).tolist())
 
 
 def at_once(traces: Traces) -> Traces:
-    """The table in which stopping at a stage is one request for all the samples up to there."""
+    """Reprice a vote so that stopping at a stage costs one request for all samples up to there."""
     if traces.request_cost is None:
         return traces
     cost = own_costs(traces.spent_at_once, traces.stage > 0)
@@ -71,6 +80,7 @@ def at_once(traces: Traces) -> Traces:
 
 
 def request_cost_of(traces: Traces) -> np.ndarray:
+    """Return each instance's cost of one request, or raise if the table does not give it."""
     if traces.request_cost is None:
         raise InputError(
             f"{traces.source} does not say what a request costs, so its waves cannot be compared "
