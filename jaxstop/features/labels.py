@@ -1,4 +1,8 @@
-"""The text by which categories and answers are compared, in a table and in a live run alike."""
+"""Normalise the labels of categories and answers, and code them as numbers.
+
+Tables and live runs both come through here, so a label means the same in each. `export` copies this
+file.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -12,7 +16,10 @@ UNKNOWN = -1.0
 
 
 def label_of(value: Any) -> str | None:
-    """7, 7.0 and "7.0" are one label, as are True and "TRUE". None, NaN and "" are no label."""
+    """Return the normal text of a label, or None for a missing one.
+
+    7, 7.0 and "7.0" are one label, as are True and "TRUE". None, NaN and "" are missing.
+    """
     if (text := answer_key(value)) is None or text.lower() == "nan":
         return None
     if text.lower() in ("true", "false"):
@@ -23,7 +30,7 @@ def label_of(value: Any) -> str | None:
 
 
 def code_of(value: Any, codes: Mapping[str, int]) -> float:
-    """A category as a feature."""
+    """Return a category's code as a feature: NaN if it is missing, `UNKNOWN` if it is new."""
     if (label := label_of(value)) is None:
         return float("nan")
     if label not in codes and re.fullmatch(r"-?\d+\.\d{8,}", label):
@@ -32,4 +39,5 @@ def code_of(value: Any, codes: Mapping[str, int]) -> float:
 
 
 def codes_of(categories: Mapping[str, Sequence[str]]) -> dict[str, dict[str, int]]:
+    """Map each categorical feature's labels to their indices."""
     return {name: {x: code for code, x in enumerate(labels)} for name, labels in categories.items()}

@@ -1,4 +1,7 @@
-"""Whether two answers are the same in mathematics, through the math-verify library."""
+"""Compare two answers as mathematics, through the optional math-verify library.
+
+Votes with `compare="math"` use this, and `export` copies it into their files.
+"""
 
 import re
 import threading
@@ -16,7 +19,10 @@ _ENDLESS = re.compile(r"(\^|\*\*)([^+=,)-]*(\^|\*\*|!)|\W*\d{5})|\d{5}!|!\W*!")
 
 @lru_cache(maxsize=100_000)
 def same_in_math(first: str, second: str) -> bool:
-    """Words, and what might take for ever to work out, are compared as text."""
+    """Tell whether two answers are mathematically equal, as "1/2" and "0.5" are.
+
+    Words, and expressions that might take for ever to evaluate, are compared as text in any case.
+    """
     pair = first, second
     if all(map(_DECIMAL.fullmatch, pair)) and max(map(len, pair)) < 16:
         return float(first) == float(second)
@@ -28,6 +34,7 @@ def same_in_math(first: str, second: str) -> bool:
 
 
 def math_verify() -> Any:
+    """Import and return math-verify, or raise an `InputError` that says how to install it."""
     try:
         import math_verify
     except ImportError:
@@ -40,9 +47,13 @@ def math_verify() -> Any:
 
 @lru_cache(maxsize=10_000)
 def _parsed(answer: str) -> Any:
+    """Parse an answer as a LaTeX formula, for math-verify to compare."""
     return math_verify().parse(f"${answer}$", parsing_timeout=_timeout())
 
 
 def _timeout() -> int | None:
-    """math-verify keeps time by a signal, which only the main thread can get."""
+    """Return math-verify's time limit in seconds, or None off the main thread.
+
+    It keeps time by a signal, which only the main thread can get.
+    """
     return _SECONDS if threading.current_thread() is threading.main_thread() else None

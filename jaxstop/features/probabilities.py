@@ -1,4 +1,8 @@
-"""Features of a classifier's probabilities, stage after stage."""
+"""Compute confidence features from a classifier's probabilities, stage after stage.
+
+`traces_from_probabilities`, `Run` and `Batch` share this code, and `export` copies it. Logits and
+log-probabilities are first converted to probabilities here.
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -10,7 +14,10 @@ from jaxstop.errors import InputError
 
 
 class Prediction(NamedTuple):
-    """The likeliest class, and for how many stages in a row. Either may be an array."""
+    """The likeliest class, and for how many stages in a row it has been so.
+
+    This is the memory that passes from stage to stage. For a batch, both are arrays.
+    """
 
     answer: Any = -1
     run_length: Any = 0
@@ -19,8 +26,19 @@ class Prediction(NamedTuple):
 def probability_features(
     before: Prediction, probabilities: Any
 ) -> tuple[Prediction, dict[str, Any]]:
-    """The features of one instance's probabilities, or of an array of [instances, classes]."""
-    if is_numpy(probabilities):  # whose fixed costs pass those of a short list
+    """Compute one stage's features from its class probabilities.
+
+    Args:
+        before: The prediction of the stage before, or `Prediction()` at the first.
+        probabilities: One instance's, in a list or by label, or an array of [instances, classes].
+
+    Returns:
+        The new prediction, and the features by name. With p₁ ≥ p₂ the two highest probabilities,
+        `confidence` is p₁, `margin` is p₁ − p₂ and `log_odds` is log(p₁ / p₂). `entropy` is in
+        nats. `agree_prev` and `run_length` say whether the answer has held, and for how many
+        stages.
+    """
+    if is_numpy(probabilities):  # NumPy's overhead makes a short vector quicker as a list
         read = _of_array if probabilities.ndim > 1 or probabilities.size > 64 else _of_list
     else:
         probabilities = by_label(probabilities)
@@ -39,7 +57,7 @@ def probability_features(
 
 
 def from_logits(logits: Any) -> Any:
-    """Their softmax: a list, or a dict if they are by label."""
+    """Return the softmax of one instance's logits: a list, or a dict if they are by label."""
     if isinstance(logits := by_label(logits), Mapping):
         return dict(zip(logits, from_logits(list(logits.values())), strict=True))
     try:
@@ -54,9 +72,9 @@ def from_logits(logits: Any) -> Any:
 
 
 def from_logprobs(logprobs: Any) -> dict[Any, float]:
-    """Probabilities by token, where "A" and " A" are one, or by class for a plain list of numbers.
+    """Convert log-probabilities to a dict of probabilities, by token or by class index.
 
-    Those not listed are under None.
+    The tokens "A" and " A" are one. The probability of all that is not listed is under None.
     """
     found: dict[Any, float] = {}
     try:
@@ -81,7 +99,7 @@ TO_PROBABILITIES: dict[str, Callable[[Any], Any]] = {
 
 
 def by_label(values: Any) -> Any:
-    """A dict, if these are a list of {"label": …, "score": …}, as pipelines give them."""
+    """Turn a pipeline's list of `{"label": …, "score": …}` into a dict, and pass all else on."""
     if type(values) is list and values and isinstance(values[0], Mapping):
         try:
             return {each["label"]: each["score"] for each in values}
@@ -91,6 +109,7 @@ def by_label(values: Any) -> Any:
 
 
 def _pairs(logprobs: Any) -> list[tuple[Any, Any]]:
+    """List the (token, log-probability) pairs of a dict, a list of numbers or an API's entries."""
     if isinstance(logprobs, Mapping):
         return list(logprobs.items())
     if all(isinstance(each, Real) for each in as_python(logprobs)):
@@ -100,7 +119,11 @@ def _pairs(logprobs: Any) -> list[tuple[Any, Any]]:
 
 
 def _of_labels(probabilities: Mapping[Any, Any]) -> tuple[Any, ...]:
-    """What is under None is the rest together, so it is neither the answer nor the runner-up."""
+    """Summarise a dict of probabilities by label, in the form that `_of_list` returns.
+
+    The entry under None is all other labels together, so it is never the answer. It stands in for
+    the runner-up only if just one label is listed.
+    """
     entropy = _of_list([*probabilities.values(), 0.0])[3]
     labels = [label for label in probabilities if label is not None]
     if not labels:
@@ -112,11 +135,19 @@ def _of_labels(probabilities: Mapping[Any, Any]) -> tuple[Any, ...]:
 
 
 def is_numpy(array: Any) -> bool:
-    """Only NumPy's plain arrays are sure to compute in float64, and to hide no entry."""
+    """Tell whether this is a plain NumPy array, without importing NumPy.
+
+    Only those are sure to compute in float64, and to mask no entry.
+    """
     return type(array).__name__ == "ndarray"
 
 
 def _of_list(probabilities: Any) -> tuple[Any, ...]:
+    """Check a list of class probabilities, and summarise it.
+
+    The result is the likeliest class, the two highest probabilities, the entropy, and a logarithm
+    function that suits those values.
+    """
     try:
         values = [x if type(x) is float else as_float(x) for x in as_python(probabilities)]
         ordered = sorted(values)
@@ -130,6 +161,7 @@ def _of_list(probabilities: Any) -> tuple[Any, ...]:
 
 
 def _of_array(probabilities: Any) -> tuple[Any, ...]:
+    """Check an array of [..., classes] probabilities, and summarise each row as `_of_list` does."""
     xp = probabilities.__array_namespace__()
     values = xp.asarray(probabilities, dtype=float)
     valid = (values.min(axis=-1, initial=0) >= 0) & (abs(values.sum(axis=-1) - 1) < 0.02)
@@ -141,6 +173,7 @@ def _of_array(probabilities: Any) -> tuple[Any, ...]:
 
 
 def _not_probabilities(given: Any) -> InputError:
+    """Make the error for values that are not a probability distribution over classes."""
     return InputError(
         f"These are not probabilities: {str(given)[:80]}. List one for each class, none negative "
         "and summing to 1. Logits have a function of their own. Write a lone p as [1 - p, p]."

@@ -1,4 +1,8 @@
-"""Features of a majority vote, sample after sample."""
+"""Tally a majority vote, and compute its features sample after sample.
+
+`traces_from_votes`, `Run` and `Batch` share this code, and `export` copies it. Each tally is
+immutable, so a call that is refused leaves a run as it was.
+"""
 
 import inspect
 import math
@@ -12,18 +16,21 @@ from jaxstop.errors import InputError
 Same = Callable[[str, str], bool]
 """Whether two answers, whose text differs, vote together."""
 VOTE_FEATURES = "vote_share", "lead", "beta_conf", "n_distinct", "log_mean_tokens"
-"""Those that only a vote has."""
+"""The names of the features that only a vote has."""
 
 
 class Counts(NamedTuple):
-    """Votes by answer. It never changes, and a new one copies only the few `recent` counts."""
+    """An immutable count of the votes for each answer.
+
+    Adding a vote copies only the few `recent` counts, which are merged into `settled` now and then.
+    """
 
     settled: dict[str, int] = {}  # noqa: RUF012
     recent: dict[str, int] = {}  # noqa: RUF012
     distinct: int = 0
 
     def with_vote(self, key: str) -> tuple["Counts", int]:
-        """The new counts, and this answer's."""
+        """Add a vote for the answer `key`, and return the new counts and that answer's count."""
         settled, recent, distinct = self
         count = (recent.get(key) or settled.get(key, 0)) + 1
         if len(recent) ** 2 > 1000 + len(settled):
@@ -32,7 +39,10 @@ class Counts(NamedTuple):
 
 
 class TopTwo(NamedTuple):
-    """The two highest counts, with a binomial sum over n = first + second + 1 kept exactly."""
+    """The two highest counts of a vote, with the binomial sum that gives its confidence.
+
+    The sum is over n = first + second + 1, and is updated exactly, in integers.
+    """
 
     first: int = 0
     second: int = 0
@@ -42,7 +52,7 @@ class TopTwo(NamedTuple):
     """C(n, 0) + … + C(n, second)"""
 
     def with_count(self, count: int) -> "TopTwo":
-        """After an answer's count has risen to this."""
+        """Return the top two after some answer's count has risen by one, to `count`."""
         first, second, term, total = self
         if count <= second:
             return self
@@ -53,11 +63,13 @@ class TopTwo(NamedTuple):
         return TopTwo(first, count, term, total + term)
 
     def confidence(self) -> float:
-        """Adaptive-Consistency's P(p > ½) under Beta(first + 1, second + 1)."""
+        """Return Adaptive-Consistency's P(p > ½), for p ~ Beta(first + 1, second + 1)."""
         return 1 - self.total / (2 << self.first + self.second)
 
 
 class Vote(NamedTuple):
+    """The state of one question's majority vote, after the samples so far."""
+
     counts: Counts = Counts()
     top: TopTwo = TopTwo()
     answer: Any = None
@@ -70,7 +82,7 @@ class Vote(NamedTuple):
     """Each distinct answer as it first appeared, if they are not compared as text."""
 
     def with_answer(self, answer: Any, same: Same | None) -> "Vote":
-        """A sample that gave no answer votes for nothing."""
+        """Return the vote after one more sample. A sample with no answer votes for nothing."""
         counts, top, leader, latest, run_length, samples, tokens, forms = self
         if (key := answer_key(answer)) is None:
             return Vote(counts, top, leader, None, 0, samples + 1, tokens, forms)
@@ -86,7 +98,10 @@ class Vote(NamedTuple):
 def wave_features(
     before: Vote, answers: Sequence[Any], cost: float, same: Same | None
 ) -> tuple[Vote, dict[str, float]]:
-    """After one or more further samples, which together had this cost."""
+    """Add a wave of sampled answers to a vote, and return the new vote and its features.
+
+    `cost` is that of the whole wave. `same` tells whether two different texts are one answer.
+    """
     now = before._replace(tokens=before.tokens + cost)
     for answer in answers:
         now = now.with_answer(answer, same)
@@ -102,7 +117,10 @@ def wave_features(
 
 
 def answer_key(answer: Any) -> str | None:
-    """The text by which answers are compared: 7, 7.0 and " 7 " are one. None is no answer."""
+    """Return the text by which an answer is compared, or None if there is no answer.
+
+    7, 7.0 and " 7 " are one answer.
+    """
     answer = answer if type(answer) is str else as_python(answer)
     if isinstance(answer, str):
         return answer.strip() or None
@@ -114,7 +132,10 @@ def answer_key(answer: Any) -> str | None:
 
 
 def as_same(compare: Callable[..., Any]) -> Same:
-    """A user's function tells if two answers are the same, or gives one answer's plain form."""
+    """Turn a user's `compare` function into a test of whether two answers are the same.
+
+    A function of two answers is that test already. A function of one gives an answer's normal form.
+    """
     try:
         inspect.signature(compare).bind("")
     except TypeError:
@@ -125,7 +146,11 @@ def as_same(compare: Callable[..., Any]) -> Same:
 
 
 def choose_same(fitted_with: str, given: Any, built_in: Same | None) -> Same | None:
-    """How a run compares its answers. A policy file cannot hold a function."""
+    """Return the function by which a run compares answers, or None to compare them as text.
+
+    A policy file cannot hold a function. So a policy that was `fitted_with` one must be `given` it
+    again, and any other uses its `built_in` comparison.
+    """
     if callable(given):
         return as_same(given)
     if fitted_with == "function":
