@@ -1,4 +1,10 @@
-"""Running a fitted policy. This needs NumPy alone."""
+"""Run, replay, store and export a fitted policy, with NumPy alone.
+
+`deployed` is the base of the two kinds of policy: `FittedPolicy` in `stopping`, and `Router` in
+`router`. They run live through `run` and `route_run`, or many instances at a time through `batch`
+and `route_batch`. `replay` and `drift` measure them on logs, against their `evidence`.
+`policy_file` stores them as JSON, and `export` as a Python file that stands alone.
+"""
 
 from jaxstop.errors import InputError
 from jaxstop.runtime.batch import Batch

@@ -1,4 +1,8 @@
-"""Many instances going through the stages together."""
+"""`Batch`: apply a stopping policy to many instances that go through the stages together.
+
+It is the array form of `Run`, and `FittedPolicy.start_batch` makes it. `batch_columns` checks its
+arguments, `batch_predictions` reads class probabilities, and `batch_log` keeps its rows.
+"""
 
 from collections.abc import Mapping, Sequence, Set, Sized
 from itertools import repeat
@@ -18,10 +22,33 @@ from jaxstop.runtime.run import vote_columns, wave_of
 
 
 class Batch:
-    """Run each stage on the instances in `running` alone, and pass what it gave, in that order.
+    """Many instances on their way through the stages, under one stopping policy.
 
-    Each method gives a mask of those that stop, and takes them out of `running`. `cost` and `last`
-    are one value, or one for each; `last` marks instances that have no further stage.
+    Get one from `FittedPolicy.start_batch`. Run each stage on the instances in `running` alone, and
+    pass what it gave, in that order, to one of the `should_stop` methods. Each returns a mask of
+    those that stop, and takes them out of `running`.
+
+    Args:
+        fitted: The policy.
+        size: The number of instances.
+        audit: The chance that each runs every stage. With any number here, the batch keeps `rows`.
+        rng: The generator for those draws.
+        compare: The function that a vote's traces were made with, if any.
+
+    Attributes:
+        running: The indices of the instances that have not stopped.
+        stages: [size], the number of stages that each has run.
+        cost: [size], each one's cost so far.
+        audited: [size], whether each was drawn to run every stage.
+
+    Example:
+        >>> from jaxstop import FittedPolicy, Threshold
+        >>> fitted = FittedPolicy(Threshold(), {"thresholds": np.array([0.9])}, ("sure",), 3)
+        >>> batch = fitted.start_batch(3)
+        >>> batch.should_stop({"sure": [0.95, 0.6, 0.99]}, cost=1.0).tolist()
+        [True, False, True]
+        >>> batch.running.tolist()
+        [1]
     """
 
     def __init__(
@@ -60,6 +87,16 @@ class Batch:
     def should_stop(
         self, features: Features, cost: ArrayLike, *, last: ArrayLike = False
     ) -> NDArray[np.bool_]:
+        """Decide which running instances stop, from this stage's features.
+
+        Args:
+            features: By name, one value for all of `running` or one for each. NaN is missing.
+            cost: This stage's own cost, for all or for each.
+            last: Marks the instances that have no further stage, which stop regardless.
+
+        Returns:
+            A mask of those that stop, in the order that `running` had before the call.
+        """
         running = self._still_running()
         read, fitted = Columns(len(running)), self._fitted
         values = [read.feature(features, name, fitted.codes) for name in fitted.features]
@@ -99,7 +136,17 @@ class Batch:
         *,
         last: ArrayLike = False,
     ) -> NDArray[np.bool_]:
-        """`probabilities` is [running, classes], or a list of what a `Run` takes."""
+        """Decide which running instances stop, from a classifier's probabilities.
+
+        Args:
+            probabilities: [running, classes], or a list of what a `Run` takes.
+            cost: This stage's own cost, for all or for each.
+            features: Any further features, by name.
+            last: Marks the instances that have no further stage.
+
+        Returns:
+            A mask of those that stop.
+        """
         return self._on_outputs("probabilities", probabilities, cost, features, last)
 
     def should_stop_on_logits(
@@ -110,7 +157,17 @@ class Batch:
         *,
         last: ArrayLike = False,
     ) -> NDArray[np.bool_]:
-        """The same for logits."""
+        """Decide which running instances stop, from a classifier's logits.
+
+        Args:
+            logits: [running, classes], or a list of what a `Run` takes.
+            cost: This stage's own cost, for all or for each.
+            features: Any further features, by name.
+            last: Marks the instances that have no further stage.
+
+        Returns:
+            A mask of those that stop.
+        """
         return self._on_outputs("logits", logits, cost, features, last)
 
     def should_stop_on_logprobs(
@@ -121,7 +178,17 @@ class Batch:
         *,
         last: ArrayLike = False,
     ) -> NDArray[np.bool_]:
-        """The same for log-probabilities."""
+        """Decide which running instances stop, from log-probabilities of classes or tokens.
+
+        Args:
+            logprobs: [running, classes], or a list of what a `Run` takes.
+            cost: This stage's own cost, for all or for each.
+            features: Any further features, by name.
+            last: Marks the instances that have no further stage.
+
+        Returns:
+            A mask of those that stop.
+        """
         return self._on_outputs("logprobs", logprobs, cost, features, last)
 
     def should_stop_on_answers(
@@ -132,7 +199,17 @@ class Batch:
         *,
         last: ArrayLike = False,
     ) -> NDArray[np.bool_]:
-        """One more sampled answer for each."""
+        """Decide which running votes stop, from one more sampled answer for each.
+
+        Args:
+            answers: One for each of `running`, with None for a sample that gave none.
+            cost: The sample's cost, for all or for each.
+            features: Any further features, by name.
+            last: Marks the instances that have no further sample.
+
+        Returns:
+            A mask of those that stop.
+        """
         waves = [[answer] for answer in self._one_each("answers", answers)]
         return self.should_stop_on_waves(waves, cost, features, last=last)
 
@@ -145,7 +222,18 @@ class Batch:
         last: ArrayLike = False,
         request_cost: ArrayLike | None = None,
     ) -> NDArray[np.bool_]:
-        """A list of `next_samples` answers for each. The rest is as in `should_stop_on_wave`."""
+        """Decide which running votes stop, from a wave of sampled answers for each.
+
+        Args:
+            waves: A list of `next_samples` answers for each of `running`.
+            cost: The wave's whole cost, for all or for each.
+            features: Any further features, by name.
+            last: Marks the instances that have no further samples.
+            request_cost: The prompt's part of `cost`, which `rows` need to be fitted on again.
+
+        Returns:
+            A mask of those that stop.
+        """
         running, read = self._still_running(), Columns(len(self.running))
         before = self._recall(list) or [Vote()] * len(running)
         waves = list(map(wave_of, self._one_each("waves", waves)))
@@ -168,16 +256,22 @@ class Batch:
     def rows(
         self, instances: ArrayLike | None = None, rewards: ArrayLike | None = None
     ) -> dict[str, np.ndarray]:
-        """The columns of a trace table, for what has run. It must have started with `audit`.
+        """Return the log of what has run. The batch must have started with `audit`.
 
-        `instances` are the ids, by default from 0. `rewards` is [size, stages], read only where a
-        stage ran. Without it, the column is left for you to fill in.
+        Args:
+            instances: An id for each instance. By default they count from 0.
+            rewards: [size, stages], read only where a stage ran. Without it, the column is left for
+                you to fill in.
+
+        Returns:
+            The columns of a trace table, by name.
         """
         return self._log.graded(self._log.columns(), instances, rewards)
 
     def _on_outputs(
         self, given: str, outputs: Any, cost: ArrayLike, features: Features | None, last: ArrayLike
     ) -> NDArray[np.bool_]:
+        """Decide from class outputs of the kind that `given` names, such as "logits"."""
         running, before = self._still_running(), self._recall(Prediction) or Prediction()
         now, computed = predictions(before, given, outputs, len(running))
         stops = self.should_stop(computed | as_columns(features), cost, last=last)
@@ -191,6 +285,7 @@ class Batch:
         return self.running
 
     def _one_each(self, name: str, given: Any) -> list[Any]:
+        """Return `given` as a list, checked to have an entry for each running instance."""
         count = len(self._still_running())
         if isinstance(given, Mapping | Set | str) or not isinstance(given, Sized):
             raise InputError(
@@ -201,6 +296,7 @@ class Batch:
         return list(given)
 
     def _recall(self, kind: type) -> Any:
+        """Return what the last stage remembered, which must be of this `kind`."""
         if self._stage and not (isinstance(self._memory, kind) and self._remembered == self._stage):
             raise InputError("Use the same should_stop method at every stage of a batch.")
         return self._memory

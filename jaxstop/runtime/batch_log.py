@@ -1,4 +1,7 @@
-"""Which instances of a batch are audited, and what they have run, as the columns of a table."""
+"""Draw which instances of a batch are audited, and log what they run as a trace table.
+
+`Batch` and `RouteBatch` each keep one such log. It is the array form of `served_rows`.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +15,10 @@ from jaxstop.runtime.served_rows import audit_columns, checked_audit, draws_audi
 
 
 class BatchLog:
-    """It draws as so many runs would, one after another, and keeps the rows that they would."""
+    """The audit draws and logged rows of one batch.
+
+    It makes the draws that `size` single runs would make in turn, and keeps the rows they would.
+    """
 
     def __init__(self, policy: Any, size: int, audit: float | None, rng: Any) -> None:
         self._policy, self.audit = policy, checked_audit(audit, rng)
@@ -26,14 +32,18 @@ class BatchLog:
     def add(
         self, running: NDArray[np.intp], roles: Mapping[str, Any], features: Mapping[str, Any]
     ) -> None:
-        """One stage. Each value is one for all those that are `running`, or one for each."""
+        """Log one stage. Each value is one for all that are `running`, or one for each.
+
+        `roles` are the table's own columns, such as the stage and the cost, and no feature replaces
+        one.
+        """
         roles, own = {"instance": running, **roles}, {x: as_array(y) for x, y in features.items()}
         fitting = {x: _finite(own[x]) for x in own if own[x].shape in ((), running.shape)}
         row = roles | fitting | roles
         self._stages.append({x: np.broadcast_to(row[x], running.shape).copy() for x in row})
 
     def columns(self) -> dict[str, np.ndarray]:
-        """With each instance's place in the batch as its id."""
+        """Return the logged columns, with each instance's index in the batch as its id."""
         audit = require_audit(self.audit)
         if not self._stages:
             raise InputError("No stage has run yet, so there are no rows.")
@@ -50,7 +60,7 @@ class BatchLog:
     def graded(
         self, columns: dict[str, np.ndarray], instances: ArrayLike | None, rewards: ArrayLike | None
     ) -> dict[str, np.ndarray]:
-        """Those `columns` with the user's ids, and rewards from an array of [size, stages]."""
+        """Add to `columns` the user's ids, and rewards from an array of [size, stages]."""
         size, stages = len(self.audited), int(columns["stage"].max(initial=0))
         ids = np.arange(size) if instances is None else as_array(instances)
         if ids.shape != (size,):
@@ -65,5 +75,5 @@ class BatchLog:
 
 
 def _finite(values: np.ndarray) -> np.ndarray:
-    """A table cannot hold an infinity, so it is logged as missing."""
+    """Replace infinities by NaN, since a trace table can hold them only as missing values."""
     return np.where(np.isinf(values), np.nan, values) if values.dtype.kind == "f" else values

@@ -1,4 +1,7 @@
-"""The answers and features of many instances' class probabilities, logits or log-probabilities."""
+"""Compute answers and features from a batch's probabilities, logits or log-probabilities.
+
+`Batch` calls this. It builds on `features.probabilities`, and uses whole arrays where it can.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +17,10 @@ from jaxstop.runtime.batch_columns import Columns
 def predictions(
     before: Prediction, given: str, outputs: Any, size: int
 ) -> tuple[Prediction, dict[str, Any]]:
-    """One stage. `given` is a key of `TO_PROBABILITIES`, and says what the `outputs` are."""
+    """Return the new predictions and the features of one stage's `outputs` for `size` instances.
+
+    `given` is a key of `TO_PROBABILITIES`, and says what the outputs are.
+    """
     try:
         values = as_floats(given, outputs)
     except InputError:
@@ -38,6 +44,7 @@ def predictions(
 def _one_by_one(
     before: Prediction, given: str, outputs: Any, size: int
 ) -> tuple[Prediction, dict[str, Any]]:
+    """Compute predictions and features an instance at a time, for outputs that fit no one array."""
     if len(outputs) != size:
         raise Columns(size).wrong_size(given, (len(outputs),))
     earlier = map(Prediction, *(np.broadcast_to(each, size).tolist() for each in before))

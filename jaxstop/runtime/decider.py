@@ -1,4 +1,8 @@
-"""The hard decision on one instance. `export` copies this, so it needs no NumPy."""
+"""`Decider`: a stopping policy's hard decision on one instance.
+
+`FittedPolicy` and the policy in an exported file both derive from it, and `Run` calls it. `export`
+copies this file, so it needs no NumPy.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +12,10 @@ from jaxstop.runtime.scaling import along_curve
 
 
 class Decider:
-    """All that lies around a family's own arithmetic: the cap, the scaling and missing values.
+    """The part of a stopping decision that all families share.
+
+    It applies the cap on stages, rescales the inputs, and goes on if a value is still missing. A
+    subclass supplies the family's own arithmetic.
 
     Its `inputs` are a row of its `layout`, and its `stage` is counted from 0.
     """
@@ -25,23 +32,27 @@ class Decider:
     may_stop_early: Any
 
     def samples_after(self, stage: int) -> int:
-        """How many a vote has when this stage ends. Past its waves, an audit asks for the rest."""
+        """Count the samples that a vote has when this stage ends.
+
+        Past the policy's own waves, an audit asks for all the rest.
+        """
         if not self.waves:
             return stage + 1
         return sum(self.waves[: stage + 1]) if stage < len(self.waves) else self.most_samples
 
     def decide(self, stage: int, inputs: list[float]) -> bool:
-        """Whether to stop."""
+        """Tell whether to stop after this stage."""
         if stage + 1 >= self.stages:
             return True
         seen = self._seen(inputs)
         return not math.isnan(sum(seen)) and bool(self._family_stops(stage, seen))
 
     def choose(self, stage: int, inputs: list[float]) -> int | None:
-        """The answer, if the family picks one."""
+        """Return the index of the answer to give, or None if the family picks none."""
         return self._family_answers(stage, self._seen(inputs))
 
     def _seen(self, inputs: list[float]) -> list[float]:
+        """Return the inputs that the family reads, rescaled."""
         if not self.scaling:
             return inputs[: self.layout.width]
         pairs = zip(inputs, self.scaling, strict=False)

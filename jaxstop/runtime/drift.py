@@ -1,4 +1,9 @@
-"""Whether newer logs have moved outside what a fit promised."""
+"""Check whether a policy's results on newer logs have drifted from its evidence.
+
+`check_drift` replays the policy, and compares its reward, cost, certified drop, limits and features
+with what was measured at the fit. The ranges share a 1% chance of a false alarm, by a Bonferroni
+correction.
+"""
 
 import logging
 from collections.abc import Iterator
@@ -37,6 +42,7 @@ class Check(NamedTuple):
 
     @property
     def moved(self) -> bool:
+        """Whether the value lies outside its expected range."""
         return not self.low <= self.value <= self.high
 
 
@@ -69,6 +75,11 @@ def check_drift(fitted: Deployed, traces: Traces, *, natural_ends: bool = False)
 
 
 def _checks(fitted: Deployed, traces: Traces, whole: Traces | None) -> list[Check]:
+    """Run every check that the policy's evidence allows.
+
+    `whole` holds the log's complete instances, on which a certified drop is checked. It is None for
+    a censored log.
+    """
     evidence, outcomes = fitted.evidence, fitted.replay(traces)
     profiles = evidence.get("profiles", {})
     groups = numbered(traces.groups)
@@ -104,7 +115,10 @@ def _checks(fitted: Deployed, traces: Traces, whole: Traces | None) -> list[Chec
 
 
 def _drop_checks(fitted: Deployed, traces: Traces, z: float) -> Iterator[Check]:
-    """Over all instances, and in each segment that was certified."""
+    """Check the certified drop in reward, over all instances and in each certified segment.
+
+    The drop may pass its bound by `z` standard errors.
+    """
     usual_length = fitted.evidence["all_stages"]["stages"]
     if traces.stopped is None and traces.lengths.mean() < 0.9 * usual_length:
         logger.warning(
@@ -138,6 +152,7 @@ def _drop_checks(fitted: Deployed, traces: Traces, z: float) -> Iterator[Check]:
 def _limit_checks(
     fitted: Deployed, traces: Traces, outcomes: Outcomes, z: float
 ) -> Iterator[Check]:
+    """Check each limit on the second cost, which may pass its bound by `z` standard errors."""
     for limit in read_limits(fitted.goal.get("limits", {})):
         name = fitted.evidence["second_cost"]["name"]
         if traces.second_cost is None:
@@ -154,7 +169,11 @@ def _limit_checks(
 
 
 def _feature_check(profile: Profile, seen: Seen, traces: Traces, reach: Any) -> Check:
-    """The share that is furthest outside its range, or nearest to leaving it."""
+    """Compare a feature's distribution with its stored profile, and return the worst share.
+
+    That is the one furthest outside its range, or nearest to leaving it. `reach` turns the old and
+    the new standard errors into the range's half-width.
+    """
     shares, errors = shares_below(profile["cuts"], seen, traces)
     name, groups = seen.name, len(np.unique(traces.groups[seen.instances]))
     expected = np.array(profile["shares"])

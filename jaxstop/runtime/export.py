@@ -1,7 +1,7 @@
-"""A policy as one Python file that needs only the standard library.
+"""Export a policy as one Python file that needs only the standard library.
 
-The run, the features and the family's plain methods are copies of their own source. The policy's
-numbers and names are data, never code.
+The run, the features and the family's `plain_` methods are copies of their own source, so the file
+decides as the library does. The policy's numbers and names are data, never code.
 """
 
 import ast
@@ -128,6 +128,7 @@ def export_policy(fitted: FittedPolicy | Router, path: PathLike) -> None:
 
 
 def _router_source(router: Router) -> str:
+    """Build the source of a router's exported file."""
     constants = {
         "NEEDS": router.needs,
         "CATEGORIES": dict(router.categories),
@@ -142,6 +143,7 @@ def _router_source(router: Router) -> str:
 
 
 def _policy_source(fitted: FittedPolicy) -> str:
+    """Build the source of a stopping policy's exported file, and check that it decides alike."""
     policy = fitted.policy
     constants = {
         "FEATURES": tuple(map(str, fitted.features)),
@@ -175,6 +177,7 @@ def _policy_source(fitted: FittedPolicy) -> str:
 
 
 def _joined(head: str, constants: dict[str, Any], own: list[str]) -> str:
+    """Assemble an exported file: its `head`, imports, `constants`, shared code and `own` code."""
     data = "\n".join(f"{name} = {_literal(value, len(name))}" for name, value in constants.items())
     shared = [*map(inspect.getsource, _COPIED), *map(_definitions, [votes, labels, served_rows])]
     parts = ["\n".join([head, _IMPORTS, data]), *shared, *own]
@@ -182,6 +185,7 @@ def _joined(head: str, constants: dict[str, Any], own: list[str]) -> str:
 
 
 def _plain_settings(policy: Policy) -> dict[str, Any]:
+    """Return those of a family's attributes that can be written as Python literals."""
     settings = {}
     for name, value in vars(policy).items():
         if value is None or type(value) is str:
@@ -193,6 +197,7 @@ def _plain_settings(policy: Policy) -> dict[str, Any]:
 
 
 def _plain_form(policy: Policy) -> str:
+    """Build the source of a class that holds the family's `plain_` methods, which use no arrays."""
     family = type(policy)
     needed = ["plain_should_stop", *["plain_answer"] * policy.picks_an_answer()]
     if missing := [name for name in needed if not hasattr(family, name)]:
@@ -209,7 +214,10 @@ def _plain_form(policy: Policy) -> str:
 
 
 def _check_agreement(fitted: FittedPolicy, source: str) -> None:
-    """A plain form is a second copy of the arithmetic, and a subclass may inherit a stale one."""
+    """Run an exported `source` on random inputs, and raise unless it decides as `fitted` does.
+
+    The `plain_` methods are a second copy of the arithmetic, and a subclass may inherit stale ones.
+    """
     random, name = np.random.default_rng(0), type(fitted.policy).__name__
     shape = _PROBES, fitted.layout._replace(stage_and_cost=True).width
     probes = random.standard_normal(shape) * 10 ** random.uniform(-1, 2, (_PROBES, 1))
@@ -237,6 +245,7 @@ def _check_agreement(fitted: FittedPolicy, source: str) -> None:
 
 
 def _literal(value: Any, indent: int) -> str:
+    """Format a value as an ASCII Python literal, to follow a name of `indent` characters."""
     text = pprint.pformat(value, width=96 - indent, compact=True, sort_dicts=False)
     return (
         text.replace("\n", "\n" + " " * (indent + 3)).encode("ascii", "backslashreplace").decode()
@@ -244,7 +253,7 @@ def _literal(value: Any, indent: int) -> str:
 
 
 def _definitions(module: ModuleType) -> str:
-    """A module's source, from after its last import."""
+    """Return a module's source, from after its last import."""
     source = inspect.getsource(module)
     imports = [n for n in ast.parse(source).body if isinstance(n, ast.Import | ast.ImportFrom)]
     return "\n".join(source.splitlines()[imports[-1].end_lineno :])

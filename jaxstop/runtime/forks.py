@@ -1,4 +1,8 @@
-"""The decisions of a router, one for each route that it can have taken so far."""
+"""The decision nodes of a router, one for each route that it can have taken so far.
+
+A *route* is the stages that have run, a *fork* is the decision node after a route, and its
+*readings* are that node's inputs. `fit` trains them, and `Router` holds them.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from operator import mul
@@ -15,7 +19,9 @@ Route: TypeAlias = tuple[int, ...]
 
 
 class Reading(NamedTuple):
-    """A feature or the "cost" of a stage, or whether its "answer" is that of an `earlier` one.
+    """One input of a router's decision node.
+
+    It is a feature or the "cost" of a stage, or whether its "answer" is that of an `earlier` stage.
 
     Stage 0 holds what is known before any stage.
     """
@@ -26,7 +32,9 @@ class Reading(NamedTuple):
 
 
 class Fork(NamedTuple):
-    """An action s runs stage s, and −s gives its answer. With no readings, there is just one.
+    """A router's decision node, which chooses the next stage to run or the answer to give.
+
+    An action s runs stage s, and −s gives its answer. A node with no readings has just one action.
 
     With a `basis`, the action of the highest value is taken. Without, the second is taken if the
     one reading passes a threshold: if its product with the one weight, plus the bias, is above 0.
@@ -41,6 +49,7 @@ class Fork(NamedTuple):
     basis: Basis | None = None
 
     def act(self, values: list[float]) -> int:
+        """Return the action for one instance, given the value of each reading."""
         if self.basis is None:
             return self.actions[bool(values and values[0] * self.weights[0] + self.bias[0] > 0)]
         pairs = zip(values, self.scaling, strict=True)
@@ -50,7 +59,7 @@ class Fork(NamedTuple):
         return self.actions[(self.weights @ self.basis.terms(seen) + self.bias).argmax()]
 
     def act_on_many(self, values: NDArray[np.float64], cos: Any = None) -> NDArray[np.intp]:
-        """`values` is [instances, readings]."""
+        """Return each instance's action, given `values` of [instances, readings]."""
         if self.basis is None:
             places = (values @ np.array(self.weights) + sum(self.bias) > 0).astype(int)
         else:
@@ -60,7 +69,10 @@ class Fork(NamedTuple):
 
 
 def plain_act(fork: Mapping[str, Any], values: list[float]) -> int:
-    """`Fork.act` on what a file holds, which `export` copies."""
+    """Return a decision node's action for one instance, from the node's stored form.
+
+    This is `Fork.act` without NumPy, for exported files.
+    """
     actions, weights, bias = fork["actions"], fork["weights"], fork["bias"]
     if fork["basis"] is None:
         return actions[bool(values and values[0] * weights[0] + bias[0] > 0)]
@@ -71,7 +83,7 @@ def plain_act(fork: Mapping[str, Any], values: list[float]) -> int:
 
 
 def agreement(own: np.ndarray, theirs: np.ndarray) -> NDArray[np.float64]:
-    """Of two stages' coded answers. It is missing if either is."""
+    """Return 1 where two stages' coded answers agree, 0 where not, and NaN if either is missing."""
     return np.where(np.isnan(own + theirs), np.nan, own == theirs)
 
 
@@ -81,7 +93,17 @@ def follow(
     shape: Sequence[int],
     cos: Any = None,
 ) -> tuple[NDArray[np.bool_], NDArray[np.intp]]:
-    """On a table of this `shape`, which stages each instance runs, and whose answer it gives."""
+    """Walk every instance of a table through a router's decision nodes.
+
+    Args:
+        forks: The node after each route.
+        read: Gives a reading's value for every instance.
+        shape: The table's numbers of instances and of stages.
+        cos: The cosine for `Basis.terms` to use, if not its default.
+
+    Returns:
+        A mask of [instances, stages] that are run, and the stage, from 1, that answers for each.
+    """
     ran, answering = np.zeros(shape, bool), np.zeros(shape[0], np.intp)
     waiting: list[tuple[Route, NDArray[np.intp]]] = [((), np.arange(shape[0]))]
     while waiting:

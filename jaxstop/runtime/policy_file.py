@@ -1,4 +1,8 @@
-"""The policy file: versioned JSON, described in `docs/formats.md`. Loading it runs no code."""
+"""Save and load the policy file, which is versioned JSON.
+
+`docs/formats.md` describes it, and `router_file` writes a router's part. Loading runs no code: a
+family is stored by its registered name and its settings.
+"""
 
 import json
 import logging
@@ -62,7 +66,7 @@ def load_policy(
 
 
 def encode_policy(fitted: FittedPolicy | Router) -> tuple[bytes, dict[str, Any]]:
-    """The file's content, which is known to read back, and the settings that it leaves out."""
+    """Return a policy file's bytes, checked to read back, and the settings that it leaves out."""
     left_out: dict[str, Any] = {}
     shared = {
         "categories": dict(fitted.categories),
@@ -100,7 +104,10 @@ def encode_policy(fitted: FittedPolicy | Router) -> tuple[bytes, dict[str, Any]]
 
 @contextmanager
 def reading_evidence() -> Iterator[None]:
-    """What no run reads of the goal and the evidence is checked only as it is used."""
+    """Turn an error from reading a damaged goal or evidence into an `InputError`.
+
+    Loading checks only the parts that a run needs, so the rest is checked as it is used.
+    """
     try:
         yield
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -111,6 +118,7 @@ def reading_evidence() -> Iterator[None]:
 
 
 def _data_in(policy: Policy) -> dict[str, Any]:
+    """Return the stored form of each of a family's attributes that is data."""
     data = {}
     for name, value in vars(policy).items():
         with suppress(TypeError):
@@ -119,10 +127,12 @@ def _data_in(policy: Policy) -> dict[str, Any]:
 
 
 def _packed(value: Any) -> Any:
+    """Convert a setting to its stored form, taking an array with no axes as a number."""
     return pack(value.item() if getattr(value, "shape", None) == () else value)
 
 
 def _describe(policy: Policy, left_out: dict[str, Any]) -> dict[str, Any]:
+    """Return a family's name and settings for the file, adding to `left_out` any that are code."""
     check_name_is_its_own(type(policy))
     arguments, settings = init_arguments(type(policy)), {}
     for name, value in stored_fields(policy).items():
@@ -140,6 +150,7 @@ def _describe(policy: Policy, left_out: dict[str, Any]) -> dict[str, Any]:
 
 
 def _build(described: dict[str, Any], given: Mapping[str, Any]) -> Policy:
+    """Rebuild a family from its stored name and settings, with those `given` that were left out."""
     if (family := family_named(described["family"])) is None:
         raise Unsuitable(
             f"holds the family {described['family']!r:.80}, but the family must be one that this "
@@ -162,6 +173,7 @@ def _build(described: dict[str, Any], given: Mapping[str, Any]) -> Policy:
 
 
 def _from_document(given: Mapping[str, Any], document: dict[str, Any]) -> FittedPolicy | Router:
+    """Build the policy or router that a parsed policy file of any version describes."""
     stages, version = document["stages"], document["version"]
     goal, evidence = dict(document["goal"]), cast(Evidence, dict(document["evidence"]))
     json.dumps([goal, evidence], allow_nan=False)
@@ -188,6 +200,7 @@ def _from_document(given: Mapping[str, Any], document: dict[str, Any]) -> Fitted
 
 
 def _names(what: str, stored: Any) -> tuple[str, ...]:
+    """Return a stored list of strings as a tuple, or raise an `InputError` about `what`."""
     if not (isinstance(stored, list) and all(isinstance(name, str) for name in stored)):
         raise InputError(f"{what} must be a list of names.")
     return tuple(stored)

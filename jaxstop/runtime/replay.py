@@ -1,4 +1,7 @@
-"""The mean results of a fitted policy on a log, by the arithmetic that a live run uses."""
+"""Compute a fitted policy's mean results on a log, by the arithmetic that a live run uses.
+
+This builds on `Deployed.replay`, so it serves stopping policies, votes and routers alike.
+"""
 
 import logging
 from typing import NamedTuple
@@ -13,7 +16,10 @@ logger = logging.getLogger(__name__)
 
 
 class Evaluation(NamedTuple):
-    """Means over instances. `cost` leaves out the overhead; `rate` is None if no time passed."""
+    """A policy's mean reward, cost and number of stages on a log, and its rate of reward.
+
+    `cost` leaves out the overhead. `rate` is None if no time passed.
+    """
 
     reward: float
     cost: float
@@ -41,6 +47,17 @@ def evaluate(fitted: Deployed, traces: Traces) -> Evaluation:
 
     Returns:
         The exact mean `reward`, `cost` and `stages`, and the `rate`.
+
+    Example:
+        >>> import numpy as np
+        >>> from jaxstop import FittedPolicy, Threshold
+        >>> fitted = FittedPolicy(Threshold(), {"thresholds": np.array([0.9])}, ("sure",), 2)
+        >>> traces = Traces.from_arrays(
+        ...     [[0.95, 0.99], [0.6, 0.9]], [1, 4], [[1, 1], [0, 1]], feature_names=["sure"]
+        ... )
+        >>> result = evaluate(fitted, traces)
+        >>> result.reward, result.cost
+        (1.0, 3.0)
     """
     if traces.reward.ndim > 1:
         raise InputError("A fitted policy only stops, so it needs one reward a row, not several.")

@@ -1,4 +1,7 @@
-"""Many instances on their routes together."""
+"""`RouteBatch`: apply a router to many instances together.
+
+It is the array form of `RouteRun`, and `Router.start_batch` makes it.
+"""
 
 from typing import Any
 
@@ -14,10 +17,25 @@ from jaxstop.runtime.forks import Reading, Route, agreement
 
 
 class RouteBatch:
-    """Run `next_stage` on the instances in `running`, and give `observe` what it showed, in order.
+    """Many instances on their routes through the stages, under one router.
 
-    Each stage comes at most once, and then once more for the audited instances whose routes left it
-    out. At the end, `next_stage` is None.
+    Get one from `Router.start_batch`. Run `next_stage` on the instances in `running`, and give
+    `observe` what it showed, in that order. Each stage comes at most once, and then once more for
+    the audited instances whose routes left it out.
+
+    Args:
+        router: The router.
+        size: The number of instances.
+        before: The features that are known before any stage.
+        audit: The chance that each runs every stage. With any number here, the batch keeps `rows`.
+        rng: The generator for those draws.
+
+    Attributes:
+        next_stage: The stage to run now, counted from 1, or None at the end.
+        running: The indices of the instances to run it on.
+        best_stages: [size], the stage whose answer to give for each.
+        cost: [size], each one's cost so far.
+        audited: [size], whether each was drawn to run every stage.
     """
 
     def __init__(
@@ -48,7 +66,12 @@ class RouteBatch:
         self._choose({(): self.running})
 
     def observe(self, features: Features, cost: ArrayLike) -> None:
-        """`cost`, and each of the `features`, is one value or one for each of `running`."""
+        """Record what `next_stage` showed, and choose the next stage and its instances.
+
+        Args:
+            features: By name, with any `answer`: one value for all of `running`, or one for each.
+            cost: The stage's own cost, for all or for each.
+        """
         if (stage := self.next_stage) is None:
             raise InputError("Every instance has its answer. Check `next_stage` before each stage.")
         seen = {**self._read(stage, features), "cost": Columns(len(self.running)).costs(cost)}
@@ -67,7 +90,16 @@ class RouteBatch:
     def rows(
         self, instances: ArrayLike | None = None, rewards: ArrayLike | None = None
     ) -> dict[str, np.ndarray]:
-        """The columns of a trace table, as `Batch.rows` gives them."""
+        """Return the log of what has run. The batch must have started with `audit`.
+
+        Args:
+            instances: An id for each instance. By default they count from 0.
+            rewards: [size, stages], read only where a stage ran. Without it, the column is left for
+                you to fill in.
+
+        Returns:
+            The columns of a trace table, by name.
+        """
         columns, stages = self._log.columns(), self._router.stages
         place, last = columns["instance"], stages - self._ran[::-1].argmax(axis=0)
         is_stopped = (columns["audit_rows"] < stages) & (columns["stage"] == last[place])
@@ -76,6 +108,7 @@ class RouteBatch:
         return self._log.graded(columns, instances, rewards)
 
     def _read(self, stage: int, features: Features) -> dict[str, Any]:
+        """Read what the router needs of a stage, with labels and answers coded as numbers."""
         read, seen = Columns(len(self.running)), {}
         for name in self._router.needs[stage]:
             if name == "answer":
@@ -104,6 +137,7 @@ class RouteBatch:
         )
 
     def _choose(self, arrived: dict[Route, NDArray[np.intp]]) -> None:
+        """Decide for the instances that `arrived` at each node, and set the next stage to run."""
         for route, instances in arrived.items():
             fork = self._router.forks[route]
             values = [self._value(reading, instances) for reading in fork.readings]

@@ -1,4 +1,7 @@
-"""One instance on its route. `export` copies this, so it needs no NumPy."""
+"""`RouteRun`: apply a router to one live instance.
+
+`Router.start` makes it. `export` copies this file, so it needs no NumPy.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -19,10 +22,25 @@ from jaxstop.runtime.served_rows import (
 
 
 class RouteRun:
-    """Run `next_stage`, give `observe` what it showed, and repeat until `next_stage` is None.
+    """One instance on its route through the stages, under a router.
 
-    Stages are counted from 1. A call that is refused has no effect. An audited run goes on to the
-    stages that its `route` left out, which add to its `cost` and do not change its answer.
+    Get one from `start`. Run `next_stage`, give `observe` what it showed, and repeat until
+    `next_stage` is None. Stages are counted from 1. A call that is refused has no effect. An
+    audited run goes on to the stages that its `route` left out, which add to its `cost` and do not
+    change its answer.
+
+    Args:
+        router: The router.
+        before: The features that are known before any stage.
+        audit: The chance that it runs every stage. With any number here, the run keeps `rows`.
+        rng: The generator for that draw.
+
+    Attributes:
+        next_stage: The stage to run now, or None at the end.
+        best_stage: The stage whose answer to give.
+        route: The stages that the router has chosen and that have run, in order.
+        cost: The cost so far.
+        audited: Whether it was drawn to run every stage.
     """
 
     def __init__(
@@ -46,7 +64,12 @@ class RouteRun:
         self._choose()
 
     def observe(self, features: Mapping[str, Any], cost: float) -> None:
-        """Give the features of `next_stage` by name, with any `answer`, and that stage's cost."""
+        """Record what `next_stage` showed, and choose the next stage or the answer.
+
+        Args:
+            features: That stage's features by name, with any `answer`.
+            cost: That stage's own cost.
+        """
         if (stage := self.next_stage) is None:
             raise InputError("This run has ended. Call start() again for the next instance.")
         seen, cost = self._read(stage, features), finite_number("cost", cost, 0)
@@ -68,13 +91,19 @@ class RouteRun:
 
     @property
     def answers(self) -> list[Any]:
-        """Those of the stages that ran, in the order of their numbers, as the `rows` are."""
+        """The answers of the stages that ran, in the order of their numbers, as in `rows`."""
         return [self._answers[stage] for stage in sorted(self._answers)]
 
     def rows(self, instance: Any, rewards: Sequence[float] | None = None) -> list[dict[str, Any]]:
-        """This run's rows of a trace table, as plain values. It must have started with `audit`.
+        """Return this run's log. The run must have started with `audit`.
 
-        Without `rewards`, one for each stage that ran, the column is left for you to fill in.
+        Args:
+            instance: The id to log it under.
+            rewards: One for each stage that ran, in the order of their numbers. Without them, the
+                column is left for you to fill in.
+
+        Returns:
+            A row of a trace table for each stage that ran, as a dict of plain values.
         """
         audit, stages = require_audit(self._audit), self._router.stages
         is_stopped = len(self._rows) < stages
@@ -88,6 +117,7 @@ class RouteRun:
         return graded_rows(rows, instance, rewards, columns)
 
     def _read(self, stage: int, features: Mapping[str, Any]) -> dict[Any, Any]:
+        """Return the router's inputs from one stage, with its agreement with earlier answers."""
         router = self._router
         seen: dict[Any, Any] = {
             (stage, name, 0): read_feature(features, name, router.codes)
@@ -105,6 +135,7 @@ class RouteRun:
         return seen
 
     def _choose(self) -> None:
+        """Set `next_stage`: the router's choice, then any stage that an audit still needs."""
         if self._is_routing:
             if (action := self._router.act(self.route, self._seen)) > 0:
                 self.next_stage = action

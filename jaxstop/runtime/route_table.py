@@ -1,4 +1,7 @@
-"""A table in which every instance ran every stage, as a router reads it."""
+"""Read a router's inputs from a log in which every instance ran every stage.
+
+Training and `Router.replay` both look up their readings here.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -12,7 +15,7 @@ from jaxstop.traces.table import Traces
 
 
 class RouteTable:
-    """Call it with a reading, for that of every instance."""
+    """A complete log that, called with a `Reading`, returns its value for every instance."""
 
     def __init__(self, traces: Traces, categories: Mapping[str, Sequence[str]]) -> None:
         require_every_stage(traces, int(traces.lengths.max()))
@@ -30,12 +33,14 @@ class RouteTable:
 
 
 def answer_codes(traces: Traces) -> NDArray[np.float64] | None:
+    """Return each row's coded answer, from its own column or a feature "answer", or else None."""
     if traces.answer_codes is None and "answer" in traces.feature_names:
         return traces.features[:, traces.feature_names.index("answer")]
     return traces.answer_codes
 
 
 def require_every_stage(traces: Traces, stages: int, advice: str = "") -> None:
+    """Raise an `InputError`, ending in any `advice`, unless each instance has so many stages."""
     if (wrong := traces.lengths != stages).any():
         first = int(wrong.argmax())
         raise InputError(

@@ -28,7 +28,7 @@ from jaxstop.traces.outcomes import Outcomes
 from jaxstop.traces.table import Traces
 
 MOST_ROUTED_STAGES = 32
-_FEWEST_RUNS = 30  # of a stage: fewer show no spread of its features to speak of
+_FEWEST_RUNS = 30  # a stage that runs less often gives too few values to profile its features
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +38,24 @@ class Router(Deployed):
     Unlike a `FittedPolicy`, it may skip stages, or return an earlier stage's answer. Get one from
     `fit(traces, route=True)` or `load_policy`, and call `start` once for each instance. Threads may
     share it.
+
+    Args:
+        forks: The decision node after each route, that is, each sequence of stages that may run.
+        stages: The number of stages to choose among.
+        goal: What it was trained for.
+        evidence: What was measured of it.
+        categories: The labels of each feature that is a category.
+
+    Example:
+        >>> forks = {
+        ...     (): Fork((1,)),
+        ...     (1,): Fork((2, -1), (Reading(1, "sure"),), weights=(1.0,), bias=(-0.9,)),
+        ...     (1, 2): Fork((-2,)),
+        ... }
+        >>> run = Router(forks, stages=2).start()
+        >>> run.observe({"sure": 0.95, "answer": "cat"}, cost=1.0)
+        >>> run.next_stage, run.best_stage, run.answer
+        (None, 1, 'cat')
     """
 
     forks: Mapping[Route, Fork] = field(repr=False)
@@ -73,6 +91,9 @@ class Router(Deployed):
             audit: The chance that it goes on to the stages that its route left out. With any number
                 here, 0 too, the run keeps its `rows` for your log.
             rng: For that draw, such as a NumPy generator. By default it is the system's.
+
+        Returns:
+            A run, whose `next_stage` says where to start.
         """
         return RouteRun(self, before, audit, rng)
 
@@ -84,20 +105,33 @@ class Router(Deployed):
         audit: float | None = None,
         rng: Any = None,
     ) -> RouteBatch:
-        """Begin `size` instances that go through the stages together, each as in `start`."""
+        """Begin many instances that go through the stages together.
+
+        Args:
+            size: The number of instances.
+            before: The features that are known before any stage, for all or for each.
+            audit: The chance that each goes on to the stages that its route left out. With any
+                number here, 0 too, the batch keeps its `rows` for your log.
+            rng: For those draws, such as a NumPy generator.
+
+        Returns:
+            A batch, whose `next_stage` and `running` say what to run first.
+        """
         return RouteBatch(self, size, before, audit, rng)
 
     def act(self, route: Route, seen: Mapping[Any, float]) -> int:
+        """Return the action after this `route`: s to run stage s, or −s to give its answer."""
         fork = self.forks[route]
         return fork.act([seen[reading] for reading in fork.readings])
 
     @cached_property
     def readings(self) -> list[Reading]:
+        """Every input that any of its decision nodes reads, in sorted order."""
         return sorted({reading for fork in self.forks.values() for reading in fork.readings})
 
     @cached_property
     def needs(self) -> list[list[str]]:
-        """What it must be told before any stage, and then of each stage."""
+        """The features that it must be given: first before any stage, and then for each stage."""
         needs: list[set[str]] = [set() for _ in range(self.stages + 1)]
         for stage, name, earlier in self.readings:
             for each in (stage, earlier) if earlier else (stage,):
@@ -106,11 +140,12 @@ class Router(Deployed):
 
     @property
     def before(self) -> tuple[str, ...]:
+        """The names of the features that it reads before any stage."""
         return tuple(self.needs[0])
 
     @property
     def features(self) -> tuple[str, ...]:
-        """What it reads of some stage."""
+        """The names of the features that it reads from at least one stage."""
         return tuple(sorted({name for names in self.needs[1:] for name in names}))
 
     @property
@@ -127,7 +162,7 @@ class Router(Deployed):
 
     @cached_property
     def order(self) -> list[int]:
-        """One in which every route takes its stages."""
+        """An order of the stages that every route follows, so that a batch runs each once."""
         sorter: TopologicalSorter[int] = TopologicalSorter()
         for route in self.forks:
             for earlier, later in pairwise((0, *route)):
@@ -135,7 +170,7 @@ class Router(Deployed):
         return list(sorter.static_order())[1:]
 
     def in_words(self) -> str:
-        """What it does, in a sentence or a few."""
+        """Describe what it does, in a sentence or a few."""
         if any(fork.basis is not None for fork in self.forks.values()):
             firsts = " or ".join(map(self.name_of, sorted(self.forks[()].actions)))
             return (
@@ -186,7 +221,7 @@ class Router(Deployed):
         return follow(self.forks, table, table.shape)
 
     def features_seen(self, traces: Traces) -> Iterator[Seen]:
-        """Its stages are unlike each other, so a feature is given apart for each of them."""
+        """Give each feature's values stage by stage, as a router's stages are unlike."""
         table, ran = RouteTable(traces, self.categories), self.routes_taken(traces)[0]
         for reading in self.readings:
             ran_it = np.flatnonzero(ran[:, reading.stage - 1] | (reading.stage == 0))
@@ -195,7 +230,7 @@ class Router(Deployed):
                 yield Seen(reading.name + place, table(reading)[ran_it], ran_it)
 
     def _check(self, route: Route) -> None:
-        """Every action leads somewhere, and nothing is read of a stage that has not run."""
+        """Check that, from this `route` on, each action has a node and uses only stages run."""
         fork = self.forks[route]
         read = {stage for reading in fork.readings for stage in (reading.stage, reading.earlier)}
         answered = {-action for action in fork.actions if action < 0}

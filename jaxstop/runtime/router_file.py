@@ -1,4 +1,7 @@
-"""A router's part of the policy file."""
+"""Convert a router's decision nodes to and from their form in the policy file.
+
+`policy_file` and `export` call this. Every shape is checked on the way in.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +16,7 @@ from jaxstop.storage.trees import as_lists, read_arrays
 
 
 def describe_forks(forks: Mapping[Route, Fork]) -> list[dict[str, Any]]:
+    """Convert a router's decision nodes to a list of dicts that JSON can hold."""
     return [
         {
             "route": list(route),
@@ -28,10 +32,12 @@ def describe_forks(forks: Mapping[Route, Fork]) -> list[dict[str, Any]]:
 
 
 def build_forks(described: list[dict[str, Any]]) -> dict[Route, Fork]:
+    """Rebuild a router's decision nodes, by route, from what `describe_forks` gave."""
     return {tuple(each["route"]): _fork(each) for each in described}
 
 
 def _fork(stored: dict[str, Any]) -> Fork:
+    """Check one stored decision node, and build its `Fork`."""
     actions, readings = tuple(stored["actions"]), tuple(Reading(*x) for x in stored["readings"])
     if not all(
         isinstance(name, str) and (name == "answer") == bool(earlier)
@@ -57,6 +63,7 @@ def _fork(stored: dict[str, Any]) -> Fork:
 
 
 def _basis(stored: dict[str, Any], inputs: int) -> Basis:
+    """Check a stored regression basis over so many `inputs`, and build its `Basis`."""
     levels, bends, waves = (len(stored[x]) for x in ("level_columns", "bend_columns", "phases"))
     for column in (*stored["level_columns"], *stored["bend_columns"]):
         require_count("A column", column, least=0, most=inputs - 1)

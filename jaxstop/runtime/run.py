@@ -1,4 +1,8 @@
-"""One instance on its way through the stages. `export` copies this, so it needs no NumPy."""
+"""`Run`: apply a stopping policy to one live instance.
+
+`FittedPolicy.start` makes it. It computes features with `features/`, and leaves the decision to the
+policy's `Decider`. `export` copies this file, so it needs no NumPy.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -26,9 +30,24 @@ from jaxstop.runtime.served_rows import (
 
 
 class Run:
-    """Call one of the `should_stop` methods after each stage, with that stage's own cost.
+    """One instance on its way through the stages, under a stopping policy.
 
-    A call that is refused has no effect. A run belongs to one thread; its policy may be shared.
+    Get one from `start`. Call one of the `should_stop` methods after each stage, with that stage's
+    own cost. A call that is refused has no effect. A run belongs to one thread; its policy may be
+    shared.
+
+    Args:
+        policy: The fitted policy.
+        audit: The chance that it runs every stage. With any number here, the run keeps `rows`.
+        rng: The generator for that draw.
+        compare: The function that a vote's traces were made with, if any.
+
+    Attributes:
+        stages: The number of stages that have run.
+        cost: Their total cost.
+        stopped: Whether the run has ended.
+        audited: Whether it was drawn to run every stage.
+        answers: The answer after each stage, if it started with `audit`.
     """
 
     def __init__(
@@ -49,7 +68,15 @@ class Run:
         self.answers: list[Any] = []
 
     def should_stop(self, features: Mapping[str, float], cost: float) -> bool:
-        """Decide from features by name. NaN stands for a value that is missing."""
+        """Decide whether to stop, from this stage's features.
+
+        Args:
+            features: By name. NaN stands for a value that is missing.
+            cost: This stage's own cost.
+
+        Returns:
+            True to stop, and False to run the next stage.
+        """
         if self.stopped:
             raise InputError("This run has stopped. Call start() again for the next instance.")
         policy, codes = self._policy, self._policy.codes
@@ -65,26 +92,62 @@ class Run:
     def should_stop_on_probabilities(
         self, probabilities: Any, cost: float, features: Mapping[str, float] | None = None
     ) -> bool:
-        """Decide from a probability for each class, in a list or by label, and any `features`."""
+        """Decide whether to stop, from a classifier's probabilities.
+
+        Args:
+            probabilities: One for each class, in a list or by label.
+            cost: This stage's own cost.
+            features: Any further features, by name.
+
+        Returns:
+            True to stop. The likeliest class is in `answer`.
+        """
         step = probability_features(self._recall(Prediction), _one_row(probabilities))
         return self._advance(*step, cost, features)
 
     def should_stop_on_logits(
         self, logits: Any, cost: float, features: Mapping[str, float] | None = None
     ) -> bool:
-        """Decide from a logit for each class, in a list or by label."""
+        """Decide whether to stop, from a classifier's logits.
+
+        Args:
+            logits: One for each class, in a list or by label.
+            cost: This stage's own cost.
+            features: Any further features, by name.
+
+        Returns:
+            True to stop. The likeliest class is in `answer`.
+        """
         return self.should_stop_on_probabilities(from_logits(_one_row(logits)), cost, features)
 
     def should_stop_on_logprobs(
         self, logprobs: Any, cost: float, features: Mapping[str, float] | None = None
     ) -> bool:
-        """Decide from a log-probability for each class, or for the few tokens that an API lists."""
+        """Decide whether to stop, from log-probabilities.
+
+        Args:
+            logprobs: One for each class, or for each of the few tokens that an API lists.
+            cost: This stage's own cost.
+            features: Any further features, by name.
+
+        Returns:
+            True to stop. The likeliest class or token is in `answer`.
+        """
         return self.should_stop_on_probabilities(from_logprobs(_one_row(logprobs)), cost, features)
 
     def should_stop_on_answer(
         self, answer: Any, cost: float, features: Mapping[str, float] | None = None
     ) -> bool:
-        """Decide from one more sampled answer, or None if the sample gave none."""
+        """Decide whether to stop a vote, from one more sampled answer.
+
+        Args:
+            answer: Text or a number, or None if the sample gave none.
+            cost: The sample's cost.
+            features: Any further features, by name.
+
+        Returns:
+            True to stop. The vote's leader is in `answer`.
+        """
         return self.should_stop_on_wave([answer], cost, features)
 
     def should_stop_on_wave(
@@ -95,10 +158,16 @@ class Run:
         *,
         request_cost: float | None = None,
     ) -> bool:
-        """Decide from the answers to one request, and its whole cost.
+        """Decide whether to stop a vote, from the answers to one request.
 
-        If they are fewer than `next_samples`, the wave stays open for the rest. `request_cost` is
-        the prompt's part of the cost, which `rows` need if they are to be fitted on again.
+        Args:
+            answers: If they are fewer than `next_samples`, the wave stays open for the rest.
+            cost: The request's whole cost.
+            features: Any further features, by name.
+            request_cost: The prompt's part of `cost`, which `rows` need to be fitted on again.
+
+        Returns:
+            True to stop, and False to ask for `next_samples` more.
         """
         answers, cost = wave_of(answers), finite_number("cost", cost, 0)
         if request_cost is not None:
@@ -131,9 +200,15 @@ class Run:
         return self._policy.choose(self.stages - 1, self._inputs) if self.stages else None
 
     def rows(self, instance: Any, rewards: Sequence[float] | None = None) -> list[dict[str, Any]]:
-        """This run's rows of a trace table, as plain values. It must have started with `audit`.
+        """Return this run's log. The run must have started with `audit`.
 
-        Without `rewards`, one for each stage that ran, the column is left for you to fill in.
+        Args:
+            instance: The id to log it under.
+            rewards: One for each stage that ran. Without them, the column is left for you to fill
+                in.
+
+        Returns:
+            A row of a trace table for each stage that ran, as a dict of plain values.
         """
         audit = audit_columns(self._policy, require_audit(self._audit), self.audited, self.stages)
         return graded_rows(self._rows, instance, rewards, audit)
@@ -153,6 +228,7 @@ class Run:
         self.answers.append(self.answer)
 
     def _recall(self, kind: type) -> Any:
+        """Return what earlier stages remembered, which must be of this `kind`, or a new one."""
         if (self.stages or self._memory) and not isinstance(self._memory, kind):
             raise InputError("Use the same should_stop method at every stage of a run.")
         return self._memory or kind()
@@ -160,6 +236,7 @@ class Run:
     def _advance(
         self, memory: Any, computed: dict[str, float], cost: float, own: Mapping[str, float] | None
     ) -> bool:
+        """Decide from `computed` features and the user's `own`, and only then keep `memory`."""
         stops = self.should_stop(computed if own is None else {**computed, **own}, cost)
         self._memory = memory
         if self.answers:
@@ -168,6 +245,7 @@ class Run:
 
 
 def wave_of(answers: Any) -> list[Any]:
+    """Return the answers to one request as a list, or raise if they are no list or are empty."""
     answers = as_python(answers)
     if isinstance(answers, (str, bytes, Mapping)) or not hasattr(answers, "__len__"):
         raise InputError(f"A wave must be a list of answers, not {str(answers)[:80]!r}.")
@@ -177,7 +255,10 @@ def wave_of(answers: Any) -> list[Any]:
 
 
 def vote_columns(policy: Any, stage: int, request_cost: Any) -> dict[str, Any]:
-    """What a vote's row must say, so that a policy fitted on it again is still the same kind."""
+    """Return the columns that a vote logs at this stage: its comparison, wave size and request.
+
+    With them, a policy that is fitted on the log is again the same kind of vote.
+    """
     if not (policy.waves or policy.compare != "text"):
         return {}
     columns = {"vote_compare": policy.compare}
@@ -192,6 +273,7 @@ def vote_columns(policy: Any, stage: int, request_cost: Any) -> dict[str, Any]:
 
 
 def _one_row(values: Any) -> Any:
+    """Drop the leading axis of an array of [1, classes], and refuse several rows."""
     if not (hasattr(values, "shape") and len(values.shape) > 1):
         return values
     if values.shape[0] != 1 or len(values.shape) > 2:
@@ -200,7 +282,7 @@ def _one_row(values: Any) -> Any:
 
 
 def read_feature(features: Mapping[str, Any], name: str, codes: Mapping[str, Any]) -> float:
-    """A number or, if the feature is among the `codes`, its label's."""
+    """Read one feature as a float: its number or, if it is among the `codes`, its label's code."""
     try:
         value = features[name]
     except KeyError:

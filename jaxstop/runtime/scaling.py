@@ -1,4 +1,8 @@
-"""How an input is rescaled before a policy sees it."""
+"""Rescale a policy's inputs by piecewise linear curves.
+
+`fit` learns a `Curve` for each input, and policies and routers apply it before their own
+arithmetic. `along_curve` does so without NumPy, for single runs and exported files.
+"""
 
 import math
 from bisect import bisect_right
@@ -15,12 +19,17 @@ from jaxstop.errors import InputError
 
 @dataclass(frozen=True)
 class Curve:
-    """Straight lines through the points (`knots`, `values`), and flat beyond them.
+    """A piecewise linear map through the points (`knots`, `values`), flat beyond them.
 
     Args:
         knots: Raw values, in rising order.
         values: What each becomes.
         missing: What NaN becomes. With None it stays NaN, on which no policy stops.
+
+    Example:
+        >>> curve = Curve(knots=[0, 10], values=[-1, 1], missing=0)
+        >>> curve(np.array([2.5, 20, np.nan])).tolist()
+        [-0.5, 1.0, 0.0]
     """
 
     knots: Sequence[float]
@@ -40,14 +49,14 @@ class Curve:
         return np.where(np.isnan(raw), missing, np.interp(raw, self.knots, self.values))
 
     def unscaled(self, value: float) -> float:
-        """The raw value at which a rising curve reaches this one, or ±∞ if it never does."""
+        """Return the raw value at which a rising curve reaches `value`, or ±∞ if it never does."""
         return float(np.interp(value, self.values, self.knots, -np.inf, np.inf))
 
 
 def along_curve(
     raw: float, knots: Sequence[float], values: Sequence[float], missing: float | None
 ) -> float:
-    """What a curve makes of one number."""
+    """Interpolate one `raw` number through (`knots`, `values`), and map NaN to `missing`."""
     right = bisect_right(knots, raw)
     if 0 < right < len(knots):
         knot, value = knots[right - 1], values[right - 1]

@@ -1,7 +1,8 @@
-"""The draw of an audit, and a run's rows of a trace table. `export` copies this: it has no NumPy.
+"""Draw a run's audit, and write its rows of a trace table.
 
-Every row says how its run was audited and how many rows that run has. So whatever is later
-filtered out of a log, the rows that are left show it.
+Runs and batches of both kinds log through this. `export` copies it, so it needs no NumPy. Every row
+says how its run was audited and how many rows that run has. So whatever is later filtered out of a
+log, the rows that are left show it.
 """
 
 import math
@@ -14,24 +15,32 @@ from jaxstop.errors import InputError
 
 
 def checked_audit(audit: Any, rng: Any) -> float | None:
-    """A seed is refused, since each run or batch would then make the same draws."""
+    """Check a run's `audit` and `rng` arguments, and return the chance of an audit, or None.
+
+    A seed is refused as `rng`, since each run or batch would then make the same draws.
+    """
     if rng is not None and not callable(getattr(rng, "random", None)):
         raise InputError("rng must be a generator that all runs share, and not a seed.")
     return None if audit is None else finite_number("audit", audit, 0, 1)
 
 
 def draws_audit(audit: float | None, rng: Any) -> bool:
+    """Draw whether a run is audited, from `rng` or else from the system's randomness."""
     return bool(audit and (rng or SystemRandom()).random() < audit)
 
 
 def require_audit(audit: float | None) -> float:
+    """Return the chance of an audit, or raise if the run had none and so has kept no rows."""
     if audit is None:
         raise InputError("To keep rows, start with audit=0.05 or so. With audit=0, none runs on.")
     return audit
 
 
 def audit_columns(policy: Any, audit: float, audited: Any, rows: Any) -> dict[str, Any]:
-    """For one run, or for arrays of them. A policy that never stops early audits every run."""
+    """Return the columns that say how a run, or an array of runs, was audited.
+
+    A policy that never stops early counts as auditing every run.
+    """
     if not policy.may_stop_early:
         audit, audited = 1.0, audited | True
     return {"audit_share": audit, "audit_drawn": audited * 1, "audit_rows": rows}
@@ -40,6 +49,7 @@ def audit_columns(policy: Any, audit: float, audited: Any, rows: Any) -> dict[st
 def graded_rows(
     rows: Sequence[Mapping[str, Any]], instance: Any, rewards: Any, audit: Mapping[str, Any]
 ) -> list[dict[str, Any]]:
+    """Complete a run's rows with its id, its rewards if any, and its `audit` columns."""
     if rewards is not None and len(rewards := as_python(rewards)) != len(rows):
         raise InputError(f"Give a reward for each of the {len(rows)} stage(s) that ran.")
     instance = str(instance) if plain_value(instance) is None else plain_value(instance)
@@ -51,14 +61,18 @@ def graded_rows(
 
 
 def logged_row(roles: Mapping[str, Any], features: Any, needed: Sequence[str]) -> dict[str, Any]:
-    """The roles come first, and no feature replaces one."""
+    """Build one stage's row from its `roles`, such as the stage and cost, and its features.
+
+    The roles come first, and no feature replaces one. Features that are no mapping are read only
+    under the `needed` names.
+    """
     names = features if isinstance(features, Mapping) else needed
     own = {name: plain_value(features[name]) for name in names}
     return {"instance": None, **roles, "reward": None, **own, **roles}
 
 
 def plain_value(value: Any) -> Any:
-    """What JSON and CSV can hold: text, a whole or finite number, a truth value or None."""
+    """Convert a value to text, a finite number, a truth value or None, as JSON and CSV hold."""
     value = value if hasattr(value, "__len__") else as_python(value)
     if isinstance(value, (str, int)):
         return value

@@ -34,7 +34,11 @@ from jaxstop.traces.waves import in_waves
 
 @dataclass(frozen=True, eq=False)
 class FittedPolicy(Decider, Deployed):
-    """A hard policy in float64. Running it changes nothing in it, so threads may share one.
+    """A trained stopping policy, which decides after each stage whether to run the next.
+
+    Get one from `fit` or `load_policy`, and call `start` once for each instance. Its decisions are
+    deterministic, and computed in float64. Running it changes nothing in it, so threads may share
+    one.
 
     Args:
         policy: A member of any family.
@@ -44,8 +48,8 @@ class FittedPolicy(Decider, Deployed):
         goal: What it was trained for.
         evidence: What was measured of it. An audit reads from it how far to run.
         scaling: A curve for each input, or none if the policy reads them raw.
-        stage_and_cost: Whether two more inputs follow the features: the stage, from 1, and the
-            cost so far. By default they do, unless the policy has no room for them.
+        stage_and_cost: Whether two more inputs follow the features: the stage, from 1, and the cost
+            so far. By default they do, unless the policy has no room for them.
         history: How many earlier stages' features follow those, latest first. Before there were so
             many, the first stage's stand in.
         categories: The labels of each feature that is a category. Its input is a place among them.
@@ -104,7 +108,16 @@ class FittedPolicy(Decider, Deployed):
 
     @classmethod
     def trained_on(cls, problem: Any, policy: Policy, params: Params) -> Self:
-        """A policy that reads just what the problem showed it, under the problem's names."""
+        """Wrap a policy that was trained on a problem, so that it can be run and saved.
+
+        Args:
+            problem: Gives the names of the features and the number of stages.
+            policy: The family that was trained.
+            params: Its trained parameters.
+
+        Returns:
+            A policy that reads just the problem's features, without the stage or the cost.
+        """
         return cls(policy, params, problem.feature_names, problem.stages, stage_and_cost=False)
 
     def start(self, *, audit: float | None = None, rng: Any = None, compare: Any = None) -> Run:
@@ -115,13 +128,27 @@ class FittedPolicy(Decider, Deployed):
                 here, 0 too, the run keeps its `rows` for your log.
             rng: For that draw, such as a NumPy generator. By default it is the system's.
             compare: The function that a vote's traces were made with, if any.
+
+        Returns:
+            A run, to consult after each stage.
         """
         return Run(self, audit, rng, compare)
 
     def start_batch(
         self, size: int, *, audit: float | None = None, rng: Any = None, compare: Any = None
     ) -> Batch:
-        """Begin `size` instances that go through the stages together, each as in `start`."""
+        """Begin many instances that go through the stages together.
+
+        Args:
+            size: The number of instances.
+            audit: The chance that each runs every stage, whatever the policy says. With any number
+                here, 0 too, the batch keeps its `rows` for your log.
+            rng: For those draws, such as a NumPy generator.
+            compare: The function that a vote's traces were made with, if any.
+
+        Returns:
+            A batch, to consult after each stage.
+        """
         return Batch(self, size, audit, rng, compare)
 
     @property
@@ -131,7 +158,7 @@ class FittedPolicy(Decider, Deployed):
 
     @property
     def most_samples(self) -> int:
-        """Of a vote in waves: all that it was fitted on, which an audited run asks for."""
+        """All the samples of the votes that it was fitted on, which an audited run asks for."""
         return int(self.evidence.get("vote", {}).get("samples", sum(self.waves)))
 
     @property
@@ -141,12 +168,13 @@ class FittedPolicy(Decider, Deployed):
 
     @property
     def may_stop_early(self) -> bool:
-        """Whether a run can end before `last_stage`. One of `fit` that reads nothing cannot."""
+        """Whether a run can end before `last_stage`, unlike one that always runs every stage."""
         is_fixed = self.stages == 1 or ("family" in self.evidence and not self.adapts)
         return self.stages < self.last_stage or not is_fixed
 
     @cached_property
     def same(self) -> Same | None:
+        """The built-in test of whether two answers agree, if they are compared as math."""
         if self.compare != "math":
             return None
         math_verify()  # or the first answers, if they were plain numbers, would hide its absence
@@ -171,7 +199,7 @@ class FittedPolicy(Decider, Deployed):
         return self.features
 
     def in_words(self) -> str:
-        """What it does, in a sentence or two."""
+        """Describe what it does, in a sentence or two."""
         if len(self.waves) == 1:
             how = "at once" if self.waves[0] > (self.request_cap or np.inf) else "in one request"
             return f"Ask for {self.waves[0]} sample{'s' * (self.waves[0] > 1)} {how}."
@@ -197,7 +225,11 @@ class FittedPolicy(Decider, Deployed):
         return f"run = start()\nrun.should_stop({{{features}}}, cost=...)  # after each stage"
 
     def replayable(self, traces: Traces) -> Traces:
-        """An audited log counts in full if this policy stops wherever that one was stopped."""
+        """Give the part of a log on which this policy's results are known.
+
+        An audited log counts in full if this policy stops wherever that one was stopped. Otherwise
+        only its complete instances count, with their weights.
+        """
         traces = in_waves(traces, self.waves)
         if traces.audit_chance is None:
             return complete_instances(traces)
@@ -250,14 +282,14 @@ class FittedPolicy(Decider, Deployed):
         ]
 
     def stops(self, stage: int, inputs: NDArray[np.float64]) -> NDArray[np.bool_]:
-        """`decide` for many instances, with their inputs on the last axis."""
+        """Tell which instances stop after this stage, from their inputs on the last axis."""
         if stage + 1 >= self.stages:
             return np.ones(inputs.shape[:-1], bool)
         seen = rescale(self.scaling, inputs[..., : self.layout.width])
         return self._on_rows(self.policy.should_stop, stage, seen) & ~np.isnan(seen).any(axis=-1)
 
     def picked_answers(self, stage: int, inputs: NDArray[np.float64]) -> NDArray[np.intp] | None:
-        """`choose` for many instances."""
+        """Return the answer that the family picks for each row of inputs, if it picks any."""
         if not self.policy.picks_an_answer():
             return None
         seen = rescale(self.scaling, inputs[..., : self.layout.width])
@@ -268,7 +300,7 @@ class FittedPolicy(Decider, Deployed):
         return self.layout.table(columns, traces.stage, traces.spent)
 
     def _check_evidence(self) -> None:
-        """The parts that a run reads."""
+        """Check the parts of the evidence that a run reads."""
         longest, vote = self.evidence.get("longest", self.stages), self.evidence.get("vote", {})
         if "family" in self.evidence:  # from `fit`, which saw every stage that it may run
             require_count("The evidence's longest", longest, least=self.stages, most=MOST_STAGES)
@@ -290,6 +322,7 @@ class FittedPolicy(Decider, Deployed):
         return int(self.policy.answer(self.params, stage, np.array(seen))) if picks else None
 
     def _takes(self, inputs: int) -> bool:
+        """Tell whether the family and the scaling accept so many inputs."""
         try:
             self.policy.check_sizes(self.stages, inputs)
             self.policy.should_stop(self.params, 0, np.ones(inputs))
@@ -298,6 +331,7 @@ class FittedPolicy(Decider, Deployed):
         return len(self.scaling) in (0, inputs)
 
     def _on_rows(self, method: Callable[..., Any], stage: int, seen: np.ndarray) -> np.ndarray:
+        """Apply a family's `method` to each row of inputs, all at once if the family allows."""
         bound = partial(method, self.params, stage)
         if self._takes_batches or seen.ndim == 1:
             return np.asarray(bound(seen))
@@ -305,7 +339,10 @@ class FittedPolicy(Decider, Deployed):
 
     @cached_property
     def _takes_batches(self) -> bool:
-        """Training gives a policy one instance at a time, so it may have been written for that."""
+        """Whether the family gives the same results on a batch of rows as on each alone.
+
+        Training gives a policy one instance at a time, so it may have been written for that.
+        """
         rows = np.random.default_rng(0).random((self.layout.width + 1, self.layout.width))
         chance = partial(self.policy.continue_probability, self.params, 0)
         try:
@@ -316,6 +353,7 @@ class FittedPolicy(Decider, Deployed):
 
 
 def _read_only(array: Any) -> NDArray[np.float64]:
+    """Return a float64 copy of a parameter array that cannot be written to."""
     values = as_floats("The parameters", array).copy()
     values.flags.writeable = False
     return values
