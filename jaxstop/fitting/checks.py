@@ -1,4 +1,7 @@
-"""What `fit` refuses whatever its goal: a table that it cannot use, and a limit that is passed."""
+"""Refuse a table that `fit` cannot use, and a limit on the second cost that is broken.
+
+These checks apply to every goal. Each goal adds its own, in `Goal.check`.
+"""
 
 from collections.abc import Mapping
 

@@ -1,6 +1,6 @@
-"""Ways to rank policies by their mean reward and mean cost.
+"""Rank policies by their mean reward and mean cost, to choose one from a Pareto front.
 
-A goal of `fit` chooses by one of these, and so does each point of a report's frontier.
+A goal of `fit` chooses by a `Criterion`, and so does each point of a report's frontier.
 """
 
 from dataclasses import dataclass
@@ -17,47 +17,57 @@ from jaxstop.fitting.candidates.pareto import ParetoFront
 
 @jax.jit
 def _gradient(objective: Objective, means: Means) -> Means:
+    """Differentiate an objective with respect to the mean reward and the mean time."""
     return jax.grad(objective)(means)
 
 
 @dataclass(frozen=True)
 class Criterion:
-    """The most of an objective, whose time is the overhead plus the cost."""
+    """A way to choose among policies: maximise an objective of mean reward and mean time.
+
+    The time is the `overhead` plus the cost.
+    """
 
     objective: Objective
     overhead: float = 0.0
 
     def value(self, mean_reward: Any, cost: Any) -> Any:
+        """Evaluate the objective at these means, which may be arrays."""
         return self.objective(Means(mean_reward, self.overhead + cost))
 
     def slopes(self, mean_reward: float, cost: float) -> NDArray[np.float64]:
-        """The derivatives of `value`, which turn noise in the two means into noise in it."""
+        """Differentiate `value` by the mean reward and the mean cost, for the delta method."""
         with jax.enable_x64():
             means = Means(np.float64(mean_reward), np.float64(self.overhead + cost))
             return np.array(jax.device_get(_gradient(Partial(self.objective), means)))
 
     def choose(self, front: ParetoFront) -> int:
-        """The best entry: of equals, the cheapest."""
+        """Return the index of the front's best candidate. Of equals, it is the cheapest."""
         return int(np.argmax(self.value(front.reward, front.cost)))
 
     def price_near(self, front: ParetoFront) -> float:
-        """The price of a unit of cost at which this criterion's choice is also the best."""
+        """Estimate the price of cost at which this criterion's choice is also the best."""
         best = self.choose(front)
         by_reward, by_cost = self.slopes(front.reward[best], front.cost[best])
         return max(float(-by_cost / by_reward), 0.0)
 
 
 def best_rate(overhead: float) -> Criterion:
+    """Make the criterion that maximises E[reward] / (overhead + E[cost])."""
     return Criterion(rate, overhead)
 
 
 def best_at_price(per_unit: float) -> Criterion:
+    """Make the criterion that maximises E[reward] − per_unit · E[cost]."""
     return Criterion(price(per_unit))
 
 
 @dataclass(frozen=True, init=False)
 class WithinBudget(Criterion):
-    """E[r], among policies with E[cost] ≤ budget on the instances that they are trained on."""
+    """The criterion that maximises E[reward], with E[cost] ≤ `budget` on the training set.
+
+    If no candidate is within the budget, it chooses the cheapest.
+    """
 
     budget: float = 0.0
 

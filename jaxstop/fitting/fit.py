@@ -1,4 +1,4 @@
-"""`fit`: a policy from a log, with figures from groups that it was not trained on.
+"""`fit`: learn a policy from a log, and measure it on groups that it was not trained on.
 
 The steps are in this package. A *goal* says what is wanted, and a *mode* what kind of decision is
 learned. A `Trainer` cross-validates the mode's *families*, the goal chooses among them, and
@@ -72,7 +72,7 @@ def fit(  # type: ignore[misc]  # the overloads leave the keywords to this signa
         overhead: The time that every instance takes besides its stages.
         goal: Another policy's `goal`, to fit for the same again. Any of the arguments above
             replaces its number.
-        families: The candidates: names, subclasses of `Policy` or `GradientFamily` objects. The
+        families: Those to try: names, subclasses of `Policy` or `GradientFamily` objects. The
             default is "fixed", "threshold", "per-stage", "logistic", "mlp" and "value". With
             `route`, it is "single", "chain" and "value". Where it chooses a vote's waves, it is
             "fixed", "threshold" and "per-stage".
@@ -85,11 +85,11 @@ def fit(  # type: ignore[misc]  # the overloads leave the keywords to this signa
             default it is the one with the most reward.
         natural_ends: States that shorter traces had no further stage. Otherwise, logs that look
             cut short by a stopping rule get a warning, and no certificate.
-        limits: On the traces' second cost, beside any goal, as in {"mean": 80, "p95": 200}.
+        limits: On the traces' second cost, beside any goal, as in `{"mean": 80, "p95": 200}`.
         round_trips: For a vote in waves, the most requests that one question may take.
         cost_unit: Such as "tokens", for the report.
-        second_cost_unit: The same for the second cost.
-        folds: Of the cross-validation.
+        second_cost_unit: The second cost's unit, such as "ms", for the report.
+        folds: The number of folds for cross-validation.
         seed: For the folds and the training.
         progress: Gets the share done so far.
 

@@ -1,4 +1,8 @@
-"""Reward against cost, from the first stage alone to every stage."""
+"""Compute the curves of reward against cost, from the first stage alone to every stage.
+
+`measure` stores them as the evidence's `frontier`, which a report draws. The *oracle* knows each
+instance's rewards in advance, so its curve bounds every policy's.
+"""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -37,7 +41,7 @@ def held_out_curves(
 
 
 def reference_curves(traces: Traces) -> dict[str, Any]:
-    """What needs no training: a fixed stage, and hindsight."""
+    """Compute the curves that need no training: those of a fixed stage and of the oracle."""
     traces = at_once(traces)
     decisions, stages = DecisionRows(traces), spread_stages(traces.lengths, _FIXED_STAGES)
     fixed = decisions.means(decisions.totals_by_stage()).T[stages - 1]
@@ -48,12 +52,15 @@ def reference_curves(traces: Traces) -> dict[str, Any]:
 
 
 def routing_curves(traces: Traces) -> dict[str, Any]:
-    """The same for a router: hindsight that pays for one stage."""
+    """Compute a router's one untrained curve: an oracle that pays only for the stage it picks."""
     return {"oracle": _curve(_oracle(DecisionRows(traces), traces.cost))}
 
 
 def _oracle(decisions: DecisionRows, spent: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Each instance stops at its own best stage, knowing the rewards, for a range of prices."""
+    """Compute the mean reward and cost of choosing each instance's best stage with hindsight.
+
+    `spent` is the cost of choosing each row. The result is [points, 2], over a range of prices.
+    """
     traces, (low, high) = decisions.traces, decisions.price_range()
     prices = [*np.geomspace(30 * high, low, _ORACLE_PRICES), 0]
     best = (traces.best_rows(traces.reward - price * spent) for price in prices)
@@ -65,8 +72,10 @@ def _oracle(decisions: DecisionRows, spent: NDArray[np.float64]) -> NDArray[np.f
 
 
 def _curve(means: NDArray[np.float64]) -> dict[str, list[float]]:
+    """Turn an array of [points, (reward, cost, …)] into the lists that the evidence holds."""
     return {"reward": _rounded(means[:, 0]), "cost": _rounded(means[:, 1])}
 
 
 def _rounded(values: NDArray[np.float64]) -> list[float]:
+    """Round values to seven significant digits, as a list for the policy file."""
     return [float(f"{value:.7g}") for value in values]

@@ -1,4 +1,9 @@
-"""Outcomes summed by group, and the uncertainty of their means."""
+"""Sum outcomes by group, and give the uncertainty of their means.
+
+The instances of a group are not independent, so every standard error counts groups. Selection and
+the evidence keep only these sums, which add up across folds. Errors come from *influence values*:
+each group's first-order contribution to an estimate.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -17,31 +22,35 @@ _MOST_BLOCKS = 4096
 _ROUNDING = 1e-7  # in a share of a range
 
 Totals = NDArray[np.float64]
-"""[..., quantities, blocks]. Those of different instances add up."""
+"""Weighted sums of `QUANTITIES`, as [..., quantities, blocks]. Those of different folds add up."""
 
 
 class GroupSums(NamedTuple):
-    """Sums outcomes within blocks, the independent units: groups or, of very many, sets of them."""
+    """A table's independent units, or *blocks*, over which outcomes are summed and compared.
+
+    A block is one group or, beyond 4,096 groups, several of them.
+    """
 
     sizes: NDArray[np.float64]
     """[blocks]: the weight of the instances in each."""
 
     @classmethod
     def of(cls, groups: NDArray[np.intp], weights: np.ndarray | None = None) -> "GroupSums":
+        """Make the blocks for instances that have these groups and weights."""
         return cls(np.bincount(groups % _MOST_BLOCKS, weights).astype(float))
 
     def within(self, groups: NDArray[np.intp], weights: np.ndarray) -> "GroupSums":
-        """The same blocks, holding only the instances that have these groups and weights."""
+        """Return the same blocks, holding only instances with these groups and weights."""
         return GroupSums(self.add_up([weights], groups)[0])
 
     def totals(self, traces: Traces, outcomes: Iterable[Outcomes]) -> Totals:
-        """[policies, quantities, blocks]"""
+        """Sum each policy's weighted outcomes by block, as [policies, quantities, blocks]."""
         return np.array(
             [self.add_up(np.multiply(x[:3], traces.weights), traces.groups) for x in outcomes]
         )
 
     def add_up(self, outcomes: Iterable[np.ndarray], groups: NDArray[np.intp]) -> Totals:
-        """[quantities, blocks], from each quantity by instance."""
+        """Sum each of some arrays of [instances] by block, as [quantities, blocks]."""
         blocks = groups % _MOST_BLOCKS
         return np.array([np.bincount(blocks, each, len(self.sizes)) for each in outcomes])
 
@@ -54,10 +63,11 @@ class GroupSums(NamedTuple):
     def interval(
         self, totals: Totals, low: float, high: float, most_flips: float = np.inf
     ) -> NDArray[np.float64]:
-        """The 95% interval of one quantity's mean. It also covers near the ends, `low` and `high`.
+        """Compute the 95% interval of the mean of one quantity that lies from `low` to `high`.
 
-        After Korn and Graubard: Clopper and Pearson's, for as many coin flips as would have this
-        standard error. A quantity that sat at one end counts a flip for each group.
+        It follows Korn and Graubard, and so also covers near those ends. It is Clopper and
+        Pearson's interval for as many coin flips as would have this standard error, up to
+        `most_flips`. A quantity that sat at one end counts a flip for each group.
         """
         mean, span = float(self.means(totals)), high - low or 1
         share = min(max((mean - low) / span, 0), 1)
@@ -74,23 +84,26 @@ class GroupSums(NamedTuple):
         return low + span * np.array(ends)
 
     def value(self, criterion: Criterion, totals: Totals) -> float:
+        """Evaluate a criterion at the mean reward and cost of one policy's totals."""
         return float(criterion.value(*self.means(totals)[:2]))
 
     def lead(self, criterion: Criterion, first: Totals, second: Totals) -> tuple[float, float]:
-        """How much better the first policy is for the criterion, and the paired standard error."""
+        """Return how far the first policy beats the second, and the paired standard error."""
         lead = self.value(criterion, first) - self.value(criterion, second)
         influences = self._influence(criterion, first) - self._influence(criterion, second)
         return lead, float(standard_error(influences, self.sizes))
 
     def value_interval(self, criterion: Criterion, totals: Totals) -> NDArray[np.float64]:
-        """The 95% interval of `value`. With one group, it is NaN."""
+        """Compute the 95% interval of `value`, by the delta method. With one group, it is NaN."""
         if np.count_nonzero(self.sizes) < 2:
             return np.full(2, np.nan)
         error = standard_error(self._influence(criterion, totals), self.sizes)
         return self.value(criterion, totals) + error * self._reach()
 
     def _influence(self, criterion: Criterion, totals: Totals) -> NDArray[np.float64]:
+        """Compute each block's influence value on the criterion."""
         return criterion.slopes(*self.means(totals)[:2]) @ influence(totals, self.sizes)[:2]
 
     def _reach(self) -> NDArray[np.float64]:
+        """Return the 2.5% and 97.5% quantiles of Student's t, for this number of blocks."""
         return stdtrit(max(np.count_nonzero(self.sizes) - 1, 1), 0.975) * np.array([-1, 1])

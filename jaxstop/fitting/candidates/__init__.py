@@ -1,1 +1,7 @@
-"""What the families are built from: a training set, stopping rules, and their Pareto front."""
+"""The parts from which families build their candidates, that is, their trained policies.
+
+`decision_rows` is the training set that every family gets, `rules` the form of a stopping
+candidate, and `pareto` the result of training. `thresholds` finds the best thresholds on any score.
+`regression` serves the value families, and `scaled_sets` and `policy_scores` those trained by
+gradient. Both kinds scale their inputs by `normal_scores`.
+"""

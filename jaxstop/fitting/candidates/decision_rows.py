@@ -1,4 +1,8 @@
-"""A training set as the places where a policy has a choice."""
+"""`DecisionRows`: a training set, as the rows at which a policy decides whether to go on.
+
+Every family trains on one. Going on from a row adds a known amount to the reward, the cost and any
+constrained value, so a rule's means are sums over the rows at which it goes on.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -17,9 +21,10 @@ _SURE = 1.645  # standard errors: a limit then holds on new data about 95 times 
 
 
 class DecisionRows:
-    """The rows that have a stage after them, and the `gain` and `cost` of running that stage.
+    """The rows of a log that have a stage after them, with what running that stage adds.
 
-    Those are weighted, so their plain means are the table's.
+    `inputs` is [decisions, inputs]. `gain` and `cost` are [decisions]: the next stage's change in
+    reward, and its cost. They include the instances' weights, so their plain means are the table's.
     """
 
     def __init__(self, traces: Traces, limits: Sequence[Limit] = ()) -> None:
@@ -38,7 +43,8 @@ class DecisionRows:
         steps = [np.diff(traces.reward)[self.rows], traces.cost[self.rows + 1]]
         steps += [np.diff(each)[self.rows] for each in constrained_values]
         self.added = np.array(steps) * self.weights[self.instance]
-        """[quantities, decisions]: to the reward, the cost, and each limit's burden and square."""
+        """[quantities, decisions]: what going on adds to the reward, to the cost, and to each
+        limit's constrained value and its square."""
         self.gain, self.cost = self.added[:2]
         columns = traces.reward, traces.cost, *constrained_values
         self._first = np.array([(x[traces.starts] * self.weights).sum() for x in columns])
@@ -46,14 +52,18 @@ class DecisionRows:
         self._made: dict[Any, Any] = {}
 
     def once(self, make: Callable[..., Any], *arguments: Any) -> Any:
-        """`make(self, *arguments)`, shared by all the families that ask for it."""
+        """Return `make(self, *arguments)`, computed once for all the families that ask."""
         if (key := (make, *arguments)) not in self._made:
             self._made[key] = make(self, *arguments)
         return self._made[key]
 
     @cached_property
     def by_stage(self) -> list[NDArray[np.intp]]:
-        """The decisions at each stage, longest instance first, so that each keeps its place."""
+        """The indices of the decisions at each stage.
+
+        The longest instance comes first, so that each has the same position at every stage it
+        reaches.
+        """
         counts = self.traces.lengths - 1
         firsts = (counts.cumsum() - counts)[np.argsort(-counts, kind="stable")]
         return [firsts[:count] + stage for stage, count in enumerate(np.bincount(self.stage))]
@@ -65,21 +75,29 @@ class DecisionRows:
 
     @cached_property
     def regret(self) -> NDArray[np.float64]:
-        """[decisions]: what stopping there gives up."""
+        """[decisions]: the reward that stopping there gives up, against the instance's best."""
         return self.best_reward[self.instance] - self.traces.reward[self.rows]
 
     def means(self, totals: NDArray[np.float64]) -> NDArray[np.float64]:
-        """[quantities, rules], from the sums of what is `added` where each rule goes on."""
+        """Compute rules' mean reward, cost and constrained values, as [quantities, rules].
+
+        `totals` has that shape too, and sums `added` over the rows where each rule goes on.
+        """
         return (self._first[:, None] + totals) / len(self.weights)
 
     def keeps_limits(self, totals: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """Mark the rules, given by their `totals`, that keep every limit with a safe margin."""
         moments, within = self.means(totals)[2:], np.ones(totals.shape[1], bool)
         for limit, mean, square in zip(self.limits, moments[::2], moments[1::2], strict=True):
             within &= _surely_within(limit, mean, square, self.traces)
         return within
 
     def pareto_front(self, totals: NDArray[np.float64], rule: Callable[[int], Rule]) -> ParetoFront:
-        """The best of the rules that keep the limits or, if none does, the first stage alone."""
+        """Return the Pareto front of the rules that keep the limits.
+
+        `totals` has a column for each rule, which `rule(index)` builds. If none keeps the limits,
+        the front holds the first stage alone.
+        """
         reward, cost, *_ = self.means(totals)
         if len(kept := np.flatnonzero(self.keeps_limits(totals))) == 0:
             reward, cost, *_ = self.means(np.zeros((1, 1)))
@@ -87,11 +105,14 @@ class DecisionRows:
         return undominated(reward[kept], cost[kept], lambda index: rule(kept[index]))
 
     def totals_by_stage(self) -> NDArray[np.float64]:
-        """[quantities, stages]: of running up to 1, 2, … stages."""
+        """Return the totals of always running 1, 2, … stages, as [quantities, stages]."""
         return np.array([np.bincount(self.stage + 1, x, self.longest).cumsum() for x in self.added])
 
     def price_range(self) -> tuple[float, float]:
-        """A price so low that it barely counts, and one at which even hindsight breaks even."""
+        """Return the lowest and the highest price of cost that are worth trying.
+
+        The first is so low that it barely counts. At the second, even hindsight only breaks even.
+        """
         traces, first = self.traces, self.traces.starts
         gain = ((self.best_reward - traces.reward[first]) * self.weights).sum()
         needed = traces.spent[traces.best_rows(traces.reward)] - traces.cost[first]
@@ -101,14 +122,17 @@ class DecisionRows:
         return 0.02 * gain / whole, gain / max(needed, 1e-6 * whole)
 
     def few_prices(self, first: float) -> NDArray[np.float64]:
-        """The `first` price, and four that span the frontier."""
+        """Return five prices of cost: the `first`, and four that span the frontier."""
         return np.r_[first, np.geomspace(*self.price_range(), 6)[1:-1]]
 
 
 def _surely_within(
     limit: Limit, mean: NDArray[np.float64], square: NDArray[np.float64], traces: Traces
 ) -> NDArray[np.bool_]:
-    """Whether burdens with these mean values and squares on `traces` keep the limit, with room."""
+    """Tell whether policies keep a limit by a margin of 1.645 standard errors.
+
+    `mean` and `square` are the first two moments of each policy's constrained value on `traces`.
+    """
     groups = effective_count(np.bincount(traces.groups, traces.weights))
     error = np.sqrt(np.maximum(square - mean**2 * (1 + 1e-9), 0) / groups)
     return mean + _SURE * error <= limit.bound * (1 + 1e-12)
@@ -117,7 +141,10 @@ def _surely_within(
 def keep_limits(
     limits: Sequence[Limit], traces: Traces, spent: Sequence[np.ndarray]
 ) -> NDArray[np.bool_]:
-    """For each of some policies, from the second cost that it `spent` on each instance."""
+    """Mark the policies that keep every limit with a safe margin.
+
+    `spent` holds an array of [instances] for each policy: its second cost on each instance.
+    """
     within = np.ones(len(spent), bool)
     for limit in limits:
         mean, square = (
@@ -128,7 +155,7 @@ def keep_limits(
 
 
 def spread_stages(lengths: NDArray[np.intp], most: int) -> NDArray[np.intp]:
-    """Up to `most` stage numbers from 1 to the last: all of them, or more of the early ones."""
+    """Choose up to `most` stage numbers from 1 to the last, closest together early on."""
     if lengths.max() <= most:
         return np.arange(1, lengths.max() + 1)
     usual = np.quantile(lengths, 0.99)

@@ -1,4 +1,8 @@
-"""Scaling for the learned families, by rank, so that units, tails and strays do not matter."""
+"""Scale inputs by rank to about a standard normal, so that units and outliers do not matter.
+
+The gradient and value families learn these curves on each training set, and a fitted policy keeps
+them as its `scaling`.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,14 +15,19 @@ _QUANTILES = np.r_[0.002, 0.02, np.arange(1, 16) / 16, 0.98, 0.998]
 
 
 def normal_scores(decisions: DecisionRows) -> tuple[Curve, ...]:
-    """For each input, the curve that takes its quantiles to those of a standard normal."""
+    """Fit, for each input, the curve that takes its quantiles to those of a standard normal."""
     return tuple(normal_curve(values, decisions.regret) for values in decisions.inputs.T)
 
 
 def normal_curve(
     values: NDArray[np.float64], regret: NDArray[np.float64], *, every_value: bool = False
 ) -> Curve:
-    """With `every_value`, each is a knot, and no other number is scaled to what one of them is."""
+    """Fit the curve that takes the quantiles of `values` to those of a standard normal.
+
+    `regret` is what stopping at each row gives up, and decides what a missing value becomes. With
+    `every_value`, each distinct value is a knot, and no other number is scaled to what one of them
+    is.
+    """
     missing = np.isnan(values)
     seen = np.sort(values[~missing])
     if len(seen) == 0:
@@ -44,10 +53,10 @@ def normal_curve(
 def _stand_in(
     scaled: NDArray[np.float64], regret: NDArray[np.float64], when_missing: NDArray[np.float64]
 ) -> float:
-    """The scaled value at which, on a straight line, stopping is regretted as it is in a gap.
+    """Impute a missing input: the scaled value whose regret, on a fitted line, matches its own.
 
-    A gap often means something, such as "no answer yet". It is drawn towards the middle by the
-    noise in that estimate, so one that means nothing reads as a typical value.
+    A missing value often means something, such as "no answer yet". The result is shrunk towards the
+    mean by the noise in that estimate, so one that means nothing reads as a typical value.
     """
     slope = np.mean((scaled - scaled.mean()) * regret) / scaled.var()
     excess = when_missing.mean() - regret.mean()

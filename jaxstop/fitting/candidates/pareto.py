@@ -1,4 +1,8 @@
-"""A trained family: its rules that no other beats, from which any goal can choose."""
+"""`ParetoFront`: the candidates of a trained family that no other beats in reward and cost.
+
+Training a family gives one. A criterion only picks from it, so every goal and every point of a
+report's frontier share one training.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -12,7 +16,7 @@ _TIE = 1e-12  # of the whole range: sums taken in different orders differ by les
 
 
 class ParetoFront(NamedTuple):
-    """Rules in order of their mean cost on the training instances, each with more reward."""
+    """Candidates in order of their mean training cost, each with more reward than the last."""
 
     reward: NDArray[np.float64]
     cost: NDArray[np.float64]
@@ -22,7 +26,10 @@ class ParetoFront(NamedTuple):
 def undominated(
     reward: NDArray[np.float64], cost: NDArray[np.float64], rule: Callable[[int], Candidate]
 ) -> ParetoFront:
-    """The entries that earn more than every cheaper one. Of equal entries, the first stays."""
+    """Keep the candidates that earn more than every cheaper one, as a `ParetoFront`.
+
+    `rule(index)` builds a candidate, and is called only for those kept. Of equals, the first stays.
+    """
     rounded_reward, rounded_cost = (
         np.round((x - x.min()) / (np.ptp(x) * _TIE or 1)) for x in (reward, cost)
     )
@@ -34,6 +41,7 @@ def undominated(
 
 
 def merge(parts: Sequence[ParetoFront]) -> ParetoFront:
+    """Return the Pareto front of all the candidates of several fronts."""
     rewards, costs, rules = zip(*parts, strict=True)
     flat = [rule for some in rules for rule in some]
     return undominated(np.concatenate(rewards), np.concatenate(costs), flat.__getitem__)

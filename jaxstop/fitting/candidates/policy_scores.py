@@ -1,4 +1,7 @@
-"""A trained policy as the score of a rule."""
+"""Use a policy that was trained by gradient as the score of a stopping rule.
+
+`GradientFamily` wraps each trained policy here, so that `thresholds` can tune where it stops.
+"""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,7 +20,11 @@ _ROWS_AT_ONCE = 4096
 
 @dataclass(frozen=True, eq=False)
 class _PolicyScore(Score):
-    """A policy's logit of stopping if it is `graded`, and otherwise its hard decision as 0 or 1."""
+    """A score that is a trained policy's logit of stopping.
+
+    If the policy has no logit to shift, it is not `graded`, and the score is its hard decision as 0
+    or 1.
+    """
 
     policy: Any
     params: Params
@@ -56,10 +63,12 @@ class _PolicyScore(Score):
 def score_of(
     policy: Policy, params: Params, scaling: tuple[Curve, ...], reads_stage_index: bool
 ) -> Score:
+    """Wrap a trained policy as a `Score`, which is graded if the policy's logit can be shifted."""
     graded = policy.with_logit_raised(params, 0.0) is not None
     return _PolicyScore(policy, params, scaling, graded, reads_stage_index)
 
 
 @partial(jax.jit, static_argnums=0)
 def _by_row(method: str, policy: Policy, params: Params, stages: Any, inputs: Any) -> jax.Array:
+    """Apply a policy's named `method` to each row of `inputs`, at that row's own stage."""
     return jax.vmap(getattr(policy, method), (None, 0, 0))(params, stages, inputs)

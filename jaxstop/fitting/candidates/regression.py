@@ -1,7 +1,9 @@
-"""Ridge regression on a `Basis`: how the value families predict what an action is worth.
+"""Predict what an action is worth, by ridge regression on a `Basis`.
 
-It has a closed form, so one factorisation serves every price, every penalty and the prediction for
-each instance that leaves that instance out.
+The value families, for stopping and for routing, both use this. The basis has a slope for each
+input, an indicator for each *level* (category), hinges at knots (its `bends`) and random Fourier
+features (its `waves`). The regression has a closed form, so one factorisation serves every price,
+every penalty and every leave-one-out prediction.
 """
 
 from collections.abc import Sequence
@@ -16,20 +18,20 @@ from jaxstop.runtime import Curve
 from jaxstop.stats.groups import effective_count
 from jaxstop.traces.table import Traces
 
-WAVES = 48
+WAVES = 48  # random Fourier features
 MOST_LEVELS = 64
 _MOST_LEVELS_IN_ALL = 256
 _FEWEST_OF_A_LEVEL = 5
 _MOST_CURVED = 24  # inputs: the others only get a slope
 _MOST_INSTANCES = 20_000
-_BENDS = 0.1, 0.26, 0.5, 0.74, 0.9  # quantiles
+_BENDS = 0.1, 0.26, 0.5, 0.74, 0.9  # the quantiles at which the knots go
 _PENALTIES = np.geomspace(1, 1e6, 25)
 # How large each kind of weight is expected to be, beside a slope's.
 _LEVEL, _BEND, _WAVES_TOGETHER, _LEVEL_IN_A_WAVE = 0.5, 0.5, 3 * 2**0.5, 0.7
 
 
 class Scale(NamedTuple):
-    """How one input is read."""
+    """How a regression reads one input: its scaling, and whether it is a number or categories."""
 
     curve: Curve
     levels: tuple[float, ...]
@@ -45,7 +47,11 @@ def scale_of(
     is_category: bool = False,
     most_levels: int = MOST_LEVELS,
 ) -> Scale:
-    """Whole numbers with few values are both numbers and categories. A gap is a category too."""
+    """Decide from an input's `values` how a regression should read it.
+
+    Whole numbers with at most `most_levels` values are read both as numbers and as categories. A
+    missing value is a category too.
+    """
     gaps = np.isnan(values)
     distinct, counts = np.unique(values[~gaps], return_counts=True)
     is_few = (
@@ -69,7 +75,10 @@ def scale_of(
 
 
 class Layout(NamedTuple):
-    """Which terms there are. The numbers in them follow the rows that are regressed on."""
+    """The terms of a regression: which inputs get indicators, knots and Fourier features.
+
+    The knots and frequencies themselves depend on the rows, and `basis` sets them.
+    """
 
     scales: Sequence[Scale]
     curved: list[int]
@@ -81,7 +90,10 @@ class Layout(NamedTuple):
     def of(
         cls, scales: Sequence[Scale], inputs: NDArray[np.float64], targets: np.ndarray
     ) -> "Layout":
-        """Of many inputs, those that go most with the columns of `targets` get curved terms."""
+        """Choose the terms for these scaled `inputs`, an array of [rows, inputs].
+
+        Of many inputs, only those most correlated with a column of `targets` get nonlinear terms.
+        """
         curved = list(range(len(scales)))
         if len(scales) > _MOST_CURVED:
             x, y = (_standardised(each) for each in (inputs, targets))
@@ -98,7 +110,7 @@ class Layout(NamedTuple):
     def basis(
         self, inputs: NDArray[np.float64], waves: int = WAVES
     ) -> tuple[Basis, NDArray[np.float64]]:
-        """One that suits these rows, and the expected size of each term's weight."""
+        """Build a basis that suits these rows, and give the prior scale of each term's weight."""
         ordered, continuous = np.array([(x.is_ordered, x.is_continuous) for x in self.scales]).T
         varies = np.ptp(inputs, axis=0) > 0
         slope = varies * ordered / np.where(continuous & varies, inputs.std(axis=0), 1)
@@ -121,6 +133,8 @@ class Layout(NamedTuple):
 
 
 class Regression(NamedTuple):
+    """A fitted ridge regression of several targets, with its leave-one-out predictions."""
+
     weights: NDArray[np.float64]
     """[targets, terms]"""
     bias: NDArray[np.float64]
@@ -135,7 +149,20 @@ def regress(
     weights: NDArray[np.float64],
     groups: NDArray[np.intp],
 ) -> Regression:
-    """`targets` is [targets, rows]. Each gets its own penalty, by generalised cross-validation."""
+    """Fit a weighted ridge regression to each target.
+
+    Each target gets its own penalty, by generalised cross-validation.
+
+    Args:
+        terms: [rows, terms], the design matrix.
+        sizes: [terms], the prior scale of each term's weight.
+        targets: [targets, rows].
+        weights: [rows], how much each row counts.
+        groups: [rows], the group of each. The effective sample size counts these.
+
+    Returns:
+        The weights, the biases and the leave-one-out predictions.
+    """
     root = np.sqrt(weights / weights.mean())
     shares = weights / weights.sum()
     centre, means = shares @ terms, targets @ shares
@@ -166,12 +193,12 @@ def regress(
 
 
 def quick_cos(angles: NDArray[np.float64]) -> NDArray[np.float32]:
-    """Ten times as fast as in float64, and near enough for training."""
+    """Compute cosines in float32, which is ten times as fast and near enough for training."""
     return np.cos(angles.astype(np.float32))
 
 
 def sample_of(traces: Traces) -> Traces:
-    """No more instances than a regression needs."""
+    """Thin a log evenly to the most instances that a regression needs."""
     count = len(traces.lengths)
     return (
         traces
@@ -181,5 +208,6 @@ def sample_of(traces: Traces) -> Traces:
 
 
 def _standardised(columns: np.ndarray) -> NDArray[np.float64]:
+    """Centre each column, and scale it to unit length."""
     centred = columns - columns.mean(axis=0)
     return centred / np.maximum(np.linalg.norm(centred, axis=0), 1e-300)

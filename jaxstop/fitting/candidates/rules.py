@@ -1,4 +1,9 @@
-"""The one shape that every stopping candidate has: a score, its thresholds and a cap."""
+"""Stopping rules, and the replay of any candidate on a table.
+
+Every stopping candidate is a `Rule`: it stops when a *score* of its inputs passes a threshold, or
+at a *cap* on the stages. Families differ only in their scores and thresholds. Selection and
+certificates see any `Candidate` through `try_candidates`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -23,25 +28,31 @@ OUT_OF_REACH = 1e300
 
 
 class Score(ABC):
-    """A number for each row. It is NaN where an input that it reads is missing."""
+    """A function that gives each row a number, which is high where a rule should stop.
+
+    It is NaN where an input that it reads is missing.
+    """
 
     graded = True
     """Whether it has more than two values, and so a choice of thresholds."""
 
     @abstractmethod
     def __call__(self, scorer: "Scorer") -> NDArray[np.float64]:
-        """Score its rows of a `FittedPolicy`'s inputs."""
+        """Score each of the scorer's rows, which are laid out as a `FittedPolicy`'s inputs."""
 
     @abstractmethod
     def deploy(
         self, thresholds: NDArray[np.float64], cap: int, features: tuple[str, ...]
     ) -> FittedPolicy:
-        """The policy that stops where it passes them, and asks only for the features it reads."""
+        """Build the policy that stops where this score passes `thresholds`, or at `cap`.
+
+        It asks only for those of the table's `features` that it reads.
+        """
 
 
 @dataclass(frozen=True)
 class InputScore(Score):
-    """One of the inputs, or its negative."""
+    """A score that is one of the inputs, or its negative."""
 
     column: int
     sign: int
@@ -61,12 +72,13 @@ STAGE = InputScore(STAGE_COLUMN, 1)
 
 
 def feature_scores(traces: Traces) -> list[InputScore]:
+    """List the scores that read one feature: each that is no category, with either sign."""
     columns = [x for x, name in enumerate(traces.feature_names) if name not in traces.categories]
     return [InputScore(column, sign) for column in columns for sign in (1, -1)]
 
 
 class Scorer:
-    """Computes any score on one set of rows, and nothing costly twice."""
+    """The inputs of one set of rows, with a cache of the costly scores computed on them."""
 
     def __init__(self, inputs: NDArray[np.float64]) -> None:
         self.inputs = inputs
@@ -77,24 +89,27 @@ class Scorer:
         return score(self)
 
     def once(self, compute: Callable[["Scorer"], NDArray[np.float64]]) -> NDArray[np.float64]:
+        """Return `compute(self)`, which is computed only the first time."""
         if compute not in self._known:
             self._known[compute] = compute(self)
         return self._known[compute]
 
     def scaled(self, scaling: tuple[Curve, ...]) -> NDArray[np.float64]:
+        """Return the inputs after this `scaling`, which is applied only the first time."""
         if id(scaling) not in self._scaled:
             self._scaled[id(scaling)] = rescale(scaling, self.inputs)
         return self._scaled[id(scaling)]
 
 
 class Replay:
-    """What rules share when they are tried on one table."""
+    """A table, with the derived arrays that all candidates share when they are replayed on it."""
 
     def __init__(self, traces: Traces) -> None:
         self.traces = traces
         self._joined: dict[tuple[int, ...], Replay] = {}
 
     def in_waves(self, waves: tuple[int, ...]) -> "Replay":
+        """Return the replay of this vote with its samples joined into these waves."""
         if waves not in self._joined:
             self._joined[waves] = Replay(in_waves(self.traces, waves))
         return self._joined[waves]
@@ -114,15 +129,17 @@ class Replay:
 
 
 class Candidate(Protocol):
-    """A trained candidate: a `Rule` for stopping, one with its waves, or a router's forks."""
+    """A trained policy that `fit` may choose: a `Rule`, a rule with waves, or a router's nodes."""
 
     def outcomes(self, replay: Replay) -> Outcomes: ...
 
     def deploy(self, traces: Traces) -> Any:
-        """The policy that decides as it does, on a table like the one that it was trained on."""
+        """Build the policy that decides as it does, for tables like its training `traces`."""
 
 
 class Rule(NamedTuple):
+    """A stopping rule: stop when the `score` passes this stage's threshold, or at the `cap`."""
+
     score: Score
     thresholds: NDArray[np.float64]
     """One for each stage, and later stages share the last. A learned score has just one."""
@@ -130,7 +147,7 @@ class Rule(NamedTuple):
     """The most stages to run."""
 
     def rows(self, replay: Replay) -> NDArray[np.intp]:
-        """Where each instance stops."""
+        """Find the row at which each instance stops, as an array of [instances]."""
         traces, thresholds = replay.traces, self.thresholds
         limit = thresholds.take(traces.stage, mode="clip") if len(thresholds) > 1 else thresholds
         stops = traces.first_rows((replay.scorer(self.score) > limit) | replay.is_last)
@@ -156,15 +173,18 @@ class Rule(NamedTuple):
 
 
 def stopping_after(stages: int) -> FittedPolicy:
+    """Build the deployed policy that reads no features, and always runs so many stages."""
     params = {"thresholds": np.array([stages - 0.5])}
     return FittedPolicy(Threshold(), params, (), stages, stage_and_cost=True)
 
 
 def fixed_stage(stages: int) -> Rule:
+    """Build the rule that always runs so many stages, or all those of a shorter trace."""
     return Rule(STAGE, np.array([np.inf]), stages)
 
 
 def try_candidates(candidates: Sequence[Candidate], traces: Traces) -> list[Outcomes]:
+    """Replay each candidate on `traces`, and return its outcomes. Repeats are replayed once."""
     replay = Replay(traces)
     found = {
         key: candidate.outcomes(replay) for key, candidate in {id(x): x for x in candidates}.items()

@@ -1,4 +1,8 @@
-"""A training set as an optimiser wants it: in float32, in natural units, and of bounded size."""
+"""Prepare a training set for gradient ascent: in float32, in natural units, and bounded in size.
+
+`GradientFamily` trains on these. They are padded to one shape, so that the sets of all the folds
+train side by side in one compiled program.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -19,7 +23,10 @@ _HUGE = 1e12  # float32 can still square it
 
 
 class ScaledSet(NamedTuple):
-    """One set, as arrays of [instances, stages]. A short instance repeats its last row."""
+    """One training set, as arrays of [instances, stages], with the prices to train it at.
+
+    `spent` and `reward` are measured from the first stage's. A short instance repeats its last row.
+    """
 
     names: tuple[str, ...]
     scaling: tuple[Curve, ...]
@@ -28,15 +35,16 @@ class ScaledSet(NamedTuple):
     reward: NDArray[np.float32]
     groups: int
     prices: NDArray[np.float32]
-    """One for each run."""
+    """The price of cost for each training run, in the set's own units."""
     logits: NDArray[np.float32]
     """How far each run starts from its prior, in the logit of stopping."""
 
 
 def scaled_set(decisions: DecisionRows, price: float, most_stages: int | None) -> ScaledSet:
-    """The goal's `price` is run twice: from a start that stops early, and from a late one.
+    """Scale a training set for gradient ascent, and choose the price and start of each run.
 
-    Long traces keep only `most_stages`, and large tables only some of their instances.
+    The goal's `price` is run twice: from a start that stops early, and from a late one. Long traces
+    keep only `most_stages`, and large tables only some of their instances.
     """
     traces, scaling = decisions.traces.with_stage_and_cost(), normal_scores(decisions)
     stages = spread_stages(traces.lengths, most_stages or decisions.longest)
@@ -63,7 +71,7 @@ def scaled_set(decisions: DecisionRows, price: float, most_stages: int | None) -
 
 
 def as_tables(sets: Sequence[ScaledSet]) -> tuple[Callable[[ScaledSet], PaddedTable], int]:
-    """A way to give any of these the same shape, and how many episodes a step should draw."""
+    """Return a function that pads any of these sets to one shape, and the episodes for a step."""
     most, stages = np.max([each.reward.shape for each in sets], axis=0).tolist()
     stages = _padded_length(stages)
     # Shapes do not follow the table's size, so that its parts share one compilation.
@@ -88,12 +96,15 @@ def as_tables(sets: Sequence[ScaledSet]) -> tuple[Callable[[ScaledSet], PaddedTa
 
 
 def _padded_length(stages: int) -> int:
+    """Round a number of stages up to a multiple of 4, unless it is few enough to unroll."""
     return stages + -stages % 4 if stages > MOST_STAGES_TO_UNROLL else stages
 
 
 def _most_instances(stages: int, inputs: int) -> int:
+    """Return how many instances a set of this shape may keep, within a fixed number of cells."""
     return max(_MOST_CELLS // (stages * inputs), 256)
 
 
 def _float32(values: NDArray[np.float64]) -> NDArray[np.float32]:
+    """Convert to float32, clipped so that the squares are finite too."""
     return values.clip(-_HUGE, _HUGE).astype(np.float32)

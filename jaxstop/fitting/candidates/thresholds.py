@@ -1,4 +1,8 @@
-"""The best thresholds on a score, found by counting rather than by gradient."""
+"""Find the best thresholds on a score by counting, with no gradient.
+
+`scan_thresholds` tries one threshold for all stages, and `by_stage` one for each stage. Both sum
+what `DecisionRows` says that going on adds, in float64. Learned scores are thresholded here too.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,17 +16,18 @@ _MOST_THRESHOLDS = 1024
 _MOST_PAIRS = 32_768
 _THRESHOLDS_A_STAGE = 96
 _WIDEST = 8
-_TOLL_STEPS = 30**0.5 ** np.arange(9)
+_TOLL_STEPS = 30**0.5 ** np.arange(9)  # the factors by which a Lagrange multiplier is bisected
 
 
 def fixed_stages(decisions: DecisionRows) -> ParetoFront:
+    """Return the Pareto front of the rules that always run the same number of stages."""
     return decisions.pareto_front(
         decisions.totals_by_stage(), lambda index: fixed_stage(int(index) + 1)
     )
 
 
 def cut_points(scores: NDArray[np.float64], most: int) -> NDArray[np.float64]:
-    """−∞, about `most` thresholds, and ∞. Each is midway between two of the `scores`.
+    """Choose thresholds to try: −∞, about `most` that lie midway between `scores`, and ∞.
 
     Midway, rounding flips no decision. Of too many, it keeps an even spread, and the widest gaps.
     """
@@ -36,7 +41,7 @@ def cut_points(scores: NDArray[np.float64], most: int) -> NDArray[np.float64]:
 
 
 def _records(decisions: DecisionRows, score: Score) -> NDArray[np.intp]:
-    """The decisions whose score is the highest of their instance so far."""
+    """Find the decision rows whose score is the highest of their instance so far."""
     pairs = np.empty(len(decisions.rows), complex)  # ordered by instance, then by score
     pairs.real, pairs.imag = decisions.instance, np.fmax(decisions.scores(score), -np.inf)
     peaks = np.maximum.accumulate(pairs)
@@ -44,15 +49,16 @@ def _records(decisions: DecisionRows, score: Score) -> NDArray[np.intp]:
 
 
 def levels_of(thresholds: NDArray[np.float64], scores: NDArray[np.float64]) -> NDArray[np.intp]:
-    """The index of the lowest threshold that each score does not pass. NaN passes none."""
+    """Find the index of the lowest threshold that each score does not pass. NaN passes none."""
     return np.where(np.isnan(scores), 0, thresholds.searchsorted(scores))
 
 
 def scan_thresholds(decisions: DecisionRows, score: Score, *, capped: bool) -> ParetoFront:
-    """Every threshold with every cap, in one pass over the rows.
+    """Return the Pareto front of one threshold on a score, with any cap if it is `capped`.
 
     An instance goes on from a row once the threshold reaches its highest score so far and the cap
-    passes its stage. So the means are running sums over a table of thresholds and caps.
+    passes its stage. So the means are running sums over a table of thresholds and caps, and one
+    pass over the rows gives them all.
     """
     traces, scores = decisions.traces, decisions.scores(score)
     caps = spread_stages(traces.lengths, _MOST_CAPS)[0 if capped else -1 :]
@@ -80,21 +86,24 @@ def scan_thresholds(decisions: DecisionRows, score: Score, *, capped: bool) -> P
 
 
 def feature_scans(decisions: DecisionRows) -> dict[InputScore, ParetoFront]:
+    """Return the Pareto front of one threshold and a cap, for each feature and each sign."""
     return {x: scan_thresholds(decisions, x, capped=True) for x in feature_scores(decisions.traces)}
 
 
 def by_stage(
     decisions: DecisionRows, score: InputScore, prices: NDArray[np.float64]
 ) -> ParetoFront:
-    """For each price, a threshold for each stage, by backward induction.
+    """Return the Pareto front of rules with a threshold for each stage, by backward induction.
 
-    Each is chosen on every instance that has the stage, not just those that the earlier
-    thresholds let through: the few that get far would be memorised.
+    There is a rule for each of the `prices`. Each threshold is chosen on every instance that has
+    the stage, not just those that the earlier thresholds let through: the few that get far would be
+    memorised. If a rule breaks a limit, a Lagrange multiplier on the constrained value is bisected,
+    and the rule of each step is tried too.
     """
     points, levels = decisions.once(_levels_by_stage, score)
     stages = decisions.by_stage[: _MOST_CAPS - 1]
     constrained_values = [each / each.sum() for each in decisions.added[2::2] if each.sum() > 0]
-    # A toll of 1 takes all that there is to gain from a policy that runs every stage.
+    # Scaled so that a multiplier of 1 takes all the gain of a policy that runs every stage.
     constrained_value = (
         decisions.gain.clip(min=0).sum() * np.sum(constrained_values, axis=0)
         if constrained_values
@@ -140,6 +149,7 @@ def by_stage(
 def _levels_by_stage(
     decisions: DecisionRows, score: Score
 ) -> tuple[NDArray[np.float64], NDArray[np.int16]]:
+    """Choose the thresholds that every stage may use, and find each row's level among them."""
     scores = decisions.scores(score)
     telling = (scores, scores[_records(decisions, score)])  # every row, and the rare high ones
     points = np.union1d(*(cut_points(each, _THRESHOLDS_A_STAGE // 2) for each in telling))
@@ -147,7 +157,10 @@ def _levels_by_stage(
 
 
 def middle_of_best(values: NDArray[np.float64]) -> NDArray[np.intp]:
-    """Each row's best place. Of a run of ties it takes the middle, furthest from the data."""
+    """Return each row's argmax. Of tied entries it takes the middle, furthest from the data.
+
+    A tie that includes the first or the last entry goes to that end.
+    """
     best = values == values.max(axis=1, keepdims=True)
     rank = best.cumsum(axis=1)
     middle = (2 * rank >= rank[:, -1:]).argmax(axis=1)

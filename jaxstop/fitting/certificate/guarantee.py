@@ -1,4 +1,9 @@
-"""What a certificate promises, and the test of that on each part of a table."""
+"""State what a certificate guarantees, and test that for a policy on each segment of a log.
+
+The *drop* is the reference policy's reward less the policy's. A group's *margin* is what it leaves
+of the allowed drop, so the guarantee holds if the mean margin is positive. `learn_then_test` runs
+these tests, whose statistics are in `stats`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +24,10 @@ Segment = tuple[str, str]
 
 @dataclass(frozen=True)
 class Guarantee:
-    """With probability `confidence`, E[r] is at most `max_drop` below each standard's."""
+    """The claim that E[reward] is at most `max_drop` below that of each reference policy.
+
+    It is to hold with probability `confidence`, for rewards within `reward_range`.
+    """
 
     max_drop: float
     confidence: float
@@ -32,28 +40,31 @@ class Guarantee:
 
 
 class DropTest(NamedTuple):
-    """The test of a promise on one segment or, if that is None, on all instances."""
+    """The test of a guarantee against one reference policy, on one segment or on all instances."""
 
     guarantee: Guarantee
     segment: Segment | None
+    """None for all instances."""
     reference: int | None
     """The one stage to compare with, or None for running them all."""
     largest: float
     """The most weight that one group can have."""
     heaviest: float
-    """The same of one instance."""
+    """The most weight that one instance can have."""
     is_exact: bool
     """Whether each group is one right-or-wrong answer, which the exact test needs."""
 
     def groups(self, traces: Traces) -> NDArray[np.intp]:
+        """Return the numbers of the groups that have an instance in this test's segment."""
         return np.unique(traces.groups[members(traces, self.segment)])
 
     def margins(
         self, traces: Traces, reward: NDArray[np.float64] | None = None
     ) -> NDArray[np.float64]:
-        """For each of `groups`, what this `reward`, or a lossless one, leaves of the allowance.
+        """Compute each group's margin: the allowed drop less its own, under this `reward`.
 
-        A group counts by its weight, as in E[r], and the scale keeps each margin at least −1.
+        `reward` is [instances], or None for a policy that loses nothing. A group counts by its
+        weight, as in E[reward], and the scale keeps each margin at least −1.
         """
         kept = members(traces, self.segment)
         drop = 0 if reward is None else Outcomes.reference(traces, self.reference).reward - reward
@@ -63,7 +74,11 @@ class DropTest(NamedTuple):
         return totals[present] / (self.largest * self.guarantee.worst)
 
     def passes(self, margins: NDArray[np.float64], training: Traces) -> NDArray[np.bool_]:
-        """For each row of `margins`. The `training` groups, which are others, guide the stakes."""
+        """Tell which policies pass, from their `margins` of [policies, groups].
+
+        The test is exact where it can be, and otherwise bets on the margins. The `training` groups,
+        which are not among those tested, guide the stakes.
+        """
         guarantee, delta = self.guarantee, 1 - self.guarantee.confidence
         if margins.size == 0:
             return np.zeros(len(margins), bool)
@@ -79,9 +94,10 @@ class DropTest(NamedTuple):
 def drop_tests(
     log: Traces, guarantee: Guarantee, references: Sequence[int | None]
 ) -> list[DropTest]:
-    """For each standard, one for each segment or one for all. Stopped instances count here.
+    """List the tests that a guarantee needs: one for each reference policy and each segment.
 
-    A policy must pass them all, so it passes wrongly no more often than it passes one wrongly.
+    A policy must pass them all, so it passes wrongly no more often than it passes one wrongly. The
+    `log` includes its stopped instances, which count towards the bounds on weights.
     """
     is_binary = np.isin(log.reward[~np.isnan(log.reward)], guarantee.reward_range).all()
     # Of any segment, as a small one may happen to have had none stopped.
@@ -95,11 +111,13 @@ def drop_tests(
 
 
 def segments_of(traces: Traces) -> list[Segment]:
+    """List every segment of a log, as a column's name and a label in it."""
     columns = traces.segments.items()
     return [(column, str(label)) for column, labels in columns for label in np.unique(labels)]
 
 
 def members(traces: Traces, segment: Segment | None) -> NDArray[np.bool_]:
+    """Mark the instances that are in a segment, or all of them if it is None."""
     if segment is None:
         return np.ones(len(traces.lengths), bool)
     return traces.segments[segment[0]] == segment[1]

@@ -1,7 +1,8 @@
-"""The policies that a certificate will test, in an order that is fixed on training groups.
+"""Fix the sequence of policies that a certificate will test, from the training groups alone.
 
-One failure ends the tests, so the order decides how much can be certified, though never whether
-the certificate holds.
+That sequence is the *ladder*, and its policies are *contenders*. `learn_then_test` tests them in
+order on other groups. One failure ends the tests, so the order decides how much can be certified,
+though never whether the certificate holds.
 """
 
 from collections.abc import Iterator, Sequence
@@ -38,17 +39,23 @@ LADDER_SETS = 2 * (_FOLDS + 1)
 
 
 class Contender(NamedTuple):
+    """A candidate in a certificate's test sequence, with the family that it came from."""
+
     rule: Candidate
     family: Family
 
 
 @dataclass(frozen=True)
 class _Losing:
-    """An aim for training on rewards that are measured from the standard's: to lose this much."""
+    """A target for training: the cheapest candidate whose mean loss is at most `loss`.
+
+    The rewards that it judges must be measured from those of the reference policy.
+    """
 
     loss: float
 
     def budget(self, front: ParetoFront) -> WithinBudget:
+        """Return the budget of the cheapest candidate that meets the target, or else the best."""
         within = front.reward >= min(-self.loss, front.reward[-1])
         return WithinBudget(float(front.cost[within.argmax()]))
 
@@ -57,11 +64,11 @@ class _Losing:
 
 
 def build_ladder(training: Traces, tests: Sequence[DropTest], learn: Training) -> list[Contender]:
-    """The policies to test: the surest to pass first, and each cheaper than the last.
+    """Order the policies to test: the surest to pass first, and each cheaper than the last.
 
-    The safe ones are trained with no credit for beating the standard, so they rarely differ from
-    it and pass on few groups. Those trained on the true reward save more where answers flip both
-    ways, but may owe it to luck, so they are placed as if they had been lucky.
+    The *safe* ones are trained with no credit for beating the reference policy, so they rarely
+    differ from it and pass on few groups. Those trained on the true reward save more where answers
+    flip both ways, but may owe it to luck, so they are placed as if they had been lucky.
     """
     references = (Outcomes.reference(training, stage) for stage in learn.mode.references)
     reference = max(references, key=lambda each: training.mean(each.reward))
@@ -85,7 +92,11 @@ def build_ladder(training: Traces, tests: Sequence[DropTest], learn: Training) -
 def _sureness(
     test: DropTest, training: Traces, outcomes: Sequence[Outcomes], safe: int
 ) -> NDArray[np.float64]:
-    """By how many standard errors each contender should pass. The first so many are `safe`."""
+    """Estimate by how many standard errors each contender would pass a test.
+
+    The first `safe` contenders were trained with no credit for gains. The others are marked down
+    for luck.
+    """
     lossless, measured = test.margins(training).sum(), []
     for each in outcomes:
         left = test.margins(training, each.reward)
@@ -99,17 +110,20 @@ def _sureness(
 
 
 def _descent(training: Traces, aim: _Losing, learn: Training) -> list[Contender]:
-    """Policies from nearly every stage to the best one for the aim, and on to cheaper ones."""
+    """Train the families for a target loss, and list the best one's policies by falling cost.
+
+    They run from nearly every stage to the best one for the `aim`, and on to cheaper ones.
+    """
     selection = Selection(training, _FOLDS, nested=False)
     trained = selection.train(learn._replace(price_near=aim.price_near))
-    # Where the boldest family keeps the aim: at a cost that all can afford, they would tie.
-    # Under limits, a family may have no policy that does.
+    # Compare the families at the least cost at which one meets the aim: at a higher cost they
+    # would tie. Under limits, a family may have no policy that meets it.
     able = [x for x in learn.mode.families if trained[x].reward[-1] >= -aim.loss]
     able = able or [max(learn.mode.families, key=lambda family: trained[family].reward[-1])]
     budget = WithinBudget(min(aim.budget(trained[family]).budget for family in able))
     family = selection.best_family(budget)
     front = trained[family]
-    # A router has no steps down from its standard, and under limits they are of little use.
+    # A router has no small steps down from its reference, and under limits they are of little use.
     from_the_top = bool(learn.limits or learn.mode.against)
     anchor = len(front.candidates) - 1 if from_the_top else aim.budget(front).choose(front)
     bolder = np.unique(np.linspace(anchor, 0, _BOLD_CONTENDERS).round().astype(int))[::-1]
@@ -122,7 +136,7 @@ def _descent(training: Traces, aim: _Losing, learn: Training) -> list[Contender]
 def _with_steps(
     front: ParetoFront, chosen: NDArray[np.intp], decisions: DecisionRows
 ) -> Iterator[Candidate]:
-    """The `chosen` options, with rules between them wherever the cost would jump."""
+    """Yield the `chosen` candidates of a front, with rules between wherever the cost would jump."""
     traces, saved, cap = decisions.traces, 0.0, decisions.longest
     full = traces.mean(Outcomes.reference(traces).cost) or 1
     for index in chosen:
@@ -141,7 +155,11 @@ def _with_steps(
 def _approach_in_waves(
     candidate: WaveCandidate, decisions: DecisionRows, count: int, share: float
 ) -> list[WaveCandidate]:
-    """Steps in the same waves that are worth their requests or, to one request, larger ones."""
+    """List the steps that lead down to a vote's candidate, from dearer ones.
+
+    They use the same waves, and must save enough to be worth their requests. The steps to a single
+    request are larger single requests.
+    """
     traces = decisions.traces
     if len(candidate.waves) == 1:
         larger = [size for size in request_sizes(traces)[:-1] if size > candidate.waves[0]]
@@ -159,9 +177,10 @@ def _approach_in_waves(
 def _approach(
     rule: Rule, decisions: DecisionRows, count: int, share: float, cap: int
 ) -> list[Rule]:
-    """Even steps to this rule, from one with this `cap` that makes this `share` of its stops.
+    """Interpolate `count` rules that lead evenly to this `rule` from a more cautious one.
 
-    The best rules on the training groups lie just short of each mistake, and far apart.
+    That one has this `cap`, and makes this `share` of the rule's stops. Steps are needed because
+    the best rules on the training groups lie just short of each mistake, and far apart.
     """
     if count <= 0:
         return []

@@ -1,8 +1,9 @@
-"""The cheapest policy whose drop in reward can be certified, by Learn-then-Test.
+"""Find the cheapest policy whose drop in reward can be certified, by Learn-then-Test.
 
-After Angelopoulos et al., "Learn then Test". Training groups fix a ladder of contenders, from
-cautious to bold. The other groups test each in turn, and the first failure ends the descent. So the
-chance that any passes wrongly is that of one test.
+This is fixed-sequence testing, after Angelopoulos et al., "Learn then Test", and the `MaxDrop` goal
+calls it. Training groups fix a sequence of contenders, from cautious to bold. The other groups, for
+*calibration*, test each in turn, and the first failure ends the tests. So the chance that any
+passes wrongly is that of one test.
 """
 
 import math
@@ -33,15 +34,30 @@ _MORE = 4  # times the groups, for the estimate of what more would buy
 
 
 class Certification(NamedTuple):
+    """The result of the tests: whether any policy was certified, which to deploy, and the facts."""
+
     certified: bool
     contender: Contender
     tested: Traces
     held_out: Outcomes
-    """Of `tested`, with each group under the contender that the others certify."""
+    """The outcomes on `tested`, with each fold under the contender that the others certify."""
     facts: Certificate
 
 
 def certify(log: Traces, guarantee: Guarantee, learn: Training) -> Certification:
+    """Certify the cheapest policy that the test sequence reaches, or fall back on the reference.
+
+    A quarter of the groups train and order the contenders, and the rest test them.
+
+    Args:
+        log: The whole log, with any instances that an earlier policy stopped.
+        guarantee: The claim to test.
+        learn: Trains the mode's families.
+
+    Returns:
+        The policy, its held-out outcomes, and the facts of the test, which include what more groups
+        would bring.
+    """
     tests = drop_tests(log, guarantee, learn.mode.references)
     # By id: an order by content would let the outcomes choose the split and the order of the bets.
     traces = shuffled(complete_instances(log), learn.seed, by_content=False)
@@ -114,7 +130,10 @@ def _descents(
     rewards: Sequence[NDArray[np.float64]],
     folds: int,
 ) -> NDArray[np.intp]:
-    """How many contenders pass in a row: without each fold of the groups, and then with all."""
+    """Count the contenders that pass a test in a row, given each one's `rewards`.
+
+    The result is [folds + 1]: a count with each fold of the groups left out, and then one with all.
+    """
     fold = test.groups(calibration) % folds
     passed, step = np.zeros(folds + 1, np.intp), max(_MARGINS_AT_ONCE // max(len(fold), 1), 1)
     for start in range(0, len(rewards), step):
@@ -125,13 +144,18 @@ def _descents(
 
 
 def _leading(passes: NDArray[np.bool_]) -> int:
+    """Count the true values before the first false one."""
     return int(np.logical_and.accumulate(passes).sum())
 
 
 def _groups_needed(
     test: DropTest, calibration: Traces, reward: NDArray[np.float64] | None
 ) -> float:
-    """To pass half the time, counting those that have no instance of the test's segment too."""
+    """Estimate the calibration groups with which this `reward` would pass half the time.
+
+    The count includes groups that have no instance of the test's segment. A `reward` of None loses
+    nothing.
+    """
     margins = test.margins(calibration, reward)
     share = max(len(margins), 1) / (np.ptp(calibration.groups) + 1)
     if len(margins) == 0:
@@ -140,10 +164,11 @@ def _groups_needed(
 
 
 def _more_groups(needs: NDArray[np.float64], groups: int) -> int | None:
-    """To pass the first contender, and those after it that take at most twice as many.
+    """Estimate how many more groups must be logged to get a certificate.
 
-    `needs` begins with that of losing nothing. The result is None if there are groups enough
-    already, and even the first contender loses too much.
+    That is to pass the first contender, and those after it that need at most twice as many. `needs`
+    holds the calibration groups for a policy that loses nothing, and then for each contender. The
+    result is None if there are groups enough already, and even the first contender loses too much.
     """
     needed, *contenders = needs
     if hopeful := bool(contenders) and contenders[0] < math.inf:

@@ -1,4 +1,8 @@
-"""Figures of a policy from its outcomes, with intervals that count groups."""
+"""Estimate a policy's figures from its outcomes, with 95% intervals that count groups.
+
+`measure` uses `Estimates` on a fit's held-out outcomes, and `breakdown` on a replay of any log. The
+intervals of means come from `GroupSums`.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -22,21 +26,26 @@ _UNSEEN = 3  # instances: the rule of three
 
 @dataclass(frozen=True)
 class Estimates:
+    """Estimators of a policy's reward, costs, saving and loss, from its outcomes on `traces`."""
+
     traces: Traces
     outcomes: Sequence[Outcomes]
-    """Of the held-out policies, and then any of the saved one. A value is the first's. An interval
-    spans them all, since on a small table the saved policy can be quite unlike its siblings."""
+    """The outcomes of the held-out policies, and then perhaps of the saved one. An estimate's value
+    comes from the first. Its interval spans them all, since on a small table the saved policy can
+    be quite unlike those of the folds."""
     adapts: bool
-    """If so, it may go far on a few new instances, though it did on none of these."""
+    """Whether the policy reads its instances. If so, it may go far on a few new ones, though it
+    did on none of these."""
     against: int | None = None
     """The one stage that a router is measured from."""
 
     def reward(self) -> Estimate:
+        """Estimate the mean reward."""
         low, high = reward_range(self.traces)
         return self._spanning(lambda x: _mean(self.traces, x.reward, low, high, rare=True))
 
     def spending(self, name: str) -> Estimate:
-        """Of the "cost", the "stages" or the "second_cost"."""
+        """Estimate the mean of the "cost", the "stages" or the "second_cost"."""
         traces = self.traces
         every = getattr(Outcomes.stopping(traces, traces.ends), name)
         cheapest = getattr(Outcomes.stopping(traces, traces.starts), name)
@@ -56,7 +65,7 @@ class Estimates:
         return self._spanning(one)
 
     def saving(self) -> Estimate:
-        """The share of the reference's cost that is not spent."""
+        """Estimate the share of the reference policy's cost that is not spent."""
         traces = self.traces
         full = Outcomes.reference(traces, self.against).cost * traces.weights
         sums = GroupSums.of(traces.groups, full)
@@ -78,7 +87,7 @@ class Estimates:
         return self._spanning(one)
 
     def loss(self) -> Estimate:
-        """The drop in reward from the reference, paired by instance.
+        """Estimate the drop in mean reward from the reference policy, paired by instance.
 
         Harms and gains are both rare, so each gets its own interval, and Newcombe's method joins
         the two.
@@ -102,6 +111,7 @@ class Estimates:
         return self._spanning(one)
 
     def by_segment(self) -> list[SegmentFigures]:
+        """Estimate the loss and the saving within each segment."""
         found = []
         for column, label in segments_of(self.traces):
             kept = np.flatnonzero(members(self.traces, (column, label)))
@@ -120,7 +130,7 @@ class Estimates:
         return found
 
     def second_cost(self, statistics: Iterable[str]) -> SecondCost:
-        """Its mean, its p95 and any further `statistics`."""
+        """Estimate the second cost's mean, its p95 and any further `statistics`."""
         found = {"mean": self.spending("second_cost")}
         for name in sorted({"p95", *statistics} - {"mean"}, key=level_of):
             found[name] = self._spanning(partial(_quantile, self.traces, level_of(name)))
@@ -128,11 +138,13 @@ class Estimates:
 
     @property
     def _unseen(self) -> float:
+        """The share of new instances that may go unlike any seen here, by the rule of three."""
         return min(_UNSEEN / effective_count(self.traces.weights), 1) * self.adapts
 
     def _spanning(
         self, estimate: Callable[[Outcomes], tuple[float, NDArray[np.float64]]]
     ) -> Estimate:
+        """Return the value for the first outcomes, with an interval that spans those of all."""
         values, ends = zip(*map(estimate, self.outcomes), strict=True)
         every = np.concatenate([values, *ends])
         return {"value": float(values[0]), "interval": [float(every.min()), float(every.max())]}
@@ -163,6 +175,7 @@ def breakdown(fitted: Deployed, traces: Traces) -> Evidence:
 
 
 def reward_range(traces: Traces) -> tuple[float, float]:
+    """Return the lowest and the highest reward in a log, or (0, 1) if each is 0 or 1."""
     if np.isin(traces.reward, (0, 1)).all():  # though every answer may have been right
         return 0.0, 1.0
     return float(traces.reward.min()), float(traces.reward.max())
@@ -171,7 +184,10 @@ def reward_range(traces: Traces) -> tuple[float, float]:
 def _quantile(
     traces: Traces, level: float, outcomes: Outcomes
 ) -> tuple[float, NDArray[np.float64]]:
-    """Woodruff's interval: that of the share below the quantile, read back as costs."""
+    """Estimate a quantile of the second cost, and the ends of its 95% interval.
+
+    The interval is Woodruff's: that of the share below the quantile, read back as costs.
+    """
     value = quantile_of(traces, spent := outcomes.second_cost, level)
     below = (spent <= value) * 1.0
     share, ends = _mean(traces, below, 0, 1, rare=True)
@@ -183,7 +199,11 @@ def _quantile(
 def _mean(
     traces: Traces, values: np.ndarray, low: float, high: float, *, rare: bool = False
 ) -> tuple[float, NDArray[np.float64]]:
-    """If extremes are `rare`, the heavy instances of a mixed log may happen to show none."""
+    """Estimate the weighted mean of `values`, which lie from `low` to `high`, and its interval.
+
+    If extremes are `rare`, the heavily weighted instances of an audited log may happen to show
+    none. The sample size is then capped at the weights' effective count.
+    """
     sums, weights = GroupSums.of(traces.groups, traces.weights), traces.weights
     most_flips = effective_count(weights) if rare and np.ptp(weights) > 0 else np.inf
     totals = sums.add_up([values * weights], traces.groups)[0]

@@ -1,4 +1,7 @@
-"""Finding features that give the reward away."""
+"""Detect label leakage: features that give the reward away.
+
+`warnings` reports them, as a policy that reads one looks better than it will be in service.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +14,7 @@ _UNEXPLAINED = 0.25
 
 
 def giveaways(traces: Traces) -> list[str]:
-    """The features that all but settle a row's reward, or that of its instance's last stage.
+    """Name the features that all but settle a row's reward, or that of its last stage.
 
     Within a stage, rows that are neighbours in such a feature have nearly the same reward, while
     two rows taken at random do not. That holds for any function of the label, and with some noise.

@@ -1,4 +1,4 @@
-"""Measuring a fitted policy, in the plain numbers that its file holds as `evidence`.
+"""Measure a fitted policy, in the plain numbers that its file holds as `evidence`.
 
 `measure` does it all for `fit`. A sweep measures its winner with some of the parts.
 """
@@ -66,6 +66,7 @@ def _comparisons(trainer: Trainer, choice: Choice) -> Evidence:
 
 
 def _warnings(trainer: Trainer, goal: Goal, choice: Choice, evidence: Evidence) -> Iterator[str]:
+    """Yield every warning for a fit: about censoring, the goal, the mode and the table."""
     mode, comparison = trainer.mode, choice.comparison
     if mode.censoring:
         yield about_censoring(mode.censoring, mode.log, certifying="certified" in evidence)
@@ -78,7 +79,10 @@ def _warnings(trainer: Trainer, goal: Goal, choice: Choice, evidence: Evidence) 
 
 
 def held_out_figures(sums: GroupSums, totals: Totals, traces: Traces, overhead: float) -> Evidence:
-    """From a test's sums alone. The `traces` give the ranges."""
+    """Compute held-out means, standard errors and 95% intervals from `totals` by group.
+
+    The `traces` give only the range of each quantity.
+    """
     ranges = [
         reward_range(traces),
         *((x.min(), x.max()) for x in (traces.spent, traces.stage + 1)),
@@ -116,7 +120,7 @@ def _policy_figures(fitted: Deployed, trainer: Trainer, goal: Goal, choice: Choi
 def table_figures(
     fitted: Deployed, traces: Traces, outcomes: Outcomes, overhead: float
 ) -> Evidence:
-    """Figures of the table itself, and of the policy's `outcomes` on it."""
+    """Describe a table: its size, its first and last stages, and where the policy stops on it."""
     first, every = Outcomes.stopping(traces, traces.starts), Outcomes.reference(traces)
     return {
         "first_stage": summarise(traces, first, overhead).as_figures(),
@@ -130,7 +134,7 @@ def table_figures(
 
 
 def vote_figures(traces: Traces) -> Evidence:
-    """Nothing, unless the table says that it is a vote's."""
+    """Return the evidence of how a table's votes were recorded, or none if it is no vote."""
     if traces.voting is None and not traces.has_waves:
         return {}
     found: VoteFacts = {"agreement": bool(traces.voting and traces.voting.agreement)}
@@ -145,9 +149,9 @@ def vote_figures(traces: Traces) -> Evidence:
 def _rivals(
     sums: GroupSums, criterion: Criterion, held_out: HeldOut, always: Collection[Family]
 ) -> dict[str, Any]:
-    """Each family's held-out figures for the first goal, and how far `fit` leads it.
+    """Tabulate each family's held-out figures for the goal, and how far `fit`'s choice leads it.
 
-    Of many, only those are listed that won a fold, or that are to be there `always`.
+    Of many families, only those are listed that won a fold, or that are to be there `always`.
     """
 
     def figures(totals: Totals) -> dict[str, Any]:
@@ -167,7 +171,10 @@ def _rivals(
 
 
 def _stops(traces: Traces, outcomes: Outcomes) -> dict[str, Any]:
-    """The share of instances that stop in each span of `width` stages, and their mean reward."""
+    """Bin the instances by the stage where they stop, and give each bin's share and mean reward.
+
+    A bin spans `width` stages, which keeps the histogram to 40 bars.
+    """
     stage = outcomes.stages.astype(int) - 1
     width = -(-(int(stage.max()) + 1) // _MOST_BARS)
     counts = np.bincount(stage // width, traces.weights)
@@ -180,4 +187,5 @@ def _stops(traces: Traces, outcomes: Outcomes) -> dict[str, Any]:
 
 
 def _named(values: NDArray[np.float64]) -> dict[str, Any]:
+    """Key the entries of an array's first axis as "reward", "cost" and "stages"."""
     return dict(zip(QUANTITIES, values.tolist(), strict=True))

@@ -1,4 +1,7 @@
-"""Signs that a table is not what its author takes it for, which a user should know of."""
+"""Warn of signs that a table is not what its author takes it for.
+
+`measure` stores these sentences in the evidence, and `fit` logs them.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -15,6 +18,11 @@ _ID = re.compile(r"(?i:(^|[\W_])(q?id|idx)$|^(question|problem|prompt|task)$)|[a
 
 
 def about_table(traces: Traces, goal: Mapping[str, Any], *, routed: bool = False) -> Iterator[str]:
+    """Yield a warning for each sign that a table would mislead a fit.
+
+    The signs are a feature that leaks the reward or looks like an id, costs that look like running
+    totals, few groups, and a negative reward under the goal of a rate.
+    """
     for name in giveaways(traces):
         yield (
             f"The feature {name!r} gives away the reward, as a copy of the label would. If it will "

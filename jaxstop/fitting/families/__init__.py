@@ -1,4 +1,9 @@
-"""The candidates of `fit`, each one object in one file."""
+"""The families of policies that `fit` trains and chooses among, with a file for each.
+
+`base` defines `Family`. `fixed`, `threshold` and `per_stage` are found by counting, `logistic` and
+`mlp` by `gradient`, and `value` by regression. `waves` gives any of them a vote's schedule, and
+`routing/` holds those of a router.
+"""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -15,13 +20,16 @@ from jaxstop.fitting.families.value import VALUE, VALUE_WITH_HISTORY
 from jaxstop.policies import registry
 
 DEFAULT: tuple[Family, ...] = (FIXED, THRESHOLD, PER_STAGE, LOGISTIC, SMALL_MLP, VALUE)
-"""From the simplest."""
+"""The families that are tried by default, simplest first."""
 
 _BUILT_IN = (*DEFAULT, VALUE_WITH_HISTORY)
 
 
 def choose_families(given: Sequence[Any] | None, history: bool = False) -> tuple[Family, ...]:
-    """The built-in ones in their own order, and then the others in the order given."""
+    """Resolve `fit`'s arguments `families` and `history` to a tuple of families.
+
+    The built-in ones come first, simplest first, and then the others in the order given.
+    """
     if given is None:
         return _BUILT_IN if history else DEFAULT
     if isinstance(given, str) or not isinstance(given, Collection) or len(given) == 0:
@@ -37,6 +45,7 @@ def choose_families(given: Sequence[Any] | None, history: bool = False) -> tuple
 
 
 def _as_family(given: Any) -> Family:
+    """Turn a name, a policy, its class or a function that makes one into a `Family`."""
     if isinstance(given, Family):
         return given
     if not isinstance(given, str):

@@ -1,4 +1,8 @@
-"""What every candidate of `fit` provides."""
+"""`Family`: a kind of policy that `fit` can train.
+
+`selection.training` trains each family on every training set, and gets back a Pareto front of
+candidates for each.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -9,9 +13,10 @@ from jaxstop.fitting.candidates.pareto import ParetoFront
 
 
 class Family(ABC):
-    """A way to make rules from a training set. `fit` trains it on many sets, in three steps.
+    """A way to train candidates on a training set, which gives their Pareto front.
 
-    A family that needs only the first gives its `ParetoFront` there.
+    `fit` trains it on many sets, in three steps: `prepare` each, `learn` them together, and
+    `finish` each. A family that needs only the first gives its `ParetoFront` there.
     """
 
     name: str
@@ -30,5 +35,5 @@ class Family(ABC):
         return prepared
 
     def finish(self, decisions: Callable[[], DecisionRows], learned: Any) -> ParetoFront:
-        """Turn one set's result into rules. Its `choices` are rebuilt only if it asks for them."""
+        """Turn one set's result into a front. Calling `decisions` rebuilds that set's rows."""
         return learned

@@ -1,4 +1,7 @@
-"""Always run the same number of stages."""
+"""The family that always runs the same number of stages.
+
+It is the plainest baseline of every stopping fit.
+"""
 
 from jaxstop.fitting.candidates.decision_rows import DecisionRows
 from jaxstop.fitting.candidates.pareto import ParetoFront
@@ -7,6 +10,8 @@ from jaxstop.fitting.families.base import Family
 
 
 class _Fixed(Family):
+    """The family of rules that read nothing, and stop after a fixed number of stages."""
+
     name, words = "fixed", "a fixed stage"
     is_simple = True
 

@@ -1,4 +1,9 @@
-"""Any policy as a candidate of `fit`: its training sets and prices are the runs of one batch."""
+"""`GradientFamily`: train any `Policy` by gradient ascent, as a family of `fit`.
+
+Every training set at every price is one run of a batch, on the fused engine or on XLA. Each trained
+policy then becomes a score, which `thresholds` tunes. The logistic and MLP families, and users'
+own, are all made this way.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -37,18 +42,24 @@ MakeOptimizer: TypeAlias = Callable[[ValueFunction], Optimizer]
 
 
 def adam_with_cosine_decay(learning_rate: float, steps: int = _STEPS) -> MakeOptimizer:
+    """Make an optimiser factory for gradient ascent by Adam, whose rate decays over `steps`."""
     schedule = optax.cosine_decay_schedule(learning_rate, steps)
     return partial(dga, transform=optax.adam(schedule, b2=0.99))
 
 
 def weight_decay(params: Params) -> Any:
-    """Small weights keep the policy soft, which smooths the noise out of its objective."""
+    """Sum the squares of the parameters that have "weights" in their names.
+
+    Small weights keep the policy soft, which smooths the noise out of its objective.
+    """
     return sum((leaf**2).sum() for name, leaf in params.items() if "weights" in name)
 
 
 @dataclass(frozen=True, eq=False)
 class GradientFamily(Family):
-    """A candidate for `fit` that trains a policy, at six prices, on every training set.
+    """A family for `fit` that trains a policy by gradient, at several prices of cost.
+
+    It makes six runs on every training set.
 
     The policy reads the features, the stage and the cost so far, each scaled by rank to about a
     standard normal. If it has `with_logit_raised`, `fit` also tunes its threshold to the goal.
@@ -59,10 +70,10 @@ class GradientFamily(Family):
         words: For a report. By default it is the name.
         estimator: Such as `exact_sum` or `score_function`.
         optimizer: `function(value)` that gives an `Optimizer`. The default is Adam from 0.1.
-        steps: Of the optimiser.
+        steps: How many steps the optimiser takes.
         penalty: `function(params)` to keep small. Its weight falls as the table grows.
-        reads_stage_index: False promises that the policy ignores its argument `stage`, and runs
-            on NumPy. Long traces are then thinned for training, which is faster.
+        reads_stage_index: False promises that the policy ignores its argument `stage`, and runs on
+            NumPy. Long traces are then thinned for training, which is faster.
 
     Example:
         >>> from jaxstop import MLP, score_function
@@ -101,11 +112,12 @@ class GradientFamily(Family):
         vars(self).update(name=self.name or usual, words=self.words or self.name or usual)
 
     def prepare(self, decisions: DecisionRows, price: float) -> ScaledSet:
+        """Scale and thin one training set for the optimiser."""
         most_stages = None if self.reads_stage_index else _MOST_STAGES
         return decisions.once(scaled_set, price, most_stages)
 
     def learn(self, prepared: Sequence[ScaledSet], seed: int) -> list[list[Score]]:
-        """For each set, a score for each of its runs."""
+        """Train all the sets side by side, and return for each a score for each of its runs."""
         table_of, episodes = as_tables(prepared)
         policy = self._policy_for(table_of(prepared[0]))
         key = jax.random.key(seed)
@@ -127,13 +139,14 @@ class GradientFamily(Family):
         return [[score(i, run) for run in range(len(x.prices))] for i, x in enumerate(prepared)]
 
     def finish(self, decisions: Callable[[], DecisionRows], learned: list[Score]) -> ParetoFront:
-        """A learned score gets its threshold as any other does: from every row, in float64."""
+        """Find the best thresholds on one set's learned scores, from every row and in float64."""
         limited = bool(decisions().limits)
         return merge(
             [scan_thresholds(decisions(), x, capped=limited or not x.graded) for x in learned]
         )
 
     def _policy_for(self, table: PaddedTable) -> Policy:
+        """Make the policy for this table, and check that `fit` can use it."""
         policy = self.policy
         if not isinstance(policy, Policy):
             try:
@@ -157,7 +170,10 @@ _Origin = tuple[Params, PRNGKeyArray]
 def _train_all(
     family: GradientFamily, episodes: int, policy: Policy, origin: _Origin, sets: Any
 ) -> Params:
-    """Every run's trained parameters, as NumPy arrays of [sets, prices, ...]."""
+    """Train every set at every price, on the fused engine if it takes them and else on XLA.
+
+    The result is the parameters, as NumPy arrays of [sets, prices, ...].
+    """
     shape, shared = sets[1].shape, (policy, origin, sets)
     places = tuple(np.indices(shape, np.int32).reshape(2, -1))
     if (fused := _fuser(family, episodes)(shared, places)) is None:
@@ -170,13 +186,18 @@ def _train_all(
 def train_on_xla(
     family: GradientFamily, episodes: int, policy: Policy, origin: _Origin, *sets: Any
 ) -> Params:
-    """A set's prices stay together, so that they share its lookups."""
+    """Train every set at every price in one XLA program.
+
+    A set's prices stay together, so that they share its lookups.
+    """
     run = partial(_train_one, family, episodes, policy, origin)
     return jax.vmap(jax.vmap(run, in_axes=(None, 0, 0, None)))(*sets)
 
 
 @lru_cache(16)
 def _fuser(family: GradientFamily, episodes: int) -> Fuser:
+    """Make the fused engine's trainer for a family, with a run for each set and price."""
+
     def run(shared: Any, places: tuple[Array, Array]) -> Params:
         (policy, origin, sets), (which, start) = shared, places
         table, prices, logits, weight = jax.tree.map(lambda leaf: leaf[which], sets)
@@ -198,6 +219,11 @@ def _train_one(
     first_logit: Array,
     penalty_weight: Array,
 ) -> Params:
+    """Train a policy on one table, for E[reward] − `per_unit` · E[cost] less its penalty.
+
+    The run starts with its logit of stopping raised by `first_logit`, if the policy has such a
+    logit.
+    """
     utility = value_function(table, policy, price(per_unit), family.estimator, episodes)
 
     def value(params: Params, key: PRNGKeyArray) -> Array:

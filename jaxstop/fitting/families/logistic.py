@@ -1,4 +1,7 @@
-"""A weighted sum of all the inputs."""
+"""The family that stops on a weighted sum of all the inputs.
+
+It is the `Logistic` policy, trained as a `GradientFamily`.
+"""
 
 from jaxstop.fitting.families.gradient import GradientFamily, adam_with_cosine_decay, weight_decay
 from jaxstop.policies import Logistic

@@ -1,4 +1,7 @@
-"""A small neural network on all the inputs."""
+"""The family that stops on the output of a small neural network of all the inputs.
+
+It is the `MLP` policy with a width of 8, trained as a `GradientFamily`.
+"""
 
 from functools import partial
 

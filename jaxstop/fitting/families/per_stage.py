@@ -1,4 +1,7 @@
-"""A threshold for each stage, on one feature."""
+"""The family that has a threshold for each stage, on one feature.
+
+It chooses the feature here, and `thresholds.by_stage` finds the thresholds.
+"""
 
 import numpy as np
 
@@ -12,6 +15,8 @@ _FEW_STAGES = 8
 
 
 class _PerStage(Family):
+    """The family of rules that compare one feature with a different threshold at each stage."""
+
     name, words = "per-stage", "thresholds per stage"
 
     def prepare(self, decisions: DecisionRows, price: float) -> ParetoFront:

@@ -1,4 +1,7 @@
-"""One threshold on one feature, and a cap: the rule that people tune by hand."""
+"""The family of one threshold on one feature, with a cap: the rule that people tune by hand.
+
+It is a baseline of every fit, and the pilot family of a stopping one.
+"""
 
 from jaxstop.fitting.candidates.decision_rows import DecisionRows
 from jaxstop.fitting.candidates.pareto import ParetoFront, merge
@@ -7,6 +10,8 @@ from jaxstop.fitting.families.base import Family
 
 
 class _OneThreshold(Family):
+    """The family of rules that stop when one feature passes one threshold, or at a cap."""
+
     name, words = "threshold", "one threshold with a cap"
     is_simple, uses_price = True, False
 

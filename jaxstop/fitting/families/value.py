@@ -1,4 +1,8 @@
-"""Regression of the gain from going on, from the last stage back, after Longstaff and Schwartz."""
+"""The family that regresses the value of going on, after Longstaff and Schwartz.
+
+It works from the last stage back, with `candidates.regression`, and deploys as a `Value` policy. A
+*band* is a run of neighbouring stages that share one regression.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -36,7 +40,7 @@ _ROWS_AT_ONCE = 2048
 
 @dataclass(frozen=True, eq=False)
 class _Model:
-    """For each band of stages, a regression at each price."""
+    """The fitted regressions of the loss from going on: one for each band of stages and price."""
 
     scaling: tuple[Curve, ...]
     layout: InputLayout
@@ -47,7 +51,7 @@ class _Model:
     bias: NDArray[np.float64]
 
     def __call__(self, scorer: Scorer) -> NDArray[np.float64]:
-        """[prices, rows]"""
+        """Predict the loss from going on, as an array of [prices, rows]."""
         inputs = self.layout.with_history(scorer.inputs)
         band = np.searchsorted(self.bands, scorer.inputs[:, STAGE_COLUMN] - 1, side="right") - 1
         scaled, scores = rescale(self.scaling, inputs), np.empty((len(inputs), self.bias.shape[1]))
@@ -62,6 +66,8 @@ class _Model:
 
 @dataclass(frozen=True)
 class _ValueScore(Score):
+    """A score that is the predicted loss from going on, at the price of one index."""
+
     model: _Model
     price: int
 
@@ -97,6 +103,11 @@ class _ValueScore(Score):
 
 @dataclass(frozen=True)
 class _Value(Family):
+    """The family of rules that stop when a regression predicts a loss from going on.
+
+    If it `remembers`, the regression also reads the features of earlier stages.
+    """
+
     name: str
     words: str
     remembers: bool
@@ -116,7 +127,11 @@ class _Value(Family):
 def _regress_backwards(
     decisions: DecisionRows, prices: NDArray[np.float64], history: int
 ) -> _Model:
-    """Of many stages, only the first of each band is trained on, as if the rest had no choice."""
+    """Regress the loss from going on at each price, from the last band of stages to the first.
+
+    Of many stages, only the first of each band is trained on, as if the rest had no choice.
+    `history` is the number of earlier stages whose features are read.
+    """
     traces, bands = decisions.traces, _bands(decisions.longest)
     trained = np.isin(decisions.stage, bands)
     scales = _scales(decisions, trained)
@@ -151,7 +166,10 @@ def _regress_backwards(
 
 
 def _bands(longest: int) -> tuple[int, ...]:
-    """The first stage of each: every one that has a choice, or more of the early ones."""
+    """Group the stages that have a choice into bands, and return the first of each, from 0.
+
+    Up to eight stages get a band each. Of more, the early bands are the shortest.
+    """
     if longest - 1 <= _MOST_BANDS:
         return tuple(range(longest - 1))
     firsts = np.geomspace(1, longest - 1, _MOST_BANDS + 1)[:-1].round().astype(int)
@@ -159,6 +177,7 @@ def _bands(longest: int) -> tuple[int, ...]:
 
 
 def _scales(decisions: DecisionRows, trained: NDArray[np.bool_]) -> list[Scale]:
+    """Decide how to read each feature, the stage and the cost, from the rows that are `trained`."""
     traces, regret = decisions.traces, decisions.regret[trained]
     most = MOST_LEVELS if decisions.longest <= _FEW_STAGES else _MOST_LEVELS_OF_A_COUNT
     *features, stage, cost = decisions.inputs[trained].T

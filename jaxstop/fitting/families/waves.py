@@ -1,7 +1,8 @@
-"""A vote in waves, which pays for its prompt with each request.
+"""The families of a vote in waves, which pays for its prompt with each request.
 
-A candidate is a family with one schedule of waves, so the selection that chooses a family also
-chooses the schedule. Each can fall back on a single request.
+A *wave* is the samples that are asked for together. `InWaves` pairs a stopping family with one
+schedule of waves, so the selection that chooses a family also chooses the schedule. Each can fall
+back on a single request. `VoteMode` makes the pairs.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,11 +27,14 @@ _LEAST_SAVING = 0.05  # of one request's bill. Less could be luck, and is not wo
 
 
 class WaveCandidate(NamedTuple):
+    """A vote's candidate: the size of each wave, and a rule for stopping between waves."""
+
     waves: Waves
     rule: Rule
 
     @classmethod
     def one_request(cls, samples: int) -> "WaveCandidate":
+        """Build the candidate that asks for so many samples at once, and then stops."""
         return cls((int(samples),), fixed_stage(1))
 
     def outcomes(self, replay: Replay) -> Outcomes:
@@ -45,6 +49,8 @@ class WaveCandidate(NamedTuple):
 
 
 class _OneRequest(Family):
+    """The family of votes that ask for a fixed number of samples in one request."""
+
     name, words = "fixed", "one request"
     is_simple, uses_price = True, False
 
@@ -54,6 +60,11 @@ class _OneRequest(Family):
 
 @dataclass(frozen=True)
 class InWaves(Family):
+    """A stopping family that is trained on a vote's samples joined into one schedule of waves.
+
+    Its front keeps only the rules that adapt and save enough, together with the single requests.
+    """
+
     family: Family
     waves: Waves
     name: str
@@ -82,16 +93,20 @@ ONE_REQUEST = _OneRequest()
 
 
 def decisions_in_waves(decisions: DecisionRows, waves: Waves) -> DecisionRows:
+    """Return a vote's training set with its samples joined into these waves, built only once."""
     return decisions.once(_joined, waves)
 
 
 def most_worth_paying(decisions: DecisionRows) -> float:
-    """The most that a policy may cost if it ever makes a second request."""
+    """Return the highest mean cost at which a policy that makes further requests is kept.
+
+    It must save 5% of the cost of one request for all the samples.
+    """
     return (1 - _LEAST_SAVING) * decisions.traces.mean(Outcomes.reference(decisions.traces).cost)
 
 
 def request_sizes(traces: Traces) -> list[int]:
-    """The numbers of samples at which every question has a row, or has run out."""
+    """List the numbers of samples at which every question has a row, or has run out."""
     after = np.where(traces.stage > 0, np.roll(traces.samples, 1), 0)
     sizes = np.unique(traces.samples)
     passed = np.sort(after).searchsorted(sizes) - np.sort(traces.samples).searchsorted(
@@ -101,7 +116,7 @@ def request_sizes(traces: Traces) -> list[int]:
 
 
 def in_words(waves: Waves) -> str:
-    """Such as "4 + 12", or "2 + 1 (14 times)"."""
+    """Write a schedule of waves briefly, as in "4 + 12" or "2 + 1 (14 times)"."""
     starts = [0, *np.flatnonzero(np.diff(waves)) + 1, len(waves)]
     return " + ".join(
         f"{waves[start]} ({end - start} times)"
@@ -112,10 +127,12 @@ def in_words(waves: Waves) -> str:
 
 
 def _joined(decisions: DecisionRows, waves: Waves) -> DecisionRows:
+    """Build the decision rows of a vote whose samples are joined into these waves."""
     return DecisionRows(in_waves(decisions.traces, waves))
 
 
 def _single_requests(decisions: DecisionRows) -> ParetoFront:
+    """Return the Pareto front of asking for each possible number of samples in one request."""
     traces, sizes = decisions.traces, request_sizes(decisions.traces)
     rows = [traces.starts - 1 + np.add.reduceat(traces.samples <= x, traces.starts) for x in sizes]
     reward, cost = (
@@ -126,7 +143,7 @@ def _single_requests(decisions: DecisionRows) -> ParetoFront:
 
 
 def _adapts(rule: Rule) -> bool:
-    """Otherwise one request would get the same samples."""
+    """Tell whether a rule's stop can depend on the answers. If not, one request would do."""
     return rule.cap > 1 and bool(np.isfinite(rule.thresholds[: rule.cap - 1]).any())
 
 

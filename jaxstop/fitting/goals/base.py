@@ -1,4 +1,8 @@
-"""`Goal`: what the user asks of `fit`, and how a policy is chosen for it."""
+"""`Goal`: what the user asks of `fit`, and how a policy is chosen for it.
+
+Each goal subclasses it in a file of its own. `fit` calls `check` and `choose`, and `measure` calls
+`warnings` and `conclude`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -26,7 +30,7 @@ class Choice(NamedTuple):
     tested: Traces
     """The instances that the held-out figures are from."""
     held_out: Outcomes
-    """Of each of those, under a choice that was made without its group."""
+    """The outcomes of each of those instances, under a choice that was made without its group."""
     is_out_of_sample: bool = False
     """Whether the candidate itself was trained without them, so that its own results are fair."""
     evidence: Evidence = {}  # noqa: RUF012
@@ -50,7 +54,7 @@ class Goal(ABC):
     overhead: float = 0.0
     """The time that every instance takes besides its stages."""
     limits: Mapping[str, float] = field(default_factory=dict)
-    """On the second cost, by statistic."""
+    """Upper limits on the second cost, by statistic."""
 
     def __post_init__(self) -> None:
         self._require_amount("overhead")

@@ -1,4 +1,7 @@
-"""The goal of a user who has so much to spend on an instance, on average."""
+"""The goal of a user who has so much to spend on an instance, on average.
+
+`fit(budget=...)` selects it. It ranks policies by `criteria.WithinBudget`.
+"""
 
 from dataclasses import dataclass
 

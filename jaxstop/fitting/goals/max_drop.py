@@ -1,4 +1,7 @@
-"""The goal of a user whose quality must hold: the least cost whose loss can be certified."""
+"""The goal of a user whose quality must hold: the least cost whose loss can be certified.
+
+`fit(max_drop=...)` selects it. It chooses its policy through `certificate/`.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

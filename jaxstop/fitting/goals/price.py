@@ -1,4 +1,7 @@
-"""The goal of a user who can say what a unit of cost is worth."""
+"""The goal of a user who can say what a unit of cost is worth.
+
+`fit(price=...)` selects it. It ranks policies by `criteria.best_at_price`.
+"""
 
 from dataclasses import dataclass
 

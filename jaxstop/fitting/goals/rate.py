@@ -1,4 +1,7 @@
-"""The default goal: the most reward for each unit of time, as in Póczos et al."""
+"""The default goal: the most reward for each unit of time, as in Póczos et al.
+
+`fit` uses it when no other goal is given. It ranks policies by `criteria.best_rate`.
+"""
 
 from dataclasses import dataclass
 

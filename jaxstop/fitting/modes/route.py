@@ -80,7 +80,10 @@ class RouteMode(Mode):
 
 
 def _routable(traces: Traces) -> Traces:
-    """The table with `answer` out of its features: its numbering may tell of the other stages."""
+    """Check that a log can be routed, and move `answer` from its features to its answer codes.
+
+    As a feature, the answers' numbering might tell a router about stages that it has not run.
+    """
     longest = int(traces.lengths.max())
     if longest > MOST_ROUTED_STAGES:
         raise InputError(
@@ -117,6 +120,7 @@ def _among(families: tuple[Family, ...], given: Sequence[Any] | None) -> tuple[F
 
 
 def _known_before(traces: Traces, before: Sequence[str]) -> tuple[str, ...]:
+    """Check that the features in `before` never change in a trace, and return the log's names."""
     if isinstance(before, str):
         raise InputError("Give `before` as a list of names, even for one.")
     spellings = {canonical(name): name for name in traces.feature_names}
@@ -136,6 +140,7 @@ def _known_before(traces: Traces, before: Sequence[str]) -> tuple[str, ...]:
 
 
 def _stage(traces: Traces, given: int | str) -> int:
+    """Find the stage, counted from 1, that `against` gives by its name or its number."""
     names = [canonical(name) for name in traces.stage_names]
     names = names or [str(number + 1) for number in range(traces.lengths[0])]
     if canonical(str(given)) in names:

@@ -1,4 +1,7 @@
-"""What was measured of a router, besides what is measured of any policy."""
+"""Measure what only a router has, and tell when a stopping policy should have been one.
+
+`RouteMode` adds `route_figures` to its evidence, and `StopMode` warns through `when_to_route`.
+"""
 
 from collections.abc import Iterator
 
@@ -19,7 +22,7 @@ _DEARER = 1.25  # times the first stage
 
 
 def route_figures(router: Router, traces: Traces, against: int) -> Evidence:
-    """The saved router's use of each stage on the table, and its commonest routes."""
+    """Measure a router's use of each stage, its commonest routes and its reference stage."""
     ran, answering = router.routes_taken(traces)
     outcomes, (reward, cost) = Outcomes.routed(traces, ran, answering), means_alone(traces)
     stages = [
@@ -61,7 +64,7 @@ def route_figures(router: Router, traces: Traces, against: int) -> Evidence:
 
 
 def when_to_route(traces: Traces, criterion: Criterion, held_out: Outcomes) -> Iterator[str]:
-    """Of a stopping policy with these outcomes: whether one stage alone would do better."""
+    """Advise routing if one later stage alone beats a stopping policy's `held_out` outcomes."""
     count = int(traces.lengths[0])
     if (
         np.ptp(traces.lengths)

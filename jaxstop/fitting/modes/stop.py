@@ -1,4 +1,7 @@
-"""The mode that learns when to stop: stages run in order, and the last one that ran answers."""
+"""The mode that learns when to stop: stages run in order, and the last one that ran answers.
+
+`make_mode` uses it when no other mode applies, and `VoteMode` extends it.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace

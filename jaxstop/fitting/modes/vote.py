@@ -78,7 +78,11 @@ def _schedules_to_try(table: Traces, round_trips: int | None) -> tuple[Waves, li
 
 
 def _schedules(samples: int, most: int) -> Iterator[Waves]:
-    """For each first wave: the rest at once, in waves that grow, and in even ones."""
+    """Yield schedules of at most `most` waves that add up to so many `samples`.
+
+    For each size of first wave, the rest come at once, in waves that grow, or in even ones. A last
+    schedule goes on one sample at a time.
+    """
     firsts = [first for first in _FIRST_WAVES if 2 * first <= samples] or [min(2, samples)]
     for first in firsts[:_MOST_FIRST_WAVES]:
         for count in (2, 3, 5):
@@ -88,10 +92,11 @@ def _schedules(samples: int, most: int) -> Iterator[Waves]:
 
 
 def _even(size: int, samples: int) -> np.ndarray:
+    """Return the running totals of samples in waves of one `size`. The last may be smaller."""
     return np.r_[size:samples:size, samples]
 
 
 def _limited(ends: np.ndarray, most: int) -> Waves:
-    """From the samples that each wave ends on. The last that is allowed takes all the rest."""
+    """Turn running totals of samples into at most `most` waves. The last takes all the rest."""
     ends = np.unique(ends)
     return wave_sizes(np.r_[ends[:-1][: most - 1], ends[-1]])

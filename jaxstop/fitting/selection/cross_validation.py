@@ -1,4 +1,8 @@
-"""Choosing a family by cross-validation, and judging that choice by cross-validating it in turn."""
+"""Choose a family by cross-validation, and judge that choice by nested cross-validation.
+
+Inner folds choose the family, and outer folds measure the whole procedure, so the held-out figures
+owe nothing to a lucky choice. `Trainer` and the certificate's test sequence both use this.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -24,7 +28,7 @@ _TIE = 0.5  # standard errors, between two of the others
 
 
 class HeldOut(NamedTuple):
-    """For each criterion, each instance's outcomes under policies that never saw its group."""
+    """The results, for each criterion, of policies on groups that they were not trained on."""
 
     chosen: Totals
     """[criteria, …]: with the family chosen inside each training set."""
@@ -33,11 +37,15 @@ class HeldOut(NamedTuple):
     votes: list[Family]
     """The family that each fold chose for the first criterion."""
     outcomes: Outcomes
-    """For the first criterion, with that family."""
+    """Each instance's, for the first criterion and under the family that its fold chose."""
 
 
 class Selection:
-    """Trains every set that (nested) cross-validation needs, together, and compares the results."""
+    """Cross-validation of a mode's families on one table, whose groups are already shuffled.
+
+    It lists every training set that the folds need, as `sets`, and trains them together. If it is
+    `nested`, `held_out` can also judge the choice of family.
+    """
 
     def __init__(self, traces: Traces, folds: int, *, nested: bool) -> None:
         self._traces, self._fold_count = traces, folds
@@ -50,7 +58,7 @@ class Selection:
         self.sets = list({self._key(mask): mask for mask in trainings + sets}.values())
 
     def train(self, training: Training) -> ByFamily:
-        """Give what is trained on every instance."""
+        """Train every family on every set, and return the fronts from the whole table."""
         by_set = training(self._traces, self.sets)
         self._trained = dict(zip(map(self._key, self.sets), by_set, strict=True))
         on_everything = self._trained[self._key(self._everything)]
@@ -58,9 +66,11 @@ class Selection:
         return on_everything
 
     def best_family(self, criterion: Criterion) -> Family:
+        """Choose the family for a criterion, by cross-validation on the whole table."""
         return self._choose(self._everything, [criterion])[0]
 
     def held_out(self, criteria: Sequence[Criterion]) -> HeldOut:
+        """Test each family, and the choice among them, on every outer fold."""
         every, chosen, votes = np.zeros(()), np.zeros(()), []
         outcomes = np.zeros((len(Outcomes._fields), len(self._everything)))
         for fold, (totals, families, own) in zip(
@@ -78,7 +88,7 @@ class Selection:
     def _judge(
         self, criteria: Sequence[Criterion], fold: Mask
     ) -> tuple[Totals, list[Family], Outcomes]:
-        """On one fold: every family, the choice that the other folds make, and what that does."""
+        """Test one outer fold, for its totals, the families chosen without it and its outcomes."""
         families = self._choose(~fold, criteria)
         front = self._trained[self._key(~fold)][families[0]]
         candidate, tested = (
@@ -88,6 +98,7 @@ class Selection:
         return self._test(~fold, fold, criteria), families, try_candidates([candidate], tested)[0]
 
     def _choose(self, training: Mask, criteria: Sequence[Criterion]) -> list[Family]:
+        """Choose a family for each criterion, by cross-validation within `training`."""
         # If a fold has too few groups to choose, so must the whole, or its figures are another's.
         if not (folds := self._inner(training)) or not self._every_fold_chooses:
             return [self._allowed[0]] * len(criteria)
@@ -103,7 +114,7 @@ class Selection:
         ]
 
     def _test(self, training: Mask, testing: Mask, criteria: Sequence[Criterion]) -> Totals:
-        """[criteria, families, …]"""
+        """Sum the outcomes on `testing` of each family's pick, as [criteria, families, …]."""
         trained = [self._trained[self._key(training)][family] for family in self._families]
         rules = [
             front.candidates[criterion.choose(front)] for criterion in criteria for front in trained
@@ -123,10 +134,10 @@ class Selection:
 def simplest_of_the_best(
     criterion: Criterion, sums: GroupSums, families: dict[Family, Totals]
 ) -> Family:
-    """The better of the simple families, unless another earns its place.
+    """Choose the best simple family, unless a richer one beats it by more than noise.
 
-    With few groups a richer family is seldom truly better, and its lead is mostly luck. So the
-    lead that it needs, in standard errors, grows as the table shrinks.
+    With few groups a richer family is seldom truly better, and its lead is mostly luck. So the lead
+    that it needs, in standard errors, grows as the table shrinks.
     """
     simple = [family for family in families if family.is_simple] or list(families)[:1]
     best = base = max(simple, key=lambda family: sums.value(criterion, families[family]))

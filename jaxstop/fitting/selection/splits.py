@@ -1,4 +1,8 @@
-"""Shuffling groups, and cutting them into folds."""
+"""Shuffle a table's groups, and divide them into folds.
+
+Every split keeps a group on one side. By default groups are ordered by a hash of their content
+before they are shuffled, so neither ids nor units change a result.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -15,10 +19,10 @@ _ROUNDING = 1e-12  # more than a change of units makes, in a share of the larges
 def shuffled(
     traces: Traces, seed: int, *, by_content: bool = True, in_units: bool = False
 ) -> Traces:
-    """The traces with their groups in a random order, and numbered from 0 in that order.
+    """Put a table's groups in a random order, and number them from 0 in that order.
 
-    A shuffle that starts from an order `by_content` is the same whatever the ids are. It depends
-    on the units of rewards and costs only if `in_units`, as studies of format 1 were split.
+    A shuffle that starts from an order `by_content` is the same whatever the ids are. It depends on
+    the units of rewards and costs only if `in_units`, as studies of format 1 were split.
     """
     group = np.unique(traces.groups, return_inverse=True)[1]
     number = np.random.default_rng(seed).permutation(group.max() + 1)
@@ -31,7 +35,10 @@ def shuffled(
 
 
 def _fingerprints(traces: Traces) -> NDArray[np.uint64]:
-    """Of an instance's features, and of how its outcomes rank among those with the same."""
+    """Hash each instance by its features, and by its outcomes' rank among those with the same.
+
+    Ranks do not depend on the units of rewards and costs.
+    """
     rows = _hash_rows(traces, traces.features.T)
     features = _mix(np.add.reduceat(rows, traces.starts))
     blend = np.zeros(len(rows))
@@ -47,11 +54,13 @@ def _fingerprints(traces: Traces) -> NDArray[np.uint64]:
 
 
 def _fingerprints_in_units(traces: Traces) -> NDArray[np.uint64]:
+    """Hash each instance by its features, rewards and costs, in their logged units."""
     rows = _hash_rows(traces, (traces.reward, traces.cost, *traces.features.T))
     return _mix(np.add.reduceat(rows, traces.starts))
 
 
 def _hash_rows(traces: Traces, columns: Iterable[np.ndarray]) -> NDArray[np.uint64]:
+    """Hash each row's stage and its values in these `columns` to 64 bits."""
     rows = _mix(traces.stage.astype(np.uint64))
     for column in columns:
         # As float32, so that a table stored in either precision gets the same folds.
@@ -61,28 +70,29 @@ def _hash_rows(traces: Traces, columns: Iterable[np.ndarray]) -> NDArray[np.uint
 
 
 def _mix(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """Scramble 64-bit integers, as one round of a hash."""
     bits = (bits + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     return bits ^ (bits >> np.uint64(29))
 
 
 def split_before(traces: Traces, firsts: ArrayLike) -> list[Traces]:
-    """`shuffled` traces in parts, with a new one from each of these groups on."""
+    """Split `shuffled` traces into parts, with a new part starting at each group in `firsts`."""
     part = np.searchsorted(firsts, traces.groups, side="right")
     return [traces.take(np.flatnonzero(part == index)) for index in np.unique(part)]
 
 
 def outer_folds(groups: NDArray[np.intp], count: int) -> list[NDArray[np.bool_]]:
-    """Masks over the instances, given their groups as `shuffled` numbers them."""
+    """Divide the instances into `count` folds, as masks, by their `shuffled` groups' numbers."""
     return [groups % count == fold for fold in range(count)]
 
 
 def inner_folds(
     groups: NDArray[np.intp], training: NDArray[np.bool_], outer_count: int
 ) -> list[NDArray[np.bool_]]:
-    """Masks that divide the `training` instances. There are none if they are all one group.
+    """Divide the `training` instances into folds, as masks, or into none if they are one group.
 
-    The outer folds serve again where they are about the right size. Leaving out folds i and j
-    then trains once for both, so five nested folds need 16 training sets and not 31.
+    The outer folds serve again where they are about the right size. Leaving out folds i and j then
+    trains once for both, so five nested folds need 16 training sets and not 31.
     """
     if abs(outer_count - 1 - _INNER_FOLDS) <= 1 or (outer_count == 3 and training.all()):
         label = groups % outer_count

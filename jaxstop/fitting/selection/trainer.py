@@ -23,11 +23,11 @@ class CrossValidation(NamedTuple):
 
     criterion: Criterion
     trained: ByFamily
-    """On the whole table."""
+    """Each family's Pareto front, from the whole table."""
     budgets: list[WithinBudget]
     """The points of the report's frontier."""
     held_out: HeldOut
-    """For the criterion, and then for each of the budgets."""
+    """The held-out results for the criterion, and then for each of the budgets."""
 
 
 class Trainer:
@@ -46,7 +46,7 @@ class Trainer:
         self.folds = min(folds, int(self.table.groups.max()) + 1)
         self.selection = Selection(self.table, self.folds, nested=True)
         self.sets_to_train = len(self.selection.sets)
-        """For the progress. A goal that trains on further sets adds them before it starts."""
+        """The total for the progress. A goal that trains further sets adds them first."""
         self._sets_trained = 0.0
 
     def training(self, criterion: Criterion) -> Training:

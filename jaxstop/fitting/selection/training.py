@@ -1,4 +1,8 @@
-"""Training every family on many subsets of one table."""
+"""Train every family on many subsets of one table.
+
+`Selection` calls this with the training sets of its folds. On each, the mode's quick *pilot* family
+trains first, to estimate the price of cost near which the others should take most care.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
@@ -22,6 +26,8 @@ ByFamily = dict[Family, ParetoFront]
 
 
 class Training(NamedTuple):
+    """A function that trains a mode's families and baselines on any subsets of a table."""
+
     price_near: Callable[[ParetoFront], float]
     """The goal's price of cost, as judged from what the mode's pilot family can do."""
     mode: Mode
@@ -31,7 +37,7 @@ class Training(NamedTuple):
     limits: tuple[Limit, ...] = ()
 
     def __call__(self, traces: Traces, sets: Sequence[NDArray[np.bool_]]) -> Iterator[ByFamily]:
-        """For each set of instances, what is trained on it and on nothing else.
+        """Yield, for each mask in `sets`, every family's front from those instances alone.
 
         The mode's baselines are always there.
         """
@@ -65,4 +71,5 @@ class Training(NamedTuple):
 
 
 def _rough(decisions: DecisionRows, family: Family) -> Any:
+    """Prepare a family with no price to aim at, as the pilot and those that use none are."""
     return family.prepare(decisions, np.nan)

@@ -1,4 +1,7 @@
-"""What the routing families share: their plans, their prices and the stages that they combine."""
+"""What the routing families share: their candidates, their prices and the stages to combine.
+
+`simple` and `value` build on this. All of it assumes that every instance ran every stage.
+"""
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations
@@ -21,10 +24,13 @@ _MOST_COMBINED = 7
 
 
 class Routes(NamedTuple):
+    """A routing candidate: a decision node for each route, or sequence of stages, it may take."""
+
     forks: Mapping[Route, Fork]
 
     @classmethod
     def alone(cls, stage: int) -> "Routes":
+        """Build the candidate that runs just this stage, counted from 1, and gives its answer."""
         return cls({(): Fork((stage,)), (stage,): Fork((-stage,))})
 
     def outcomes(self, replay: Replay) -> Outcomes:
@@ -38,25 +44,28 @@ class Routes(NamedTuple):
 
 
 def by_stage(traces: Traces, column: NDArray[np.float64]) -> NDArray[np.float64]:
-    """[stages, instances]"""
+    """Reshape a column of [rows] to [stages, instances], where every instance has every stage."""
     return np.ascontiguousarray(column.reshape(len(traces.lengths), -1).T)
 
 
 def means_alone(traces: Traces) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """[stages]: the mean reward and cost of each by itself."""
+    """Compute the mean reward and the mean cost of running each stage alone, each as [stages]."""
     shares = traces.weights / traces.weights.sum()
     return by_stage(traces, traces.reward) @ shares, by_stage(traces, traces.cost) @ shares
 
 
 def prices_near(decisions: DecisionRows, price: float) -> NDArray[np.float64]:
-    """A spread over the whole frontier and, unless it is NaN, a closer one around the `price`."""
+    """Choose prices of cost over the whole frontier, and more around `price` unless it is NaN."""
     low, high = decisions.price_range()
     near = np.zeros(0) if np.isnan(price) else price * np.geomspace(0.5, 2, 7)
     return np.unique(np.r_[np.geomspace(low, 3 * high, 11), near])
 
 
 def stages_to_combine(decisions: DecisionRows) -> list[int]:
-    """In order of their mean cost. Of many, those of the best pairs if hindsight chose between."""
+    """Choose the stages, counted from 1, that routes may combine, in order of mean cost.
+
+    Of more than seven, it keeps those of the most promising pairs, as judged with hindsight.
+    """
     traces = decisions.traces
     order = np.argsort(means_alone(traces)[1].astype(np.float32), kind="stable").tolist()
     if len(order) <= _MOST_COMBINED:
@@ -78,6 +87,10 @@ def stages_to_combine(decisions: DecisionRows) -> list[int]:
 
 
 def _half_wise(gain: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Estimate what a real rule gets of each instance's `gain` from a second stage.
+
+    That is midway between hindsight's, and that of the better of always and never running it.
+    """
     return (gain.clip(min=0) + gain * (gain.mean() > 0)) / 2
 
 
@@ -86,10 +99,11 @@ def pareto_front(
     candidates: Sequence[Routes],
     utilities: Sequence[tuple[float, float]] = (),
 ) -> ParetoFront:
-    """The best of these and of the single stages.
+    """Return the Pareto front of these routing candidates and of each stage alone.
 
-    Plans that flatter themselves on their own instances come with `utilities`: a price, and an
-    honest mean of the reward less that price of the cost.
+    Candidates that overfit their own instances come with `utilities`: for each, a price and an
+    honest mean of reward − price · cost, which caps its reward here. Those that break a limit are
+    dropped, unless all do: then the one with the least second cost stays.
     """
     traces = decisions.traces
     candidates = [*map(Routes.alone, range(1, decisions.longest + 1)), *candidates]

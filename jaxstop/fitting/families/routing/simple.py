@@ -1,4 +1,7 @@
-"""The routers that people build by hand: one stage, or a short chain of thresholds."""
+"""The routers that people build by hand: one stage, or a short chain of thresholds.
+
+`RouteMode` offers both as families, and compares every router with them as baselines.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,6 +28,8 @@ _THRESHOLDS_A_STAGE = 64
 
 
 class _Single(Family):
+    """The family of routers that always run the same one stage."""
+
     name, words = "single", "one stage alone"
     is_simple, uses_price = True, False
 
@@ -34,6 +39,11 @@ class _Single(Family):
 
 @dataclass(frozen=True)
 class ThresholdChain(Family):
+    """The family of cascades of up to three stages, each with a threshold on one feature.
+
+    The stages run in order of mean cost. `before` names the features known before any stage.
+    """
+
     before: tuple[str, ...]
     name, words, is_simple = "chain", "a chain of thresholds", True
 
@@ -48,6 +58,7 @@ class ThresholdChain(Family):
 
 
 def _best_features(decisions: DecisionRows) -> list[tuple[str, int]]:
+    """Find the features, each with its sign, that give the best chain at one of a few prices."""
     traces, prices = decisions.traces, np.geomspace(*decisions.price_range(), 5)[1:-1]
     names = [name for name in traces.feature_names if name not in traces.categories]
     front = [(name, sign) for name in (*names, "cost") for sign in (1, -1)]
@@ -62,7 +73,10 @@ def _best_chains(
     sign: int,
     before: tuple[str, ...] = (),
 ) -> list[tuple[float, Routes]]:
-    """At each price, the best chain of thresholds on this feature, and its total utility."""
+    """Find the best chain of thresholds on one signed feature, at each price.
+
+    Each comes after its utility, which is reward − price · cost summed over the instances.
+    """
     traces, stages = decisions.traces, decisions.once(stages_to_combine)
     reward, cost = (by_stage(traces, x) * decisions.weights for x in (traces.reward, traces.cost))
     scores = sign * by_stage(traces, traces.cost if name == "cost" else traces.column(name))

@@ -1,4 +1,8 @@
-"""Value regression over every short route: what each next stage, and each answer, is worth."""
+"""The routing family that predicts what each next stage, and each answer, is worth.
+
+It fits a regression at every route of up to three stages, by backward induction, with
+`candidates.regression`.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -34,6 +38,11 @@ from jaxstop.traces.table import Traces
 
 @dataclass(frozen=True)
 class RouteValue(Family):
+    """The family of routers that take the action of the highest predicted value.
+
+    `before` names the features that are known before any stage.
+    """
+
     before: tuple[str, ...]
     name, words = "value", "value regression"
 
@@ -46,7 +55,10 @@ class RouteValue(Family):
 
 
 class _Induction:
-    """Backward, from the longest routes. A route takes its stages in order of their mean cost."""
+    """Backward induction over routes, which fits each decision node at all prices together.
+
+    It starts from the longest routes. A route takes its stages in order of their mean cost.
+    """
 
     def __init__(
         self,
@@ -62,7 +74,11 @@ class _Induction:
         self._fork_at: dict[Route, Callable[[int], Fork]] = {}
 
     def solve(self, route: Route) -> NDArray[np.float64]:
-        """What each instance goes on to earn: [prices, instances], or one row for all prices."""
+        """Fit the nodes from this route on, and return the utility that each instance then gets.
+
+        That is the reward less the price of further costs, as [prices, instances], or one row for
+        all prices.
+        """
         actions = [*(-stage for stage in reversed(route)), *self._next_stages(route)]
         worth = np.stack(np.broadcast_arrays(*(self._worth(route, x) for x in actions)), axis=1)
         readings = [x for x in self._readings(route) if np.ptp(self._scaled(x)[1]) > 0]
@@ -97,6 +113,7 @@ class _Induction:
         return np.take_along_axis(worth, chosen[:, None], axis=1)[:, 0]
 
     def forks(self, route: Route, price: int) -> Iterator[tuple[Route, Fork]]:
+        """Yield the solved nodes that this route can reach, at the price of this index."""
         yield route, (fork := self._fork_at[route](price))
         for action in fork.actions:
             if action > 0:
