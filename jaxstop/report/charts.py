@@ -1,4 +1,7 @@
-"""The pictures of a fit."""
+"""Draw a fitted policy's evidence: its frontier of reward against cost, and where it stops.
+
+`page` embeds these charts as SVG. They use matplotlib's `Figure` directly, so need no display.
+"""
 
 import base64
 import io
@@ -33,6 +36,10 @@ _CURVES: dict[str, dict[str, Any]] = {
 
 
 def frontier_chart(evidence: Mapping[str, Any], width: float) -> Figure:
+    """Plot reward against cost for the fit, its baselines and the oracle, `width` inches wide.
+
+    The saved policy is a point on it, with its 95% intervals.
+    """
     figure, axes = _blank(width, 4.3)
     vote = evidence.get("vote", {})
     in_waves = "samples" in vote
@@ -87,6 +94,7 @@ def frontier_chart(evidence: Mapping[str, Any], width: float) -> Figure:
 
 
 def stops_chart(evidence: Mapping[str, Any], width: float) -> Figure:
+    """Plot the share of instances that run each number of stages, `width` inches wide."""
     figure, axes = _blank(width, 2.6)
     span, share = evidence["stops"]["width"], evidence["stops"]["share"]
     middles = span * np.arange(len(share)) + (span + 1) / 2
@@ -99,7 +107,7 @@ def stops_chart(evidence: Mapping[str, Any], width: float) -> Figure:
 
 
 def as_images(chart: Callable[[Any, float], Figure], evidence: Mapping[str, Any]) -> dict[str, str]:
-    """Data URLs of the chart, drawn twice so that its labels stay legible on a phone."""
+    """Render a chart as SVG data URLs, "wide" and "narrow", so it stays legible on a phone."""
     images = {}
     for name, width in _WIDTHS.items():
         content = io.BytesIO()
@@ -110,9 +118,10 @@ def as_images(chart: Callable[[Any, float], Figure], evidence: Mapping[str, Any]
 
 
 def _this_policy(evidence: Mapping[str, Any]) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
-    """Its means and their intervals.
+    """Return the saved policy's mean reward and cost, and their intervals, for the chart.
 
-    A certified one was tested on fewer groups than the curves, so its saving and loss place it.
+    A certified policy was tested on fewer groups than the curves were. So it is placed by its
+    saving and loss from the reference.
     """
     if not (evidence.get("certified") and "saving" in evidence):
         return evidence["held_out"], evidence["interval"]
@@ -132,6 +141,7 @@ def _this_policy(evidence: Mapping[str, Any]) -> tuple[Mapping[str, Any], Mappin
 
 
 def _blank(width: float, height: float) -> tuple[Figure, Axes]:
+    """Make an empty figure of this size in inches, and its axes, in the report's style."""
     figure = Figure(figsize=(width, height), layout="constrained")
     axes = figure.subplots()
     axes.spines[["top", "right"]].set_visible(False)

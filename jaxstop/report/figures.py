@@ -1,4 +1,7 @@
-"""Writing a matplotlib figure to a file, with no display."""
+"""Write a matplotlib figure to a file, with no display.
+
+A caller can check the path first, so that a wrong name fails before any long work.
+"""
 
 import io
 from pathlib import Path
@@ -12,12 +15,14 @@ _FORMATS = (".png", ".svg", ".pdf")
 
 
 def check_figure_path(path: PathLike) -> None:
+    """Raise an `InputError` unless this is a .png, .svg or .pdf file that can be written."""
     if Path(path).suffix.lower() not in _FORMATS:
         raise InputError(f"{path}: end the name with one of {', '.join(_FORMATS)}.")
     check_writable(path)
 
 
 def save_figure(figure: Figure, path: PathLike) -> None:
+    """Write a figure atomically, in the format that the path's suffix names."""
     check_figure_path(path)
     content = io.BytesIO()
     figure.savefig(content, format=Path(path).suffix[1:], dpi=130)

@@ -1,4 +1,7 @@
-"""The histogram of random policies' scores."""
+"""Draw the histogram of random policies' scores, against which a trained one is judged.
+
+The counts come from a sweep's random baseline.
+"""
 
 from collections.abc import Mapping
 
@@ -12,7 +15,11 @@ def score_histogram(
     score: str,
     title: str,
 ) -> Figure:
-    """Counts on a log scale, since the tail is what matters, with a line at each of `marks`."""
+    """Plot how many policies fell in each bin of a score, with a line at each of `marks`.
+
+    `counts` is keyed by each bin's left edge. Counts are on a log scale, since the tail is what
+    matters.
+    """
     figure = Figure(figsize=(7, 3.6), layout="constrained")
     axes = figure.subplots()
     axes.bar(list(counts), list(counts.values()), bin_width, align="edge", log=True, color="0.7")

@@ -1,4 +1,7 @@
-"""The report of a policy: one HTML file that needs no network and runs no script."""
+"""Build a policy's report: one HTML file that needs no network and runs no script.
+
+It fills the template `page.html` with sentences from `words` and images from `charts`.
+"""
 
 from jaxstop.errors import InputError
 from jaxstop.report import words
@@ -19,6 +22,7 @@ def save_report(fitted: Deployed, path: PathLike, command: str = "") -> None:
 
 
 def render_report(fitted: Deployed, command: str) -> bytes:
+    """Render a policy's report as HTML, in UTF-8. Its evidence must hold a frontier."""
     if "frontier" not in fitted.evidence:
         raise InputError("This policy holds no frontier to report. Make it with `fit` or a sweep.")
     import jinja2

@@ -1,4 +1,7 @@
-"""A fitted policy and its evidence in words, the same for the terminal and the page."""
+"""Put a fitted policy and its evidence into words.
+
+The commands and the HTML page both use these sentences and table rows, so they say the same.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -14,13 +17,14 @@ _RARELY = 0.005
 
 
 def figure(value: float | None) -> str:
-    """Four significant digits, or all the whole ones."""
+    """Format a number to four significant digits, or all its whole ones. None is a dash."""
     if value is None:
         return "-"
     return f"{value:,.0f}" if 999.95 <= abs(value) < 1e15 else f"{value:#.4g}"
 
 
 def goal_in_words(fitted: Deployed) -> str:
+    """Describe what a policy was fitted for, with any limits, as a phrase."""
     goal = {
         "rate": "the most reward for each unit of time, with an overhead of {overhead:g}{unit}",
         "price": "the most reward, less {price:g} for each unit of cost",
@@ -39,12 +43,15 @@ def goal_in_words(fitted: Deployed) -> str:
 
 
 def unit(fitted: Deployed, cost: str = "cost") -> str:
-    """To follow a number. It is empty if none was given."""
+    """Return the unit of the "cost" or the "second_cost", after a space, or "" if it has none."""
     return f" {fitted.evidence.get('units', {}).get(cost, '')}".rstrip()
 
 
 def verdict(fitted: Deployed) -> list[str]:
-    """What it saves and promises, and then how sure that is. Ranges are 95% intervals."""
+    """Sum up a policy in sentences: what it saves and guarantees, and then how sure that is.
+
+    Ranges are 95% intervals.
+    """
     evidence, costs = fitted.evidence, unit(fitted)
     held_out: Mapping[str, Any] = evidence["held_out"]
     interval = evidence["interval"]
@@ -86,6 +93,7 @@ def verdict(fitted: Deployed) -> list[str]:
 
 
 def second_cost_in_words(second: SecondCost, unit: str) -> str:
+    """State each statistic of a second cost, with its interval, in one sentence."""
     figures = (
         f"a {name} of {_with_range(each['value'], each['interval'], figure)}{unit}"
         for name, each in second["statistics"].items()
@@ -94,7 +102,7 @@ def second_cost_in_words(second: SecondCost, unit: str) -> str:
 
 
 def segment_rows(segments: Sequence[SegmentFigures]) -> list[list[str]]:
-    """Under `SEGMENT_HEADER`, with the greatest loss first."""
+    """Format a table row for each segment, under `SEGMENT_HEADER`, greatest loss first."""
     return [
         [
             f"{each['column']} = {each['label'] or '(empty)'}",
@@ -107,7 +115,7 @@ def segment_rows(segments: Sequence[SegmentFigures]) -> list[list[str]]:
 
 
 def stage_rows(router: Deployed) -> list[list[str]]:
-    """Under `STAGE_HEADER`."""
+    """Format a table row for each of a router's stages, under `STAGE_HEADER`."""
     return [
         [
             router.name_of(index + 1),
@@ -121,7 +129,7 @@ def stage_rows(router: Deployed) -> list[list[str]]:
 
 
 def route_rows(router: Deployed) -> list[list[str]]:
-    """Under `ROUTE_HEADER`."""
+    """Format a table row for each of a router's commonest routes, under `ROUTE_HEADER`."""
     names = router.evidence["stage_names"] or range(1, router.stages + 1)
     return [
         [
@@ -142,6 +150,7 @@ def _reference(fitted: Deployed) -> tuple[str, Mapping[str, Any]]:
 
 
 def _trade(fitted: Deployed) -> str:
+    """Say in a sentence how much cost a policy saves, and how much reward it loses or gains."""
     evidence = fitted.evidence
     if "certified" in evidence and not evidence["certified"]:
         return "It saves nothing."
@@ -169,6 +178,7 @@ def _trade(fitted: Deployed) -> str:
 
 
 def _promise(fitted: Deployed) -> list[str]:
+    """State a policy's certificate, or that it failed. A goal that has none gives no sentence."""
     goal, evidence = fitted.goal, fitted.evidence
     if not evidence.get("certified"):
         return ["Not certified."] * ("certified" in evidence)
@@ -181,6 +191,7 @@ def _promise(fitted: Deployed) -> list[str]:
 
 
 def _what_more_would_buy(fitted: Deployed) -> list[str]:
+    """Say how many groups tested a certified policy, and what more logs might save."""
     if not fitted.evidence.get("certified"):
         return []
     facts = fitted.evidence["certificate"]
@@ -197,14 +208,17 @@ def _what_more_would_buy(fitted: Deployed) -> list[str]:
 
 
 def _with_range(value: float, ends: Sequence[float] | None, show: Callable[[float], str]) -> str:
+    """Format a value by `show`, with its interval in brackets unless both ends look the same."""
     if not ends or show(ends[0]) == show(ends[1]):
         return show(value)
     return f"{show(value)} ({show(ends[0])} to {show(ends[1])})"
 
 
 def _percent(share: float) -> str:
+    """Format a share as a whole percentage or, above 99%, to one decimal and never as 100%."""
     return f"{min(share, 0.999):.1%}" if share > 0.99 else f"{round(share, 2) + 0:.0%}"
 
 
 def _small(value: float) -> str:
+    """Format a number under 10 to two significant digits, and any other as `figure` does."""
     return f"{value + 0:.2g}" if abs(value) < 10 else figure(value)
