@@ -1,4 +1,8 @@
-"""A boosted classifier as stages: blocks of trees, whose scores add up."""
+"""`BoostedBlocks`: run a boosted classifier as stages, so that easy rows can stop early.
+
+A stage is a *block* of consecutive trees, and the blocks' raw scores add up. `ensembles` hides the
+differences between libraries, and `traces_from_probabilities` computes the features.
+"""
 
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -21,14 +25,16 @@ _ROUNDING = 1e-3  # XGBoost adds its trees in float32
 
 
 class EarlyExit(NamedTuple):
-    """By instance: the predicted label, and how many trees it took."""
+    """Each instance's predicted label, and the number of trees that it took."""
 
     labels: np.ndarray
     trees: NDArray[np.intp]
 
 
 class BoostedBlocks:
-    """A boosted ensemble as stages, each of which costs its number of trees.
+    """A boosted classifier cut into blocks of trees, each a stage that costs its number of trees.
+
+    Make a table with `traces`, give that to `fit`, and run the fitted policy with `predict`.
 
     Args:
         model: A fitted classifier or Booster of LightGBM or XGBoost, a `GradientBoostingClassifier`
@@ -52,9 +58,15 @@ class BoostedBlocks:
     def traces(
         self, X: Any, y: ArrayLike | None = None, *, groups: ArrayLike | None = None
     ) -> Traces:
-        """Use rows that the model was not trained on: it is too sure of the others.
+        """Run every block on every row, and return the table to fit a policy on.
 
-        Without `y`, the reward is agreement with the whole ensemble, which needs no labels.
+        Args:
+            X: Rows that the model was not trained on, as it is too sure of the others.
+            y: Their labels. Without them, the reward is agreement with the whole ensemble.
+            groups: One for each row. Those that share one stay on one side of any split.
+
+        Returns:
+            Traces with a stage for each block, whose reward is 1 where the prediction is right.
         """
         X = _rows_for_model(X)
         scores = np.cumsum([block(X) for block in self._blocks], axis=0)
@@ -72,7 +84,15 @@ class BoostedBlocks:
         return traces
 
     def predict(self, X: Any, fitted: FittedPolicy) -> EarlyExit:
-        """Run each block on only the rows that the policy has not stopped."""
+        """Predict labels, running each block on only the rows that the policy has not stopped.
+
+        Args:
+            X: The rows, as an array, a DataFrame or a sparse matrix.
+            fitted: A policy that was fitted on the `traces` of the same blocks.
+
+        Returns:
+            Each row's predicted label in `labels`, and the number of trees it took in `trees`.
+        """
         if (first := fitted.evidence.get("first_stage")) and (
             every := fitted.evidence.get("all_stages")
         ):
@@ -91,11 +111,15 @@ class BoostedBlocks:
         return EarlyExit(self._model.classes[answers], batch.cost.astype(np.intp))
 
     def _probabilities(self, stage: int, scores: np.ndarray) -> np.ndarray:
+        """Convert the raw scores summed up to this stage to class probabilities."""
         return self._model.link(scores / self._divisors[stage])
 
 
 def _rows_for_model(X: Any) -> Any:
-    """A DataFrame keeps its names and categories, and a sparse matrix stays sparse."""
+    """Convert a table of rows to a form that the models take, and that can be indexed by row.
+
+    A DataFrame keeps its names and categories, and a sparse matrix stays sparse.
+    """
     if hasattr(X, "num_row"):
         raise InputError("Give the rows themselves, as an array or a DataFrame, not a DMatrix.")
     if hasattr(X, "iloc"):
@@ -109,14 +133,19 @@ def _rows_for_model(X: Any) -> Any:
 
 
 def _take(X: Any, rows: NDArray[np.intp]) -> Any:
+    """Select rows by position from a DataFrame, an array or a sparse matrix."""
     return getattr(X, "iloc", X)[rows]
 
 
 def _shares(probabilities: np.ndarray) -> np.ndarray:
+    """Normalise probabilities to sum to 1 over the last axis."""
     return probabilities / probabilities.sum(axis=-1, keepdims=True)
 
 
 def _leads(probabilities: np.ndarray) -> dict[str, np.ndarray]:
-    """One-against-all probabilities do not sum to 1, and their shares would change these two."""
+    """Compute the features `confidence` and `margin` from a model's own probabilities.
+
+    One-against-all probabilities do not sum to 1, and normalising them would change these two.
+    """
     ordered = np.sort(probabilities, axis=-1)
     return {"confidence": ordered[..., -1], "margin": ordered[..., -1] - ordered[..., -2]}

@@ -1,4 +1,8 @@
-"""The boosted classifiers of LightGBM, XGBoost and scikit-learn, in one form."""
+"""Read the boosted classifiers of LightGBM, XGBoost and scikit-learn into one form.
+
+`BoostedBlocks` builds on this. A model is recognised by its attributes, so none of those libraries
+is imported here.
+"""
 
 import copy
 import json
@@ -16,20 +20,23 @@ Link: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
 
 class Ensemble(NamedTuple):
+    """A boosted classifier of any library, of which any span of rounds can be run alone."""
+
     rounds: int
     trees_a_round: int
     classes: np.ndarray
     block: Callable[[int, int], Scorer]
-    """From a span of rounds to the function that gives their raw scores."""
+    """Given a first round and an end, makes the function that gives those rounds' raw scores."""
     whole: Scorer
     """The model's own raw scores."""
     link: Link
-    """From raw scores to the model's own probabilities, [instances, classes]."""
+    """Converts raw scores to the model's own probabilities, of [instances, classes]."""
     averages: bool = False
     """Whether the link takes the mean of the rounds' scores, as a forest's does."""
 
 
 def ensemble_of(model: Any) -> Ensemble:
+    """Recognise a fitted boosted classifier and wrap it, or raise an `InputError`."""
     if getattr(model, "__sklearn_is_fitted__", lambda: True)():
         if hasattr(booster := getattr(model, "booster_", model), "num_model_per_iteration"):
             return _lightgbm(model, booster)
@@ -44,14 +51,17 @@ def ensemble_of(model: Any) -> Ensemble:
 
 
 def _logistic(scores: np.ndarray, slope: float = 1.0) -> np.ndarray:
+    """Convert binary raw scores of [instances] to probabilities of [instances, 2]."""
     return expit(slope * np.column_stack([-scores, scores]))
 
 
 def _softmax(scores: np.ndarray) -> np.ndarray:
+    """Convert raw scores of [instances, classes] to probabilities."""
     return softmax(scores, axis=1)
 
 
 def _link(objective: str, links: dict[str, Link]) -> Link:
+    """Look up how an objective's scores become probabilities, or raise if that is not known."""
     if objective not in links:
         raise InputError(
             f"This model's objective is {objective!r}, so it does not say how its scores become "
@@ -62,6 +72,7 @@ def _link(objective: str, links: dict[str, Link]) -> Link:
 
 
 def _lightgbm(model: Any, booster: Any) -> Ensemble:
+    """Wrap a LightGBM `booster`, whose `model` is itself or its scikit-learn wrapper."""
     about, trees = booster.dump_model(num_iteration=1), booster.num_model_per_iteration()
     objective, *settings = about.get("objective", "custom").split()
     slope = next((float(x.partition(":")[2]) for x in settings if x.startswith("sigmoid:")), 1.0)
@@ -94,6 +105,7 @@ def _lightgbm(model: Any, booster: Any) -> Ensemble:
 
 
 def _xgboost(model: Any, booster: Any) -> Ensemble:
+    """Wrap an XGBoost `booster`, whose `model` is itself or its scikit-learn wrapper."""
     learner = json.loads(booster.save_config())["learner"]
     sizes, settings = learner["learner_model_param"], learner["learner_train_param"]
     links: dict[str, Link] = {
@@ -134,7 +146,10 @@ def _xgboost(model: Any, booster: Any) -> Ensemble:
 
 
 def _scikit_learn(model: Any) -> Ensemble:
-    """It cannot run a span of trees, so each block is a shallow copy that holds only those."""
+    """Wrap one of scikit-learn's gradient boosting classifiers.
+
+    It cannot run a span of trees, so each block is a shallow copy that holds only those.
+    """
     trees = "_predictors" if hasattr(model, "_predictors") else "estimators_"
 
     def block(first: int, end: int) -> Scorer:

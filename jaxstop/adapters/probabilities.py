@@ -1,4 +1,8 @@
-"""Early exits and model cascades."""
+"""Make traces from the class probabilities of an early-exit model or a cascade of models.
+
+The features come from `features.probabilities`, which live runs use too. So a policy that is fitted
+on these traces can be given raw probabilities in service.
+"""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -32,7 +36,7 @@ def traces_from_probabilities(
     cumulative_cost: bool = False,
     given: str = "probabilities",
 ) -> Traces:
-    """Traces of a cascade or an early-exit model, from its class probabilities.
+    """Make the traces of a cascade or an early-exit model from its class probabilities.
 
     Args:
         probabilities: [instances, stages, classes], or a list with [instances, classes] for each
@@ -48,6 +52,12 @@ def traces_from_probabilities(
 
     Returns:
         Traces whose reward is 1 where the likeliest class is the label.
+
+    Example:
+        >>> small, large = [[0.6, 0.4], [0.1, 0.9]], [[0.2, 0.8], [0.1, 0.9]]
+        >>> traces = traces_from_probabilities([small, large], labels=[1, 1], cost=[1, 10])
+        >>> traces.reward.tolist(), traces.column("confidence").tolist()
+        ([0.0, 1.0, 1.0, 1.0], [0.6, 0.8, 0.9, 0.9])
     """
     labels = None if labels is None else as_array(labels)
     if given not in TO_PROBABILITIES:
@@ -75,7 +85,11 @@ def traces_from_probabilities(
 
 
 def _together(stages: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """The answers and the features, both [instances, stages, …], and the features' names."""
+    """Compute answers and features from probabilities of [stages, instances, classes].
+
+    The result is the answers and the features, both [instances, stages, …], and the features'
+    names.
+    """
     prediction, answers, columns = Prediction(), [], []
     for number, stage in enumerate(stages, start=1):
         try:
@@ -90,7 +104,11 @@ def _together(stages: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[str]]:
 def _one_by_one(
     stages: Any, convert: Callable[[Any], Any], labels: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """The same, where each instance has its own labels or its own number of choices."""
+    """Compute answers and features where each instance has its own labels or number of classes.
+
+    `convert` turns one output into probabilities. The result is the answers and the features, both
+    [instances, stages, …], and the features' names.
+    """
     stages = [as_list("A stage's probabilities", x) for x in as_list("probabilities", stages)]
     counts = {*map(len, stages), *([] if labels is None else [labels.size])}
     if len(counts) != 1 or not (stages and stages[0]):
@@ -117,7 +135,7 @@ def _one_by_one(
 
 
 def _is_uneven(probabilities: Any) -> bool:
-    """Whether it is a list for each stage, of dicts or of rows that differ in length."""
+    """Tell whether probabilities are lists, by stage, of dicts or of rows of unequal length."""
     if not isinstance(probabilities, Sequence):
         return False
     rows = [row for stage in probabilities if isinstance(stage, Sequence) for row in stage]
@@ -127,7 +145,7 @@ def _is_uneven(probabilities: Any) -> bool:
 
 
 def _by_stage(probabilities: Any, labels: ArrayLike | None) -> np.ndarray:
-    """[stages, instances, classes]"""
+    """Check probabilities against the labels, and arrange them as [stages, instances, classes]."""
     layout = "an array of [instances, stages, classes], or a list with [instances, classes] a stage"
     try:
         stages = as_floats("probabilities", probabilities)
@@ -148,6 +166,7 @@ def _by_stage(probabilities: Any, labels: ArrayLike | None) -> np.ndarray:
 
 
 def _class_numbers(labels: ArrayLike, classes: ArrayLike | None, count: int) -> np.ndarray:
+    """Convert each label to its column among `count` classes, which `classes` may name."""
     names = list(range(count)) if classes is None else as_array(classes).tolist()
     numbers = {name: number for number, name in enumerate(names)}
     if not len(names) == len(numbers) == count:

@@ -1,4 +1,8 @@
-"""Running a chain of stages on every example, so that no call is lost or paid for twice."""
+"""Run a chain of stages on every example, making only the calls that a journal lacks.
+
+`record` and the recorders of `llm` both build on `make_calls`. A call is saved as soon as it ends,
+and only then *graded*, which gives it a reward, features and a cost.
+"""
 
 import hashlib
 import inspect
@@ -29,13 +33,15 @@ logger = logging.getLogger(__name__)
 
 
 class Failed(Exception):
-    """A stage raises this to say what its failure cost, and to have any `output` saved."""
+    """An error that a stage raises to say what its failure cost, and to have any `output` saved."""
 
     def __init__(self, error: Exception, cost: float, output: Any = None) -> None:
         self.error, self.cost, self.output = error, cost, output
 
 
 class Chain(NamedTuple):
+    """The stages to run on each example, with their names and the functions that grade them."""
+
     stages: Sequence[Callable[[Any, Any], Any]]
     names: list[str]
     reward: Callable[[Any, Any], float]
@@ -45,11 +51,14 @@ class Chain(NamedTuple):
     """Whether an example needs no further stage."""
 
     def is_whole(self, calls: Sequence[Entry]) -> bool:
+        """Tell whether an example's calls are complete, with the last one graded."""
         graded = bool(calls) and "reward" in calls[-1]
         return graded and (len(calls) == len(self.stages) or self.ends_after(calls[-1]))
 
 
 class Pace(NamedTuple):
+    """How a recording runs: its calls at once, its cap on cost, and whether it shows progress."""
+
     concurrency: int
     max_cost: float | None
     progress: bool
@@ -60,7 +69,11 @@ class Pace(NamedTuple):
 def make_calls(
     chain: Chain, examples: list[Any], path: PathLike, pace: Pace, *, retry: bool, regrade: bool
 ) -> dict[int, list[Entry]]:
-    """The calls of each example that has ended: with its last stage, or with one that raised."""
+    """Make the calls that the journal at `path` lacks, and return those of each ended example.
+
+    An example ends with its last stage, or with one that raised. `retry` runs those that raised
+    again, and `regrade` grades the saved outputs anew.
+    """
     require_count("concurrency", pace.concurrency, most=_MOST_AT_ONCE)
     cap = math.inf if pace.max_cost is None else finite_number("max_cost", pace.max_cost, 0)
     with (
@@ -102,6 +115,8 @@ def make_calls(
 
 
 class _Recording:
+    """A recording under way, which makes, saves and grades each example's remaining calls."""
+
     def __init__(self, journal: Journal, chain: Chain, retry: bool) -> None:
         self._journal, self._chain, self._retry = journal, chain, retry
         self.failures_in_a_row = 0
@@ -110,6 +125,7 @@ class _Recording:
         return any("error" in call for call in self._journal.calls.get(index, []))
 
     def has_ended(self, index: int) -> bool:
+        """Tell whether an example is complete, or has failed and is not to be retried."""
         is_whole = self._chain.is_whole(self._journal.calls.get(index, []))
         return is_whole or (self.has_failed(index) and not self._retry)
 
@@ -128,6 +144,7 @@ class _Recording:
                 raise InputError(f"{place} has its cost in seconds. Give regrade=True.")
 
     def complete(self, index: int, example: Any, digest: str | None) -> Job:
+        """Yield each call that an example still needs, and grade the result that is sent back."""
         calls = [call for call in self._journal.calls.get(index, []) if "error" not in call]
         # A stage needs the output before it, so go back to the last that could be saved.
         while calls and "output" not in calls[-1]:
@@ -149,7 +166,7 @@ class _Recording:
                 return
 
     def _call(self, example: Any, previous: Any, entry: Entry) -> Any:
-        """Fill in the entry and save it at once: it is paid for, whatever its grading does."""
+        """Run one stage, and save its entry at once: it is paid for, whatever its grading does."""
         output, start = None, time.perf_counter()
         try:
             output = self._chain.stages[entry["stage"] - 1](example, previous)
@@ -177,6 +194,7 @@ class _Recording:
         return output
 
     def _grade(self, example: Any, output: Any, entry: Entry) -> Entry:
+        """Add a call's cost, features and reward to its entry, and save them if they changed."""
         chain, place = self._chain, f"Example {entry['example']}, stage {entry['stage']}"
         if not isinstance(features := chain.features(output), Mapping):
             raise InputError(f"{place}: features must give a dict of numbers by name.")
@@ -196,18 +214,23 @@ class _Recording:
 
 
 def is_number(value: Any) -> bool:
+    """Tell whether a value is one real number, of Python or of any array library."""
     is_scalar = getattr(value, "shape", ()) == ()
     return is_scalar and isinstance(as_python(value), Real)
 
 
 def stage_name(stage: Any) -> str:
+    """Name a stage's function, with a hash of its arguments if it is a `partial`."""
     if isinstance(stage, partial):
         return f"{stage_name(stage.func)} with {digest_of([stage.args, stage.keywords])}"
     return getattr(stage, "__name__", type(stage).__name__)
 
 
 def digest_of(value: Any) -> str | None:
-    """A hash of an example's plain parts, by which a resumed recording knows it again."""
+    """Hash a value's plain parts, so that a resumed recording can tell that it is the same.
+
+    Other objects count only by their type. The result is None if JSON cannot hold the value.
+    """
 
     def plain(other: Any) -> Any:
         if isinstance(other, np.ndarray | np.generic) and not other.dtype.hasobject:

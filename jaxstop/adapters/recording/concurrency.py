@@ -1,4 +1,8 @@
-"""Making several calls at once, whether they block or are awaited."""
+"""Make several calls at once, whether they block or are awaited.
+
+`calls` gives each example to `run_jobs` as a *job*: a generator that yields the calls it needs.
+Calls run in threads, and an async one is passed on to an event loop.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Generator, Iterable
@@ -20,7 +24,10 @@ _STARTING = Lock()
 
 
 def run_jobs(jobs: Iterable[Job], concurrency: int, may_call: Callable[[], bool]) -> None:
-    """Only the calls leave this thread. After an error or Ctrl-C, those under way still finish."""
+    """Run jobs with up to `concurrency` calls under way, for as long as `may_call()` allows.
+
+    Only the calls leave this thread. After an error or Ctrl-C, those under way still finish.
+    """
     running: dict[Future[Any], Job] = {}
     caller = _CALLER.get()
 
@@ -48,7 +55,7 @@ def run_jobs(jobs: Iterable[Job], concurrency: int, may_call: Callable[[], bool]
 
 
 def awaited(pending: Awaitable[Any]) -> Any:
-    """Wait, in a thread, for what an async function returned."""
+    """Block this thread until an awaitable is done on an event loop, and return its result."""
 
     async def result() -> Any:
         return await pending
@@ -63,7 +70,10 @@ def awaited(pending: Awaitable[Any]) -> Any:
 
 
 async def in_thread(work: Callable[[], Any]) -> Any:
-    """Run jobs whose async calls belong to this loop. If cancelled, it starts no further call."""
+    """Await blocking `work` in a thread, and run its jobs' async calls on the caller's loop.
+
+    If this is cancelled, the work starts no further call.
+    """
     context, cancelled = copy_context(), Event()
     context.run(_CALLER.set, (loop := asyncio.get_running_loop(), cancelled))
     future = loop.run_in_executor(None, context.run, work)
@@ -78,7 +88,10 @@ async def in_thread(work: Callable[[], Any]) -> Any:
 
 @cache
 def _spare_loop() -> asyncio.AbstractEventLoop:
-    """One for the whole process, as an async client's connections stay with their first loop."""
+    """Return the background event loop for async calls whose caller has none.
+
+    There is one for the whole process, as an async client's connections stay with their first loop.
+    """
     loop = asyncio.new_event_loop()
     Thread(target=loop.run_forever, daemon=True).start()
     return loop

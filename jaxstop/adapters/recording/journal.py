@@ -1,4 +1,7 @@
-"""The recorder's file: a line of JSON for each call as it ends, and one for its grade."""
+"""The file of a recording: a line of JSON for each call as it ends, and one for its grade.
+
+`calls` appends to it, and replays it to resume. It builds on the `AppendLog` of `storage`.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -21,7 +24,7 @@ _LATEST = 1000
 
 
 class _Line(Struct):
-    """What every line has. The rest of it depends on how the call went."""
+    """The fields that every line of a journal has. The rest depend on how the call went."""
 
     call: str
     example: Whole
@@ -30,11 +33,11 @@ class _Line(Struct):
     seconds: float
     cost: float
     paid: Annotated[float, Meta(ge=0)] = 0.0
-    """For a call that failed."""
+    """What the call cost, if it failed."""
 
 
 class Journal:
-    """Threads may add to it at once."""
+    """An open recording, with its calls by example and their cost. Threads may add to it."""
 
     def __init__(self, log: AppendLog) -> None:
         self.path, self._log, self._lock = log.path, log, Lock()
@@ -43,16 +46,16 @@ class Journal:
         self.spent = 0.0
         """The cost of every call in the file, with those that failed or were made again."""
         self._costs: dict[int, dict[str, float]] = defaultdict(dict)
-        """By stage and then by call, for those that were graded."""
+        """The cost of each graded call, by stage and then by the call's id."""
         log.replay(self._remember)
 
     def mean_cost(self, stage: int) -> float:
-        """Of this stage's latest calls that succeeded, or 0 if there are none."""
+        """Return the mean cost of this stage's latest calls that succeeded, or 0 if none has."""
         with self._lock:
             return fmean([*islice(reversed(self._costs[stage].values()), _LATEST)] or [0])
 
     def add(self, entry: Entry) -> None:
-        """Save more of a call or, if it is new, replace its stage's and the later stages'."""
+        """Append an entry. It adds to a known call, or replaces its stage's and all later ones."""
         with self._lock:
             self._log.append(entry)
             self._remember(entry)
@@ -71,11 +74,13 @@ class Journal:
 
 
 def _paid(entry: Entry) -> float:
+    """Return what a call is known to have cost: its graded cost, its failure's, or else 0."""
     return entry["cost"] if "reward" in entry else entry.get("paid", 0.0)
 
 
 @contextmanager
 def open_journal(path: PathLike, stages: list[str]) -> Iterator[Journal]:
+    """Open or create the journal of these `stages`, and refuse one that recorded others."""
     with open_log(path, _FORMAT, {"stages": stages}) as log:
         if (recorded := log.header["stages"]) != stages:
             raise InputError(

@@ -1,4 +1,7 @@
-"""Traces from any chain of Python functions."""
+"""`record`: make traces by running any chain of Python functions on examples.
+
+`calls` does the running and the saving. This file checks the arguments, and builds the table.
+"""
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -34,7 +37,7 @@ def record(
     max_cost: float | None = None,
     progress: bool = True,
 ) -> Traces:
-    """Run every stage on every example, and keep each call as it ends.
+    """Run every stage on every example, save each call as it ends, and return the traces.
 
     Calling it again makes only the missing calls. A stage that raises ends its example, which keeps
     the reward that it had.
@@ -77,7 +80,7 @@ async def arecord(
     path: PathLike,
     **options: Any,
 ) -> Traces:
-    """`record` for a program that is async already. Async stages run on its own event loop.
+    """Run `record` from an async program, with async stages on that program's own event loop.
 
     Args:
         stages: As for `record`.
@@ -92,6 +95,7 @@ async def arecord(
 
 
 def _numbers_in(output: Any) -> dict[str, Any]:
+    """Return the entries of a dict output that are numbers, which are the default features."""
     items = output.items() if isinstance(output, Mapping) else ()
     return {name: value for name, value in items if is_number(value)}
 
@@ -99,6 +103,11 @@ def _numbers_in(output: Any) -> dict[str, Any]:
 def _as_traces(
     examples: dict[int, list[Entry]], groups: np.ndarray, path: PathLike, timed: bool
 ) -> Traces:
+    """Build traces from each example's calls, with seconds as the costs if they are `timed`.
+
+    A stage that raised keeps the reward of the one before. An example whose first stage raised is
+    left out.
+    """
     kept = [index for index, calls in examples.items() if "error" not in calls[0]]
     failures = [calls[-1] for calls in examples.values() if "error" in calls[-1]]
     summary = "There are no examples."

@@ -1,4 +1,7 @@
-"""What a recording may keep of a stage: its output whole, and its error without any key."""
+"""Convert a stage's output to what a recording can save, and strip API keys from its errors.
+
+Outputs go through the `pack` of `storage`, extended here to the pydantic models that SDKs return.
+"""
 
 import os
 import re
@@ -16,23 +19,27 @@ _LONGEST_ERROR = 2000
 
 
 def save_output(output: Any) -> Any:
-    """It raises `TypeError` for what cannot be saved."""
+    """Convert a stage's output to data that JSON can hold, or raise `TypeError`."""
     return pack(output, _pack_response)
 
 
 def restore_output(saved: Any) -> Any:
+    """Rebuild a stage's output from what `save_output` gave."""
     return unpack(saved, _unpack_response)
 
 
 def as_json(response: Any) -> Any:
-    """An SDK's response as the server sent it. They are pydantic's models."""
+    """Convert an SDK's pydantic response to the JSON that its server sent. Pass all else on."""
     if not hasattr(response, "model_dump"):
         return response
     return response.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
 
 
 def error_without_keys(error: BaseException) -> str:
-    """Servers and proxies quote the key that they refuse."""
+    """Describe an error as text, with anything that may be an API key replaced by "[key]".
+
+    Servers and proxies quote the key that they refuse.
+    """
     text = f"{type(error).__name__}: {error}"
     keys = [value for name, value in os.environ.items() if name.endswith("API_KEY")]
     with suppress(AttributeError, RuntimeError, TypeError):
@@ -42,10 +49,12 @@ def error_without_keys(error: BaseException) -> str:
 
 
 def without_key(text: str, key: Any) -> str:
+    """Replace `key` in a text by "[key]", if it is a string of more than three characters."""
     return text.replace(key, "[key]") if isinstance(key, str) and len(key) > 3 else text
 
 
 def _pack_response(value: Any) -> dict[str, Any]:
+    """Store a pydantic model as its class's name and its fields, or raise `TypeError`."""
     if not hasattr(value, "model_dump"):
         raise TypeError(type(value).__name__)
     try:
@@ -56,7 +65,10 @@ def _pack_response(value: Any) -> dict[str, Any]:
 
 
 def _unpack_response(packed: dict[str, Any]) -> Any:
-    """A file names its class, so only a package that the program has imported is looked in."""
+    """Rebuild a stored pydantic model, or return its fields if its class is not found.
+
+    The file names the class, so only a package that the program has imported is looked in.
+    """
     (module, name), fields = packed["model"], packed["fields"]
     kind: Any = None
     if module in sys.modules or (module.partition(".")[0] in sys.modules and "._" not in module):
