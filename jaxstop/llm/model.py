@@ -1,4 +1,8 @@
-"""One model behind a client, with all that recording and serving must do alike."""
+"""`Model`: one chat model behind a client, with all that recording and serving must do alike.
+
+Both ask through it and read answers, costs and features through it, so a policy meets in service
+what it was fitted on. It sends requests by `server`, and reads them by `replies/`.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -26,7 +30,9 @@ class Exchange(NamedTuple):
 
 
 class Model:
-    """A chat model. Record and serve with the same settings, so that the bill is the one measured.
+    """A chat model on an OpenAI-compatible server, with its prices and how to read its answers.
+
+    Record and serve with the same settings, so that the bill is the one that was measured.
 
     Args:
         client: An `OpenAI` or `AsyncOpenAI`, or anything with their `chat.completions.create`. It
@@ -37,8 +43,8 @@ class Model:
             whole text.
         prices: What a prompt's token costs, and a reply's, in any one unit. A third is for a token
             that the server reads from its cache, and a fourth for one that it writes there.
-        supports_n: False asks for one sample a request. By default the model finds out how many
-            the server can give.
+        supports_n: False asks for one sample a request. By default the model finds out how many the
+            server can give.
         keep_cut_off: Whether an unfinished reply still gives an answer. One that was allowed a
             single token always does.
         settings: For every request, such as `temperature`.
@@ -69,7 +75,17 @@ class Model:
     async def ask(
         self, prompt: Any, samples: int = 1, so_far: int = 0, *, wait: Wait = resolved
     ) -> Exchange:
-        """Ask for as many of these samples as one request can give, after `so_far` others."""
+        """Make one request, for as many of the wanted samples as the server gives at once.
+
+        Args:
+            prompt: Text, or a list of messages.
+            samples: How many are wanted.
+            so_far: How many this prompt has had already, by which a fixed seed is moved on.
+            wait: Turns what the client returns into its result.
+
+        Returns:
+            The response, its usage, and its reply or the error that makes it unusable.
+        """
         messages = as_messages(prompt)
         response, asked = await self.server.ask(messages, samples, so_far, wait)
         try:
@@ -85,28 +101,32 @@ class Model:
         return Exchange(response, reply.usage, reply)
 
     def most_billed_for(self, error: Exception, prompt: Any, samples: int) -> float:
-        """A guess at the cost of a request that raised this, with the client's retries."""
+        """Guess the most that a request which raised `error` cost, with the client's retries."""
         tokens = min(samples, self.server.cap) * self.server.tokens_a_sample
         usage = Usage(likely_tokens(str(prompt)), tokens)
         return self.server.attempts_billed(error) * usage.cost(self.prices)
 
     def read(self, body: Any) -> Reply:
+        """Parse a response's JSON body, in the light of this model's limit on tokens."""
         return Reply.of(body, self.server.limit)
 
     def answers(self, reply: Reply) -> list[Any]:
+        """Extract the answer of each of a reply's choices, or None where there is none."""
         answers = reply.answers(self._extract, self._keep_cut_off)
         return [None if answer_key(answer) is None else answer for answer in answers]
 
     def cost(self, reply: Reply) -> float:
+        """Compute what a reply and its prompt cost, at this model's prices."""
         return reply.usage.cost(self.prices)
 
     def features(self, reply: Reply) -> dict[str, Any]:
-        """For a cascade or a router."""
+        """Compute what a cascade or a router reads of a reply: its features and its `answer`."""
         answer = self.answers(reply)[0]
         return {**reply.features(), "no_answer": float(answer is None), "answer": answer}
 
 
 def as_messages(prompt: Any) -> list[Any]:
+    """Convert a prompt to a list of chat messages. Plain text becomes one message of the user."""
     if isinstance(prompt, str):
         return [{"role": "user", "content": prompt}]
     if isinstance(prompt, Mapping) or not isinstance(prompt, list | tuple) or not prompt:
@@ -115,6 +135,7 @@ def as_messages(prompt: Any) -> list[Any]:
 
 
 def checked_models(models: Any) -> list[Model]:
+    """Return the models as a list, or raise an `InputError` unless each is a `Model`."""
     if not (isinstance(models, list | tuple) and all(isinstance(x, Model) for x in models)):
         raise InputError("Give each model as a jaxstop.llm.Model, and several in a list.")
     return list(models)

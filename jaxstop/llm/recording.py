@@ -1,4 +1,8 @@
-"""From prompts to traces, with every response kept whole."""
+"""Record language models on prompts, and turn their saved responses into traces.
+
+`record_votes` samples one model many times, and `record_models` asks several once each. Both build
+on `adapters.recording`, and save every response whole, so that it can be read again for nothing.
+"""
 
 import inspect
 import logging
@@ -42,9 +46,11 @@ def record_votes(
     max_cost: float | None = None,
     progress: bool = True,
 ) -> Traces:
-    """Ask for each prompt's samples in one request, or in more if the server gives fewer.
+    """Record many samples of each prompt, and return the traces of their majority vote.
 
-    If the model has a price for cached tokens, it takes two, to see what a repeated prompt costs.
+    It asks for a prompt's samples in one request, or in more if the server gives fewer. If the
+    model has a price for cached tokens, it takes two, to see what a repeated prompt costs.
+
     Calling it again makes only the calls that are missing or failed, so the model's `answer` and
     `prices` can be changed for nothing, and `samples` can be raised.
 
@@ -52,11 +58,12 @@ def record_votes(
         model: The one that will be served.
         prompts: Each is text, or a list of messages.
         path: Where the responses are saved.
-        samples: Of the full vote.
+        samples: How many the full vote has.
         truths: Each prompt's right answer, or a list of them. Without these, the reward is
             agreement with the full vote.
-        compare: As for `traces_from_votes`.
-        orders: The same.
+        compare: Which answers vote together: "text", "math" or a function, as for
+            `traces_from_votes`.
+        orders: Instances for each prompt: its samples as recorded, and then reshuffled.
         concurrency: The most requests to have under way at once.
         max_cost: No request starts once those in the file have cost this much, at its prices.
         progress: Whether to show it on stderr.
@@ -120,7 +127,9 @@ def record_models(
     max_cost: float | None = None,
     progress: bool = True,
 ) -> Traces:
-    """Ask every model every prompt, for a cascade or a router. It resumes as `record_votes` does.
+    """Ask every model every prompt, and return traces for a cascade or a router.
+
+    Calling it again makes only the calls that are missing or failed.
 
     Args:
         models: From the cheapest. Ask for `logprobs` and `top_logprobs`, which give the features.
@@ -181,7 +190,7 @@ def record_models(
 
 
 def _checked(prompts: Iterable[Any], truths: Any) -> tuple[list[Any], list[Any] | None]:
-    """Before anything is paid for."""
+    """Check the prompts and truths before anything is paid for, and return them as lists."""
     if isinstance(prompts, str) or not (
         messages := [*map(as_messages, as_list("prompts", prompts))]
     ):
@@ -194,6 +203,11 @@ def _checked(prompts: Iterable[Any], truths: Any) -> tuple[list[Any], list[Any] 
 
 
 def _asked(model: Model, prompt: Any, samples: int = 1, so_far: int = 0) -> dict[str, Any]:
+    """Make one blocking request, and return what a recording saves of it.
+
+    A request that fails, or whose response is unusable, raises `Failed` with what it cost.
+    """
+
     async def wait(pending: Any) -> Any:
         return awaited(pending) if inspect.isawaitable(pending) else pending
 
@@ -209,7 +223,7 @@ def _asked(model: Model, prompt: Any, samples: int = 1, so_far: int = 0) -> dict
 
 
 def _caps(outputs: list[dict[str, Any]]) -> Iterator[int]:
-    """What one prompt's requests show of the most samples that the server gives at once."""
+    """Yield each cap on a request's samples that one prompt's saved requests show."""
     yield from filter(None, (output.get("cap") for output in outputs))
     # A recording that does not say shows it in a run of equal responses. Two large ones are no
     # sign, as they also come of doubling `samples`.
@@ -218,7 +232,10 @@ def _caps(outputs: list[dict[str, Any]]) -> Iterator[int]:
 
 
 def _chain(models: Sequence[Model], stages: Sequence[Callable[[Any, Any], Any]]) -> Chain:
-    """Its grades hold only the costs. The rest is read from the responses on every call."""
+    """Make the `Chain` that records these models' `stages`, and grades only their costs.
+
+    Answers and features are read from the saved responses each time, so they can be changed.
+    """
     by_name = {_name(model): model for model in models}
 
     def cost(output: dict[str, Any]) -> float:
@@ -229,6 +246,7 @@ def _chain(models: Sequence[Model], stages: Sequence[Callable[[Any, Any], Any]])
 
 
 def _name(model: Model) -> str:
+    """Name a model in a recording: its own name, and a hash of the settings that affect replies."""
     sampling = {key: x for key, x in model.settings.items() if key not in _OF_THE_CONNECTION}
     return f"{model.name} with the settings {digest_of(sampling)}"
 
@@ -236,7 +254,7 @@ def _name(model: Model) -> str:
 def _outputs(
     chain: Chain, prompts: list[Any], path: PathLike, pace: Pace
 ) -> dict[int, list[dict[str, Any]]]:
-    """What was saved of each request, by the place of its prompt, for each that has them all."""
+    """Make the missing requests, and return the saved ones of each complete prompt, by index."""
     ended = make_calls(chain, prompts, path, pace, retry=True, regrade=True)
     whole = {index: calls for index, calls in ended.items() if chain.is_whole(calls)}
     if failed := [calls[-1] for index, calls in ended.items() if index not in whole]:
@@ -252,6 +270,7 @@ def _outputs(
 
 
 def _warn_of_no_answers(model: Model, answers: list[Any]) -> None:
+    """Warn if more than a tenth of a model's replies gave no answer."""
     if (count := answers.count(None)) > len(answers) / 10:
         logger.warning(
             "%d of %d replies of %s gave no answer: they were refused, or unfinished (see "

@@ -1,4 +1,8 @@
-"""One prompt being served: its requests, its bill, and what is kept when it is interrupted."""
+"""`Served`: one prompt being served, with its requests, its bill and its state if interrupted.
+
+This is the loop that sends requests, for blocking and async clients. The subclasses in `serving`
+say which request comes next, for a vote, a cascade and a router.
+"""
 
 import asyncio
 import inspect
@@ -15,6 +19,8 @@ from jaxstop.llm.server import Wait, resolved, without_a_loop
 
 
 class Request(NamedTuple):
+    """The next request to make: which model to ask, and for how many samples."""
+
     model: Model
     samples: int = 1
     so_far: int = 0
@@ -28,8 +34,11 @@ class _NeedsAwaiting(InputError):
 class CallFailed(RuntimeError):
     """A request failed, after the client's own retries.
 
-    `served` holds all that was paid for, and its `resume` goes on from there. `error` is the
-    client's own, which is not chained to this one because it may quote the key.
+    `vote` and `cascade` raise it, so that nothing which was paid for is lost.
+
+    Args:
+        served: All that was paid for. Its `resume` goes on from there. It is kept as `served`.
+        error: The client's own, kept as `error`. It is not chained, as it may quote the key.
     """
 
     def __init__(self, served: "Served", error: Exception) -> None:
@@ -41,9 +50,19 @@ class CallFailed(RuntimeError):
 
 
 class Served(ABC):
-    """One prompt's `answer`, with its `responses` and what they were billed.
+    """The result of serving one prompt: its `answer`, its `responses` and their bill.
 
-    Whatever interrupts it has it as `served`: a `CallFailed`, a cancellation or Ctrl-C.
+    `vote` and `cascade` return one. Whatever interrupts them has it as `served`: a `CallFailed`, a
+    cancellation or Ctrl-C.
+
+    Args:
+        prompt: Text, or a list of messages.
+
+    Attributes:
+        responses: Each response, as the client returned it.
+        prompt_tokens: The prompt tokens that all the requests were billed.
+        completion_tokens: The completion tokens that they were billed.
+        cost: The whole bill, at the models' prices.
     """
 
     def __init__(self, prompt: Any) -> None:
@@ -60,7 +79,7 @@ class Served(ABC):
 
     @property
     def answer(self) -> Any:
-        """The best so far, or None if no reply gave one."""
+        """The best answer so far, or None if no reply gave one."""
         return self._run.answer
 
     @property
@@ -70,24 +89,34 @@ class Served(ABC):
 
     @property
     def audited(self) -> bool:
+        """Whether this prompt was drawn to run every stage."""
         return self._run.audited
 
     def rows(self, instance: Any, rewards: Sequence[float] | None = None) -> list[dict[str, Any]]:
-        """For your log, as a run gives them. Until it has finished, they say one is missing."""
+        """Return this prompt's log. Until it has finished, the rows say that one is missing.
+
+        Args:
+            instance: The id to log it under.
+            rewards: One for each stage that ran. Without them, the column is left for you to fill
+                in.
+
+        Returns:
+            A row of a trace table for each stage that ran, as a dict of plain values.
+        """
         rows = self._run.rows(instance, rewards)
         return (
             [row | {"audit_rows": len(rows) + 1} for row in rows] if self._next_request() else rows
         )
 
     def resume(self) -> Self:
-        """Make the requests that are still to be made."""
+        """Make the requests that are still to be made, and return this same object."""
         with self._handing_itself_over():
             while request := self._next_request():
                 without_a_loop(self._send(request, _as_it_is))
         return self
 
     async def aresume(self) -> Self:
-        """The same with an async client.
+        """Make the remaining requests with an async client, and return this same object.
 
         If this is cancelled, the request that is under way still finishes and is counted, since it
         will be billed. No further one is made.
@@ -102,12 +131,15 @@ class Served(ABC):
         return self
 
     @abstractmethod
-    def _next_request(self) -> Request | None: ...
+    def _next_request(self) -> Request | None:
+        """Return the request that the policy wants next, or None if it has finished."""
 
     @abstractmethod
-    def _observe(self, model: Model, reply: Reply) -> None: ...
+    def _observe(self, model: Model, reply: Reply) -> None:
+        """Give a model's reply to the policy's run."""
 
     async def _send(self, request: Request, wait: Wait) -> None:
+        """Make one request, add it to the bill, and then observe its reply."""
         model, samples, so_far = request
         response, usage, reply = await model.ask(self._prompt, samples, so_far, wait=wait)
         self.responses.append(response)
@@ -120,6 +152,7 @@ class Served(ABC):
 
     @contextmanager
     def _handing_itself_over(self) -> Iterator[None]:
+        """Attach this object, as `served`, to whatever interrupts the block."""
         try:
             yield
         except _NeedsAwaiting:
@@ -132,6 +165,7 @@ class Served(ABC):
 
 
 async def _as_it_is(result: Any) -> Any:
+    """Pass on a blocking client's result, and refuse an async one's. This is a `Wait`."""
     if inspect.iscoroutine(result):
         result.close()
     if inspect.isawaitable(result):

@@ -1,4 +1,4 @@
-"""Sending one request, in the way that this server has been found to need.
+"""Send one request, in the way that this server has been found to need.
 
 Servers that speak OpenAI's API differ. Some refuse, cap or ignore `n`, the number of samples in a
 request; llama.cpp bills only the first of them; Ollama ignores `max_completion_tokens`. Each is
@@ -21,7 +21,7 @@ from jaxstop.llm.replies.reply import Reply
 
 Result = TypeVar("Result")
 Wait = Callable[[Any], Awaitable[Any]]
-"""From what a client's method returned, which may have to be awaited, to its result."""
+"""A function from what a client's method returned, which may need awaiting, to its result."""
 
 _BAD_REQUEST = (400, 422)
 _UNANSWERED = (200, 408, 502, 504, 524)  # a reply that was broken, or that a gateway gave up on
@@ -31,14 +31,17 @@ _SECONDS_TO_LIST = 5
 
 
 class Server:
-    """A model on a server. Threads and tasks may share one, as it never unlearns anything."""
+    """One model on one server, with what has been learned of how to ask it for samples.
+
+    Threads and tasks may share one, as it never unlearns anything.
+    """
 
     def __init__(self, client: Any, name: str, settings: Mapping[str, Any], cap: float) -> None:
         self._client, self._name, self._settings = client, name, dict(settings)
         self.cap = cap
         """The most samples to ask for in one request."""
         self.tokens_a_sample = float(self.limit or 0)
-        """In the latest response or, before any, at most."""
+        """The mean tokens of a sample in the latest response or, before any, the limit."""
         self._most_given = 0
         self._suspected_cap = 0
         self._is_identified = False
@@ -50,12 +53,16 @@ class Server:
         return given if isinstance(given, int) and given > 0 else None
 
     def is_known_to_give(self, samples: int) -> bool:
+        """Tell whether a response has already had so many samples, or as many as the cap."""
         return self._most_given >= min(samples, self.cap)
 
     async def ask(
         self, messages: list[Any], samples: int, so_far: int, wait: Wait
     ) -> tuple[Any, int]:
-        """The response to a request for at most so many samples, and how many it asked for."""
+        """Request at most so many samples, and return the response and the number asked for.
+
+        If the server may be refusing that number, it is halved and the request is sent again.
+        """
         if min(samples, self.cap) > 1 and not self._is_identified:
             await self._identify(wait)
         asked, is_named = int(min(samples, self.cap)), False
@@ -75,6 +82,7 @@ class Server:
         return response, asked
 
     def learn_from(self, reply: Reply, asked: int) -> None:
+        """Update the cap on samples, and the name of the token limit, from a reply."""
         given = len(reply.choices)
         self._most_given = max(self._most_given, given)
         self.tokens_a_sample = reply.usage.completion / given
@@ -87,7 +95,10 @@ class Server:
             self._settings = settings | {"max_tokens": self.limit}
 
     def attempts_billed(self, error: Exception) -> int:
-        """None if the server refused or was not reached. Any other may have run to its end."""
+        """Count the attempts, retries included, that a failed request may have been billed for.
+
+        It is 0 if the server refused or was not reached. Any other may have run to its end.
+        """
         status, cause = getattr(error, "status_code", None), type(error.__cause__).__name__
         if cause.startswith("Connect") or status not in (None, *_UNANSWERED):
             return 0
@@ -95,13 +106,19 @@ class Server:
         return 1 + retries if isinstance(retries, int) else 1
 
     def _suspect(self, cap: int, *, is_sure: bool) -> None:
-        """One bad request, or one choice that a filter took out, may be chance. Two are not."""
+        """Note a possible cap on samples, and adopt it if it is sure or is seen twice in a row.
+
+        One bad request, or one choice that a filter took out, may be chance.
+        """
         if is_sure or cap == self._suspected_cap:
             self.cap = min(self.cap, cap)
         self._suspected_cap = cap
 
     async def _identify(self, wait: Wait) -> None:
-        """llama.cpp names itself for nothing, so not even one request need be miscounted."""
+        """Cap the samples at 1 if the server's list of models shows that it is llama.cpp.
+
+        That list is free, so not even one request need be miscounted.
+        """
         with suppress(Exception):  # a server need not list its models
             client = self._client.with_options(max_retries=0, timeout=_SECONDS_TO_LIST)
             if any(x.owned_by == "llamacpp" for x in (await wait(client.models.list())).data):
@@ -123,12 +140,12 @@ class Server:
 
 
 async def resolved(pending: Any) -> Any:
-    """The `Wait` for any client, inside an event loop."""
+    """Await a client's result if it needs that. This is the `Wait` for use in an event loop."""
     return await pending if inspect.isawaitable(pending) else pending
 
 
 def without_a_loop(coroutine: Coroutine[Any, Any, Result]) -> Result:
-    """The result of a coroutine that never has to wait."""
+    """Run a coroutine that never has to wait, with no event loop, and return its result."""
     try:
         coroutine.send(None)
     except StopIteration as done:
@@ -137,13 +154,19 @@ def without_a_loop(coroutine: Coroutine[Any, Any, Result]) -> Result:
 
 
 def _may_refuse_n(error: Exception) -> bool:
-    """Servers word it in many ways, so any bad request may be it. Some call it their own error."""
+    """Tell whether an error may be the server's refusal of `n`, the number of samples.
+
+    Servers word it in many ways, so any bad request may be. Some call it an error of their own.
+    """
     status = getattr(error, "status_code", None)
     return status in _BAD_REQUEST or (status in (500, 501) and bool(_NAMES_N.search(str(error))))
 
 
 def _reseeded(settings: Mapping[str, Any], so_far: int) -> dict[str, Any]:
-    """With a fixed seed, each request of a vote would repeat the first."""
+    """Copy a request's settings, with any fixed seed moved on by the samples `so_far`.
+
+    With one fixed seed, each request of a vote would repeat the first.
+    """
     seed: Any = settings.get("seed")
     if not isinstance(seed, Integral) or seed in _RANDOM_SEEDS:
         return dict(settings)

@@ -1,4 +1,8 @@
-"""A policy in front of models: what each kind asks next, and the functions that serve a prompt."""
+"""Serve a prompt with a fitted policy in front of models, as a vote, a cascade or a route.
+
+Each kind is a `Served` that asks the policy's run which request to make next, and gives it each
+reply. `vote`, `cascade` and their async forms are the entries.
+"""
 
 import logging
 import math
@@ -20,6 +24,8 @@ logger = logging.getLogger(__name__)
 
 
 class _Vote(Served):
+    """A prompt served by sampling one model, wave after wave, until the policy stops the vote."""
+
     def __init__(self, policy: FittedPolicy, model: Model, prompt: Any, **start: Any) -> None:
         super().__init__(prompt)
         if getattr(policy, "kind", None) not in ("stop", "vote"):
@@ -52,6 +58,8 @@ class _Vote(Served):
 
 
 class _Cascade(Served):
+    """A prompt served by asking models in order, until the policy stops."""
+
     def __init__(
         self, policy: FittedPolicy, models: list[Model], prompt: Any, before: Any, **start: Any
     ) -> None:
@@ -83,6 +91,8 @@ class _Cascade(Served):
 
 
 class _Route(Served):
+    """A prompt served by asking the models that a router picks."""
+
     def __init__(
         self, router: Router, models: list[Model], prompt: Any, before: Any, **start: Any
     ) -> None:
@@ -108,7 +118,9 @@ def vote(
     rng: Any = None,
     compare: Any = None,
 ) -> Served:
-    """Ask for samples in the policy's waves, until it stops. A failed request raises `CallFailed`.
+    """Answer a prompt by majority vote, asking for samples in waves until the policy stops.
+
+    A failed request raises `CallFailed`.
 
     Args:
         policy: Fitted on votes.
@@ -125,7 +137,7 @@ def vote(
 
 
 async def avote(policy: FittedPolicy, model: Model, prompt: Any, **options: Any) -> Served:
-    """`vote` with an async client.
+    """Answer a prompt by majority vote, as `vote` does, with an async client.
 
     Args:
         policy: Fitted on votes.
@@ -134,7 +146,7 @@ async def avote(policy: FittedPolicy, model: Model, prompt: Any, **options: Any)
         options: The other arguments of `vote`.
 
     Returns:
-        As `vote` does.
+        The vote's `answer`, the tokens billed, and the `rows` to log.
     """
     return await _Vote(policy, model, prompt, **{"audit": 0.0, **options}).aresume()
 
@@ -148,7 +160,9 @@ def cascade(
     audit: float = 0.0,
     rng: Any = None,
 ) -> Served:
-    """Ask one model after another, or those that a router picks. A failure raises `CallFailed`.
+    """Answer a prompt by asking one model after another, or those that a router picks.
+
+    A failed request raises `CallFailed`.
 
     Args:
         policy: A policy or a router, fitted on what `record_models` gave.
@@ -167,7 +181,7 @@ def cascade(
 async def acascade(
     policy: FittedPolicy | Router, models: Sequence[Model], prompt: Any, **options: Any
 ) -> Served:
-    """`cascade` with async clients.
+    """Answer a prompt by a cascade or a router, as `cascade` does, with async clients.
 
     Args:
         policy: A policy or a router.
@@ -176,7 +190,7 @@ async def acascade(
         options: The other arguments of `cascade`.
 
     Returns:
-        As `cascade` does.
+        The `answer`, the tokens billed, and the `rows` to log.
     """
     return await _cascade_or_route(policy, models, prompt, **options).aresume()
 
@@ -184,7 +198,7 @@ async def acascade(
 def _cascade_or_route(
     policy: Any, models: Any, prompt: Any, before: Any = None, audit: float = 0.0, rng: Any = None
 ) -> Served:
-    """Whatever is wrong is found before anything is paid for."""
+    """Set up a cascade or a route, and find whatever is wrong before anything is paid for."""
     by_kind: dict[Any, Callable[..., Served]] = {"stop": _Cascade, "route": _Route}
     if (start := by_kind.get(getattr(policy, "kind", None))) is None:
         raise InputError("Give a policy or a router that was fitted on models, and not on votes.")
@@ -192,6 +206,7 @@ def _cascade_or_route(
 
 
 def _require_models(models: Sequence[Model], stages: int) -> None:
+    """Raise an `InputError` unless there is a model for each of the policy's stages."""
     if len(models) != stages:
         raise InputError(
             f"The policy has {stages} stages. Give a model for each, not {len(models)}."
@@ -199,6 +214,7 @@ def _require_models(models: Sequence[Model], stages: int) -> None:
 
 
 def _require_features(policy: Any, *given: Sequence[str]) -> None:
+    """Raise an `InputError` if the policy reads a feature in none of the `given` lists."""
     if missing := [name for name in policy.features if not any(name in each for each in given)]:
         raise InputError(
             f"The policy reads {missing[0]!r}, which these replies do not give. Fit it on traces "
@@ -208,4 +224,5 @@ def _require_features(policy: Any, *given: Sequence[str]) -> None:
 
 @cache
 def _warn_once(message: str) -> None:
+    """Log a warning, unless this process has logged the same one before."""
     logger.warning("%s", message)

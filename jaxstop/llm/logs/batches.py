@@ -1,4 +1,7 @@
-"""The results of OpenAI's Batch API and of Anthropic's Message Batches."""
+"""Read the results of OpenAI's Batch API and of Anthropic's Message Batches.
+
+`read_votes` calls this, and `replies.reply` reads each response.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,12 +22,13 @@ from jaxstop.llm.replies.reply import Reply
 
 
 def is_batch(line: Mapping[str, Any]) -> bool:
+    """Tell whether a line of JSON is a result from OpenAI's or Anthropic's batch API."""
     is_anthropic = value_at(line, "result.type") is not ABSENT
     return "custom_id" in line and ("response" in line or is_anthropic)
 
 
 def batch_lines(objects: Objects, reading: Reading) -> Lines:
-    """A request that failed is left out, unless it was billed."""
+    """Yield a `Line` for each request of a batch, except those that failed with no bill."""
     failed: list[Any] = []
     replies: list[Reply] = []
 

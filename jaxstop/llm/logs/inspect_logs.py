@@ -1,4 +1,8 @@
-"""The logs of Inspect, read by its own library. An epoch is a sample."""
+"""Read the evaluation logs of Inspect, through its own library.
+
+`read_votes` calls this. What Inspect calls a sample is a question here, and each of its epochs is a
+sample of the vote.
+"""
 
 import re
 from collections import defaultdict
@@ -28,13 +32,18 @@ _CORRECT = ("C", 1)
 
 
 def is_inspect_log(path: str) -> bool:
+    """Tell whether a file is a log of Inspect: a .eval, or a .json that begins as one does."""
     if (suffix := Path(path).suffix) == ".json" and Path(path).is_file():
         return _JSON_LOG.match(read_bytes(path, MOST_BYTES)) is not None
     return suffix == ".eval"
 
 
 def inspect_lines(reading: Reading) -> Lines:
-    """A line for each epoch of each question. An answer that its scorer passed is accepted."""
+    """Yield a `Line` for each epoch of each question in a log of Inspect.
+
+    Without an answer pattern, any answer that its scorer passed counts as right, beside the
+    targets.
+    """
     lines: list[Line] = []
     accepted: dict[Any, list[Any]] = defaultdict(list)
     failed, replies = [], []
@@ -75,7 +84,10 @@ def inspect_lines(reading: Reading) -> Lines:
 def _refuse_sentences(
     path: str, passed: str, accepted: Sequence[str], targets: Sequence[str]
 ) -> None:
-    """A scorer such as `match` may pass whole replies, whose wording would split the vote."""
+    """Raise an `InputError` if the answers that a scorer passed look like whole replies.
+
+    A scorer such as `match` may pass those, and their wording would split the vote.
+    """
     if " " in passed and passed not in targets and (others := {*accepted} - {*targets, passed}):
         raise InputError(
             f"{path}: the scorer passed both {passed[:60]!r} and {min(others)[:60]!r}, so its "
@@ -84,6 +96,7 @@ def _refuse_sentences(
 
 
 def _samples(path: str) -> Sequence[Any]:
+    """Load a log's samples through inspect-ai, or raise if that is missing or there are none."""
     try:
         from inspect_ai.log import read_eval_log
     except ImportError:
@@ -99,7 +112,10 @@ def _samples(path: str) -> Sequence[Any]:
 
 
 def _billed_outputs(sample: Any) -> list[Any]:
-    """Of every call that the solver made. A grader's come later, and will not be served."""
+    """List the outputs of the model calls that the solver made for one sample.
+
+    A grader's calls come later and are left out, as they will not be made in service.
+    """
     solving = takewhile(
         lambda event: getattr(event, "type", None) not in ("scorer", "scorers"), sample.events
     )
@@ -108,7 +124,10 @@ def _billed_outputs(sample: Any) -> list[Any]:
 
 
 def _line(sample: Any, calls: Sequence[Reply], score: Any, reading: Reading) -> Line:
-    """The last call gives the answer, the first the prompt, and all of them the cost."""
+    """Make the `Line` of one epoch from its model calls, and its `score` if that has the answer.
+
+    The last call gives the answer, the first the prompt, and all of them the cost.
+    """
     first, line = calls[0].usage, line_of(sample.id, calls[-1], reading)
     request = first.prompt_cost(reading.prices)
     others = sum(each.usage.cost(reading.prices) for each in calls) - request - sum(line.tokens)

@@ -1,4 +1,4 @@
-"""Any JSON Lines, with a line for each question or sample, read by the user's `keys`.
+"""Read any JSON Lines, with a line for each question or sample, by the user's `keys`.
 
 Where a key leads into a server's response, the rest of that response is heeded too: how each reply
 ended, and the tokens that its count leaves out.
@@ -31,6 +31,7 @@ _INTO_USAGE = re.compile(r"(.*usage)\.(?:completion|output)_tokens")
 
 
 def keyed_lines(objects: Objects, reading: Reading) -> Lines:
+    """Yield a `Line` for each JSON object, with its fields found under the user's `keys`."""
     keys, prices = reading.keys, reading.prices
     replies: list[Reply] = []
 
@@ -75,7 +76,11 @@ def keyed_lines(objects: Objects, reading: Reading) -> Lines:
 
 
 def _value(found: dict[str, Any], path: str) -> Any:
-    """What the path leads to. In a response, that is a whole `Choice`, or every token billed."""
+    """Look up a dotted path in a line, taking more care where it leads into a response.
+
+    A path to a choice's text gives the whole `Choice`. One to the completion's token count gives
+    all the output tokens that were billed.
+    """
     if into := _INTO_A_CHOICE.fullmatch(path):
         is_one = not isinstance(given := value_at(found, into[1]), list)
         if choices := choices_in({"choices": [given] if is_one else given}):
@@ -87,7 +92,10 @@ def _value(found: dict[str, Any], path: str) -> Any:
 
 
 def _choices(found: dict[str, Any], answers: list[Any]) -> list[Choice]:
-    """A line's own finish_reason may hold anything, so only one for running out is heeded."""
+    """Wrap each of a line's answers as a `Choice`, marked if it ran out of tokens.
+
+    A line's own `finish_reason` may hold anything, so only one for running out is heeded.
+    """
     given = found.get("finish_reason", found.get("stop_reason"))
     each = (
         given if isinstance(given, list) and len(given) == len(answers) else [given] * len(answers)

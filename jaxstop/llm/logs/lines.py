@@ -1,4 +1,7 @@
-"""What every kind of log is read into, and the ways in which its readers reach into JSON."""
+"""`Line`, which every kind of log is read into, and the helpers that the readers share.
+
+Each reader in this package takes a `Reading` and yields lines, which `read` gathers by question.
+"""
 
 import logging
 import re
@@ -20,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 class Line(NamedTuple):
-    """Some samples of one question."""
+    """Some samples of one question, as one entry of a log gives them."""
 
     question: Any
     """None if the line is a whole question with no id."""
@@ -33,7 +36,7 @@ class Line(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """How the user asked for it to be read."""
+    """The options with which the user asked for a log to be read."""
 
     path: str
     keys: Mapping[str, str]
@@ -48,11 +51,14 @@ class Reading(NamedTuple):
 
 Objects = Sequence[tuple[int, dict[str, Any]]]
 Lines = Iterator[tuple[int, Line]]
-"""Each with its row in the file."""
+"""What a reader yields: each line, after its row number in the file."""
 
 
 def line_of(question: Any, reply: Reply, reading: Reading) -> Line:
-    """A response that was billed and holds no reply is a sample with no answer."""
+    """Make the `Line` of one response: its answers, their costs and the prompt's cost.
+
+    A response that was billed and holds no reply is a sample with no answer.
+    """
     usage, prices = reply.checked().usage, reading.prices
     answers = reply.answers(reading.extract, reading.keep_cut_off) or [None]
     tokens = reply.sample_costs(prices) or [usage.completion * prices.reply]
@@ -60,7 +66,7 @@ def line_of(question: Any, reply: Reply, reading: Reading) -> Line:
 
 
 def note_losses(reading: Reading, failed: Sequence[Any], replies: Iterable[Reply]) -> None:
-    """Say which requests `failed` without a bill, and how many replies were unfinished."""
+    """Warn of the requests that `failed` without a bill, and of replies that were unfinished."""
     if failed:
         logger.warning(
             "%s: %d request(s) failed, such as %r, and are left out.",
@@ -84,6 +90,7 @@ def plain_number(answer: Any) -> Any:
 
 
 def read_each(objects: Objects, reading: Reading, read: Callable[[Any], Line | None]) -> Lines:
+    """Apply `read` to each JSON object and yield its line, adding the file and row to errors."""
     for row, found in objects:
         try:
             if (line := read(found)) is not None:
@@ -93,7 +100,10 @@ def read_each(objects: Objects, reading: Reading, read: Callable[[Any], Line | N
 
 
 def value_at(value: Any, path: str) -> Any:
-    """What a path such as "choices.0.text" leads to. A * stands for every entry of a list."""
+    """Return what a dotted path such as "choices.0.text" leads to in JSON, or else `ABSENT`.
+
+    A `*` stands for every entry of a list.
+    """
     step, _, rest = path.partition(".")
     if isinstance(value, dict):
         members = {canonical(key): each for key, each in value.items()}

@@ -1,4 +1,8 @@
-"""The samples that lm-evaluation-harness saves with --log_samples."""
+"""Read the samples that lm-evaluation-harness saves with `--log_samples`.
+
+`read_votes` calls this. A *filter* is the harness's step that takes an answer from a reply. The
+file has no token counts, so they are guessed from lengths.
+"""
 
 import ast
 import logging
@@ -24,11 +28,15 @@ logger = logging.getLogger(__name__)
 
 
 def is_lm_eval(line: Mapping[str, Any]) -> bool:
+    """Tell whether a line of JSON is a sample from lm-evaluation-harness."""
     return "doc_id" in line and "filtered_resps" in line
 
 
 def lm_eval_lines(objects: Objects, reading: Reading) -> Lines:
-    """The file repeats each document for each filter, of which one is read."""
+    """Yield a `Line` for each document in a file of lm-evaluation-harness.
+
+    The file repeats each document for each filter, of which one is read.
+    """
     chosen, prices = _chosen_filter(objects, reading), reading.prices
     # With think_end_token, the harness takes off all thinking that finished, marker and all.
     keeps_thinking = any(CLOSING.search(str(found.get("resps"))) for _, found in objects)
@@ -69,13 +77,16 @@ def lm_eval_lines(objects: Objects, reading: Reading) -> Lines:
 
 
 def _prompt(found: Mapping[str, Any]) -> str:
-    """For a chat API it is the messages' JSON, in a list of one."""
+    """Return a document's prompt, or "" if it has none. For a chat API it is the messages' JSON."""
     places = (f"arguments.{x}{y}" for x in ("gen_args_0.arg_0", "0.0") for y in ("", ".0"))
     return next((text for x in places if isinstance(text := value_at(found, x), str)), "")
 
 
 def _filtered(reply: str, answer: Any) -> Any:
-    """A filter knows nothing of thinking, so it may have found its answer there."""
+    """Return the answer that a filter took from a reply, or None if it is no real answer.
+
+    A filter knows nothing of thinking, so it may have found its answer only there.
+    """
     if not isinstance(answer, str):
         return answer
     answer, said = without_thinking(answer), without_thinking(reply)
@@ -84,7 +95,7 @@ def _filtered(reply: str, answer: Any) -> Any:
 
 
 def _targets(found: Mapping[str, Any]) -> list[Any]:
-    """The harness saves a list of accepted answers as Python's text of it."""
+    """List a document's accepted answers, which the harness may have saved as a list's `repr`."""
     if not isinstance(target := found.get("target"), str):
         return target if isinstance(target, list) else [target]
     if target.startswith("["):
@@ -99,6 +110,7 @@ def _targets(found: Mapping[str, Any]) -> list[Any]:
 
 
 def _chosen_filter(objects: Objects, reading: Reading) -> str:
+    """Choose the filter to read: the user's, or else one that kept every sample's answer."""
     filters = {_filter_of(found): found for _, found in objects}
     if reading.filter is not None:
         if reading.filter not in filters:
@@ -116,10 +128,12 @@ def _chosen_filter(objects: Objects, reading: Reading) -> str:
 
 
 def _filter_of(found: Mapping[str, Any]) -> str:
+    """Return the name of the filter that a line was saved for."""
     return str(found.get("filter")).strip()
 
 
 def _has_every_sample(found: Mapping[str, Any]) -> bool:
+    """Tell whether a line's filter kept an answer for each of the sampled replies."""
     replies, filtered = value_at(found, "resps.0"), value_at(found, "filtered_resps.0")
     return (
         isinstance(filtered, list) and isinstance(replies, list) and len(filtered) == len(replies)

@@ -1,4 +1,8 @@
-"""A log's lines, gathered into questions."""
+"""`read_votes`: read any log of sampled answers, and gather its lines into questions.
+
+It recognises the kind of file, and calls that kind's reader from this package. Its result is the
+input of `traces_from_votes`.
+"""
 
 import logging
 import os
@@ -30,7 +34,10 @@ logger = logging.getLogger(__name__)
 
 
 class Samples(NamedTuple):
-    """By question: the first three arguments of `traces_from_votes`."""
+    """Each question's sampled answers, their costs and its right answers.
+
+    These are the first three arguments of `traces_from_votes`.
+    """
 
     answers: list[list[Any]]
     tokens: list[list[float]]
@@ -39,13 +46,18 @@ class Samples(NamedTuple):
 
     @property
     def request_cost(self) -> list[float] | None:
-        """If the log gives one. `traces_from_votes` finds it with the `tokens`."""
+        """Each question's cost of a further request, or None if the log gives none.
+
+        It need not be passed on, as `traces_from_votes` finds it in the `tokens`.
+        """
         requests = [request.later for request in map(request_of, self.tokens) if request]
         return requests or None
 
 
 @dataclass
 class _Gathered:
+    """What has been read so far of one question, from all its lines."""
+
     truths: tuple[str, ...]
     answers: list[Any] = field(default_factory=list)
     tokens: list[float] = field(default_factory=list)
@@ -67,7 +79,9 @@ def read_votes(
     prices: Sequence[float] = (1, 1),
     encoding: str | None = None,
 ) -> Samples:
-    """Read a batch of OpenAI or Anthropic, a log of Inspect or lm-eval, or any JSON Lines.
+    """Read sampled answers from a batch of OpenAI or Anthropic, Inspect, lm-eval or JSON Lines.
+
+    A plain line holds all of a question's samples, or one of them:
 
         {"answers": ["12", "15"], "tokens": [310, 280], "truth": "12"}
         {"question": "q7", "answer": "12", "tokens": 310, "truth": "12"}
@@ -76,18 +90,19 @@ def read_votes(
 
     Args:
         path: The file, which may be compressed.
-        keys: Its own names or paths, as in {"truth": "gold", "answers": "choices.*.text"}. They
+        keys: Its own names or paths, as in `{"truth": "gold", "answers": "choices.*.text"}`. They
             may add "request_cost", and "total_tokens" for one count of all a line's answers.
         truths: A table with the questions' ids and their right answers.
         truth_column: Its column of those, unless that is truth, target, label, gold or answer.
         unlabelled: Read no right answers, so that a vote is judged by agreement.
         answer_pattern: A regular expression whose last match in a reply, or that match's first
             group, is the answer. Or a function of the reply.
-        question_pattern: The same for the part of an id that names its question. In a batch with
-            one reply a request, it is by default all but a final count: "q7" of "q7-2".
+        question_pattern: A regular expression for the part of an id that names its question. In a
+            batch with one reply a request, the default is all but a final count: "q7" of "q7-2".
         no_answer: Answers that stand for none.
         keep_cut_off: Whether unfinished replies still give answers.
-        filter: Which of lm-evaluation-harness's. By default it is the first with every sample.
+        filter: Which filter of lm-evaluation-harness to read. By default it is one that kept every
+            sample's answer.
         prices: What a prompt's token costs, and a reply's. A third is for a token that was read
             from a cache, and a fourth for one that was written to it.
         encoding: As for `read_traces`.
@@ -149,7 +164,10 @@ def read_votes(
 
 
 def _refuse_unlike_prompts(lines: Sequence[tuple[int, Line]], path: str) -> None:
-    """Ids such as algebra_1 and algebra_2 may be two questions, and not two samples of one."""
+    """Raise if ids that differ only in a final count have prompts of different lengths.
+
+    Ids such as algebra_1 and algebra_2 may be two questions, and not two samples of one.
+    """
     first: dict[str, Line] = {}
     for _, line in lines:
         if found := re.search(_BEFORE_A_COUNT, str(line.question)):
@@ -165,7 +183,10 @@ def _refuse_unlike_prompts(lines: Sequence[tuple[int, Line]], path: str) -> None
 def _gather(
     lines: Sequence[tuple[int, Line]], path: str, labelled: bool, pattern: str | None
 ) -> dict[str, _Gathered]:
-    """A line with no id is a question of its own, under its row."""
+    """Join the lines of each question, by its id or the part of that which `pattern` matches.
+
+    A line with no id is a question of its own, under its row.
+    """
     questions: dict[str, _Gathered] = {}
     naming = None if pattern is None else checked_pattern(pattern)
     for row, line in lines:
@@ -195,6 +216,7 @@ def _gather(
 def _as_samples(
     questions: Sequence[_Gathered], no_answer: Sequence[str], prices: Prices
 ) -> Samples:
+    """Turn gathered questions into `Samples`, with None for each answer in `no_answer`."""
     tokens, nothing = [each.tokens for each in questions], set(map(answer_key, no_answer))
     if all(each.request_costs for each in questions):
         tokens = [
@@ -208,10 +230,12 @@ def _as_samples(
 
 
 def _one_or_list(truths: tuple[str, ...]) -> str | list[str]:
+    """Return a question's only right answer as text, or its several as a list."""
     return truths[0] if len(truths) == 1 else list(truths)
 
 
 def _refuse_repeats(lines: Sequence[tuple[int, Line]], path: str) -> None:
+    """Raise an `InputError` if two lines of a batch have the same `custom_id`."""
     counts = Counter(str(line.question) for _, line in lines)
     for row, line in reversed(lines):
         if counts[str(line.question)] > 1:
@@ -222,4 +246,5 @@ def _refuse_repeats(lines: Sequence[tuple[int, Line]], path: str) -> None:
 
 
 def _natural(key: Any) -> list[tuple[int, str]]:
+    """Make a sort key that orders the digits in an id as numbers, so "q2" comes before "q10"."""
     return [(len(x) * x.isdecimal(), x) for x in re.split(r"(\d+)", str(key))]

@@ -1,4 +1,7 @@
-"""Right answers from a second file."""
+"""Read the right answers to a log's questions from a second file.
+
+`read_votes` calls this for its argument `truths`, which may be any table that `io` reads.
+"""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -21,7 +24,11 @@ def read_truths(
     answers: Mapping[str, Sequence[str | None]],
     encoding: str | None,
 ) -> dict[str, str]:
-    """By question, for those that have one. Their ids are in the column that holds most of them."""
+    """Read a table of right answers, and return them by question id for those that have one.
+
+    `answers` holds each question's samples, by its id. The ids are taken from the column that has
+    most of them, and the right answers from `column`, or else from one with a usual name.
+    """
     questions = list(answers)
     sheet = read_sheet(path, Wanted([column] if column else [], usual=_USUAL_NAMES), encoding)
     names = [x for x in ([canonical(column)] if column else _USUAL_NAMES) if x in sheet.columns]

@@ -1,4 +1,7 @@
-"""Taking the answer out of a reply's text, by the user's pattern or function."""
+"""Take the answer out of a reply's text, by the user's pattern or function.
+
+`Model` and `read_votes` both build their extractor here, so they find the same answers.
+"""
 
 import re
 from collections.abc import Callable
@@ -8,13 +11,15 @@ from jaxstop.errors import InputError
 from jaxstop.llm.replies.thinking import CLOSING, without_thinking
 
 Extract = Callable[[str], Any]
-"""From a reply's whole text to its answer, or to None."""
+"""A function from a reply's whole text to its answer, or to None."""
 
 
 def extractor(answer: Any) -> Extract:
-    """From a function, or a pattern: its last match, or that match's first group.
+    """Make the function that takes the answer from a reply, from a function or a pattern.
 
-    Neither sees the thinking, unless it is a pattern that looks for the end of the thinking itself.
+    Of a pattern, the last match counts, or that match's first group. With None, the whole text
+    does. None of them sees the thinking, unless it is a pattern that looks for the end of the
+    thinking.
     """
     if answer is None or callable(answer):
         find = answer or str.strip
@@ -36,6 +41,7 @@ def extractor(answer: Any) -> Extract:
 
 
 def checked_pattern(pattern: Any) -> re.Pattern[str]:
+    """Compile a regular expression, or raise an `InputError` that says what is wrong with it."""
     try:
         return re.compile(pattern)
     except (re.error, TypeError) as error:
@@ -43,4 +49,5 @@ def checked_pattern(pattern: Any) -> re.Pattern[str]:
 
 
 def matched_part(found: re.Match[str]) -> str:
+    """Return the first group that took part in a match, or else the whole match."""
     return next((group for group in found.groups() if group is not None), found[0])

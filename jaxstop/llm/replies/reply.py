@@ -32,10 +32,10 @@ _LLAMA_CPP_BUILD = re.compile(r"b\d+-[0-9a-f]{7,}")
 
 
 class Choice(NamedTuple):
-    """One sampled reply."""
+    """One sampled reply in a response: its text, how it ended, and its log-probabilities."""
 
     text: str
-    """With any thinking that the server left in it."""
+    """The reply's text, with any thinking that the server left in it."""
     ending: str = ""
     reasoning: str = ""
     """Thinking that the server gave apart from the text."""
@@ -43,7 +43,7 @@ class Choice(NamedTuple):
 
     @classmethod
     def of(cls, choice: Mapping[str, Any]) -> "Choice":
-        """From an entry of `choices`."""
+        """Read one entry of a response's `choices`."""
         message = choice.get("message") or {}
         text, reasoning = _texts_in(message.get("content", choice.get("text")))
         apart = message.get("reasoning_content") or message.get("reasoning")
@@ -58,6 +58,7 @@ class Choice(NamedTuple):
 
     @property
     def is_cut_off(self) -> bool:
+        """Whether it ended for any reason other than finishing or refusing."""
         return self.ending not in _COMPLETE | _REFUSED
 
     @property
@@ -66,20 +67,25 @@ class Choice(NamedTuple):
 
     @property
     def fewest_tokens(self) -> int:
+        """A lower bound on its number of tokens, thinking included."""
         return max(len(self.logprobs), fewest_tokens(f"{self.reasoning} {self.text}"))
 
     @property
     def size(self) -> int:
-        """About in proportion to its tokens, in a script that has no spaces too."""
+        """A length about in proportion to its tokens, even in a script that has no spaces."""
         characters = len(self.reasoning) + len(self.text)
         return len(self.logprobs) or max(self.fewest_tokens, characters // _CHARACTERS_A_LONG_TOKEN)
 
     def answer(self, extract: Extract, keep_cut_off: bool) -> Any:
+        """Extract its answer, or return None if it refused or was cut off and is not kept."""
         counts = self.ending in _COMPLETE or (self.is_cut_off and keep_cut_off)
         return extract(self.text) if counts and self.text else None
 
     def answer_logprobs(self) -> Sequence[Any]:
-        """Those of the answer. Most servers list the thinking's first, wherever its text went."""
+        """Return the log-probability entries of the answer's tokens, without the thinking's.
+
+        Most servers list the thinking's first, wherever its text went.
+        """
         pieces = [bytes(x.get("bytes") or ()) or _utf8(x.get("token", "")) for x in self.logprobs]
         listed = b"".join(pieces).decode(errors="surrogateescape")
         if not (self.shows_thinking or CLOSING.search(listed)):
@@ -106,7 +112,7 @@ class Reply(NamedTuple):
 
     @classmethod
     def of(cls, body: Any, limit: int | None = None) -> "Reply":
-        """From a response's body, and the request's `limit` on a choice's tokens if that is known.
+        """Read a response's body, given the request's `limit` on a choice's tokens if known.
 
         A response that has a bill and no choice is read too, as it was paid for.
         """
@@ -127,19 +133,20 @@ class Reply(NamedTuple):
         return self
 
     def answers(self, extract: Extract, keep_cut_off: bool) -> list[Any]:
-        """A refusal has none. Nor has a reply that is unfinished, unless those are kept."""
+        """Extract each choice's answer. A refusal has None, as has an unfinished one not kept."""
         return [x.answer(extract, keep_cut_off or self.is_finished(x)) for x in self.choices]
 
     def is_finished(self, choice: Choice) -> bool:
-        """One that was allowed a single token has said all that it was meant to."""
+        """Tell whether a choice is finished. One that was allowed just a single token is."""
         is_one_token = self.usage.completion <= len(self.choices)
         return not choice.is_cut_off or (is_one_token and choice.ending in OUT_OF_TOKENS)
 
     def sample_costs(self, prices: Prices) -> list[float]:
+        """Compute each choice's cost, without the prompt's."""
         return [count * prices.reply for count in self.tokens]
 
     def features(self) -> dict[str, float]:
-        """Of the first choice's answer. Without log-probabilities, those that need them are NaN."""
+        """Compute `FEATURES` of the first choice's answer, as NaN where they lack logprobs."""
         tokens = self.choices[0].answer_logprobs()
         given = (token["logprob"] for token in tokens if token.get("logprob") is not None)
         logprobs = [max(each, _LEAST_LOGPROB) for each in given] or [math.nan]
@@ -155,7 +162,7 @@ class Reply(NamedTuple):
 
 
 def choices_in(body: Any) -> list[Choice]:
-    """Those of a response. What is no response has none."""
+    """Read the choices of a response of any API that is known. Anything else has none."""
     try:
         if "choices" in body:
             return list(map(Choice.of, body["choices"]))
@@ -171,7 +178,7 @@ def choices_in(body: Any) -> list[Choice]:
 
 
 def _texts_in(content: Any) -> tuple[str, str]:
-    """The text and the reasoning of a message's content: one string, or a list of typed parts."""
+    """Split a message's content, one string or a list of typed parts, into text and reasoning."""
     if not isinstance(content, list):
         return content if isinstance(content, str) else "", ""
     text = reasoning = ""
@@ -185,7 +192,10 @@ def _texts_in(content: Any) -> tuple[str, str]:
 
 
 def _shared_out(choices: Sequence[Choice], usage: Usage) -> list[float]:
-    """Each choice's tokens: one each and any hidden reasoning evenly, and the rest by size."""
+    """Divide a response's completion tokens among its choices.
+
+    Each gets one token and an even share of any hidden reasoning. The rest go by size.
+    """
     hidden = 0 if any(each.shows_thinking for each in choices) else usage.reasoning
     beyond_one = [each.size - 1 for each in choices]
     uneven = max(usage.completion - hidden - len(choices), 0) if any(beyond_one) else 0
@@ -196,7 +206,10 @@ def _shared_out(choices: Sequence[Choice], usage: Usage) -> list[float]:
 def _counts_only_the_first(
     body: Mapping[str, Any], choices: Sequence[Choice], counted: float, limit: int | None
 ) -> bool:
-    """Whether the response is llama.cpp's, which does, or has fewer tokens than it can have."""
+    """Tell whether a response's `counted` completion tokens cover only its first choice.
+
+    They do if it comes from llama.cpp, or if they are too few for all its choices.
+    """
     if isinstance(timings := body.get("timings"), Mapping):  # which are the first choice's
         return timings.get("predicted_n") == counted
     if _LLAMA_CPP_BUILD.fullmatch(str(body.get("system_fingerprint"))):
@@ -208,7 +221,7 @@ def _counts_only_the_first(
 def _scaled_from_the_first(
     choices: Sequence[Choice], counted: float, limit: int | None
 ) -> Iterator[float]:
-    """Each choice's tokens, where only the first one's were `counted`."""
+    """Estimate each choice's tokens, where only the first one's were `counted`."""
     first, *others = choices
     most = counted if first.ending in OUT_OF_TOKENS else limit
     yield counted
@@ -218,5 +231,5 @@ def _scaled_from_the_first(
 
 
 def _utf8(text: str) -> bytes:
-    """A stray byte that decoding escaped stays one byte."""
+    """Encode text as UTF-8, so that a stray byte which decoding escaped is one byte again."""
     return text.encode(errors="replace")

@@ -1,4 +1,8 @@
-"""Where a reasoning model's thinking ends and its answer begins, when both are in one text."""
+"""Separate a reasoning model's thinking from its answer, when both are in one text.
+
+Each family of models marks its thinking in its own way. Every reader of replies comes through here,
+so that no answer is taken from the thinking.
+"""
 
 import re
 
@@ -19,7 +23,7 @@ _MARKER = re.compile(f"(?P<opening>{_OPENING.pattern})|{CLOSING.pattern}")
 
 
 def answer_spans(text: str) -> list[tuple[int, int]]:
-    """The start and the end of each stretch that is outside the thinking, and is not blank.
+    """Find the start and end of each stretch of text that is outside the thinking and not blank.
 
     Thinking needs no opening marker, as many chat templates put that in the prompt.
     """
@@ -34,16 +38,17 @@ def answer_spans(text: str) -> list[tuple[int, int]]:
 
 
 def has_thinking(text: str) -> bool:
+    """Tell whether a text has any marker that opens or closes a model's thinking."""
     return _MARKER.search(text) is not None
 
 
 def without_thinking(text: str) -> str:
-    """The answer alone: nothing if the thinking never finished, and all of a text that has none."""
+    """Remove the thinking from a reply. Nothing is left if the thinking never finished."""
     if not has_thinking(text):
         return text
     return "".join(text[start:end] for start, end in answer_spans(text)).lstrip()
 
 
 def opens_thinking(prompt: str) -> bool:
-    """Whether a reply to this text begins inside its thinking, with no marker of its own."""
+    """Tell whether a prompt ends by opening the thinking, so that its reply begins inside it."""
     return any(not prompt[found.end() :].strip() for found in _OPENING.finditer(prompt))

@@ -1,4 +1,8 @@
-"""The tokens that a request was billed, from any provider's `usage`, and what they cost."""
+"""Read the tokens that a request was billed from any provider's `usage`, and price them.
+
+Providers name their counts differently, and differ on whether cached and reasoning tokens are
+included. `reply` gets them all in one form here.
+"""
 
 import math
 import re
@@ -47,7 +51,7 @@ class Prices(NamedTuple):
 
     @classmethod
     def of(cls, given: Any) -> "Prices":
-        """From the first two or more. A price that is left out is the prompt's."""
+        """Read two to four prices, in the order of the fields. Any left out is the prompt's."""
         try:
             prompt, reply, *cache = given
             prices = cls(prompt, reply, *cache, *[prompt] * (2 - len(cache)))
@@ -65,7 +69,11 @@ class Prices(NamedTuple):
 
 
 class Usage(NamedTuple):
-    """Tokens. The first two counts include the others, whether or not the provider's did."""
+    """The tokens that one request was billed.
+
+    `prompt` includes `cached` and `cache_written`, and `completion` includes `reasoning`, whether
+    or not the provider's counts did.
+    """
 
     prompt: float
     completion: float
@@ -75,7 +83,7 @@ class Usage(NamedTuple):
 
     @classmethod
     def of(cls, usage: Any, *, answered: bool = True) -> "Usage":
-        """From a response's `usage`. `answered` says that it has text besides its reasoning."""
+        """Read a response's `usage`. `answered` says that it has text besides its reasoning."""
         if isinstance(usage, Mapping) and isinstance(steps := usage.get("iterations") or 0, list):
             # Anthropic's own totals leave out the steps that compacted the prompt.
             return cls(*map(sum, zip(*map(cls.of, steps), strict=True)))
@@ -109,17 +117,20 @@ class Usage(NamedTuple):
 
 
 def likely_tokens(text: str) -> int:
-    """A guess, for a text whose tokens nobody counted."""
+    """Guess the number of tokens in a text from its length, at four characters to a token."""
     return max(math.ceil(len(text) / CHARACTERS_A_TOKEN), 1)
 
 
 def fewest_tokens(text: str) -> int:
-    """A token does not span a space, join letters to digits, or hold more than three digits."""
+    """Compute a lower bound on the number of tokens in a text.
+
+    A token does not span a space, join letters to digits, or hold more than three digits.
+    """
     return max(len(text.split()), len(_PIECE.findall(text)), 1)
 
 
 def _cache_apart(usage: Mapping[str, Any], given: Usage, unexplained: float | None) -> float:
-    """The cached tokens that its count of the prompt leaves out.
+    """Count the cached tokens that a provider's count of the prompt leaves out.
 
     `unexplained` is by how much any total passes the counts of the prompt and the completion.
     """
@@ -134,7 +145,10 @@ def _cache_apart(usage: Mapping[str, Any], given: Usage, unexplained: float | No
 
 
 def _count(usage: Any, paths: Any) -> float | None:
-    """The largest under any of these names, as a proxy may fill in the others with 0."""
+    """Return the largest count under any of these dotted `paths` in a `usage`, or else None.
+
+    It takes the largest because a proxy may fill in the other names with 0.
+    """
     counts = []
     for path in paths:
         value = usage

@@ -1,4 +1,4 @@
-"""Samples' costs that remember what their question's requests cost.
+"""Attach the cost of a question's requests to the costs of its samples.
 
 A bill without its prompts would be far too low. So that cost travels inside each number, and stays
 with it however a user slices, filters or joins the lists.
@@ -26,6 +26,8 @@ class SampleCost(float):
 
 
 class _SampleCosts(list[float]):
+    """A list of `SampleCost` that keeps their request costs when NumPy makes an array of it."""
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         """An array of floats would lose the requests, so NumPy gets the objects themselves."""
         return np.array(list(self), dtype or object)
@@ -34,7 +36,7 @@ class _SampleCosts(list[float]):
 def with_requests(
     costs: Iterable[float], requests: Sequence[float], *, cached: bool
 ) -> list[float]:
-    """One question's samples, from the cost of each request that they took.
+    """Return one question's sample costs, each marked with what its `requests` cost.
 
     If the prompt was `cached`, the dearest request came first, whatever its place in a log.
     """
@@ -49,4 +51,5 @@ def with_requests(
 
 
 def request_of(costs: Iterable[Any]) -> RequestCost | None:
+    """Return the request cost that a question's sample costs carry, or None if they are plain."""
     return next((each.request for each in costs if isinstance(each, SampleCost)), None)

@@ -1,4 +1,8 @@
-"""Self-consistency: a majority vote over sampled answers."""
+"""`traces_from_votes`: make the traces of self-consistency, a majority vote over samples.
+
+`read_votes` and `record_votes` feed it. Its features come from `features.votes`, which live runs
+use too.
+"""
 
 import re
 from collections.abc import Sequence
@@ -19,12 +23,14 @@ from jaxstop.traces.table import Traces, Voting
 
 
 class Question(NamedTuple):
+    """One question's checked samples: their answers and costs, and the right answers."""
+
     answers: list[str | None]
     tokens: list[float]
     truths: tuple[str, ...]
     """The answers that count as right. There are none if it is unlabelled."""
     request: RequestCost | None
-    """If the log gave it with the `tokens`."""
+    """What its requests cost, if the log gave that with the `tokens`."""
 
 
 def traces_from_votes(
@@ -39,7 +45,7 @@ def traces_from_votes(
     stages: int | None = None,
     seed: int = 0,
 ) -> Traces:
-    """Traces of a majority vote, with a stage for each sample or each wave of samples.
+    """Make the traces of a majority vote, with a stage for each sample or wave of samples.
 
     Args:
         answers: Each question's samples. None is one that gave no answer.
@@ -49,8 +55,8 @@ def traces_from_votes(
         waves: How many samples each request asks for. With a `request_cost` alone, `fit` chooses.
         request_cost: What a request costs besides its samples, such as the prompt's tokens: one
             number, or one for each question. By default it is what `read_votes` found, if any.
-        compare: Which answers vote together: those equal as "text", or as "math". A function
-            tells if two are the same, or else gives one's plain form.
+        compare: Which answers vote together: those equal as "text", or as "math". A function tells
+            if two are the same, or else gives one's plain form.
         orders: Instances for each question: its samples as logged, and then reshuffled.
         stages: Keep only the first so many stages of each order.
         seed: For the shuffles.
@@ -101,6 +107,7 @@ def traces_from_votes(
 
 
 def comparison(compare: Any) -> Same | None:
+    """Turn a `compare` argument into a test of whether two answers agree, or None for text."""
     if callable(compare):
         return as_same(compare)
     if compare not in ("text", "math"):
@@ -109,13 +116,16 @@ def comparison(compare: Any) -> Same | None:
 
 
 def accepted_answers(truth: Any) -> tuple[str, ...]:
-    """From a right answer, or a list of them."""
+    """Normalise a right answer, or a list of them, to the distinct texts that count as right."""
     given = truth if isinstance(truth := as_python(truth), list | tuple) else [truth]
     return tuple(dict.fromkeys(filter(None, map(answer_key, given))))
 
 
 def is_right(answer: Any, truths: tuple[str, ...], same: Same | None) -> bool:
-    """Where no answer is accepted, as when a full vote has none, giving none is right."""
+    """Tell whether an answer is one of the `truths`, as text or by `same`.
+
+    Where no answer is accepted, as when a full vote has none, giving none is right.
+    """
     if (key := answer_key(answer)) is None:
         return not truths
     return key in truths or (same is not None and any(same(truth, key) for truth in truths))
@@ -124,7 +134,11 @@ def is_right(answer: Any, truths: tuple[str, ...], same: Same | None) -> bool:
 def _vote(
     question: Question, waves: Sequence[Sequence[int]], request: RequestCost, same: Same | None
 ) -> tuple[np.ndarray, tuple[str, ...], str | None]:
-    """Rows of samples, cost, reward and features; the features' names; and the last leader."""
+    """Play one question's vote through `waves`, which list the indices of their samples.
+
+    The result is a row for each wave, of its size, cost, reward and features; the features' names;
+    and the final leader.
+    """
     vote, rows, leaders = Vote(), [], []
     for index, wave in enumerate(waves):
         cost = (request.later if index else request.first) + sum(question.tokens[x] for x in wave)
@@ -137,6 +151,7 @@ def _vote(
 
 
 def _questions(answers: Any, tokens: Any, truths: Any) -> list[Question]:
+    """Check the answers, tokens and truths of `traces_from_votes`, and pair them by question."""
     answers = as_list("answers", answers)
     counts = as_list("tokens", tokens) if np.iterable(tokens) else [tokens] * len(answers)
     rights = [None] * len(answers) if truths is None else as_list("truths", truths)
@@ -155,6 +170,7 @@ def _questions(answers: Any, tokens: Any, truths: Any) -> list[Question]:
 
 
 def checked_question(answers: Any, tokens: Any, truth: Any, *, labelled: bool) -> Question:
+    """Check one question's samples, their costs and, if it is `labelled`, its right answer."""
     answers, tokens = as_python(answers), as_python(tokens)
     answers = as_list("answers", answers) if _is_list(answers) else []
     if not answers:
@@ -170,12 +186,13 @@ def checked_question(answers: Any, tokens: Any, truth: Any, *, labelled: bool) -
 
 
 def token_count(count: Any) -> float:
-    """Logs often hold their counts as text."""
+    """Read a token count, which logs often hold as text. It must be finite and not negative."""
     is_digits = isinstance(count, str) and re.fullmatch(r"\s*\d+(\.\d+)?([eE][+-]?\d+)?\s*", count)
     return finite_number("a token count", float(count) if is_digits else count, 0)
 
 
 def _request_costs(given: Any, questions: Sequence[Question]) -> list[RequestCost] | None:
+    """Return each question's request cost: the one `given`, or the logged one, or else None."""
     count, logged = len(questions), [each.request for each in questions if each.request]
     if (given := as_python(given)) is None:
         if 0 < len(logged) < count:
@@ -194,7 +211,7 @@ def _request_costs(given: Any, questions: Sequence[Question]) -> list[RequestCos
 
 
 def _wave_bounds(waves: Any, samples: int) -> Sequence[int]:
-    """The samples before each wave, and after the last."""
+    """Check `waves`, and return the number of samples before each wave and after the last."""
     if waves is None:
         return range(samples + 1)
     if not (_is_list(waves) and (waves := as_list("`waves`", waves))):
@@ -209,4 +226,5 @@ def _wave_bounds(waves: Any, samples: int) -> Sequence[int]:
 
 
 def _is_list(value: Any) -> bool:
+    """Tell whether a value can be iterated, and is not text."""
     return np.iterable(value) and not isinstance(value, str)

@@ -1,4 +1,7 @@
-"""Signs that a vote's answers are not being counted as their author means them."""
+"""Warn of signs that a vote's answers are not being counted as their author means them.
+
+`traces_from_votes` calls this on every table that it makes.
+"""
 
 import logging
 import re
@@ -24,7 +27,11 @@ logger = logging.getLogger(__name__)
 def warn_about_votes(
     questions: Sequence[Any], winners: Sequence[str | None], voting: Voting, *, ever_right: bool
 ) -> None:
-    """`winners` are the answers of the full votes."""
+    """Log a warning for each sign that a table's answers are being miscounted.
+
+    The signs are that no vote is ever right, that equal numbers are counted apart, that a
+    placeholder wins, and that no two samples agree. `winners` are the answers of the full votes.
+    """
     if not ever_right:
         logger.warning(
             "No vote was ever right. Answers and truths are compared as %s.", voting.compare
@@ -59,6 +66,7 @@ def warn_about_votes(
 
 
 def _equal_numbers(question: Any) -> tuple[str, str] | None:
+    """Find two of a question's answers, or its truth, that differ as text but not as numbers."""
     forms: dict[Fraction, str] = {}
     for text in filter(None, dict.fromkeys([*question.truths[:1], *question.answers])):
         if (value := _value(text)) is not None and forms.setdefault(value, text) != text:
@@ -67,6 +75,7 @@ def _equal_numbers(question: Any) -> tuple[str, str] | None:
 
 
 def _value(text: str) -> Fraction | None:
+    """Parse a decimal, a fraction or a LaTeX fraction exactly, or return None for other text."""
     if not (found := _FRACTION.fullmatch(re.sub(r"[$\s]|,(?=\d{3}\b)", "", text))):
         return None
     top, bottom = Fraction(found[1] or found[3]), Fraction(found[2] or found[4] or 1)
