@@ -1,4 +1,8 @@
-"""A cascade's XML: reading it, splitting it into stages, and changing those."""
+"""Read and check a cascade's XML, split it into stages, and write it with changes.
+
+Everything else in `opencv` starts from the `Cascade` that this gives. It builds OpenCV classifiers
+for any part of a cascade, so that OpenCV itself computes every feature.
+"""
 
 import hashlib
 import os
@@ -28,7 +32,7 @@ _EPSILON = np.float32(1e-5)  # OpenCV takes this off every threshold, in float32
 
 
 class Tree(NamedTuple):
-    """A weak classifier."""
+    """A weak classifier: a small decision tree, whose leaf is added to its stage's sum."""
 
     nodes: list[tuple[int, int, int, str]]
     """Left, right, feature and test. A child of −i or 0 is leaf i."""
@@ -37,7 +41,12 @@ class Tree(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Cascade:
-    """A checked Haar or LBP cascade. Get one from `load_cascade`."""
+    """A Haar or LBP cascade of OpenCV, read and checked. Get one from `load_cascade`.
+
+    Attributes:
+        window: The height and width, in pixels, of the windows that it judges.
+        threshold: [stages], each stage's threshold as the XML has it.
+    """
 
     window: tuple[int, int]
     """Height and width."""
@@ -55,33 +64,37 @@ class Cascade:
 
     @property
     def weak_classifiers(self) -> list[Tree]:
-        """Of every stage, in order."""
+        """The weak classifiers of every stage, in order."""
         return [tree for trees in self._stages for tree in trees]
 
     @cached_property
     def digest(self) -> str:
+        """The SHA-256 of its XML, by which responses and detectors name their cascade."""
         return hashlib.sha256(self._content).hexdigest()
 
     @property
     def greatest_sums(self) -> NDArray[np.float64]:
-        """[stages]: what no window's sum can pass."""
+        """[stages]: an upper bound on any window's sum."""
         return np.array([sum(max(map(float, x.leaves)) for x in trees) for trees in self._stages])
 
     def classifier(self, least: NDArray[np.float64] | None = None) -> Any:
-        """OpenCV's, as it would load this file or the one from `xml_passing_from`."""
+        """Build OpenCV's classifier, with each stage passing sums from `least` up if given.
+
+        It is what OpenCV would load from this file, or from the result of `xml_passing_from`.
+        """
         threshold = self.threshold if least is None else _thresholds_passing_from(least)
         return self._classifier_of(self._stages, threshold)
 
     def one_stage_classifier(self, stage: int) -> Any:
-        """Of that stage alone, which passes every window."""
+        """Build an OpenCV classifier of this stage alone, which passes every window."""
         return self.summing_classifier(self._stages[stage])
 
     def summing_classifier(self, trees: list[Tree]) -> Any:
-        """Of one stage with these weak classifiers, which passes every window."""
+        """Build an OpenCV classifier of one stage of these `trees`, which passes every window."""
         return self._classifier_of([trees], [-_ALWAYS])
 
     def unskipping_classifier(self, stages: int | None = None) -> Any:
-        """Of the first stages, or all, behind one that passes everything.
+        """Build an OpenCV classifier of the first `stages`, or all, behind one that passes all.
 
         A scan skips the window after one that the first stage rejects. With this, it skips none.
         """
@@ -90,6 +103,7 @@ class Cascade:
         )
 
     def _classifier_of(self, stages: list[list[Tree]], thresholds: Iterable[float]) -> Any:
+        """Build an OpenCV classifier from these stages, with only the features that they use."""
         trees = (tree for stage in stages for tree in stage)
         used = sorted({node[2] for tree in trees for node in tree.nodes})
         renumbered = {feature: index for index, feature in enumerate(used)}
@@ -118,9 +132,15 @@ class Cascade:
         )
 
     def with_stages(self, index: int, added: Iterable[tuple[np.ndarray, np.ndarray]]) -> "Cascade":
-        """With new stages at that index, which pass everything until their thresholds are raised.
+        """Insert new stages, which pass every window until their thresholds are raised.
 
-        Each is some indices into `weak_classifiers`, and a row of new leaf values for each.
+        Args:
+            index: The position of the first new stage.
+            added: For each, some indices into `weak_classifiers`, and a row of new leaf values for
+                each of those.
+
+        Returns:
+            The longer cascade.
         """
         root = ElementTree.fromstring(self._content)
         stages = root[0].findall("stages")[0]
@@ -141,7 +161,7 @@ class Cascade:
         return _parse(root[0], opening + ElementTree.tostring(root, short_empty_elements=False))
 
     def xml_passing_from(self, least: NDArray[np.float64]) -> bytes:
-        """The same file, licence and all, in which each stage passes sums from `least` up."""
+        """Return the XML, licence and all, with each stage passing sums from `least` up."""
         written = iter(_thresholds_passing_from(least))
         return re.sub(
             rb"(?s)(<!--.*?-->)|<stageThreshold>.*?</stageThreshold>",
@@ -151,11 +171,12 @@ class Cascade:
 
 
 def least_passing(threshold: NDArray[np.floating]) -> NDArray[np.float64]:
-    """The least sum that OpenCV lets through a stage with this threshold in its XML."""
+    """Return the least sum that OpenCV lets through a stage with this threshold in its XML."""
     return (threshold.astype(np.float32) - _EPSILON).astype(np.float64)
 
 
 def _thresholds_passing_from(least: NDArray[np.float64]) -> NDArray[np.float32]:
+    """Invert `least_passing`: find the float32 thresholds that come nearest to passing `least`."""
     near = (np.clip(least, -_ALWAYS, _ALWAYS) + _EPSILON).astype(np.float32)
     options = np.array([near, np.nextafter(near, -np.inf), np.nextafter(near, np.inf)])
     best = np.abs(least_passing(options) - least).argmin(axis=0)
@@ -201,7 +222,10 @@ def load_cascade(xml: PathLike = DEFAULT_CASCADE, *, encoding: str | None = None
 
 
 def _parse(root: Element, content: bytes) -> Cascade:
-    """Everything is checked here, because OpenCV crashes or hangs on a bad index."""
+    """Build a `Cascade` from its XML element, or raise `ValueError` at any fault.
+
+    Everything is checked here, because OpenCV crashes or hangs on a bad index.
+    """
     (height,), (width,) = (map(int, _numbers(root, tag)) for tag in ("height", "width"))
     if not 3 <= min(height, width) <= max(height, width) <= _LARGEST_WINDOW:
         raise ValueError(f"its window is {width} × {height}")
@@ -224,19 +248,21 @@ def _parse(root: Element, content: bytes) -> Cascade:
 
 
 def _set_text(parent: Element, **values: object) -> None:
+    """Set the text of each child element whose tag is one of the keywords."""
     for child in parent:
         if child.tag in values:
             child.text = str(values[child.tag])
 
 
 def _items(parent: Element, tag: str) -> Iterator[Element]:
+    """Iterate over the entries of the XML list under `tag`, or raise if it has none."""
     if parent.find(f"{tag}/_") is None:
         raise ValueError(f"<{tag}> is missing or empty")
     return parent.iterfind(f"{tag}/_")
 
 
 def _numbers(parent: Element, tag: str) -> list[str]:
-    """The same numbers, spelt in a way that OpenCV is sure to read."""
+    """Read the finite numbers under `tag`, as text in a form that OpenCV is sure to read."""
     words = parent.findtext(tag, "").split()
     if not (words and all(abs(float(word)) < 1e38 for word in words)):
         raise ValueError(f"<{tag}> must hold finite numbers")
@@ -244,6 +270,7 @@ def _numbers(parent: Element, tag: str) -> list[str]:
 
 
 def _tree(element: Element, features: int, kind: str) -> Tree:
+    """Read one weak classifier, and check that each node points to a real child and feature."""
     words, leaves = _numbers(element, "internalNodes"), _numbers(element, "leafValues")
     size = 3 + (_CATEGORIES[kind] // 32 or 1)
     if len(words) != size * (len(leaves) - 1):
@@ -260,7 +287,10 @@ def _tree(element: Element, features: int, kind: str) -> Tree:
 
 
 def _lbp_feature(element: Element, height: int, width: int) -> str:
-    """Its rectangle is the first of 3 × 3."""
+    """Check that an LBP feature fits the window, and return it as clean XML.
+
+    Its rectangle is the top left cell of a 3 × 3 grid.
+    """
     x, y, w, h = map(int, _numbers(element, "rect"))
     if min(x, y, w, h) < 0 or x + 3 * w > width or y + 3 * h > height:
         raise ValueError(f"the rectangle '{x} {y} {w} {h}' does not fit its window")
@@ -268,6 +298,7 @@ def _lbp_feature(element: Element, height: int, width: int) -> str:
 
 
 def _haar_feature(element: Element, height: int, width: int) -> str:
+    """Check that a Haar feature's rectangles fit the window, and return it as clean XML."""
     tilted = int(element.findtext("tilted", "0"))
     rects = [_numbers(rect, ".") for rect in _items(element, "rects")]
     for rect in rects:

@@ -1,4 +1,8 @@
-"""A hard band policy on a cascade, in the cascade's own units."""
+"""`Detector`: a cascade with new thresholds, which may reject or accept a window early.
+
+It is a hard `Band` policy in the cascade's own units. `CascadeProblem.detector` makes one from
+trained parameters, and `detector_file` stores it.
+"""
 
 import logging
 from collections.abc import Callable
@@ -18,7 +22,7 @@ from jaxstop.policies import Band
 from jaxstop.storage.files import PathLike, write_atomically
 
 RIGHT_OR_WRONG = ((100.0, 0.0), (0.0, 100.0))
-"""The paper's reward matrix, as [label][answer]."""
+"""The paper's reward matrix, as `[label][answer]`."""
 
 NEVER = 1e30
 """A threshold that no score passes. It is finite, so that JSON can hold it."""
@@ -27,13 +31,18 @@ logger = logging.getLogger(__name__)
 
 
 class Decisions(NamedTuple):
+    """Whether a detector accepted each image, and after how many stages."""
+
     accepted: NDArray[np.bool_]
     stages: NDArray[np.intp]
     """How many were run. A low-contrast window counts as rejected at the first."""
 
 
 class Figures(NamedTuple):
-    """Means with the two classes weighted equally. The rates are in %."""
+    """A detector's mean reward, stages and cost, and its true and false positive rates in %.
+
+    The means weigh the two classes equally.
+    """
 
     reward: float
     stages: float
@@ -44,9 +53,18 @@ class Figures(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Detector:
-    """At stage k, reject a score below low[k] and accept one above high[k], as `Band` does.
+    """A rule for each stage of a cascade, which rejects a window, accepts it or goes on.
 
-    The score is weights[k] · the sums of the stages so far.
+    At stage k it rejects a score below `low[k]` and accepts one above `high[k]`, as `Band` does.
+    The score is `weights[k]` · the sums of the stages so far. Get one from
+    `CascadeProblem.detector`, `load_detector`, `stock` or `calibrated`.
+
+    Args:
+        low: [stages], the score below which it rejects.
+        high: [stages], the score above which it accepts.
+        weights: [stages, stages], lower triangular: each stage's score from the stages' sums.
+        cascade: The SHA-256 of the XML that it belongs to.
+        shift: The framing of the images that it was made from, as in `cascade_responses`.
     """
 
     low: NDArray[np.float64]
@@ -59,12 +77,20 @@ class Detector:
 
     @classmethod
     def stock(cls, responses: Responses) -> Self:
-        """What OpenCV does with the XML's own thresholds."""
+        """Make the detector that decides as OpenCV does with the XML's own thresholds."""
         return cls._rejecting_below(least_passing(responses.threshold), responses)
 
     @classmethod
     def calibrated(cls, responses: Responses, passing: float = 0.995) -> Self:
-        """Each stage, on its own, passes at least this share of the positives with contrast."""
+        """Make a detector whose thresholds are each set to pass a share of the positives.
+
+        Args:
+            responses: Of labelled images. Only the positives with enough contrast count.
+            passing: The least share of those that each stage, on its own, passes.
+
+        Returns:
+            A detector that only rejects early, so it can be exported as XML.
+        """
         require_number("passing", passing, most=1)
         positives = responses.responses[(responses.label == 1) & ~responses.low_contrast]
         if not len(positives):
@@ -80,7 +106,7 @@ class Detector:
         return cls(low, never, own_sum, responses.cascade, responses.shift)
 
     def decide(self, responses: Responses) -> Decisions:
-        """The decisions on cached responses."""
+        """Decide on cached responses, and return each image's `accepted` and `stages`."""
         self._check_cascade(responses.cascade)
         if responses.shift != self.shift:
             logger.warning(
@@ -91,7 +117,15 @@ class Detector:
         return self._walk(responses.low_contrast, lambda k, these: responses.responses[these, k])
 
     def classify(self, cascade: Cascade, images: Images) -> Decisions:
-        """The same decisions on new images, running only the stages that each one needs."""
+        """Classify new images, running only the stages that each one needs.
+
+        Args:
+            cascade: The one that this detector was made for.
+            images: A folder, a .mat, .npy or .vec file, or arrays.
+
+        Returns:
+            For each image, whether it is `accepted` and how many `stages` it ran.
+        """
         self._check_cascade(cascade.digest)
         windows, runner = read_windows(images, cascade.window, self.shift), stage_runner(cascade)
         return self._walk(
@@ -99,7 +133,16 @@ class Detector:
         )
 
     def judge(self, responses: Responses, rewards: ArrayLike = RIGHT_OR_WRONG) -> Figures:
-        """The figures on cached responses, with `rewards` as [label][answer]."""
+        """Measure the detector on the cached responses of labelled images.
+
+        Args:
+            responses: Of both positives and negatives.
+            rewards: A 2 × 2 matrix, as `[label][answer]`.
+
+        Returns:
+            The mean `reward`, `stages` and `cost`, with the classes weighted equally, and `tpr` and
+            `fpr` in %.
+        """
         label, counts = responses.label, np.bincount(responses.label, minlength=2)
         if not counts.all():
             raise InputError("Judging needs both positives and negatives.")
@@ -115,7 +158,17 @@ class Detector:
     def beside_stock(
         self, responses: Responses, rewards: ArrayLike = RIGHT_OR_WRONG
     ) -> dict[str, dict[str, float]]:
-        """The figures of both. It warns if this one rejects every image, or would flood a scan."""
+        """Measure this detector and the stock cascade on the same images.
+
+        It warns if this one rejects every image, or would flood a scan with boxes.
+
+        Args:
+            responses: Of both positives and negatives.
+            rewards: A 2 × 2 matrix, as `[label][answer]`.
+
+        Returns:
+            The figures of `judge` as dicts, under "detector" and "stock".
+        """
         both = {"detector": self, "stock": Detector.stock(responses)}
         figures = {name: each.judge(responses, rewards)._asdict() for name, each in both.items()}
         accepted, stock = (each.decide(responses).accepted for each in both.values())
@@ -125,7 +178,12 @@ class Detector:
     def export_xml(self, cascade: Cascade, path: PathLike, *, raise_only: bool = False) -> None:
         """Write the cascade with these thresholds, for stock OpenCV to load.
 
-        With `raise_only`, none goes below the cascade's own, so it accepts no window anew.
+        The detector must only reject early, on each stage's own sum.
+
+        Args:
+            cascade: The one that this detector was made for.
+            path: Where to write the XML.
+            raise_only: Keep each threshold at least the cascade's own, so it accepts no new window.
         """
         self._check_cascade(cascade.digest)
         if (self.high[:-1] < NEVER).any() or (self.weights != np.eye(len(self.low))).any():
@@ -141,6 +199,7 @@ class Detector:
     def _walk(
         self, low_contrast: NDArray[np.bool_], sums: Callable[[int, np.ndarray], np.ndarray]
     ) -> Decisions:
+        """Take windows through the stages, where `sums(stage, indices)` gives their sums."""
         count, last = len(low_contrast), len(self.low) - 1
         band, params = Band(last + 1), {"low": self.low, "high": self.high}
         decisions = Decisions(np.zeros(count, bool), np.ones(count, np.intp))

@@ -1,4 +1,8 @@
-"""The detector file: versioned JSON, described in `docs/formats.md`."""
+"""Save and load a `Detector`, as versioned JSON.
+
+`docs/formats.md` describes the file. It holds the thresholds and the hash of its cascade, but not
+the cascade itself.
+"""
 
 from typing import Annotated, Any
 
@@ -16,6 +20,8 @@ _FORMAT = DocumentFormat("jaxstop-detector", 1, "a detector file", "`save_detect
 
 
 class _DetectorFile(Struct):
+    """The fields of a detector file, with the types that they must have."""
+
     low: Annotated[list[float], Meta(min_length=1, max_length=10_000)]
     high: list[float]
     weights: list[list[float]]
@@ -47,10 +53,12 @@ def load_detector(path: PathLike) -> Detector:
 
 
 def is_detector_file(path: PathLike) -> bool:
+    """Tell whether a file is in the format of a detector file."""
     return _FORMAT.is_format_of(path)
 
 
 def _from_document(document: dict[str, Any]) -> Detector:
+    """Check the fields and shapes of a parsed detector file, and build its `Detector`."""
     stored = as_record(document, _DetectorFile)
     check_shift(stored.shift)
     row = np.empty(len(stored.low))

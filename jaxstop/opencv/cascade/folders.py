@@ -1,4 +1,7 @@
-"""A folder of images, read one at a time."""
+"""Read a folder of images, one at a time.
+
+`images` reads crops through this, and `photos` whole photographs. OpenCV decodes the files.
+"""
 
 import logging
 from collections.abc import Iterator
@@ -23,6 +26,8 @@ logger = logging.getLogger(__name__)
 
 
 class ImageFolder:
+    """The image files under a folder, which iterate as 8-bit grey arrays in order of path."""
+
     def __init__(self, folder: PathLike, skip_unreadable: bool) -> None:
         visible = list(_visible_files(Path(folder), set()))
         if others := [path for path in visible if path.suffix.lower() not in _IMAGE_SUFFIXES]:
@@ -48,7 +53,7 @@ class ImageFolder:
             )
 
     def read(self, path: Path) -> NDArray[np.uint8] | None:
-        """None if it is skipped."""
+        """Read one file as 8-bit grey, or return None if it is unreadable and may be skipped."""
         if (image := _decode(path)) is not None:
             peak = 255 if image.dtype == np.uint8 else self._peaks()[image.dtype]
             return as_grey(str(path), image, peak)
@@ -61,7 +66,7 @@ class ImageFolder:
 
 
 def _visible_files(folder: Path, visited: set[Path]) -> Iterator[Path]:
-    """The files under a folder, sorted by path. Linked folders are followed, once each."""
+    """Yield the files under a folder by path, except hidden ones. Links are followed once."""
     visited.add(folder.resolve())
     try:
         paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
@@ -75,7 +80,7 @@ def _visible_files(folder: Path, visited: set[Path]) -> Iterator[Path]:
 
 
 def _decode(path: Path) -> np.ndarray | None:
-    """In RGB order, with all its bits."""
+    """Decode an image file as grey or RGB at its full bit depth, or return None if that fails."""
     cv2 = opencv()
     try:
         content = np.frombuffer(read_bytes(path, _MOST_BYTES), np.uint8)

@@ -1,4 +1,7 @@
-"""Images from a folder, a .mat, .npy or .vec file, or memory, framed as a cascade's windows."""
+"""Read images from a folder, a .mat, .npy or .vec file, or memory, as a cascade's windows.
+
+`cascade_responses` and `Detector.classify` take their images through `read_windows`.
+"""
 
 import logging
 import math
@@ -30,7 +33,10 @@ logger = logging.getLogger(__name__)
 def read_windows(
     images: Images, window: tuple[int, int], shift: int = 0, skip_unreadable: bool = False
 ) -> NDArray[np.uint8]:
-    """[images, height, width]: each image in grey, framed for a window of that size."""
+    """Read images as grey windows of this size, in an array of [images, height, width].
+
+    An image of another size is moved down by `shift` of its own pixels, and then scaled.
+    """
     check_shift(shift)
     if isinstance(images, np.ndarray) and images.ndim > 2 and images.size:
         greys = to_grey("The images", _best_reading("The array", [images], window))
@@ -47,10 +53,12 @@ def read_windows(
 
 
 def check_shift(shift: int) -> None:
+    """Raise an `InputError` unless `shift` is a whole number of pixels within ±10,000."""
     require_count("shift", shift, least=-10_000, most=10_000)
 
 
 def _frame(image: NDArray[np.uint8], window: tuple[int, int], shift: int) -> NDArray[np.uint8]:
+    """Move an image down by `shift` pixels and scale it to the window, unless it has that size."""
     if image.shape == window:
         return image
     cv2, rows = opencv(), np.clip(np.arange(len(image)) - shift, 0, len(image) - 1)
@@ -58,7 +66,10 @@ def _frame(image: NDArray[np.uint8], window: tuple[int, int], shift: int) -> NDA
 
 
 def _from_vec(path: PathLike, window: tuple[int, int]) -> NDArray[np.uint8]:
-    """As `opencv_createsamples` writes it. It holds each sample's area, but not its shape."""
+    """Read the samples of a .vec file, as `opencv_createsamples` writes it.
+
+    The file holds each sample's area but not its shape, which is inferred from the `window`.
+    """
     content, pixels = read_bytes(path, _MOST_VEC_BYTES), window[0] * window[1]
     count, area = struct.unpack("<ii", content[:8].ljust(8, b"\0"))
     if min(count, area) < 1 or len(content) < _VEC_HEADER + count * (1 + 2 * area):
@@ -76,6 +87,7 @@ def _from_vec(path: PathLike, window: tuple[int, int]) -> NDArray[np.uint8]:
 
 
 def _read_array(path: PathLike) -> np.ndarray:
+    """Load the array of a .npy file, or the one stack of images in a .mat file."""
     suffix = Path(path).suffix.lower()
     if not os.path.isfile(path) or suffix not in (".npy", ".mat"):
         fault = "is none of them" if os.path.exists(path) else "does not exist"
@@ -100,7 +112,10 @@ def _read_array(path: PathLike) -> np.ndarray:
 
 
 def _readings(path: PathLike) -> list[np.ndarray]:
-    """The ways to read an array as images, likeliest first. NumPy counts first, MATLAB last."""
+    """List the ways to read a file's array as [images, height, width], likeliest first.
+
+    NumPy users put the images on the first axis, and MATLAB users on the last.
+    """
     array = _read_array(path)
     if array.ndim not in (3, 4) or array.size == 0:
         raise InputError(f"{path} has shape {array.shape}. Save [images, height, width].")
@@ -111,7 +126,7 @@ def _readings(path: PathLike) -> list[np.ndarray]:
 def _best_reading(
     source: PathLike, readings: list[np.ndarray], window: tuple[int, int]
 ) -> np.ndarray:
-    """The one whose images are shaped most like the window."""
+    """Choose the reading of an array whose images are shaped most like the window."""
 
     def stretch(images: np.ndarray) -> float:
         ratio = images.shape[1] * window[1] / (images.shape[2] * window[0])

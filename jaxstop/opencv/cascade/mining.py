@@ -1,4 +1,7 @@
-"""Negatives from whole photographs."""
+"""Cut negative examples, which are windows of background, from whole photographs.
+
+They go to `cascade_responses`. It builds on `scan`, so they are windows that OpenCV would meet.
+"""
 
 import logging
 import os
@@ -29,9 +32,10 @@ def mine_negatives(
     skip_unreadable: bool = False,
     progress: Callable[[float], object] = lambda share: None,
 ) -> NDArray[np.uint8]:
-    """Windows of background: half are drawn evenly, and half pass the first third of the stages.
+    """Cut windows of background from photographs, as negatives to train on.
 
-    None frames anything that the cascade detects. An object that it misses may be among them.
+    Half are drawn evenly, and half are hard ones that pass the first third of the stages. None
+    frames anything that the cascade detects. An object that it misses may be among them.
 
     Args:
         cascade: From `load_cascade`.
@@ -75,7 +79,7 @@ def mine_negatives(
 def _beside(
     objects: Boxes, levels: list[Level], places: list[np.ndarray], rng: np.random.Generator
 ) -> NDArray[np.uint8]:
-    """The windows at those places that are on no object, shuffled."""
+    """Return, shuffled, the windows at each level's `places` that overlap none of the `objects`."""
     clear = [
         level.windows[*at[(overlaps(level.boxes(at), objects) < _ON_AN_OBJECT).all(axis=1)].T]
         for level, at in zip(levels, places, strict=True)
@@ -84,6 +88,9 @@ def _beside(
 
 
 def spread_first(windows: NDArray[np.uint8], count: int) -> NDArray[np.uint8]:
-    """A sweep takes only the first `count` negatives, so make those span all the photographs."""
+    """Reorder windows so that the first `count` are spread evenly through them all.
+
+    A sweep takes only the first so many negatives, and those should span all the photographs.
+    """
     first = np.linspace(0, len(windows) - 1, min(count, len(windows))).astype(int)
     return np.r_[windows[first], np.delete(windows, first, axis=0)]

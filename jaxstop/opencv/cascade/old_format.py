@@ -1,4 +1,7 @@
-"""Cascades in the format of OpenCV 1, which OpenCV still converts."""
+"""Convert a cascade from the XML format of OpenCV 1 to the current one.
+
+`load_cascade` calls this. OpenCV does the conversion, after checks that keep it from crashing.
+"""
 
 import re
 from contextlib import suppress
@@ -10,11 +13,12 @@ from jaxstop.opencv.cascade.opencv import opencv
 
 
 def is_old(root: Element) -> bool:
+    """Tell whether a cascade's XML is in the format of OpenCV 1."""
     return root.find("*[@type_id='opencv-haar-classifier']") is not None
 
 
 def converted(root: Element, content: bytes) -> bytes:
-    """The file in the current format, with the comments that open it, which hold its licence."""
+    """Convert an old cascade's XML, keeping the opening comments, which hold its licence."""
     # The converter crashes on some of these faults, and reads others as zeros.
     for stage in root.iterfind("*/stages/_"):
         _require(stage, "stage_threshold")
@@ -35,6 +39,6 @@ def converted(root: Element, content: bytes) -> bytes:
 
 
 def _require(element: Element, tags: str) -> None:
-    """One of the tags must hold a number."""
+    """Raise `ValueError` unless one of the space-separated child `tags` holds a number."""
     if not any(re.search(r"\d", element.findtext(tag, "")) for tag in tags.split()):
         raise ValueError(f"<{tags.split()[0]}> is missing")

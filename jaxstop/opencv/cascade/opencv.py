@@ -1,4 +1,8 @@
-"""Finding an OpenCV that can run cascades."""
+"""Import an OpenCV that can run cascades, and build its classifiers.
+
+The package gets `cv2` through here, so it loads only when needed, and a broken install gives
+advice.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -13,6 +17,7 @@ _FIX = (
 
 
 def opencv() -> Any:
+    """Import and return `cv2`, or raise an `InputError` if it fails to load or has no cascades."""
     try:
         import cv2
     except ImportError as error:
@@ -24,13 +29,16 @@ def opencv() -> Any:
 
 
 def bundled_cascades() -> dict[str, Path]:
-    """The XML files that come with OpenCV, by file name."""
+    """Return the paths of the cascades that come with OpenCV, by file name."""
     folder = getattr(getattr(opencv(), "data", None), "haarcascades", None)
     return {path.name: path for path in sorted(Path(folder).glob("*.xml"))} if folder else {}
 
 
 def classifier_of(xml: str) -> Any:
-    """It holds scratch space, so no two threads may share one."""
+    """Build an OpenCV `CascadeClassifier` from XML text.
+
+    It holds scratch space, so no two threads may share one.
+    """
     cv2 = opencv()
     storage = cv2.FileStorage(xml, cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
     classifier = cv2.CascadeClassifier()

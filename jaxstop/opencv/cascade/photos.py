@@ -1,4 +1,7 @@
-"""Whole photographs, each read when it is needed and at a size that a scan has memory for."""
+"""Load whole photographs when they are needed, at a size that a scan has memory for.
+
+`mine_negatives` and `prune` take their photographs through `shuffled_photos`.
+"""
 
 import hashlib
 import logging
@@ -26,14 +29,16 @@ logger = logging.getLogger(__name__)
 
 
 class Photo(NamedTuple):
+    """One photograph, which is loaded each time that its pixels are needed."""
+
     name: str | int
     """Its path in the folder, or its index."""
     factor: float
-    """By which it is shrunk."""
+    """The scale, at most 1, at which it is scanned."""
     load: Callable[[], NDArray[np.uint8]]
 
     def pixels(self, factor: float = 1.0) -> NDArray[np.uint8]:
-        """In grey, and shrunk further by `factor`."""
+        """Load it in grey, at its own scale times this further `factor`."""
         cv2, grey = opencv(), self.load()
         size = np.rint(np.multiply(grey.shape[::-1], self.factor * factor)).astype(int).clip(1)
         how = cv2.INTER_AREA if self.factor < 1 else cv2.INTER_LINEAR
@@ -46,7 +51,10 @@ def shuffled_photos(
     skip_unreadable: bool = False,
     progress: Callable[[float], object] = lambda share: None,
 ) -> list[Photo]:
-    """Each is read now, so that a bad one is named before any work, and a copy counts once."""
+    """Return up to 1,000 distinct photographs from a folder or arrays, in a random order.
+
+    Each is read now, so that a bad one is named before any work, and a copy counts once.
+    """
     loaders = list(_loaders(photos, skip_unreadable).items())
     if len(loaders) > _MOST_PHOTOS:
         logger.warning("Took %d of the %d photographs, at random.", _MOST_PHOTOS, len(loaders))
@@ -65,6 +73,7 @@ def shuffled_photos(
 
 
 def _loaders(photos: Photos, skip_unreadable: bool) -> dict[str | int, Callable]:
+    """Make a function that loads each photograph, by its path in the folder or its index."""
     if not isinstance(photos, str | os.PathLike):
         greys = to_grey("The photographs", [as_array(photo) for photo in photos])
         return {index: lambda grey=grey: grey for index, grey in enumerate(greys)}

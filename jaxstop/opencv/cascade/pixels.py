@@ -1,4 +1,8 @@
-"""Arrays of any numeric type, grey or colour, as 8-bit grey images."""
+"""Convert arrays of any numeric type, grey or colour, to 8-bit grey images.
+
+Every reader of images ends here, as a cascade takes nothing else. The value that stands for white
+is inferred from the type and from the brightest pixel.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -17,7 +21,10 @@ _LEAST_USEFUL_PEAK = 20  # nothing darker can have the deviation of 10 that Open
 
 
 def to_grey(source: str, images: Any) -> Iterator[NDArray[np.uint8]]:
-    """Images of one dtype share one scale, so that a dark one stays dark."""
+    """Check each of some images, and yield it in 8-bit grey.
+
+    Images of one dtype share one scale, so that a dark one stays dark.
+    """
     for index, image in enumerate(images):
         shaped = image.ndim >= 2 and image.size and image.shape[2:] in CHANNELS
         if not (shaped and image.dtype.kind in "buif"):
@@ -31,6 +38,7 @@ def to_grey(source: str, images: Any) -> Iterator[NDArray[np.uint8]]:
 
 
 def peaks_by_dtype(images: Iterable[np.ndarray]) -> dict[np.dtype, float]:
+    """Find the greatest pixel value among the images of each dtype."""
     peaks: dict[np.dtype, float] = {}
     for image in images:
         peaks[image.dtype] = max(peaks.get(image.dtype, 0), float(image.max()))
@@ -38,7 +46,10 @@ def peaks_by_dtype(images: Iterable[np.ndarray]) -> dict[np.dtype, float]:
 
 
 def as_grey(name: str, image: np.ndarray, peak: float) -> NDArray[np.uint8]:
-    """`peak` is the greatest value in all the images that share its scale."""
+    """Convert one image to 8-bit grey, or raise if its values fit no known scale.
+
+    `peak` is the greatest value in all the images that share its scale.
+    """
     if image.dtype != np.uint8:
         white = _white(image.dtype, peak)
         shares = image.astype(np.float64) / white
@@ -56,6 +67,7 @@ def as_grey(name: str, image: np.ndarray, peak: float) -> NDArray[np.uint8]:
 
 
 def _white(dtype: np.dtype, peak: float) -> float:
+    """Infer the value that stands for white, from the images' dtype and their greatest value."""
     if dtype.kind in "bf" and peak <= 1 + _OVERSHOOT:
         return 1
     if dtype.kind == "u" and dtype.itemsize == 2:  # cameras fill 8 to 16 of the bits

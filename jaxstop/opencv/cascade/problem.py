@@ -1,4 +1,8 @@
-"""Cached responses as a problem for the engine (Póczos et al., 2009, section 3.5)."""
+"""`CascadeProblem`: a cascade's cached responses as a stopping problem.
+
+It follows Póczos et al., 2009, section 3.5. Any optimiser can train a band on it, and `detector`
+turns the result back into the cascade's own units.
+"""
 
 import copy
 from dataclasses import dataclass, field
@@ -22,7 +26,10 @@ from jaxstop.policies import Params, Policy
 
 @dataclass(frozen=True, init=False, eq=False)
 class CascadeProblem(Problem):
-    """Images as instances, for `Band` or `RejectOnly`. Answer 1 is "positive".
+    """The problem of when to stop a cascade on an image, and whether to accept it.
+
+    Its instances are labelled images, and its policies `Band` or `RejectOnly`. Answer 1 is
+    "positive".
 
     The one feature is the stage's score, standardised over these images. A low-contrast image ends
     at the first stage, answered 0 whatever the policy says.
@@ -30,7 +37,7 @@ class CascadeProblem(Problem):
     Args:
         responses: From `cascade_responses`. Every image weighs the same.
         overhead: The time that every image takes before its first stage.
-        rewards: A 2 × 2 matrix, as [label][answer].
+        rewards: A 2 × 2 matrix, as `[label][answer]`.
         cost: By stage. The default is the number of weak classifiers.
         score: "stage" for its own sum, as in the paper; "running_sum" of the stages so far; or
             "logistic", which weighs those stages by a logistic regression on these images.
@@ -116,7 +123,7 @@ class CascadeProblem(Problem):
         )
 
     def on(self, responses: Responses) -> "CascadeProblem":
-        """The same problem on other images, scored and scaled as these are. Use it to hold out."""
+        """Return this problem on other `responses`, scored and scaled alike, as a held-out set."""
         centre, spread = _scaling(self._scores)
         other = copy.copy(self)
         vars(other).update(
@@ -129,7 +136,10 @@ class CascadeProblem(Problem):
         return other
 
     def cautious_params(self, share: float = 0.005) -> Params:
-        """A start for `Band` that, at each stage, misjudges at most this share of either class."""
+        """Return starting parameters for `Band` that misjudge at most `share` of either class.
+
+        That share holds at each stage alone.
+        """
         require_number("share", share, most=1)
 
         def quantile(label: int, level: float) -> Array:
@@ -142,7 +152,15 @@ class CascadeProblem(Problem):
         return {"low": low, "high": jnp.maximum(high, middle)}
 
     def detector(self, policy: Policy, params: Params) -> Detector:
-        """The hard policy in the cascade's own units. Call this outside `jit` and `vmap`."""
+        """Convert a trained policy to a detector. Call this outside `jit` and `vmap`.
+
+        Args:
+            policy: A band, such as `Band` or `RejectOnly`.
+            params: Its parameters, on this problem's standardised scores.
+
+        Returns:
+            The hard policy, with thresholds in the cascade's own units.
+        """
         check_params(policy, params)
         policy.check_sizes(self.stages, 1)
         if (band := policy.as_band(params)) is None:
@@ -160,11 +178,12 @@ class CascadeProblem(Problem):
 
 
 def _scaling(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean and standard deviation of each stage's scores, with 1 for a constant's."""
     return scores.mean(axis=0), np.where(np.ptp(scores, axis=0) > 0, scores.std(axis=0), 1)
 
 
 def _midway(thresholds: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Each threshold midway between the observed scores around it, where rounding flips nothing."""
+    """Move each threshold midway between the scores around it, where rounding flips nothing."""
     below = scores.max(axis=0, where=scores < thresholds, initial=-np.inf)
     above = scores.min(axis=0, where=scores >= thresholds, initial=np.inf)
     middle = np.where(np.isfinite(below) & np.isfinite(above), (below + above) / 2, thresholds)

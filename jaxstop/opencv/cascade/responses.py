@@ -1,4 +1,8 @@
-"""Every stage's sum on every image, and the file that caches them."""
+"""Compute every stage's sum on every labelled image, and cache them in a file.
+
+These sums are the *responses*. With them, `CascadeProblem` and `Detector` can try any thresholds
+without running OpenCV again.
+"""
 
 import hashlib
 import io
@@ -30,7 +34,21 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False)
 class Responses:
-    """A cascade's work on labelled images, positives first. Index it to take some of the images."""
+    """The sum of each stage of a cascade on each labelled image, positives first.
+
+    Get one from `cascade_responses` or `load_responses`. Index it to take some of the images.
+
+    Args:
+        responses: [images, stages], the sums.
+        label: [images], 1 for a positive and 0 for a negative.
+        low_contrast: [images], whether OpenCV rejects it before any stage.
+        threshold: [stages], the cascade's own thresholds.
+        cost: [stages], the number of weak classifiers.
+        cascade: The SHA-256 of the cascade's XML.
+        shift: How the images were framed, as in `cascade_responses`.
+        key: The SHA-256 of all that the responses depend on.
+        cached: Whether they were read from a file.
+    """
 
     responses: NDArray[np.float64]
     """[images, stages]: each stage's sum, or 0 where `low_contrast`."""
@@ -39,12 +57,13 @@ class Responses:
     low_contrast: NDArray[np.bool_]
     """[images]: rejected by OpenCV before any stage."""
     threshold: NDArray[np.float64]
-    """[stages]: the XML's own."""
+    """[stages]: the thresholds in the cascade's XML."""
     cost: NDArray[np.float64]
     """[stages]: the number of weak classifiers."""
     cascade: str
     """The SHA-256 of the cascade's XML."""
     shift: int
+    """How many pixels higher the images that were scaled were framed."""
     key: str
     """The SHA-256 of all that the responses depend on."""
     cached: bool = False
@@ -75,7 +94,7 @@ def cascade_responses(
         cascade: From `load_cascade`.
         positives: A folder, a .mat, .npy or .vec file, or arrays. Images not of the window's size
             are scaled to it.
-        negatives: The same.
+        negatives: Images without the object, in any of those forms.
         cache: An .npz file. It is rebuilt if it is damaged, or if anything that it depends on has
             changed.
         shift: How many of its own pixels higher to frame an image that is scaled.
@@ -115,6 +134,7 @@ def cascade_responses(
 
 
 def _with_warnings(result: Responses) -> Responses:
+    """Return the responses, after warning if the stock cascade accepts few of the positives."""
     positives = result[result.label == 1]
     count, passed = len(positives.label), positives.responses >= least_passing(result.threshold)
     if 2 * positives.low_contrast.sum() > count:
@@ -155,6 +175,7 @@ def load_responses(path: PathLike) -> Responses:
 
 
 def _check_cache_path(path: PathLike) -> None:
+    """Raise unless the path is a writable .npz that holds no other arrays, which would be lost."""
     if Path(path).suffix.lower() != ".npz":
         raise InputError(f"{path}: end the name with .npz.")
     check_writable(path)
@@ -165,6 +186,7 @@ def _check_cache_path(path: PathLike) -> None:
 
 
 def _digest(*values: Any) -> str:
+    """Compute the SHA-256 of some values as arrays, with their types and shapes."""
     digest = hashlib.sha256()
     for value in map(np.asarray, values):
         digest.update(f"{value.dtype.str}{value.shape}".encode() + value.tobytes())

@@ -1,4 +1,8 @@
-"""How OpenCV scans a photograph: its windows, which of them it visits, and how it groups them."""
+"""Repeat how OpenCV scans a photograph: its windows, which it visits, and how it groups them.
+
+A scan slides the window over the photograph at each scale, or *level*, and groups the accepted
+windows into *detections*. Mining and pruning need those windows, which OpenCV does not give.
+"""
 
 import math
 from collections.abc import Iterator
@@ -21,7 +25,7 @@ _GROUPING = 0.2  # how far apart OpenCV lets the windows of one detection be, fo
 
 
 class Level(NamedTuple):
-    """The photograph at one scale."""
+    """One level of a scan's image pyramid: the photograph, shrunk by `scale`."""
 
     pixels: NDArray[np.uint8]
     scale: np.float32
@@ -29,11 +33,12 @@ class Level(NamedTuple):
 
     @property
     def step(self) -> int:
+        """The distance in pixels between neighbouring windows."""
         return 1 if self.scale >= 2 else 2
 
     @property
     def windows(self) -> NDArray[np.uint8]:
-        """[rows, columns, height, width], as a view."""
+        """Every window that a scan may visit, as a view of [rows, columns, height, width]."""
         return sliding_window_view(self.pixels, self.window)[:: self.step, :: self.step]
 
     @property
@@ -41,7 +46,7 @@ class Level(NamedTuple):
         return math.prod(self.windows.shape[:2])
 
     def accepted(self, classifier: Any) -> NDArray[np.intp]:
-        """[windows, 2]: the row and column of each, in order."""
+        """Find the windows that a classifier accepts, as sorted [windows, (row, column)]."""
         found = []
         for top, left in product(range(2 // self.step), repeat=2):  # at this scale it steps by 2
             part = self.pixels[top:, left:]
@@ -50,7 +55,7 @@ class Level(NamedTuple):
         return np.unique(np.concatenate(found), axis=0)
 
     def boxes(self, places: NDArray[np.intp]) -> Boxes:
-        """Of the windows at those rows and columns, in the photograph's own pixels."""
+        """Return the boxes of the windows at these rows and columns, in the photograph's pixels."""
         corners = self.step * places[:, ::-1]
         boxes = np.c_[corners, np.broadcast_to(self.window[::-1], corners.shape)]
         return _as_boxes(np.rint(boxes.astype(np.float32) * self.scale))
@@ -72,22 +77,24 @@ class Scan:
             raise InputError("`min_size` must not be above `max_size`.")
 
     def scaled(self, factor: float) -> "Scan":
-        """For a photograph that was resized by so much."""
+        """Return these settings for a photograph that was resized by `factor`."""
         sizes = np.ceil(factor * np.array([self.min_size, self.max_size])).astype(int).tolist()
         return replace(self, min_size=tuple(sizes[0]), max_size=tuple(sizes[1]))
 
     def detect(self, classifier: Any, photo: NDArray[np.uint8]) -> Boxes:
+        """Run OpenCV's own scan of a photograph, and return its detections."""
         boxes = classifier.detectMultiScale(
             photo, self.scale_factor, self.min_neighbors, 0, self.min_size, self.max_size
         )
         return _as_boxes(boxes)
 
     def grouped(self, windows: Boxes) -> Boxes:
-        """The detections that these accepted windows make."""
+        """Group the boxes of accepted windows into detections, as OpenCV does."""
         boxes, _ = opencv().groupRectangles(windows.tolist(), self.min_neighbors, _GROUPING)
         return _as_boxes(boxes)
 
     def levels(self, photo: NDArray[np.uint8], window: tuple[int, int]) -> Iterator[Level]:
+        """Yield the photograph at each scale that a scan with this window would use."""
         cv2, whole = opencv(), np.array(photo.shape[::-1])
         for scale in self._scales(whole, np.array(window[::-1])):
             shape = np.rint(whole.astype(np.float32) / scale).astype(int)
@@ -96,7 +103,7 @@ class Scan:
                 yield Level(pixels, scale, window)
 
     def _scales(self, whole: NDArray[np.intp], window: NDArray[np.intp]) -> NDArray[np.float32]:
-        """Those whose windows are within the sizes or, if none is, the one nearest `min_size`."""
+        """List the scales whose windows are within the sizes, or else the one nearest the least."""
         factors = [1.0]
         while (np.rint(window * factors[-1]) <= whole).all():
             factors.append(factors[-1] * self.scale_factor)
@@ -110,7 +117,7 @@ class Scan:
 
 
 def drawn_places(levels: list[Level], count: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """For each level, the rows and columns of its share of windows drawn evenly from them all."""
+    """Draw `count` windows uniformly from all levels, and return each level's rows and columns."""
     sizes = np.array([level.window_count for level in levels])
     counts = rng.multinomial(count, sizes / sizes.sum())
     return [
@@ -119,6 +126,7 @@ def drawn_places(levels: list[Level], count: int, rng: np.random.Generator) -> l
 
 
 def as_size(name: str, size: Any) -> tuple[int, int]:
+    """Check a size that is one number or a width and a height, and return it as a pair."""
     sides = size if isinstance(size, tuple | list) and len(size) == 2 else (size, size)
     for side in sides:
         require_count(name, side, least=0, most=100_000)
@@ -126,9 +134,10 @@ def as_size(name: str, size: Any) -> tuple[int, int]:
 
 
 def chance_of_visit(rejected_before: Any) -> Any:
-    """A scan skips the window after one that it visits and that the first stage rejects.
+    """Compute the chance that a scan visits a window, from the fate of those to its left.
 
-    `rejected_before[k]` is for the window k + 1 places to the left. Further left, it is a coin.
+    A scan skips the window after one that it visits and that the first stage rejects.
+    `rejected_before[k]` is for the window k + 1 places to the left. Further left, the chance is ½.
     """
     chance = 0.5
     for rejected in rejected_before[::-1]:
@@ -137,7 +146,7 @@ def chance_of_visit(rejected_before: Any) -> Any:
 
 
 def overlaps(these: Boxes, those: Boxes) -> NDArray[np.float64]:
-    """[these, those]: the area of the intersection, over that of the union."""
+    """Compute the intersection over union of every pair of boxes, as [these, those]."""
     a, b = these[:, None], those[None]
     ends = np.minimum(a[..., :2] + a[..., 2:], b[..., :2] + b[..., 2:])
     shared = (ends - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(axis=-1)
@@ -145,7 +154,10 @@ def overlaps(these: Boxes, those: Boxes) -> NDArray[np.float64]:
 
 
 def matched(these: Boxes, those: Boxes, least: float = 0.5) -> tuple[np.ndarray, np.ndarray]:
-    """For each box of either, whether it pairs with one of the other, overlapping by `least`."""
+    """Pair two sets of boxes one to one, and return a mask for each of those that are paired.
+
+    A pair's intersection over union must be at least `least`.
+    """
     from scipy.optimize import linear_sum_assignment
 
     close = overlaps(these, those) >= least
@@ -155,4 +167,5 @@ def matched(these: Boxes, those: Boxes, least: float = 0.5) -> tuple[np.ndarray,
 
 
 def _as_boxes(boxes: Any) -> Boxes:
+    """Convert OpenCV's rectangles, which may be an empty tuple, to an array of [boxes, 4]."""
     return np.reshape(boxes, (-1, 4)).astype(np.intp)

@@ -1,4 +1,7 @@
-"""What a policy sees at each stage: a weighted sum of the stages' sums so far."""
+"""The scores that a policy may read at each stage: weighted sums of the stages' sums so far.
+
+The argument `score` of `CascadeProblem` names one of `SCORES`.
+"""
 
 from collections.abc import Callable
 
@@ -11,7 +14,10 @@ _RIDGE = 10.0  # on weights of raw sums, which boosting already puts on a scale 
 
 
 def _logistic(sums: np.ndarray, label: np.ndarray) -> NDArray[np.float64]:
-    """Row k is a logistic regression of the label on the first k + 1 sums."""
+    """Fit [stages, stages] weights, whose row k regresses the label on the first k + 1 sums.
+
+    Each row is a ridge logistic regression, less its intercept.
+    """
     sign, stages = 2.0 * label - 1, sums.shape[1]
     signed = sign[:, None] * np.c_[np.ones(len(sums)), sums - sums.mean(axis=0)]
     ridge = np.r_[0, np.full(stages, _RIDGE)]  # the intercept is free
@@ -27,4 +33,4 @@ SCORES: dict[str, Callable[[np.ndarray, np.ndarray], NDArray[np.float64]]] = {
     "running_sum": lambda sums, label: np.tri(sums.shape[1]),
     "logistic": _logistic,
 }
-"""From the sums [images, stages] and the labels to lower-triangular weights [stages, stages]."""
+"""Each maps sums of [images, stages], and labels, to triangular weights of [stages, stages]."""

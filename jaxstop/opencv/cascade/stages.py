@@ -1,4 +1,8 @@
-"""Each stage's sum, and each weak classifier's leaf, computed by OpenCV itself."""
+"""Have OpenCV itself compute each stage's sum, and each weak classifier's leaf.
+
+Responses, detectors and pruning all get their numbers here, so no Haar or LBP feature is written a
+second time.
+"""
 
 import threading
 from typing import Any
@@ -15,16 +19,17 @@ _this_thread = threading.local()
 
 
 class StageRunner:
-    """OpenCV reports the sum of a cascade's last stage only, so each stage is made a cascade.
+    """A runner of any one stage of a cascade on windows.
 
-    Its classifiers hold scratch space, so each thread has its own: see `stage_runner`.
+    OpenCV reports the sum of a cascade's last stage only, so each stage is made a cascade. Its
+    classifiers hold scratch space, so each thread gets its own from `stage_runner`.
     """
 
     def __init__(self, cascade: Cascade) -> None:
         self._classifiers = list(map(cascade.one_stage_classifier, range(len(cascade.threshold))))
 
     def low_contrast(self, windows: NDArray[np.uint8]) -> NDArray[np.bool_]:
-        """Which windows OpenCV rejects before any stage, for a standard deviation of 10 or less.
+        """Mark the windows that OpenCV rejects at once, for a standard deviation of 10 or less.
 
         `sums` cannot tell: it gets 0 for them, as if they had passed.
         """
@@ -32,14 +37,15 @@ class StageRunner:
         return np.array([len(detect(window, 2, 0)) == 0 for window in windows], bool)
 
     def sums(self, stage: int, windows: NDArray[np.uint8]) -> NDArray[np.float64]:
+        """Compute one stage's sum on each of [windows, height, width]."""
         return _sums(self._classifiers[stage], windows)
 
 
 class LeafReader:
-    """Which leaf each of the first weak classifiers reaches.
+    """A reader of the leaf that each of a cascade's first `count` weak classifiers reaches.
 
-    A call to OpenCV costs more than its work, so many trees share one: each adds its leaf's
-    index to bits of the sum that are its alone.
+    A call to OpenCV costs more than its work, so many trees share one: each adds its leaf's index
+    to bits of the sum that are its alone.
     """
 
     def __init__(self, cascade: Cascade, count: int) -> None:
@@ -58,19 +64,20 @@ class LeafReader:
         ]
 
     def __call__(self, windows: NDArray[np.uint8]) -> NDArray[np.unsignedinteger]:
-        """[windows, weak classifiers]."""
+        """Return the index of each leaf reached, as [windows, weak classifiers]."""
         packed = np.array([_sums(each, windows) for each in self._classifiers], int).T
         leaves = packed[:, self._calls] >> self._shifts & self._mask
         return leaves.astype(np.min_scalar_type(self._mask))
 
 
 def _sums(classifier: Any, windows: NDArray[np.uint8]) -> NDArray[np.float64]:
+    """Compute the sum of a one-stage OpenCV classifier on each window."""
     detect = classifier.detectMultiScale3
     return np.array([detect(window, 2, 0, outputRejectLevels=True)[2][0] for window in windows])
 
 
 def stage_runner(cascade: Cascade) -> StageRunner:
-    """The calling thread's runner. It is kept, because building one takes a tenth of a second."""
+    """Return this thread's runner for a cascade. It is kept, as building one takes 0.1 s."""
     runners = vars(_this_thread).setdefault("runners", WeakKeyDictionary())
     if cascade not in runners:
         runners[cascade] = StageRunner(cascade)

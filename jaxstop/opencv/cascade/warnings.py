@@ -1,4 +1,7 @@
-"""Signs that a detector will be of no use on a photograph."""
+"""Warn of signs that a detector will be of no use on whole photographs.
+
+`Detector` calls these when it is compared with the stock cascade, and when it is exported.
+"""
 
 import logging
 
@@ -18,6 +21,7 @@ logger = logging.getLogger(__name__)
 def about_decisions(
     label: NDArray[np.int8], accepted: NDArray[np.bool_], stock: NDArray[np.bool_]
 ) -> None:
+    """Warn if a detector accepts no image, or far more negatives than the `stock` cascade does."""
     negatives = label == 0
     if not accepted.any():
         logger.warning(_REJECTS, "every one of these images")
@@ -31,7 +35,10 @@ def about_decisions(
 
 
 def about_thresholds(cascade: Cascade, low: NDArray[np.float64]) -> None:
-    """No table of crops can show an error in a million windows, so this makes a scan."""
+    """Warn if the thresholds `low` would reject every window, or flood a scan with boxes.
+
+    No table of crops can show an error in a million windows, so this scans a synthetic picture.
+    """
     if (low > cascade.greatest_sums).any():
         logger.warning(_REJECTS, "every window")
         return
@@ -47,7 +54,7 @@ def about_thresholds(cascade: Cascade, low: NDArray[np.float64]) -> None:
 
 
 def _clutter() -> NDArray[np.uint8]:
-    """Discs of all sizes that hide each other have edges much like a photograph's."""
+    """Draw a fixed picture of overlapping discs, whose edges are much like a photograph's."""
     cv2, rng, picture = opencv(), np.random.default_rng(0), np.full((360, 480), 128, np.uint8)
     for x, y, grey in rng.integers([480, 360, 256], size=(7000, 3)).tolist():
         cv2.circle(picture, (x, y), int(min(3 / (1 - rng.random()) ** 0.5, 80)), grey, -1)

@@ -1,4 +1,8 @@
-"""The gates and the risk that keep the promise on photographs that they did not learn from."""
+"""Choose the gates and the risk that keep enough detections on new photographs.
+
+The *risk* is the smoothed share of detections that `search` may lose on its own photographs. It
+differs from the share lost on new ones, so `prune` has it set here by cross-validation.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,7 +19,8 @@ from jaxstop.opencv.pruning.survey import Survey
 
 FOLDS = 3
 _RISKS = np.geomspace(0.25, 1.9, 6)  # times the share that may be lost
-_USUAL_RISK: dict[GateMaker, float] = {copied_gates: 0.65, learned_gates: 0.5}  # the same
+# For each kind of gate, the risk that is usually right, as a multiple of that share too.
+_USUAL_RISK: dict[GateMaker, float] = {copied_gates: 0.65, learned_gates: 0.5}
 _LOSSES_TO_TRUST = 6  # with so many to count, cross-validation weighs as much as the usual risk
 
 
@@ -27,10 +32,11 @@ def calibrated_cascade(
     rng: np.random.Generator,
     progress: Callable[[float], object],
 ) -> tuple[Cascade, NDArray[np.float64]]:
-    """With its gates, and the least sum that each stage passes.
+    """Return the cascade with its gates, and the least sum that each of its stages passes.
 
-    Learned gates suit some cascades and overfit others. So each kind is held to the promise by
-    cross-validation, with a photograph in one fold, and the one that leaves less work wins.
+    Learned gates suit some cascades and overfit others. So each kind is held to the share to `keep`
+    by cross-validation, and the one that leaves less work wins. `photo_of` gives each survey's
+    photograph, so that all the views of one are in one fold.
     """
     stock, seed, allowed = least_passing(cascade.threshold), int(rng.integers(2**31)), 1 - keep
     boxes = np.array([len(survey.detections(stock)) for survey in surveys])
@@ -56,6 +62,7 @@ def calibrated_cascade(
 
 
 def _risk_that_loses(allowed: float, lost_share: Callable[[float], float]) -> float:
+    """Find the risk at which `lost_share(risk)` reaches `allowed`, by isotonic regression."""
     from scipy.optimize import isotonic_regression
 
     risks, losses = [0.0], [0.0]
@@ -69,7 +76,7 @@ def _risk_that_loses(allowed: float, lost_share: Callable[[float], float]) -> fl
 
 
 def _balanced_folds(boxes: np.ndarray) -> NDArray[np.intp]:
-    """Each photograph, from the most crowded, joins the fold with the fewest boxes."""
+    """Assign photographs to folds with about equal numbers of `boxes`, the most crowded first."""
     folds, totals = np.zeros(len(boxes), np.intp), np.zeros(FOLDS)
     for photo in np.argsort(-boxes, kind="stable"):
         folds[photo] = totals.argmin()

@@ -1,4 +1,8 @@
-"""Both cascades on held-out photographs, scanned and timed in OpenCV itself."""
+"""Measure a pruned cascade against the stock one, on held-out photographs.
+
+Both are scanned and timed in OpenCV itself. `prune` returns the result, whose intervals count
+photographs as the independent units.
+"""
 
 import time
 from collections.abc import Callable, Sequence
@@ -17,18 +21,18 @@ _ENOUGH_PHOTOS, _ENOUGH_BOXES = 30, 1500
 
 
 class Comparison(NamedTuple):
-    """On one photograph."""
+    """The boxes that pruning kept, lost and added on one photograph, and both scans' times."""
 
     photo: Photo
     kept: Boxes
     lost: Boxes
     new: Boxes
     seconds: NDArray[np.float64]
-    """Of the stock cascade, and of the pruned one."""
+    """The time of the stock cascade's scan, and that of the pruned one's."""
 
 
 class Estimate(NamedTuple):
-    """With its 95% interval."""
+    """A measured value, with the ends of its 95% interval."""
 
     value: float
     low: float
@@ -37,7 +41,16 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Pruned:
-    """What a pruned cascade did on photographs that had no part in making it."""
+    """The result of `prune`: what the cascade did on photographs that had no part in making it.
+
+    Args:
+        kept: The share of the stock cascade's boxes that one of its own overlaps by half. It has a
+            `value`, and the `low` and `high` ends of a 95% interval.
+        speed_up: The stock cascade's time over its own, with such an interval.
+        boxes: How many are "kept", "lost" and "new".
+        learned_from: The names of the photographs that it was made from.
+        held_out: The names of those that it was measured on.
+    """
 
     kept: Estimate
     """The share of the stock cascade's boxes that one of its own overlaps by half."""
@@ -49,6 +62,7 @@ class Pruned:
 
     @classmethod
     def of(cls, comparisons: Sequence[Comparison], learned_from: Sequence[Photo]) -> Self:
+        """Sum up the comparisons on the held-out photographs."""
         kept, lost, new = np.array([list(map(len, (x.kept, x.lost, x.new))) for x in comparisons]).T
         return cls(
             _share(kept, kept + lost),
@@ -59,6 +73,7 @@ class Pruned:
         )
 
     def in_words(self) -> str:
+        """State the speed-up and the boxes kept, with their intervals, in three lines."""
         return (
             "On {photos} held-out photographs:\n"
             "  it scans {1.value:.2f}× as fast (95%: {1.low:.2f} to {1.high:.2f});\n"
@@ -73,6 +88,7 @@ class Pruned:
         )
 
     def as_dict(self) -> dict[str, Any]:
+        """Return the fields as plain data, for JSON."""
         return vars(self) | {"kept": self.kept._asdict(), "speed_up": self.speed_up._asdict()}
 
 
@@ -82,7 +98,10 @@ def compare(
     photos: Sequence[Photo],
     progress: Callable[[float], object],
 ) -> list[Comparison]:
-    """The stock cascade comes first."""
+    """Scan and time photographs with both `classifiers`, stock first, and match their boxes.
+
+    It stops early once it has enough photographs and boxes.
+    """
     comparisons: list[Comparison] = []
     for done, photo in enumerate(photos):
         progress(done / len(photos))
@@ -101,7 +120,7 @@ def compare(
 
 
 def _ratio(totals: np.ndarray, sizes: np.ndarray) -> Estimate:
-    """Of two sums over photographs. The interval is Student's, on its logarithm."""
+    """Estimate the ratio of two sums over photographs, with Student's interval on its log."""
     from scipy.stats import t
 
     value = totals.sum() / sizes.sum()
@@ -111,7 +130,10 @@ def _ratio(totals: np.ndarray, sizes: np.ndarray) -> Estimate:
 
 
 def _share(totals: np.ndarray, sizes: np.ndarray) -> Estimate:
-    """Clopper and Pearson's interval, on fewer boxes if those of a photograph share their fate."""
+    """Estimate a share of boxes, from each photograph's `totals` out of its `sizes`.
+
+    The interval is Clopper and Pearson's, on fewer boxes if those of a photograph share their fate.
+    """
     from scipy.stats import beta
 
     value, count = totals.sum() / sizes.sum(), sizes.sum()

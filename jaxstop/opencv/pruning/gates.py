@@ -1,4 +1,4 @@
-"""Short stages, made of a cascade's own weak classifiers, that reject background sooner.
+"""Make *gates*: short stages of a cascade's own weak classifiers, to reject background sooner.
 
 OpenCV runs a stage to its end, though a few of its weak classifiers could reject most windows.
 Gates follow the first stage, since one before it would change which windows a scan skips.
@@ -23,13 +23,15 @@ _RIDGE = 1e-3
 
 
 class Gate(NamedTuple):
+    """A new stage: some of the cascade's weak classifiers, with new values for their leaves."""
+
     members: NDArray[np.intp]
     """Indices among the cascade's weak classifiers."""
     values: NDArray[np.float64]
     """[members, leaves]: what each leaf adds to the sum."""
 
     def sums(self, leaves: np.ndarray) -> NDArray[np.float64]:
-        """From `Windows.leaves`."""
+        """Compute its sum on each window, from `leaves` of [windows, weak classifiers]."""
         return self.values[np.arange(len(self.members)), leaves[:, self.members]].sum(axis=1)
 
 
@@ -39,7 +41,10 @@ GateMaker: TypeAlias = Callable[[Cascade, Sequence[Survey], np.random.Generator]
 def copied_gates(
     cascade: Cascade, surveys: Sequence[Survey], rng: np.random.Generator
 ) -> list[Gate]:
-    """The first third of the second stage, if that is long. It cannot overfit the surveys."""
+    """Make a gate of the first third of the second stage, or none if that stage is short.
+
+    It learns nothing, so it cannot overfit the surveys.
+    """
     values = _stock_values(cascade)
     if len(cascade.cost) < 2 or cascade.cost[1] < _SHORTEST_TO_COPY:
         return []
@@ -50,7 +55,10 @@ def copied_gates(
 def learned_gates(
     cascade: Cascade, surveys: Sequence[Survey], rng: np.random.Generator
 ) -> list[Gate]:
-    """Each tells the accepted windows from the background that the ones before let by."""
+    """Learn gates of growing size, each a logistic regression on a few weak classifiers.
+
+    Each tells the accepted windows from the background that the stage before it lets by.
+    """
     accepted = Windows.joined([survey.accepted for survey in surveys])
     background = Windows.joined([survey.background for survey in surveys])
     stock, values = least_passing(cascade.threshold), _stock_values(cascade)
@@ -74,14 +82,17 @@ def learned_gates(
 
 
 def _stock_values(cascade: Cascade) -> NDArray[np.float64]:
-    """[candidates, leaves]. A tree with fewer leaves than the others repeats them."""
+    """Return the leaf values of the weak classifiers that gates may use, as [trees, leaves].
+
+    A tree with fewer leaves than the others repeats them.
+    """
     trees = cascade.weak_classifiers[:CANDIDATES]
     most = max(len(tree.leaves) for tree in trees)
     return np.array([np.resize(list(map(float, tree.leaves)), most) for tree in trees])
 
 
 def _worth(survey: Survey, stock: NDArray[np.float64]) -> NDArray[np.float64]:
-    """For each accepted window.
+    """Weigh each accepted window of a photograph by how much it matters to keep it.
 
     A detection with few windows needs every one of them. Those of a crowded photograph share its
     light and its sharpness, so each teaches less.
@@ -95,7 +106,11 @@ def _worth(survey: Survey, stock: NDArray[np.float64]) -> NDArray[np.float64]:
 def _selected(
     accepted: np.ndarray, background: np.ndarray, size: int
 ) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
-    """Columns of votes and their weights, by forward selection for a logistic regression."""
+    """Choose `size` weak classifiers and their weights, to tell `accepted` from `background`.
+
+    Both are votes of [windows, weak classifiers]. This is forward selection for a logistic
+    regression.
+    """
     from scipy.special import expit, logit
 
     columns = np.c_[np.ones(2 * _DRAWN), np.r_[accepted, background]].T.copy()

@@ -1,4 +1,7 @@
-"""The held-out photographs on which the two cascades differ most."""
+"""Draw the held-out photographs on which the pruned and the stock cascade differ most.
+
+`prune` saves this as its `picture`.
+"""
 
 from collections.abc import Sequence
 
@@ -12,6 +15,7 @@ _COLOURS = {"kept": "#00c8ff", "lost": "#ff3b30", "new": "#ffd60a"}
 
 
 def picture_of(result: Pruned, comparisons: Sequence[Comparison]) -> Figure:
+    """Draw up to 12 photographs, with their kept, lost and new boxes in three colours."""
     shown = sorted(comparisons, key=lambda x: (-len(x.lost) - len(x.new), -len(x.kept)))[:_MOST]
     rows = -(-len(shown) // _COLUMNS)
     figure = Figure((12, 1 + 2.6 * rows), layout="constrained")

@@ -1,4 +1,8 @@
-"""From unlabelled photographs to a faster cascade, and the evidence for it."""
+"""`prune`: make a faster cascade from unlabelled photographs, and measure it.
+
+It splits the photographs, surveys those that it learns from, has `calibration` choose the gates and
+thresholds, and has `evidence` compare the result with the stock cascade.
+"""
 
 import logging
 import math
@@ -52,10 +56,10 @@ def prune(
         photos: A folder of photographs like those that it will scan, or arrays. It needs no labels.
         out: The XML to write, for stock OpenCV.
         keep: The share of the cascade's detections to keep on average, from 0.5 to 0.999.
-        scale_factor: As you give it to `detectMultiScale`.
-        min_neighbors: The same.
-        min_size: The same: a width and a height, or one number for both. 0 is no limit.
-        max_size: The same.
+        scale_factor: The ratio between a scan's scales, as you give it to `detectMultiScale`.
+        min_neighbors: The neighbouring windows that a detection needs, as you give it there.
+        min_size: The smallest object: a width and a height, or one number for both. 0 is no limit.
+        max_size: The largest object, in the same form.
         picture: A .png, .svg or .pdf in which to draw the held-out boxes.
         seed: For the split and the search.
         skip_unreadable: Leave out a folder's unreadable files, instead of refusing them.
@@ -112,7 +116,11 @@ def _survey(
     rng: np.random.Generator,
     progress: Progress,
 ) -> tuple[list[Survey], np.ndarray]:
-    """Until there are detections enough: every photograph, and then further views of each."""
+    """Survey photographs until there are detections enough: each one, and then further views.
+
+    A *view* is the photograph shrunk a little. The result is the surveys, and each one's
+    photograph.
+    """
     surveyor, stock = Surveyor(cascade, scan, rng), least_passing(cascade.threshold)
     enough = np.clip(_ENOUGH_LOSSES / (1 - keep), 600, 4000)
     surveys: list[Survey] = []
@@ -134,7 +142,11 @@ def _survey(
 
 
 def _require_detections(found: np.ndarray, keep: float) -> None:
-    """With fewer, to lose even one would break the promise."""
+    """Raise an `InputError` if too few detections were `found` to learn from.
+
+    To lose just one must not break the share to `keep`, and each fold needs a photograph that has
+    one.
+    """
     if found.sum() < 1 / (1 - keep) - 1e-9 or np.count_nonzero(found) < FOLDS:
         raise InputError(
             f"The cascade makes {found.sum()} detections, in {np.count_nonzero(found)} of the "
@@ -143,6 +155,7 @@ def _require_detections(found: np.ndarray, keep: float) -> None:
 
 
 def _what_is_needed(keep: float) -> str:
+    """Say how many photographs and detections it takes to `keep` this share."""
     needed = math.ceil(1 / (1 - keep) - 1e-9)
     return (
         f"To `keep` {keep:g}, give at least {_FEWEST_PHOTOS} photographs, with about "

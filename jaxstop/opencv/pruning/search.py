@@ -1,4 +1,9 @@
-"""The thresholds with the least work for a scan, at a given risk to its detections."""
+"""Search for the thresholds with the least work for a scan, at a given risk to its detections.
+
+`calibration` runs a `Search` for each fold. Work is measured on a sample of background windows, and
+risk on the windows that *support* each detection. The cross-entropy method picks each early stage's
+threshold from a grid of *options*.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -33,7 +38,10 @@ _STEPS, _POPULATION, _ELITES = 24, 48, 8
 
 @dataclass(frozen=True)
 class _WindowProblem(Problem):
-    """An instance is a window's sums and costs. Its reward is 1 if it is accepted."""
+    """A cascade as a stopping problem on one window, whose reward is 1 if it is accepted.
+
+    An instance is the window's sums and costs, by stage.
+    """
 
     stages: int = field(metadata=STATIC)
     overhead: float = _VISIT
@@ -44,7 +52,10 @@ class _WindowProblem(Problem):
 
 
 class _Sample(NamedTuple):
-    """Weighted windows. The stages that keep their thresholds are joined into a last one."""
+    """A weighted sample of windows, with `sums` and `costs` of [stages, windows].
+
+    The stages that keep their thresholds are joined into a last one.
+    """
 
     sums: Any
     costs: Any
@@ -52,7 +63,7 @@ class _Sample(NamedTuple):
     """[options, windows]: each one's weight times its chance of a visit, by first threshold."""
 
     def outcomes(self, options: Any, chosen: Any) -> Outcome:
-        """Weighted, for each window."""
+        """Compute each window's weighted outcome when each stage takes its `chosen` option."""
         stages = len(self.sums)
         low = jnp.append(options[jnp.arange(stages - 1), chosen], 0)
         costs = self.costs * (low > -jnp.inf)[:, None]  # a gate that stays open is left out
@@ -66,9 +77,10 @@ class _Sample(NamedTuple):
 
 
 class Search:
-    """Gates and cross-entropy runs that learn from the surveys `included`.
+    """A search for thresholds, with gates, that learns from the surveys `included`.
 
-    The others only keep the arrays' shapes, so that every fold shares one compilation.
+    The other surveys keep the arrays' shapes, so that every fold shares one compilation. Their
+    detections count for nothing in the search, and `lost` tests on them.
     """
 
     def __init__(
@@ -96,7 +108,10 @@ class Search:
         self._background = self._sample(*self._background_windows(surveys, rng))
 
     def thresholds(self, risk: float, seed: int) -> NDArray[np.float64]:
-        """`risk` is the smoothed share of detections that may go. The gates' come second."""
+        """Find the thresholds of least work that lose a smoothed share `risk` of detections.
+
+        There is one for each stage, and those of the gates come after the first.
+        """
         shared = (self._options, self._support, self._background, self._needed)
         by_detection = np.repeat(self._included, list(map(len, self._detections)))
         chosen = _run(*shared, float(risk), by_detection, jax.random.key(seed))
@@ -104,25 +119,25 @@ class Search:
         return np.r_[raised, self._stock[self._raised :]]
 
     def work(self, low: NDArray[np.float64]) -> float:
-        """Of a scan with those `thresholds`, as a share of the stock cascade's."""
+        """Estimate a scan's work with the thresholds `low`, as a share of the stock cascade's."""
         chosen = (self._options >= low[: self._raised, None]).argmax(axis=1)
         after, before = (self._background.outcomes(self._options, x) for x in (chosen, 0 * chosen))
         return float(after.time.sum() / before.time.sum())
 
     def lost(self, low: NDArray[np.float64]) -> int:
-        """Real boxes, as OpenCV groups them, on the surveys that are not included."""
+        """Count the detections that the thresholds `low` lose on the surveys not included."""
         others = compress(zip(self._surveys, self._detections, strict=True), ~self._included)
         return sum(int((~matched(stock, x.detections(low))[0]).sum()) for x, stock in others)
 
     def pruned(self, low: NDArray[np.float64]) -> tuple[Cascade, NDArray[np.float64]]:
-        """The cascade with the gates that reject anything, and its stages' thresholds."""
+        """Return the cascade with those gates that reject anything, and its thresholds."""
         used = low > -np.inf
         return self._cascade.with_stages(1, compress(self._gates, used[1:])), low[used]
 
     def _supporting_windows(
         self, surveys: Sequence[Survey], rng: np.random.Generator
     ) -> tuple[Windows, np.ndarray]:
-        """As many for each detection: a sample if it has more, and padding if it has fewer."""
+        """Take equally many weighted windows for each detection, by sampling or by padding."""
         parts, weights, size = [], [], _SUPPORT if self._needed > 1 else 1
         for survey, detections in zip(surveys, self._detections, strict=True):
             owners = survey.owners(detections)
@@ -135,7 +150,7 @@ class Search:
     def _background_windows(
         self, surveys: Sequence[Survey], rng: np.random.Generator
     ) -> tuple[Windows, np.ndarray]:
-        """The few windows that go deep do much of the work, so they are drawn more often."""
+        """Draw weighted background windows, favouring the few deep ones that do much work."""
         windows = Windows.joined([survey.background for survey in surveys])
         weights = np.concatenate([survey.weights for survey in surveys])
         favour = np.sqrt(_VISIT + np.isfinite(windows.sums) @ self._cost)
@@ -152,6 +167,8 @@ class Search:
 
 
 def _with_gates(survey: Survey, gates: Sequence[Gate]) -> Survey:
+    """Insert the gates' sums after the first stage's, in all of a survey's windows."""
+
     def gated(windows: Windows) -> Windows:
         first, rest = np.hsplit(windows.sums, [1])
         sums = np.column_stack([first, *(gate.sums(windows.leaves) for gate in gates), rest])
@@ -170,7 +187,11 @@ def _run(
     included: Array,
     key: Array,
 ) -> Array:
-    """Which of its options each stage takes."""
+    """Search by cross-entropy for each stage's threshold, and return its index among `options`.
+
+    It minimises the log of the work on `background`, with a penalty for passing `risk`. A detection
+    needs `needed` of its `support` windows, and counts only if it is `included`.
+    """
 
     def as_chosen(params: Array) -> Array:
         return jnp.rint(params.clip(0, 1) * (len(_SHARES) - 1)).astype(int)

@@ -1,4 +1,8 @@
-"""The responses that pruning learns from: of each accepted window, and of a sample of the rest."""
+"""Record what pruning learns from a photograph: each accepted window, and a sample of the rest.
+
+With such a *survey*, `search` can tell what any higher thresholds would detect and cost, without
+another scan.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -19,6 +23,8 @@ _SAMPLED = 200  # windows of a photograph
 
 
 class Windows(NamedTuple):
+    """The responses of some windows: their stages' sums, their neighbours' and their leaves."""
+
     sums: NDArray[np.float32]
     """[windows, stages]. They are −∞ after the stage at which the stock cascade rejects."""
     before: NDArray[np.float32]
@@ -34,17 +40,18 @@ class Windows(NamedTuple):
         return type(self)(*(each[these] for each in self))
 
     def chance_of_visit(self, low: Any) -> Any:
+        """Compute the chance that a scan with the thresholds `low` visits each window."""
         return chance_of_visit(low[0] > self.before.T)
 
 
 class Survey(NamedTuple):
-    """One photograph."""
+    """What one view of a photograph shows: its accepted windows, and a sample of them all."""
 
     scan: Scan
     accepted: Windows
-    """By every stage, even those that the stock scan skips: another scan may not."""
+    """The windows that pass every stage, even any that the stock scan skips: another may not."""
     boxes: Boxes
-    """Of those windows."""
+    """Where the accepted windows are."""
     background: Windows
     """A uniform sample of the windows that have contrast."""
     window_count: int
@@ -55,17 +62,19 @@ class Survey(NamedTuple):
         return np.full(len(self.background.sums), self.window_count / _SAMPLED)
 
     def detections(self, low: NDArray[np.float64]) -> Boxes:
-        """What OpenCV would find with these thresholds, which are no lower than its own."""
+        """Return what OpenCV would detect with thresholds `low`, no lower than its own."""
         passed = (self.accepted.sums >= low.astype(np.float32)).all(axis=1)
         return self.scan.grouped(self.boxes[passed & (self.accepted.chance_of_visit(low) >= 0.5)])
 
     def owners(self, detections: Boxes) -> NDArray[np.intp]:
-        """For each accepted window, the detection that it supports, or −1."""
+        """Find the index of the detection that each accepted window supports, or −1."""
         shares = np.c_[np.full(len(self.boxes), 0.45), overlaps(self.boxes, detections)]
         return shares.argmax(axis=1) - 1
 
 
 class Surveyor:
+    """A maker of surveys, which runs one cascade on photographs with one scan's settings."""
+
     def __init__(self, cascade: Cascade, scan: Scan, rng: np.random.Generator) -> None:
         self._window, self._scan, self._rng = cascade.window, scan, rng
         self._runner, self._low = stage_runner(cascade), least_passing(cascade.threshold)
@@ -73,7 +82,7 @@ class Surveyor:
         self._leaves = LeafReader(cascade, CANDIDATES)
 
     def __call__(self, photo: Photo, factor: float) -> Survey | None:
-        """Of the photograph shrunk by `factor`, or None if that is too small to scan."""
+        """Survey the photograph shrunk by `factor`, or return None if that is too small."""
         scan = self._scan.scaled(photo.factor)
         if not (levels := list(scan.levels(photo.pixels(factor), self._window))):
             return None
@@ -93,7 +102,10 @@ class Surveyor:
         )
 
     def _responses(self, levels: list[Level], places: list[NDArray[np.intp]]) -> Windows:
-        """Those of low contrast are left out, as no threshold changes what they cost."""
+        """Compute the responses of the windows at each level's `places`.
+
+        Those of low contrast are left out, as no threshold changes what they cost.
+        """
         rows, in_row = [], []
         for level, (row, column) in zip(levels, map(np.transpose, places), strict=True):
             columns = column[:, None] - np.arange(_NEIGHBOURS + 1)
