@@ -1,4 +1,12 @@
-"""On-the-job training (Holt): answer a stream of queries, and ask a trainer about a few."""
+"""On-the-job training (Holt): answer a stream of queries, and ask a trainer about a few.
+
+A *query* is a point that the agent must label. A *question* asks the trainer for some point's
+label, and the reply is a *fact*. The *pool* is the points that the agent has from the start.
+
+`task` and `metrics` set the problem, and `neighbours` is the model that answers. `agents`, `ideal`
+and `learned` choose questions. `protocol` simulates a run in JAX, for `training` on `generated`
+tasks. `apprentice` runs an agent live, and `labelling/` uses it to label a table.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

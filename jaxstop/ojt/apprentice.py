@@ -1,4 +1,8 @@
-"""An agent at work in another program, one query at a time. It needs no JAX."""
+"""`Apprentice`: run an agent inside another program, one query at a time.
+
+It gives an agent the same `View` that a simulation does, from the points that `memory` holds. It
+needs no JAX.
+"""
 
 from collections.abc import Hashable
 from typing import Any, NamedTuple
@@ -19,7 +23,12 @@ _DISTANCES_AT_ONCE = 2_000_000
 
 
 class Question(NamedTuple):
-    """A point whose label the agent wants."""
+    """A point whose label the agent wants, as `Apprentice.ask` and `suggest` return it.
+
+    Args:
+        point: Its features.
+        number: Which point it is: the pool's count from 0, and the queries follow in their order.
+    """
 
     point: Array
     number: int
@@ -27,7 +36,12 @@ class Question(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """A point's likeliest label, and how unsure the model is of it."""
+    """A point's likeliest label, and how unsure the model is of it.
+
+    Args:
+        label: The label, or None before the first fact.
+        uncertainty: From 0 to 1. It ranks answers, and is not a calibrated chance.
+    """
 
     label: Any
     """None before the first fact."""
@@ -36,7 +50,9 @@ class Answer(NamedTuple):
 
 
 class Apprentice:
-    """Call `ask` with each query, `tell` with each fact whenever it comes, and `answer`.
+    """A live learner that labels a stream of queries, and asks a trainer about a few points.
+
+    Call `ask` with each query, `tell` with each fact whenever it comes, and `answer` for a label.
 
     A point is known by its exact values, so give back the `Question` or its `point` unchanged.
 
@@ -46,6 +62,15 @@ class Apprentice:
         metric: `budget(...)` or `utility(...)`, with the number of `queries` to expect.
         agent: `Learned()` by default.
         seed: For the sample of the pool.
+
+    Example:
+        >>> from jaxstop.ojt import AlwaysAsk, budget
+        >>> apprentice = Apprentice([[0.0], [10.0]], budget(2, queries=3), AlwaysAsk())
+        >>> for query, truth in [([1.0], "low"), ([9.0], "high")]:
+        ...     if question := apprentice.ask(query):
+        ...         apprentice.tell(question, truth)
+        >>> apprentice.ask([8.0]), apprentice.answer([8.0]).label
+        (None, 'high')
     """
 
     def __init__(
@@ -71,7 +96,7 @@ class Apprentice:
         self._skipped: set[int] = set()
 
     def ask(self, query: Any) -> Question | None:
-        """Take a query. Give the question worth asking before it is answered, if there is one."""
+        """Take a query, and return the question worth asking before it is answered, or None."""
         slot = self._hold(query)
         self._arrived.add(slot)
         self._numbers[slot] = self._first_query + self._round
@@ -82,7 +107,7 @@ class Apprentice:
         return self._put_question(view, int(self.agent.question(view)))
 
     def suggest(self) -> Question | None:
-        """The question that would teach most, for a trainer with time to spare."""
+        """Return the question that would teach most, for a trainer with time to spare, or None."""
         if self.questions_left <= 0 or not (view := self._view(NONE)).askable.any():
             return None
         slots = shortlist(view, _SUGGESTIONS_WEIGHED)
@@ -90,7 +115,12 @@ class Apprentice:
         return self._put_question(view, int(slots[after.argmin()]))
 
     def tell(self, point: Any, label: Hashable) -> None:
-        """A fact, or a correction. One that was not asked for is free."""
+        """Give a point's true label, or correct it. A fact that was not asked for is free.
+
+        Args:
+            point: A `Question`, or a point's features.
+            label: A name or a number.
+        """
         try:
             usable = label is not None and label in {label} and label == label
         except TypeError:
@@ -118,6 +148,7 @@ class Apprentice:
         self._skipped.discard(slot)
 
     def answer(self, point: Any) -> Answer:
+        """Return one point's likeliest label and its uncertainty, by all the facts so far."""
         return self.answer_all([point.point if isinstance(point, Question) else point])[0]
 
     def answer_all(self, points: Any) -> list[Answer]:
@@ -135,7 +166,7 @@ class Apprentice:
         return answers
 
     def _drop_fact(self, slot: int) -> None:
-        """The classes are numbered afresh, so that a mistyped one is gone."""
+        """Remove a point's fact, and renumber the classes so that a mistyped one is gone."""
         if self._facts.pop(slot, None) is not None:
             self._classes, labels = {}, np.full(len(self._memory.points), NONE)
             for other, label in self._facts.items():
@@ -162,6 +193,7 @@ class Apprentice:
         )
 
     def _put_question(self, view: View, slot: int) -> Question | None:
+        """Spend a question on the point in this slot, if it may be asked about."""
         if slot == NONE or not view.askable[slot]:
             return None
         self._memory.keep(slot)
@@ -170,6 +202,7 @@ class Apprentice:
         return Question(self._memory.points[slot].copy(), self._numbers[slot])
 
     def _hold(self, point: Any) -> int:
+        """Return the memory's slot for a point or a question, storing the point if it is new."""
         point = point.point if isinstance(point, Question) else point
         (point,) = self._checked([point])
         is_new, slot = bytes(point) not in self._memory.slots, self._memory.hold(point)
@@ -187,6 +220,7 @@ class Apprentice:
 
 
 def _as_points(name: str, given: Any) -> Array:
+    """Convert to finite floats of [points, features], or raise an `InputError` about `name`."""
     try:
         points = np.array(given, float, order="C") + 0.0  # −0 would be a different point
     except (TypeError, ValueError):

@@ -1,4 +1,8 @@
-"""Random classification tasks, from easy to hopeless, for an agent to practise on."""
+"""Generate random classification tasks, from easy to hopeless, for an agent to practise on.
+
+A *lesson* is a function from a random key to a task and its metric. `agent_value` trains on
+lessons, and all of these have one shape, so that they compile once.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +18,9 @@ _FEATURES, _CLUSTERS = 16, 10
 
 
 def budget_lesson(key: PRNGKeyArray) -> tuple[Task, Metric]:
-    """5 to 30 questions for 30 to 3,000 queries, of which the task holds the first hundred.
+    """Draw a task in which questions are free but scarce.
+
+    It allows 5 to 30 questions for 30 to 3,000 queries, of which the task holds the first hundred.
 
     Args:
         key: For the draw.
@@ -29,7 +35,9 @@ def budget_lesson(key: PRNGKeyArray) -> tuple[Task, Metric]:
 
 
 def utility_lesson(key: PRNGKeyArray) -> tuple[Task, Metric]:
-    """Questions that cost 0.03 to 3 wrong answers, with costs that vary by point and by round.
+    """Draw a task in which each question has a price.
+
+    A question costs about 0.03 to 3 wrong answers, and costs vary by point and by round.
 
     Args:
         key: For the draw.
@@ -53,6 +61,7 @@ def utility_lesson(key: PRNGKeyArray) -> tuple[Task, Metric]:
 
 
 def _queries(key: PRNGKeyArray) -> Array:
+    """Draw a stream's number of queries: 30 to 130 or, one time in four, 100 to 3,000."""
     long, length = jax.random.split(key)
     is_long = jax.random.bernoulli(long, 0.25)
     low, high = jnp.where(is_long, ROUNDS, 30), jnp.where(is_long, 3000, ROUNDS + 30)
@@ -60,6 +69,7 @@ def _queries(key: PRNGKeyArray) -> Array:
 
 
 def _task(key: PRNGKeyArray, queries: Array) -> Task:
+    """Draw a two-class task whose first rounds bring so many `queries`, up to `ROUNDS`."""
     count, rounds = POOL + ROUNDS + HELD_OUT, jnp.arange(ROUNDS)
     stream = jnp.where(rounds < queries, POOL + rounds, NONE)
     return Task(*_labelled_cloud(key, count), jnp.arange(count) < POOL, stream)
@@ -67,7 +77,10 @@ def _task(key: PRNGKeyArray, queries: Array) -> Task:
 
 @full_precision()
 def _labelled_cloud(key: PRNGKeyArray, count: int) -> tuple[Array, Array]:
-    """Clusters of unequal size and spread. Labels follow them, a smooth field, and noise."""
+    """Draw `count` points in clusters of unequal size and spread, with a 0/1 label for each.
+
+    The labels follow the clusters, a smooth field, and noise.
+    """
     keys = iter(jax.random.split(key, 20))
 
     def normal(*shape: int) -> Array:
@@ -97,4 +110,5 @@ def _labelled_cloud(key: PRNGKeyArray, count: int) -> tuple[Array, Array]:
 
 
 def _log_uniform(key: PRNGKeyArray, low: Array | float, high: Array | float) -> Array:
+    """Draw one number from `low` to `high`, uniformly on a log scale."""
     return low * (high / low) ** jax.random.uniform(key)

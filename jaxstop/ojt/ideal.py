@@ -1,4 +1,8 @@
-"""The ideal agent (Holt, section 5.1): ExpectedWrong, by dynamic programming on tiny tasks."""
+"""The ideal agent (Holt, section 5.1): ExpectedWrong, by dynamic programming on tiny tasks.
+
+It plans for every situation in advance, so it shows the best that any agent can expect under the
+model.
+"""
 
 from dataclasses import dataclass
 from itertools import combinations
@@ -18,19 +22,36 @@ MOST_SITUATIONS = 4_000_000
 
 @dataclass(frozen=True)
 class Ideal(Agent):
-    """The best question in every situation of one task, whose queries may come in any order."""
+    """The optimal agent for one tiny task, whose queries may come in any order.
+
+    Make one with `Ideal.solve`. It holds a table of the best question in every situation.
+
+    Args:
+        plan: That table.
+        queries: The task's queries, sorted.
+        expected_cost: The cost that a whole run is expected to have, under the model.
+    """
 
     plan: Array
-    """By the labels known, the set of queries still to come, and this round's query."""
+    """The best question, by the labels known, the set of queries to come, and this query."""
     queries: Array
+    """The task's queries, sorted."""
     expected_cost: Array
-    """Of a whole run, under the model: for the budget metric, the number of wrong answers."""
+    """A whole run's, under the model. For the budget metric it is the number of wrong answers."""
 
     @classmethod
     def solve(cls, task: Task, metric: Metric, *, intervention: bool = True) -> Self:
-        """Plan from the points and the set of queries, with neither their order nor any label.
+        """Plan from a task's points and its set of queries, but not their order or any label.
 
         The paper lets it ask about queries that have yet to come. For that, put them in the pool.
+
+        Args:
+            task: Of at most about 9 points with 5 queries, none repeated, and with no `trainer`.
+            metric: What questions and wrong answers cost.
+            intervention: Whether a round's fact comes before its answer.
+
+        Returns:
+            The agent, with its `expected_cost`.
         """
         queries, count, base = np.sort(task.queries), len(task.labels), task.classes + 1
         _check_tiny(task, queries)
@@ -78,6 +99,7 @@ class Ideal(Agent):
 
 
 def _check_tiny(task: Task, queries: Array) -> None:
+    """Raise unless a task has a prompt trainer, distinct queries, and few enough situations."""
     if task.trainer is not None or queries[0] == NONE or len(set(queries)) < len(queries):
         raise InputError("The ideal agent needs a synchronous task, with no query repeated.")
     if (task.classes + 1) ** len(task.labels) * 2 ** len(queries) * len(queries) > MOST_SITUATIONS:

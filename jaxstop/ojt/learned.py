@@ -1,6 +1,8 @@
-"""The agent that learns when not to ask: a stopping policy judges each question that it could put.
+"""`Learned`: the agent that has learned when not to ask.
 
-To stop is to answer now. The policy's first stage judges the query, and its second judges others.
+A stopping policy judges each question that it could put, from the features in `signals`. To stop is
+to answer now. The policy's first stage judges the query, and its second judges other points. The
+default parameters are in `learned.json`.
 """
 
 from dataclasses import dataclass, field
@@ -30,6 +32,8 @@ _FORMAT = DocumentFormat("jaxstop-agent", 1, "a learned agent", "Learned.save", 
 
 
 class _AgentFile(Struct):
+    """The fields of a learned agent's file, with the types that they must have."""
+
     signals: tuple[str, ...]
     candidates: Annotated[int, Meta(ge=1, le=_MOST_CANDIDATES)]
     budget: dict[str, Any]
@@ -38,13 +42,14 @@ class _AgentFile(Struct):
 
 @cache
 def _shipped() -> "Learned":
+    """Load the trained agent that comes with the package, once."""
     with as_file(files(__package__) / "learned.json") as path:
         return Learned.load(path)
 
 
 @dataclass(frozen=True)
 class Learned(Agent):
-    """Ask about the most promising point, unless a learned policy says to stop.
+    """An agent that asks about the most promising point, unless a learned policy says to stop.
 
     Where questions are both scarce and costly, one must pass both rules. The default parameters
     were trained on generated tasks alone.
@@ -64,7 +69,7 @@ class Learned(Agent):
 
     @classmethod
     def untrained(cls) -> Self:
-        """Where training starts: ask if the saving that the model expects is above the price."""
+        """Make the agent that training starts from: ask if the expected saving beats the price."""
         rule = POLICY.prior().mean
         rule["weights"][:, [SIGNALS.index("price"), SIGNALS.index("saving")]] = 1, -1
         return cls(rule, rule)
@@ -100,12 +105,15 @@ class Learned(Agent):
         return xp.where((allowed & worth_asking)[best], points[best], NONE)
 
     def save(self, path: PathLike) -> None:
+        """Write the agent's parameters to a JSON file, atomically."""
         fields = {"signals": SIGNALS, "candidates": self.candidates}
         rules = {name: getattr(self, name) for name in RULES}
         write_atomically(path, _FORMAT.encode(fields | rules, indent=1))
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
+        """Read an agent from a file that `save` wrote."""
+
         def parse(document: dict[str, Any]) -> tuple[Any, ...]:
             stored = as_record(document, _AgentFile)
             if stored.signals != SIGNALS:

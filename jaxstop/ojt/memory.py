@@ -1,4 +1,8 @@
-"""The points that a live agent holds: a bounded number, and all those that have labels."""
+"""Hold the points of a live agent: a bounded number, and all those that have labels.
+
+`Apprentice` keeps its points and its belief here. Distances are computed when they are needed,
+since the points change.
+"""
 
 from dataclasses import dataclass, field
 
@@ -15,6 +19,8 @@ _ENOUGH_FOR_SIGMA = 100
 
 @dataclass(frozen=True)
 class _OnDemand(Model):
+    """The nearest-neighbour model, with distances computed on each call and not stored."""
+
     points: Array
     sigma: float
     classes: int = field(metadata=STATIC)
@@ -26,7 +32,10 @@ class _OnDemand(Model):
 
 
 class Memory:
-    """A slot for each distinct point. Old queries give up theirs, unless they have been kept."""
+    """A live agent's points, each distinct one in a numbered slot, and its belief about them.
+
+    Old queries give up their slots to new ones, unless they have been kept.
+    """
 
     belief: Belief
     classes: int
@@ -43,7 +52,7 @@ class Memory:
         return _OnDemand(self.points, self._sigma, self.classes)
 
     def hold(self, point: Array) -> int:
-        """The point's slot, which it is given if it is new."""
+        """Return a point's slot, and give it one if it is new."""
         if (slot := self.slots.get(bytes(point))) is not None:
             return slot
         slot = len(self.points)
@@ -58,18 +67,21 @@ class Memory:
         return slot
 
     def keep(self, slot: int) -> None:
+        """Keep the point in this slot for good."""
         self._passing.pop(slot, None)
 
     def add(self, slot: int, label: int) -> None:
+        """Update the belief with the label of a point that had none."""
         self.classes = max(self.classes, label + 1)
         self.belief = self.model.add(self.belief, slot, label)
 
     def relabel(self, labels: Array) -> None:
+        """Rebuild the belief from a label, or `NONE`, for each slot."""
         self.classes = max(labels.max(initial=0) + 1, 2)
         self.belief = self.belief_about(self.points, labels)._replace(labels=labels)
 
     def belief_about(self, points: Array, labels: Array | None = None) -> Belief:
-        """About points that need not be held. One that equals a labelled point has its label."""
+        """Compute the belief about any points. One that equals a labelled point has its label."""
         labels = self.belief.labels if labels is None else labels
         labelled = np.flatnonzero(labels != NONE)
         # One more, with no label, so that there is always something to search.
@@ -87,12 +99,13 @@ class Memory:
         return Belief(np.where(first.distance == 0, first.label, NONE), first, second, *rest)
 
     def _rescale(self, labels: Array) -> None:
+        """Set σ to a quarter of the mean distance between points, and rebuild the belief."""
         self._sigma = pdist(self.points[:500]).mean() / 4 if len(self.points) > 1 else 1.0
         self.relabel(labels)
 
 
 def _put(whole: Array, slot: int, one: Array) -> Array:
-    """Into an array, or a tuple of them. A slot past the end makes it grow."""
+    """Set one entry of an array, or of each in a tuple of them. A slot past the end appends it."""
     if isinstance(whole, tuple):
         return type(whole)(*(_put(each, slot, new) for each, new in zip(whole, one, strict=True)))
     if slot == len(whole):

@@ -1,4 +1,8 @@
-"""How an agent is judged (Holt, section 3). It is told, too."""
+"""The metrics by which an agent is judged (Holt, section 3).
+
+`budget` limits the questions, and `utility` prices them. `run` charges an agent by its metric, and
+the agent is told the metric too.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +18,16 @@ UNLIMITED = 2**30
 
 @dataclass(frozen=True)
 class Metric(Node):
-    """A limit on questions, and costs that broadcast to [rounds, points]."""
+    """How an agent is judged: a limit on questions, and the costs of them and of wrong answers.
+
+    Make one with `budget` or `utility`. Both costs broadcast to [rounds, points].
+
+    Args:
+        questions: The most that may be asked.
+        queries: How many the agent is told to expect, or None for those of the task.
+        question_cost: The cost of asking about a point.
+        wrong_cost: The cost of answering it wrongly.
+    """
 
     questions: Any
     queries: Any
@@ -23,7 +36,15 @@ class Metric(Node):
     wrong_cost: Array
 
     def costs(self, round: Array, like: Array) -> tuple[Array, Array]:
-        """By point, the costs of asking about it in this round, and of answering it wrongly."""
+        """Look up what asking about each point, and answering it wrongly, cost in one round.
+
+        Args:
+            round: Counted from 0. Past the costs' last row, that row holds.
+            like: An array of [points], whose shape and library the results take.
+
+        Returns:
+            The cost of a question and that of a wrong answer, each by point.
+        """
         xp = like.__array_namespace__()
         asking, erring = (
             xp.broadcast_to(xp.asarray(cost)[xp.minimum(round, len(cost) - 1)], like.shape)
@@ -32,13 +53,14 @@ class Metric(Node):
         return asking, erring
 
     def later_wrong_cost(self, round: Array, like: Array) -> Array:
-        """By point: the mean cost of a wrong answer over the rounds after this one."""
+        """Compute, by point, the mean cost of a wrong answer over the rounds after this one."""
         xp, rounds = like.__array_namespace__(), len(self.wrong_cost)
         later = xp.arange(rounds) >= xp.minimum(round + 1, rounds - 1)
         total = xp.where(later[:, None], self.wrong_cost, 0).sum(axis=0)
         return xp.broadcast_to(total / later.sum(), like.shape)
 
     def check_sizes(self, rounds: int, points: int) -> None:
+        """Raise an `InputError` unless both costs broadcast to [rounds, points]."""
         for name in ("question_cost", "wrong_cost"):
             shape = getattr(self, name).shape
             if shape[0] not in (1, rounds) or shape[1] not in (1, points):
@@ -49,7 +71,7 @@ class Metric(Node):
 
 
 def budget(questions: Any, *, queries: Any = None) -> Metric:
-    """Count the wrong answers, where questions are free but limited.
+    """Make the metric that counts wrong answers, where questions are free but limited.
 
     Args:
         questions: The most that may be asked.
@@ -64,13 +86,13 @@ def budget(questions: Any, *, queries: Any = None) -> Metric:
 def utility(
     question_cost: Any, wrong_cost: Any = 1.0, *, questions: Any = UNLIMITED, queries: Any = None
 ) -> Metric:
-    """Add up the costs of questions and of wrong answers.
+    """Make the metric that adds up the costs of questions and of wrong answers.
 
     A cost is a number, or an array by point [points], by round [rounds, 1], or by both.
 
     Args:
-        question_cost: Of asking.
-        wrong_cost: Of a wrong answer.
+        question_cost: The cost of asking one question.
+        wrong_cost: The cost of one wrong answer.
         questions: The most that may be asked.
         queries: How many to expect.
 
@@ -87,6 +109,7 @@ def utility(
 
 
 def _as_table(name: str, cost: Any) -> Array:
+    """Check a cost, and give it the two axes [rounds, points], either of which may be 1 long."""
     cost = cost if hasattr(cost, "shape") else np.asarray(cost)
     require_number(name, cost)
     if cost.ndim > 2 or cost.size == 0:

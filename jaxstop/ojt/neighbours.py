@@ -1,4 +1,9 @@
-"""The nearest-neighbour model of Lindenbaum, Markovitch and Rusakov (2004), on NumPy or JAX."""
+"""The nearest-neighbour model of Lindenbaum, Markovitch and Rusakov (2004), on NumPy or JAX.
+
+Every agent answers by it, and judges questions by it. Two points' labels have the correlation
+exp(−d/σ) at a distance d, and each point is predicted from its two nearest labelled ones. *Unc* is
+the paper's name for the chance of a wrong answer.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,7 +22,7 @@ _COINCIDENT = 1e-5
 
 
 class Neighbour(NamedTuple):
-    """By point: one labelled point, which is infinitely far if there is none."""
+    """A labelled neighbour for each point, which is infinitely far if there is none."""
 
     index: Array
     label: Array
@@ -25,7 +30,18 @@ class Neighbour(NamedTuple):
 
 
 class Belief(NamedTuple):
-    """What the labels so far say about each point. It does not depend on their order."""
+    """What the labels so far say about each point: its two nearest labelled neighbours.
+
+    A model makes and updates it. It does not depend on the order of the labels. Each field has an
+    entry for each point.
+
+    Args:
+        labels: Its known label, or `NONE`.
+        first: The `index`, `label` and `distance` of its nearest labelled point.
+        second: Those of the next nearest.
+        between: The distance between those two.
+        rival: The distance to the nearest point whose label is not that of `first`.
+    """
 
     labels: Array
     first: Neighbour
@@ -43,28 +59,40 @@ class Belief(NamedTuple):
 
 
 class Model(Node):
-    """Pure functions of a `Belief`. A subclass says where distances come from."""
+    """The nearest-neighbour model, as pure functions of a `Belief`.
+
+    A subclass says where distances come from.
+    """
 
     classes: int
 
     def distances(self, points: Array | None = None) -> Array:
-        """[`points`, all points], in units of σ. None stands for all."""
+        """Return distances in units of σ, as [`points`, all points]. None stands for all."""
         raise NotImplementedError
 
     def empty(self) -> Belief:
-        """Before any label."""
+        """Return the belief before any point has a label."""
         distance = self.distances(np.zeros(1, int))[0]
         xp = distance.__array_namespace__()
         none, far = xp.full(len(distance), NONE, dtype=int), xp.full_like(distance, xp.inf)
         return Belief(none, Neighbour(none, none, far), Neighbour(none, none, far), far, far)
 
     def belief(self, labels: Array) -> Belief:
-        """The belief that follows from each point's label, or `NONE`."""
+        """Compute the belief that follows from each point's label, or `NONE`."""
         distances = self.distances()
         return Belief(labels, *nearest_labelled(distances, labels, lambda i, j: distances[i, j]))
 
     def add(self, belief: Belief, point: Array, label: Array) -> Belief:
-        """The paper's Add, for a point that has no label yet. Adding `NONE` changes nothing."""
+        """Add one fact to a belief, which is the paper's Add.
+
+        Args:
+            belief: Before the fact.
+            point: One that has no label yet. `NONE` changes nothing.
+            label: Its class.
+
+        Returns:
+            The new belief.
+        """
         xp = belief.labels.__array_namespace__()
         distance = self.distances(xp.reshape(xp.asarray(point), (1,)))[0]
         new = Neighbour(point, label, xp.where(point == NONE, xp.inf, distance))
@@ -82,12 +110,28 @@ class Model(Node):
         )
 
     def remove(self, belief: Belief, point: Array) -> Belief:
-        """The paper's Remove."""
+        """Take one fact out of a belief, which is the paper's Remove.
+
+        Args:
+            belief: With the fact.
+            point: The one whose label to forget.
+
+        Returns:
+            The new belief.
+        """
         xp = belief.labels.__array_namespace__()
         return self.belief(xp.where(xp.arange(len(belief.labels)) == point, NONE, belief.labels))
 
     def probability(self, belief: Belief, label: Array) -> Array:
-        """P(label | x) for each point. `label` broadcasts against the points, on the last axis."""
+        """Compute P(label | x) for each point x.
+
+        Args:
+            belief: The facts so far.
+            label: Classes that broadcast against the points, which are on the last axis.
+
+        Returns:
+            The probabilities, which are 0 or 1 for a labelled point.
+        """
         xp, first, second = belief.labels.__array_namespace__(), belief.first, belief.second
         near, far, between = (xp.exp(-d) for d in (first.distance, second.distance, belief.between))
         agree = (first.label == second.label) | (second.index == NONE)
@@ -101,11 +145,21 @@ class Model(Node):
         return xp.where(belief.labels == NONE, chance, label == belief.labels)
 
     def uncertainty(self, belief: Belief) -> Array:
-        """The paper's Unc: each point's chance of being answered wrongly."""
+        """Compute each point's chance of being answered wrongly, which is the paper's Unc."""
         return 1 - self.probability(belief, belief.answers)
 
     def uncertainty_given(self, belief: Belief, questions: Array | None = None) -> Array:
-        """Unc(x|Q) as [points, `questions`]: the mean over Q's labels of Unc(x) after Add(Q)."""
+        """Compute Unc(x|Q): the expected uncertainty of each point x after a question Q.
+
+        It is the mean, over Q's possible labels, of Unc(x) after Add(Q).
+
+        Args:
+            belief: The facts so far.
+            questions: The points that might be asked about. By default they all might.
+
+        Returns:
+            An array of [points, questions].
+        """
         xp, everyone = belief.labels.__array_namespace__(), np.arange(len(belief.labels))
         # With the questions on the last axis every lookup is of a whole row, which vectorises.
         which = slice(None) if questions is None else questions
@@ -131,7 +185,19 @@ class Model(Node):
 
 @dataclass(frozen=True)
 class NearestNeighbours(Model):
-    """The model over a fixed set of points, with every distance in a table."""
+    """The nearest-neighbour model over a fixed set of points, with every distance in a table.
+
+    Make one with `NearestNeighbours.of`.
+
+    Args:
+        table: [points, points], the distances in units of σ.
+        classes: How many there are.
+
+    Example:
+        >>> model = NearestNeighbours.of(np.array([[0.0], [1.0], [5.0]]))
+        >>> model.belief(np.array([0, NONE, 1])).answers.tolist()
+        [0, 0, 1]
+    """
 
     table: Array
     classes: int = field(default=2, metadata=STATIC)
@@ -141,7 +207,16 @@ class NearestNeighbours(Model):
 
     @classmethod
     def of(cls, points: Array, classes: int = 2, in_pool: Array | None = None) -> Self:
-        """The model of [points, features]. σ is a quarter of the mean distance in the pool."""
+        """Build the model of some points, with σ a quarter of the mean distance in the pool.
+
+        Args:
+            points: [points, features].
+            classes: How many there are.
+            in_pool: A mask of the pool. By default, or if it has under two, every point counts.
+
+        Returns:
+            The model.
+        """
         xp = points.__array_namespace__()
         # Differences, because the usual product would not put duplicates at exactly 0.
         table = xp.sqrt(sum((column[:, None] - column) ** 2 for column in points.T))
@@ -159,7 +234,11 @@ class NearestNeighbours(Model):
 def nearest_labelled(
     distances: Array, labels: Array, apart: Callable[[Array, Array], Array]
 ) -> tuple[Neighbour, Neighbour, Array, Array]:
-    """A `Belief` after its labels, from [points, others] and the others' labels and distances."""
+    """Find each point's two nearest labelled neighbours, as a `Belief`'s fields after `labels`.
+
+    `distances` is [points, others], and `labels` are the others'. `apart(i, j)` gives the distances
+    between others.
+    """
     xp = distances.__array_namespace__()
 
     def nearest(allowed: Array) -> Neighbour:
@@ -177,7 +256,7 @@ def nearest_labelled(
 
 
 def _chances(own: Array, other: Array, between: Array, classes: int) -> tuple[Array, Array]:
-    """The chance that x has a neighbour's label, if the other neighbour agrees and if it does not.
+    """Compute the chance that x has a neighbour's label, if the other agrees and if it does not.
 
     The arguments are correlations, exp(−d/σ): the chance that no boundary lies between two points.
     For two classes this is ½ + (l₁γ₁ + l₂γ₂) / (½ + 2 l₁l₂γ₁₂), where γ is a quarter of that.
@@ -193,12 +272,16 @@ def _chances(own: Array, other: Array, between: Array, classes: int) -> tuple[Ar
 
 
 def _is_nearer(new: Neighbour, old: Neighbour) -> Array:
-    """Ties go to the lower index, so that the order of the facts does not matter."""
+    """Tell where the `new` neighbour is nearer than the `old`.
+
+    Ties go to the lower index, so that the order of the facts does not matter.
+    """
     return (new.distance < old.distance) | (
         (new.distance == old.distance) & (new.index < old.index)
     )
 
 
 def _either(condition: Array, one: Neighbour, other: Neighbour) -> Neighbour:
+    """Take `one` neighbour for the points where `condition` holds, and the `other` elsewhere."""
     xp = condition.__array_namespace__()
     return Neighbour(*(xp.where(condition, a, b) for a, b in zip(one, other, strict=True)))

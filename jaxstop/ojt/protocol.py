@@ -1,4 +1,8 @@
-"""The loop of query, question, fact, answer and assess (Holt, section 2), as one `scan`."""
+"""Simulate the loop of query, question, fact, answer and assess (Holt, section 2).
+
+`run` is one `jax.lax.scan` over the rounds of a task, so it can be vmapped. `agent_value` builds on
+it, and `Apprentice` is its live counterpart.
+"""
 
 from functools import partial
 from typing import NamedTuple
@@ -17,7 +21,17 @@ from jaxstop.ojt.task import Task
 
 
 class History(NamedTuple):
-    """A run, round by round."""
+    """The record of a run, as `run` returns it, with an entry for each round in each field.
+
+    Args:
+        query: The point to answer, or `NONE`.
+        question: The point that was asked about, or `NONE`.
+        answer: The label that was given for the query.
+        wrong: Whether that was wrong.
+        cost: The round's cost under the metric.
+        overall_error: The error after the round, on the queries and all else outside the pool.
+        held_out_error: The error after the round, on the points that the agent is never shown.
+    """
 
     query: Int[Array, "*runs rounds"]
     question: Int[Array, "*runs rounds"]
@@ -26,7 +40,7 @@ class History(NamedTuple):
     wrong: Float[Array, "*runs rounds"]
     """1 or 0. A guess counts as its chance of being wrong."""
     cost: Float[Array, "*runs rounds"]
-    """Of the question and the answer, under the metric."""
+    """The cost of the question and the answer, under the metric."""
     overall_error: Float[Array, "*runs rounds"]
     """After the round, on the queries and all else outside the pool: the paper's way."""
     held_out_error: Float[Array, "*runs rounds"]
@@ -39,6 +53,8 @@ class History(NamedTuple):
 
 
 class _State(NamedTuple):
+    """What a run carries from round to round: the belief, and what has come and been asked."""
+
     belief: Belief
     due: Int[Array, " points"]
     """The round in which a point's fact comes, or came."""
@@ -52,13 +68,20 @@ def run(agent: Agent, task: Task, metric: Metric, *, intervention: bool = True) 
     """Take one agent through one task. `jax.vmap` over tasks, metrics or agents makes a batch.
 
     Args:
-        agent: Any.
+        agent: Chooses the questions.
         task: Its points and its queries.
         metric: What questions and wrong answers cost.
         intervention: If not, each answer is given before that round's question and facts.
 
     Returns:
         What happened, round by round.
+
+    Example:
+        >>> from jaxstop.ojt import AlwaysAsk, budget
+        >>> task = Task([[0], [1], [9]], [0, 0, 1], in_pool=[0, 0, 0], queries=[0, 1, 2])
+        >>> history = run(AlwaysAsk(), task, budget(1))
+        >>> history.question.tolist(), history.wrong.tolist()
+        ([0, -1, -1], [0.0, 0.0, 1.0])
     """
     check_roles(agent, metric)
     rounds, points = len(task.queries), jnp.arange(len(task.labels))
@@ -131,7 +154,11 @@ def run(agent: Agent, task: Task, metric: Metric, *, intervention: bool = True) 
 
 
 def _question_if(needed: Array, agent: Agent, view: View) -> Array:
-    """Under vmap `cond` would always ask. A loop is skipped once no run has a question left."""
+    """Return the agent's question if one is `needed`, and otherwise `NONE`.
+
+    Under `vmap`, `cond` would always run the agent. A loop is skipped once no run has a question
+    left.
+    """
     if tracing_for_launches():  # which would have to ask the host about that loop in every round
         return jnp.where(needed, jnp.asarray(agent.question(view), int), NONE)
 
@@ -144,6 +171,8 @@ def _question_if(needed: Array, agent: Agent, view: View) -> Array:
 
 
 def _add_all(model: Model, belief: Belief, ready: Bool[Array, " points"], labels: Array) -> Belief:
+    """Add to a belief the true label of every point that is `ready` and has none yet."""
+
     def waiting(belief: Belief) -> Array:
         return ready & (belief.labels == NONE)
 

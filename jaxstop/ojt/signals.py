@@ -1,4 +1,8 @@
-"""What the learned agent's policy sees of a possible question. None of it has a unit."""
+"""Compute the *signals*: the features by which the learned agent judges a possible question.
+
+`Learned` gives them to its policy. None has a unit, so that a policy trained on generated tasks
+carries over to real ones.
+"""
 
 from jaxstop.ojt.agents import View
 from jaxstop.ojt.neighbours import NONE
@@ -26,7 +30,10 @@ _TINY = 1e-12
 
 
 def shortlist(view: View, count: int) -> Array:
-    """`count` askable points, which differ from round to round."""
+    """Pick `count` askable points, spread evenly, which differ from round to round.
+
+    They may repeat, and are all `NONE` if no point is askable.
+    """
     xp = view.in_pool.__array_namespace__()
     turn = (view.queries_left + view.questions_left) % 4096
     spots = ((turn * count + xp.arange(count)) % 2**15 * _STRIDE) % 2**16
@@ -36,7 +43,12 @@ def shortlist(view: View, count: int) -> Array:
 
 
 def signals(view: View, points: Array, is_query: Array) -> tuple[Array, Array]:
-    """[points, signals], with the price that the budget sets and with the price in the metric."""
+    """Compute the `SIGNALS` of asking about each of `points`, as two arrays of [points, signals].
+
+    They differ only in the price of a question. In the first it is set by how scarce questions are,
+    and in the second by the metric. `is_query` marks a point whose fact would come before its
+    answer.
+    """
     xp, model, belief = view.in_pool.__array_namespace__(), view.model, view.belief
     asking, erring = view.metric.costs(view.round, view.in_pool)
     later = view.metric.later_wrong_cost(view.round, view.in_pool)

@@ -1,4 +1,7 @@
-"""The world that an agent works in: points, their true labels, the queries and the trainer."""
+"""`Task`: the points, their true labels, the queries and the trainer that an agent works with.
+
+`run` and `Ideal.solve` take one, and `generated` draws them at random.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -15,7 +18,9 @@ MOST_POINTS = 10_000
 
 
 class Trainer(NamedTuple):
-    """An asynchronous trainer. Each argument is one value, or an array by round.
+    """A trainer who may be away, slow to reply, or give facts unasked.
+
+    Each argument is one value, or an array by round.
 
     Args:
         present: While away, the trainer takes no question and gives no fact.
@@ -77,6 +82,7 @@ class Task(Node):
 
 
 def _as_array(values: Any) -> Array:
+    """Convert to a NumPy array, unless it is already an array of some library."""
     try:
         return values if hasattr(values, "__array_namespace__") else np.asarray(values)
     except ValueError:  # ragged, which the caller's check of the shape names
@@ -84,7 +90,7 @@ def _as_array(values: Any) -> Array:
 
 
 def _holds(condition: Array) -> bool:
-    """Anywhere. A traced array cannot be inspected, and passes."""
+    """Tell whether a condition is true anywhere. A traced array cannot be read, so gives False."""
     try:
         return bool(condition.any())
     except TypeError:
@@ -92,6 +98,7 @@ def _holds(condition: Array) -> bool:
 
 
 def _whole(name: str, values: Any, length: int, least: int, most: int) -> Array:
+    """Return `values` as integers, checked to be `length` whole numbers from `least` to `most`."""
     values = _as_array(values)
     typed = values.shape == (length,) and values.dtype.kind in "iub"
     if not typed or _holds((values < least) | (values > most)):

@@ -1,4 +1,7 @@
-"""The learned agent's objective, in the form that the optimisers take."""
+"""Pose the training of an agent as a value function, in the form that the optimisers take.
+
+It simulates the agent with `run`, on tasks that a lesson, such as those of `generated`, draws.
+"""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -20,7 +23,7 @@ Lesson: TypeAlias = Callable[[PRNGKeyArray], tuple[Task, Metric]]
 
 
 def agent_value(agent: Callable[[Params], Agent], lesson: Lesson, tasks: int) -> ValueFunction:
-    """The value of an agent, for `cross_entropy` to climb. It has no gradient.
+    """Make the value function of an agent, for `cross_entropy` to climb. It has no gradient.
 
     Queries that the metric promises beyond the task's last round are charged at the held-out error.
 

@@ -1,4 +1,8 @@
-"""What the person has typed. It is kept in a file of its own, a line for each answer."""
+"""Keep the labels that a person has typed, in a file with a line for each answer.
+
+`Session` records every answer here as it is given, so that the same command can resume. The
+labelled table is rebuilt from this file.
+"""
 
 import hashlib
 import json
@@ -23,6 +27,8 @@ _FORMAT = DocumentFormat("jaxstop-answers", 2, "a file of answers", "jaxstop lab
 
 
 class _Line(Struct):
+    """One line of a file of answers: a row's label, a skip (a null label) or an undo."""
+
     row: Whole
     digest: str
     position: Whole
@@ -41,16 +47,18 @@ class Answers:
         self.history: list[tuple[int, str | None]] = []
         """Rows and their labels, from the oldest to the newest. None is a skip."""
         self.given: dict[int, str | None] = {}
-        """The newest of each row's."""
+        """Each row's newest answer."""
         self.undone = False
         self.position = 0
         """How many rows the agent had gone through."""
 
     @property
     def labels(self) -> dict[int, str]:
+        """The newest label of each row that was answered and not skipped."""
         return {row: label for row, label in self.given.items() if label is not None}
 
     def record(self, row: int, label: str | None, *, undo: bool = False) -> None:
+        """Add a row's label, or None for a skip. With `undo`, remove its newest answer."""
         if undo:
             places = [place for place, (other, _) in enumerate(self.history) if other == row]
             self.history = [x for place, x in enumerate(self.history) if place not in places[-1:]]
@@ -61,7 +69,10 @@ class Answers:
 
 
 class SavedAnswers(Answers):
-    """An answer finds its row by content, so the table may be sorted or extended in between."""
+    """The labels given so far, saved in a file from which they are read back on resuming.
+
+    An answer finds its row by content, so the table may be sorted or extended in between.
+    """
 
     def __init__(self, log: AppendLog, sheet: Sheet) -> None:
         super().__init__()
@@ -93,7 +104,7 @@ class SavedAnswers(Answers):
         super().record(row, label, undo=undo)
 
     def check_output(self, out: Path) -> None:
-        """It is rebuilt from the answers, which would undo any edit."""
+        """Raise if the output file was edited, as rebuilding it would undo the edit."""
         if self._outputs and out.exists() and _sha256(read_bytes(out, 2**40)) not in self._outputs:
             raise InputError(
                 f"{out} was changed after it was written, and that would be lost. Rename or remove "
@@ -101,7 +112,7 @@ class SavedAnswers(Answers):
             )
 
     def write_output(self, content: bytes, out: Path) -> None:
-        """It is noted first, so that a kill never leaves one that seems edited."""
+        """Write the labelled table, noting its hash first so a kill never makes it seem edited."""
         self.check_output(out)
         if (digest := _sha256(content)) not in self._outputs:
             self._log.append({"output": digest})
@@ -123,7 +134,7 @@ class SavedAnswers(Answers):
             Answers.record(self, found, label, undo=line.undo)
 
     def _find(self, row: int, digest: str) -> int | None:
-        """An answer's row: its old one or, failing that, a copy that no other answer has taken."""
+        """Find an answer's row: its old one or else a copy that no other answer has taken."""
         taken, unmoved = set(self._found.values()), self._digests(row, 1) == [digest]
         if unmoved and row not in taken:
             return row
@@ -142,6 +153,7 @@ class SavedAnswers(Answers):
         return [self._sheet.text(name) for name in self._columns]
 
     def _digests(self, start: int, count: int) -> list[str]:
+        """Hash the content of `count` rows, from `start` on."""
         columns = (cells[start : start + count].to_pylist() for cells in self._texts)
         return [_digest(cells) for cells in zip(*columns, strict=True)]
 
@@ -153,15 +165,17 @@ class SavedAnswers(Answers):
 
 
 def _sha256(content: bytes) -> str:
+    """Return the first 20 hexadecimal digits of the SHA-256 of some bytes."""
     return hashlib.sha256(content).hexdigest()[:20]
 
 
 def _digest(cells: Sequence[str]) -> str:
+    """Hash a row's cells, in a way that survives a spreadsheet's saving them again."""
     return _sha256(json.dumps(list(map(_plain, cells))).encode())
 
 
 def _plain(cell: str) -> str:
-    """A spreadsheet saves 1.50 as 1.5 and true as TRUE, and it is still the same row."""
+    """Normalise a cell's text, since a spreadsheet saves 1.50 as 1.5 and true as TRUE."""
     try:
         return cell if cell.isdigit() else format(float(cell), ".15g")
     except ValueError:
@@ -170,5 +184,6 @@ def _plain(cell: str) -> str:
 
 @contextmanager
 def saved_answers(path: PathLike, sheet: Sheet) -> Iterator[SavedAnswers]:
+    """Open or create the file of answers about this table, for the length of a `with` block."""
     with open_log(path, _FORMAT, {"columns": list(sheet.columns)}) as log:
         yield SavedAnswers(log, sheet)

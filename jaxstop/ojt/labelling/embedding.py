@@ -1,4 +1,8 @@
-"""A table's rows as points, with every column on one scale."""
+"""Turn a table's rows into points, with every column on one scale.
+
+The agent compares rows by Euclidean distance, so numbers are standardised and categories are
+one-hot encoded. `table` builds the embedding, and `Session` reads points from it.
+"""
 
 import logging
 import re
@@ -21,7 +25,10 @@ _ID_NAME = re.compile(r"(?i:(.*[_ .-])?(id|uuid|guid|index|row))|.*[a-z]I[dD]")
 
 
 class Embedding(NamedTuple):
-    """Rows become points a few at a time, because categories make them much wider."""
+    """A table's usable columns, from which the points of any rows can be made.
+
+    Rows become points a few at a time, because one-hot categories make them much wider.
+    """
 
     numbers: list[np.ndarray]
     """Standardised, with the median for a gap."""
@@ -31,9 +38,11 @@ class Embedding(NamedTuple):
 
     @property
     def features(self) -> int:
+        """The number of coordinates of a point."""
         return len(self.numbers) + sum(self.widths)
 
     def points(self, rows: np.ndarray | Sequence[int]) -> np.ndarray:
+        """Make the points of these rows, as an array of [rows, features]."""
         # Two categories are √2 apart, as two standardised numbers are on average.
         one_hot = (
             codes[rows][:, None] == np.arange(width)
@@ -43,7 +52,11 @@ class Embedding(NamedTuple):
 
 
 def embed(sheet: Sheet, columns: Sequence[str], *, chosen: bool) -> Embedding:
-    """Unless the columns were `chosen`, leave out those that only tell rows apart."""
+    """Read each of a table's `columns` as numbers or as categories, and put them on one scale.
+
+    Unless the user has `chosen` the columns, ids and free text are left out, as they only tell rows
+    apart.
+    """
     numeric, categories, unused = [], [], []
     for name in columns:
         cells = sheet.text(name)
@@ -87,6 +100,7 @@ def embed(sheet: Sheet, columns: Sequence[str], *, chosen: bool) -> Embedding:
 
 
 def _codes(sheet: Sheet, name: str) -> np.ndarray:
+    """Code a column's categories by falling frequency, with one code for all the rarest."""
     spellings = sheet.text(name).dictionary_encode()
     keys = pa.array(map(category_key, spellings.dictionary.to_pylist()), pa.large_string())
     keys = pc.if_else(look_missing(spellings.dictionary), "", keys)

@@ -1,4 +1,8 @@
-"""The conversation in the terminal. It goes to stderr, so that stdout can be JSON."""
+"""Ask a person for labels in the terminal.
+
+It shows the rows that a `Session` chooses, and reads labels and commands. Everything goes to
+stderr, so that stdout can be JSON.
+"""
 
 import io
 import re
@@ -22,7 +26,7 @@ _GARBLED = re.compile("[\x1b\ud800-\udfff]")
 
 
 def interview(session: Session, sheet: Sheet) -> bool:
-    """Ask until there is nothing more to ask, which gives True, or until the person leaves."""
+    """Ask for labels, and return True when no question is left or False if the person leaves."""
     if isinstance(sys.stdin, io.TextIOWrapper):
         with suppress(io.UnsupportedOperation):
             sys.stdin.reconfigure(errors="surrogateescape")
@@ -55,7 +59,10 @@ def interview(session: Session, sheet: Sheet) -> bool:
 
 
 def parse_fix(sheet: Sheet, text: str) -> tuple[int, str]:
-    """Read "ROW LABEL" or "ROW=LABEL", where ROW is the number that the questions show."""
+    """Parse "ROW LABEL" or "ROW=LABEL" into a row's index and its label.
+
+    ROW is the number that the questions show.
+    """
     found = re.fullmatch(r"\s*([0-9]{1,12})(?:\s*=\s*|\s+)(\S.*)", text)
     if not found or _GARBLED.search(text):
         raise InputError(f"{text!r} is no correction. Give a row's number and its label: 12=spam.")
@@ -67,13 +74,16 @@ def parse_fix(sheet: Sheet, text: str) -> tuple[int, str]:
 
 
 def printable(text: str) -> str:
-    """A cell must not be able to move the cursor."""
+    """Shorten a cell's text and escape its control characters, so it cannot move the cursor."""
     shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text[:_MOST_CHARACTERS_SHOWN])
     return shown + "…" * (len(text) > _MOST_CHARACTERS_SHOWN)
 
 
 def _read_command(session: Session, sheet: Sheet) -> str:
-    """A label, or a command that ends or changes the question. It carries out the others."""
+    """Read lines until one is a label, or a command that ends or changes the question.
+
+    It carries out the other commands itself, and queries a label that looks misspelt.
+    """
     doubted = None
     while True:
         print("label> ", end="", file=sys.stderr, flush=True)
@@ -115,7 +125,10 @@ def _read_command(session: Session, sheet: Sheet) -> str:
 
 
 def _misspelt(label: str, classes: list[str]) -> str | None:
-    """The class that a new label is a slip away from. Those that differ in digits are meant."""
+    """Return the known class that a new label is one typing slip away from, or None.
+
+    Labels that differ in their digits are taken as meant.
+    """
     known = {category_key(name): name for name in classes}
     if (typed := category_key(label)) in known or len(typed) < 4:
         return None
@@ -125,12 +138,13 @@ def _misspelt(label: str, classes: list[str]) -> str | None:
 
 
 def _slips(typed: str, name: str) -> int:
-    """Letters added, dropped or changed. Two that are swapped count as one."""
+    """Count the letters added, dropped or changed between two words. A swap counts as one."""
     shared = sum(block.size for block in SequenceMatcher(a=typed, b=name).get_matching_blocks())
     return max(len(typed), len(name)) - shared
 
 
 def _show(session: Session, sheet: Sheet, row: int) -> None:
+    """Print the row that is being asked about, and the labels used so far."""
     number = len(session.answers.labels) + 1
     _say(f"\nQuestion {number} of {session.questions}: row {sheet.rows[row]}")
     shown = {
@@ -147,8 +161,10 @@ def _show(session: Session, sheet: Sheet, row: int) -> None:
 
 
 def _say_label(session: Session, sheet: Sheet, row: int) -> None:
+    """Print the label that a row now has, or that it was skipped."""
     _say(f"  Row {sheet.rows[row]} is {printable(session.answers.given[row] or 'skipped')}.")
 
 
 def _say(text: str) -> None:
+    """Print a line to stderr."""
     print(text, file=sys.stderr)

@@ -1,4 +1,8 @@
-"""The agent's way through a table, and the labelled table that comes of it."""
+"""Take an agent through a table's rows, and build the labelled table that comes of it.
+
+`Session` stands between an `Apprentice`, which knows points, and the person or column that answers,
+which knows rows.
+"""
 
 from typing import Any
 
@@ -16,7 +20,10 @@ _CELLS_AT_ONCE = 4_000_000
 
 
 class Session:
-    """The `askable` rows come as queries in a seeded order, because files are often sorted."""
+    """One labelling of a table, which chooses the rows to ask about and predicts the rest.
+
+    The `askable` rows come as queries in a seeded order, because files are often sorted.
+    """
 
     def __init__(
         self, embedding: Embedding, askable: np.ndarray, questions: int, answers: Answers, seed: int
@@ -38,7 +45,7 @@ class Session:
         return sorted(set(self.answers.labels.values()))
 
     def next_row(self) -> int | None:
-        """The row to ask about, or None once the budget is spent or no row is left to ask."""
+        """Choose the row to ask about, or None once the budget is spent or no row is left."""
         apprentice, answers = self._apprentice, self.answers
         apprentice.questions_left = self.questions - len(answers.labels)
         question = None
@@ -57,7 +64,7 @@ class Session:
         return None if question is None else self._met[question.number]
 
     def record(self, row: int, label: str | None) -> None:
-        """An answer, a correction or, with None, a skip. Case and spacing make no new class."""
+        """Record a row's label or, with None, a skip. Case and spacing make no new class."""
         if label is not None:
             others = {
                 category_key(text): text for at, text in self.answers.labels.items() if at != row
@@ -84,7 +91,7 @@ class Session:
             (self._apprentice.skip if said else self._apprentice.forget)(point)
 
     def labelled(self, sheet: Sheet) -> dict[str, Any]:
-        """The table's columns, then each row's label by all the answers, its source and its Unc."""
+        """Return the table's columns, and then each row's label, its source and uncertainty."""
         rows, guesses = np.arange(len(sheet.rows)), []
         for some in np.array_split(
             rows, len(rows) * self._embedding.features // _CELLS_AT_ONCE + 1

@@ -1,4 +1,8 @@
-"""From a file of rows to a file of labelled rows."""
+"""Read a file of rows, have them labelled, and write a file of labelled rows.
+
+`jaxstop label` calls this. The answers come from a person or, in a *trial*, from a column that
+already has them.
+"""
 
 import logging
 from collections import Counter
@@ -26,6 +30,8 @@ _ANSWERS_SUFFIX = ".answers.jsonl"
 
 
 class Summary(NamedTuple):
+    """The counts of a labelling's rows by their source, its classes, and whether it finished."""
+
     rows: int
     asked: int
     skipped: int
@@ -33,16 +39,18 @@ class Summary(NamedTuple):
     classes: list[str]
     finished: bool
     accuracy: float | None = None
-    """In a trial: of the predicted labels, where the column of answers has one."""
+    """In a trial, the share of predicted labels that match the column, where it has one."""
 
 
 def answers_path(out: Path) -> Path:
+    """Return the path of the file of typed answers that belongs to this output."""
     return out.with_name(out.name + _ANSWERS_SUFFIX)
 
 
 def read_rows(
     path: Path, out: Path, features: Sequence[str], ignore: Sequence[str], encoding: str | None
 ) -> tuple[Sheet, Embedding]:
+    """Read a table and embed its `features` less those to `ignore`, once `out` is seen writable."""
     check_writable(out, path)
     if out.name.endswith(_ANSWERS_SUFFIX):
         raise InputError(f"{out} is named as typed answers are. Give another --out.")
@@ -57,7 +65,11 @@ def read_rows(
 def label_with_person(
     sheet: Sheet, embedding: Embedding, budget: int, out: Path, fixes: Sequence[str], seed: int
 ) -> Summary:
-    """Ctrl-C is one more way to quit."""
+    """Label a table by asking a person up to `budget` questions, and write it to `out`.
+
+    It resumes from any saved answers, and first applies the `fixes`, each "ROW=LABEL". Ctrl-C is
+    one more way to quit.
+    """
     corrections = [parse_fix(sheet, fix) for fix in fixes]
     with saved_answers(answers_path(out), sheet) as answers:
         answers.check_output(out)
@@ -80,6 +92,7 @@ def label_with_person(
 def label_with_column(
     sheet: Sheet, embedding: Embedding, budget: int, out: Path, column: str, seed: int
 ) -> Summary:
+    """Run a trial in which `column` gives the answers, write the table, and measure accuracy."""
     if answers_path(out).exists():
         raise InputError(f"{out} belongs to typed answers. Give the trial another --out.")
     truth = _given_answers(sheet, canonical(column))
@@ -99,7 +112,7 @@ def label_with_column(
 
 
 def _given_answers(sheet: Sheet, column: str) -> list[str]:
-    """Each in its commonest spelling. A mark for a missing value becomes empty."""
+    """Read a column of answers, each in its commonest spelling, with "" for a missing one."""
     cells = sheet.text(column)
     given = list(map(from_spreadsheet_text, cells.to_pylist()))
     classes = {"none", *("-" if "+" in given else "")}  # there, these are meant as answers
@@ -112,6 +125,7 @@ def _given_answers(sheet: Sheet, column: str) -> list[str]:
 
 
 def _summary(sheet: Sheet, session: Session, finished: bool) -> Summary:
+    """Count a session's asked, skipped and predicted rows, and warn if it has only one class."""
     rows, asked = len(sheet.rows), len(session.answers.labels)
     skipped = len(session.answers.given) - asked
     if len(session.classes) == 1 and rows > asked:
