@@ -80,7 +80,11 @@ def test_documented_attributes_are_pinned():
     assert {"jaxstop.runtime.Batch.running", "jaxstop.runtime.Run.stopped"} <= pinned()
 
 
-PUBLIC = {name: getattr(module, name) for module in (jaxstop, llm, ojt) for name in module.__all__}
+PUBLIC = {
+    name: getattr(module, name)
+    for module in (jaxstop, llm, ojt, runtime)
+    for name in module.__all__
+}
 
 
 @pytest.mark.parametrize("name", [name for name, x in PUBLIC.items() if callable(x)])

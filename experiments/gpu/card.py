@@ -13,7 +13,7 @@ import jax
 from jax.experimental.topologies import get_topology_desc
 
 from jaxstop.fused.gpu.card import WARPS_A_MULTIPROCESSOR
-from jaxstop.fused.gpu.device import Device, Launch, Source
+from jaxstop.fused.gpu.device import Device, GpuSource, Launch
 
 NAME = "NVIDIA H100 80GB HBM3"
 MEMORY = 84_942_979_072
@@ -43,7 +43,7 @@ class PaperCard(Device):
 
     platform, description, warps = "CUDA", NAME, WARPS_A_MULTIPROCESSOR * _MULTIPROCESSORS
 
-    def load(self, source: Source) -> Launch:
+    def load(self, source: GpuSource) -> Launch:
         return lambda *_: sys.exit("There is no card to launch on.")
 
 

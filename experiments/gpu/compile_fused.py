@@ -22,7 +22,7 @@ from hlo import Program
 import jaxstop
 from jaxstop.engine import fused_runs
 from jaxstop.fitting.families import LOGISTIC, SMALL_MLP
-from jaxstop.fused.gpu.device import Source
+from jaxstop.fused.gpu.device import GpuSource
 from jaxstop.fused.gpu.ptx import libdevice, to_ptx
 
 CAPABILITIES = (80, 90, 100)
@@ -72,7 +72,7 @@ def laid_out(work: Work) -> tuple[Any, ...]:
     sys.exit("The fused engine refused a hot program.")
 
 
-def assembled(source: Source, capability: int) -> list[int]:
+def assembled(source: GpuSource, capability: int) -> list[int]:
     """Its registers, spills and stack, as `ptxas` reports them."""
     ptxas = str(libdevice().parents[2] / "bin/ptxas")
     with tempfile.TemporaryDirectory() as folder:

@@ -53,7 +53,7 @@ def traces_from_probabilities(
     Returns:
         Traces whose reward is 1 where the likeliest class is the label.
 
-    Example:
+    Examples:
         >>> small, large = [[0.6, 0.4], [0.1, 0.9]], [[0.2, 0.8], [0.1, 0.9]]
         >>> traces = traces_from_probabilities([small, large], labels=[1, 1], cost=[1, 10])
         >>> traces.reward.tolist(), traces.column("confidence").tolist()

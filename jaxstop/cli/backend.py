@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from jaxstop.engine.gpus import Place, place_on_host, share_of_gpus, visible_gpus
+from jaxstop.engine.gpus import LocalRank, place_on_host, share_of_gpus, visible_gpus
 from jaxstop.engine.mpi import hosts_under_open_mpi
 from jaxstop.errors import InputError
 
@@ -74,8 +74,8 @@ def join_hosts(hosts: str | None) -> bool:
     local = address.startswith(("127.", "localhost:"))  # then no other host may connect
     gpus = None
     if visible := visible_gpus():
-        own_place = Place(int(number), int(count)) if local else place_on_host(os.environ)
-        gpus = _own_gpus(visible, own_place or Place(0, 1))
+        own_place = LocalRank(int(number), int(count)) if local else place_on_host(os.environ)
+        gpus = _own_gpus(visible, own_place or LocalRank(0, 1))
         # Only the first process writes that cache. If it alone finds an entry there, the others
         # wait for ever for its share of the autotuning.
         jax.config.update("jax_enable_compilation_cache", False)
@@ -98,7 +98,7 @@ def join_hosts(hosts: str | None) -> bool:
     return jax.process_index() == 0
 
 
-def _own_gpus(visible: list[str], place: Place) -> list[int] | None:
+def _own_gpus(visible: list[str], place: LocalRank) -> list[int] | None:
     """Choose this process's GPUs. JAX would take one under Slurm, and all of them otherwise."""
     if "JAX_LOCAL_DEVICE_IDS" in os.environ:
         return None

@@ -146,7 +146,7 @@ def value_function(
     Returns:
         A function `(params, key) → value`, whose `jax.grad` estimates the objective's gradient.
 
-    Example:
+    Examples:
         >>> from jaxstop import MailSorter, SigmoidGrid
         >>> value = value_function(MailSorter(), SigmoidGrid(), episodes=64)
         >>> jax.grad(value)(jnp.zeros((5, 5)), jax.random.key(0)).shape

@@ -48,7 +48,7 @@ def rate(means: Means) -> Array:
     Returns:
         The mean reward divided by the mean time.
 
-    Example:
+    Examples:
         >>> rate(Means(reward=1.0, time=4.0))
         0.25
     """
@@ -113,7 +113,7 @@ def price(per_unit_time: ArrayLike) -> Price:
     Returns:
         A function of `Means`.
 
-    Example:
+    Examples:
         >>> price(0.25)(Means(reward=1.0, time=2.0))
         0.5
     """

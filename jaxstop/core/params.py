@@ -31,7 +31,7 @@ def random_params(policy: Policy, key: PRNGKeyArray, members: ArrayLike = 0) -> 
     Returns:
         Parameters, with the shape of `members` in front.
 
-    Example:
+    Examples:
         >>> from jaxstop import SigmoidGrid
         >>> random_params(SigmoidGrid(), jax.random.key(0), jnp.arange(100)).shape
         (100, 5, 5)

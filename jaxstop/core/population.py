@@ -95,7 +95,7 @@ def simulate(
     Returns:
         Each policy's mean reward and time, as NumPy arrays of shape [policies].
 
-    Example:
+    Examples:
         >>> from jaxstop import MailSorter, SigmoidGrid, random_params
         >>> population = random_params(SigmoidGrid(), jax.random.key(0), jnp.arange(3))
         >>> simulate(MailSorter(), SigmoidGrid(), population, jax.random.key(1), 10).reward.shape

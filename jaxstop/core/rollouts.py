@@ -51,7 +51,7 @@ def rollout(
     Returns:
         The reward, the time and the stages of each episode.
 
-    Example:
+    Examples:
         >>> from jaxstop import MailSorter, SigmoidGrid
         >>> stop_at_once = jnp.full((5, 5), -40.0)
         >>> rollout(MailSorter(), SigmoidGrid(), stop_at_once, jax.random.key(0), 3).stages.tolist()

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 
-class Place(NamedTuple):
+class LocalRank(NamedTuple):
     """A process's rank among those on its host, counted from 0, and how many of them there are."""
 
     number: int
@@ -46,22 +46,24 @@ def visible_gpus() -> list[str]:
     return [name for name in listed.split(",") if name.strip() not in ("", "-1", "NoDevFiles")]
 
 
-def place_on_host(environment: Mapping[str, str]) -> Place | None:
+def place_on_host(environment: Mapping[str, str]) -> LocalRank | None:
     """Read this process's rank on its host from Open MPI's or Slurm's variables, if either is set.
 
     Slurm compresses the counts of tasks by host: `4(x3),2` means three hosts with 4, and one with
     2.
     """
     if "OMPI_COMM_WORLD_LOCAL_SIZE" in environment:
-        return Place(*(int(environment[f"OMPI_COMM_WORLD_LOCAL_{x}"]) for x in ("RANK", "SIZE")))
+        return LocalRank(
+            *(int(environment[f"OMPI_COMM_WORLD_LOCAL_{x}"]) for x in ("RANK", "SIZE"))
+        )
     if "SLURM_STEP_TASKS_PER_NODE" not in environment:
         return None
     spans = re.findall(r"(\d+)(?:\(x(\d+)\))?", environment["SLURM_STEP_TASKS_PER_NODE"])
     counts = [int(tasks) for tasks, hosts in spans for _ in range(int(hosts or 1))]
-    return Place(int(environment["SLURM_LOCALID"]), counts[int(environment["SLURM_NODEID"])])
+    return LocalRank(int(environment["SLURM_LOCALID"]), counts[int(environment["SLURM_NODEID"])])
 
 
-def share_of_gpus(visible: list[str], place: Place, environment: Mapping[str, str]) -> Share:
+def share_of_gpus(visible: list[str], place: LocalRank, environment: Mapping[str, str]) -> Share:
     """Choose this process's even share of the visible GPUs.
 
     If the scheduler has already shown each process only its own, it takes all that it can see.

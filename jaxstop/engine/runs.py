@@ -46,7 +46,7 @@ def map_runs(function: Callable[..., Any], *, engine: str = "auto") -> Callable[
     Returns:
         A function whose arguments and results have the runs on the first axis of every array.
 
-    Example:
+    Examples:
         >>> walk = map_runs(lambda key: jax.random.rademacher(key, (100,)).sum() % 2)
         >>> walk(jax.random.split(jax.random.key(0), 3)).tolist()
         [0, 0, 0]

@@ -1,7 +1,7 @@
 """`fit`: learn a policy from a log, and measure it on groups that it was not trained on.
 
 The steps are in this package. A *goal* says what is wanted, and a *mode* what kind of decision is
-learned. A `Trainer` cross-validates the mode's *families*, the goal chooses among them, and
+learned. A `FamilyTrainer` cross-validates the mode's *families*, the goal chooses among them, and
 `measure` gathers the evidence.
 """
 
@@ -15,7 +15,7 @@ from jaxstop.fitting.checks import MOST_FOLDS, check_limits_can_be_kept, check_t
 from jaxstop.fitting.evidence.measure import measure
 from jaxstop.fitting.goals import make_goal
 from jaxstop.fitting.modes import ModeOptions, make_mode
-from jaxstop.fitting.selection.trainer import Trainer
+from jaxstop.fitting.selection.trainer import FamilyTrainer
 from jaxstop.io.trace_table import read_traces
 from jaxstop.runtime import FittedPolicy, Router
 from jaxstop.traces.censoring import end_marker
@@ -97,7 +97,7 @@ def fit(  # type: ignore[misc]  # the overloads leave the keywords to this signa
         A `FittedPolicy` or a `Router`. Its `evidence["held_out"]` comes from groups that had no
         part in the training or in the choice that they judge.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> sure, luck = np.random.default_rng(0).random((2, 5000))
         >>> right = np.c_[luck < sure, np.ones(5000)]
@@ -123,7 +123,7 @@ def fit(  # type: ignore[misc]  # the overloads leave the keywords to this signa
     mode = make_mode(traces if isinstance(traces, Traces) else read_traces(traces), options)
     check_table(mode.complete)
     check_limits_can_be_kept(mode, wanted.limits)
-    trainer = Trainer(mode, read_limits(wanted.limits), int(folds), int(seed), progress)
+    trainer = FamilyTrainer(mode, read_limits(wanted.limits), int(folds), int(seed), progress)
     wanted.check(trainer)
 
     choice = wanted.choose(trainer)

@@ -9,11 +9,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.special import betaincinv, ndtri, stdtrit
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import ndtri
 
 from jaxstop.fitting.criteria import Criterion
 from jaxstop.stats.groups import effective_count, influence, standard_error
+from jaxstop.stats.intervals import clopper_pearson, student_half_width
 from jaxstop.traces.outcomes import Outcomes
 from jaxstop.traces.table import Traces
 
@@ -78,10 +79,8 @@ class GroupSums(NamedTuple):
             flips = effective_count(self.sizes)
         else:
             return np.array([mean, mean])
-        flips = min(flips, most_flips) * (ndtri(0.975) / self._reach()[1]) ** 2
-        heads, tails = (max(flips * each, _ROUNDING) for each in (share, 1 - share))
-        ends = [betaincinv(heads, tails + 1, 0.025), betaincinv(heads + 1, tails, 0.975)]
-        return low + span * np.array(ends)
+        flips = min(flips, most_flips) * (ndtri(0.975) / self._half_width(1)) ** 2
+        return low + span * clopper_pearson(share, flips)
 
     def value(self, criterion: Criterion, totals: Totals) -> float:
         """Evaluate a criterion at the mean reward and cost of one policy's totals."""
@@ -98,12 +97,12 @@ class GroupSums(NamedTuple):
         if np.count_nonzero(self.sizes) < 2:
             return np.full(2, np.nan)
         error = standard_error(self._influence(criterion, totals), self.sizes)
-        return self.value(criterion, totals) + error * self._reach()
+        return self.value(criterion, totals) + self._half_width(error) * np.array([-1, 1])
 
     def _influence(self, criterion: Criterion, totals: Totals) -> NDArray[np.float64]:
         """Compute each block's influence value on the criterion."""
         return criterion.slopes(*self.means(totals)[:2]) @ influence(totals, self.sizes)[:2]
 
-    def _reach(self) -> NDArray[np.float64]:
-        """Return the 2.5% and 97.5% quantiles of Student's t, for this number of blocks."""
-        return stdtrit(max(np.count_nonzero(self.sizes) - 1, 1), 0.975) * np.array([-1, 1])
+    def _half_width(self, error: ArrayLike) -> NDArray[np.float64]:
+        """Widen a standard error to half of Student's 95% interval, for this number of blocks."""
+        return student_half_width(error, max(int(np.count_nonzero(self.sizes)), 2))

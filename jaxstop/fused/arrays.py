@@ -36,7 +36,7 @@ def to_entries(array: Any, dtype: Any) -> np.ndarray:
     return np.ascontiguousarray(jax.random.key_data(array)).view(entry_type(dtype))[..., 0]
 
 
-def in_words(aval: Any, runs: int) -> jax.ShapeDtypeStruct:
+def as_32_bit_words(aval: Any, runs: int) -> jax.ShapeDtypeStruct:
     """Return the shape and dtype of the buffer that holds one output for all the runs.
 
     A key takes two 32-bit words, on a last axis.

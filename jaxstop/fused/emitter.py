@@ -17,7 +17,7 @@ from jaxstop.fused.graph import BOOL, INDEX, Axis
 from jaxstop.fused.instructions import operation, type_of
 
 
-class Value(NamedTuple):
+class Operand(NamedTuple):
     """An LLVM operand: the name of a register or a literal, with its dtype."""
 
     text: str
@@ -26,7 +26,7 @@ class Value(NamedTuple):
     """Whether it is a vector, whose lanes may differ."""
 
 
-class Place(NamedTuple):
+class Pointer(NamedTuple):
     """A pointer to memory, with its dtype. If it is `varying`, each entry is a whole vector."""
 
     pointer: str
@@ -34,9 +34,9 @@ class Place(NamedTuple):
     varying: bool = False
 
 
-def index(text: object) -> Value:
+def index(text: object) -> Operand:
     """Make a scalar int32 operand from a number or a register's name."""
-    return Value(str(text), INDEX)
+    return Operand(str(text), INDEX)
 
 
 @dataclass(eq=False)
@@ -95,41 +95,41 @@ class Emitter(ABC):
     def type(self, dtype: np.dtype, varying: bool) -> str:
         return type_of(dtype, self.lanes if varying else None)
 
-    def typed(self, x: Value) -> str:
+    def typed(self, x: Operand) -> str:
         """Write a value with its type in front, as an instruction's operand."""
         return f"{self.type(x.dtype, x.varying)} {x.text}"
 
-    def widened(self, x: Value, varying: bool = True) -> Value:
+    def widened(self, x: Operand, varying: bool = True) -> Operand:
         """Broadcast a scalar to every lane, if `varying`. Return any other value as it is."""
         if x.varying or not varying:
             return x
         if not x.text.startswith("%"):
-            return Value(f"splat ({self.typed(x)})", x.dtype, True)
+            return Operand(f"splat ({self.typed(x)})", x.dtype, True)
         if x not in self.block.known:
             vector, zeros = self.type(x.dtype, True), f"{self.type(INDEX, True)} zeroinitializer"
             first = self.assign(f"insertelement {vector} poison, {self.typed(x)}, i32 0")
             every = self.assign(f"shufflevector {vector} {first}, {vector} poison, {zeros}")
-            self.block.known[x] = Value(every, x.dtype, True)
+            self.block.known[x] = Operand(every, x.dtype, True)
         return self.block.known[x]
 
-    def apply(self, op: str, *operands: Value) -> Value:
+    def apply(self, op: str, *operands: Operand) -> Operand:
         """Emit an arithmetic operation or a comparison, broadcasting any scalar operands."""
         dtype, varying = operands[0].dtype, any(x.varying for x in operands)
         texts = [self.widened(x, varying).text for x in operands]
         result = self.assign(self.instruction(op, dtype, varying, texts))
-        return Value(result, BOOL if op in ("lt", "le", "eq") else dtype, varying)
+        return Operand(result, BOOL if op in ("lt", "le", "eq") else dtype, varying)
 
     def instruction(self, op: str, dtype: np.dtype, varying: bool, operands: list[str]) -> str:
         return operation(op, dtype, self.lanes if varying else None, *operands)
 
-    def select(self, *operands: Value) -> Value:
+    def select(self, *operands: Operand) -> Operand:
         varying = any(x.varying for x in operands)
         listed = ", ".join(self.typed(self.widened(x, varying)) for x in operands)
-        return Value(self.assign(f"select {listed}"), operands[1].dtype, varying)
+        return Operand(self.assign(f"select {listed}"), operands[1].dtype, varying)
 
-    def cast(self, instruction: str, x: Value, dtype: np.dtype) -> Value:
+    def cast(self, instruction: str, x: Operand, dtype: np.dtype) -> Operand:
         text = self.assign(f"{instruction} {self.typed(x)} to {self.type(dtype, x.varying)}")
-        return Value(text, dtype, x.varying)
+        return Operand(text, dtype, x.varying)
 
     @contextmanager
     def inside(self, block: Block) -> Iterator[Block]:
@@ -179,19 +179,19 @@ class Emitter(ABC):
         return called
 
     @abstractmethod
-    def call(self, function: str, wanted: Value, operands: Sequence[Value]) -> Value:
+    def call(self, function: str, wanted: Operand, operands: Sequence[Operand]) -> Operand:
         """Emit a call to the C library. Where it is not `wanted`, any result will do."""
 
     @abstractmethod
-    def anyone(self, flag: Value) -> str:
+    def anyone(self, flag: Operand) -> str:
         """Return a scalar that says whether a flag is true in any lane."""
 
     @abstractmethod
-    def variable(self, dtype: np.dtype, varying: bool) -> Place:
+    def variable(self, dtype: np.dtype, varying: bool) -> Pointer:
         """Allocate one entry on the stack, which LLVM will move to a register."""
 
     @abstractmethod
-    def load(self, place: Place, offset: Value | None = None) -> Value: ...
+    def load(self, place: Pointer, offset: Operand | None = None) -> Operand: ...
 
     @abstractmethod
-    def store(self, place: Place, offset: Value | None, x: Value) -> None: ...
+    def store(self, place: Pointer, offset: Operand | None, x: Operand) -> None: ...

@@ -49,7 +49,7 @@ class Loop:
 
 
 @dataclass(eq=False)
-class Memory:
+class IndexedArray:
     """An array that is read at computed offsets."""
 
     size: int
@@ -331,12 +331,12 @@ def reduce_along(op: str, x: Node, axes: Iterable[Axis]) -> Node:
     return total
 
 
-def load(memory: Memory, offset: Any) -> Node:
+def load(memory: IndexedArray, offset: Any) -> Node:
     """Build a read of one entry of `memory`, at a computed offset."""
     return node("load", memory.dtype, as_node(offset), detail=memory)
 
 
-def write(memory: Memory, offset: Any, x: Node, axes: Iterable[Axis], op: str = "") -> Node:
+def write(memory: IndexedArray, offset: Any, x: Node, axes: Iterable[Axis], op: str = "") -> Node:
     """Build a write of `x` to `memory`, which is done at every index along `axes`.
 
     A scatter gives the `op` by which `x` updates the entry.

@@ -15,7 +15,7 @@ from jax.extend.core import Literal, jaxprs_in_params
 
 from jaxstop.fused import graph, loops
 from jaxstop.fused.arrays import entry_type, to_entries
-from jaxstop.fused.graph import INDEX, Memory, Node, Unsupported
+from jaxstop.fused.graph import INDEX, IndexedArray, Node, Unsupported
 from jaxstop.fused.loops import Tensors
 from jaxstop.fused.primitives import RULES, parameters_for
 from jaxstop.fused.primitives.composite import COMPOSITES, written_out
@@ -49,7 +49,7 @@ def translate(traced: Any, per_run: Sequence[bool], platform: str) -> Translatio
     avals = [*traced.in_avals, *traced.out_avals]
     with graph.building(platform) as built:
         run, interpreter = graph.node("run", INDEX), _Interpreter(len(avals))
-        arrays = [Memory(x.size, entry_type(x.dtype), place) for place, x in enumerate(avals)]
+        arrays = [IndexedArray(x.size, entry_type(x.dtype), place) for place, x in enumerate(avals)]
         inputs = [
             settled(read(array, run * array.size if own else 0, aval.shape))
             for array, aval, own in zip(arrays, traced.in_avals, per_run, strict=False)
@@ -151,7 +151,9 @@ class _Interpreter:
         bits = entries.view(f"u{entries.itemsize}")
         if bits.size and bits.min() == bits.max():
             return filled(aval.shape, graph.constant(entries.flat[0], entries.dtype))
-        memory = Memory(entries.size, entries.dtype, self._first_constant + len(self.constants))
+        memory = IndexedArray(
+            entries.size, entries.dtype, self._first_constant + len(self.constants)
+        )
         self.constants.append(entries.copy())  # its owner may change it
 
         def entry(index: Index) -> Node:

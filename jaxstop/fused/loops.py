@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from jaxstop.fused import graph
-from jaxstop.fused.graph import Loop, Memory, Node
+from jaxstop.fused.graph import IndexedArray, Loop, Node
 from jaxstop.fused.tensor import (
     Index,
     Tensor,
@@ -53,14 +53,14 @@ class _Carries:
         carry.loop, carry.free = self._loop, False
         return carry
 
-    def _hold(self, tensor: Tensor) -> tuple[Memory | None, dict[Any, Node]]:
+    def _hold(self, tensor: Tensor) -> tuple[IndexedArray | None, dict[Any, Node]]:
         """Make the carries for one array: one for each entry, or an offset if it is long.
 
         A long array has two places in memory, read and written in turn, and the carry says which.
         """
         if not tensor.is_long:
             return None, {i: self.scalar(tensor.at(i)) for i in indices(tensor.shape)}
-        memory = Memory(2 * tensor.size, tensor.dtype)
+        memory = IndexedArray(2 * tensor.size, tensor.dtype)
         return memory, {(): self.scalar(graph.after(0, store(memory, this_turn(), tensor)))}
 
     def _tensors(self, value: Callable[[Node], Node]) -> list[Tensor]:
@@ -191,7 +191,7 @@ class _Stack:
 
     def __init__(self, carries: _Carries, y: Tensor, turn: Node, length: int) -> None:
         self._carries, self._shape = carries, (length, *y.shape)
-        self._memory = Memory(length * y.size, y.dtype)
+        self._memory = IndexedArray(length * y.size, y.dtype)
         self._written = carries.scalar(graph.as_node(0))
         self._written.args += (graph.after(0, store(self._memory, turn * y.size, y)),)
         if not y.shape:

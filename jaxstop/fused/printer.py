@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from jaxstop.fused.emitter import Block, Emitter, Place, Value, index
-from jaxstop.fused.graph import Axis, Loop, Memory, Node
+from jaxstop.fused.emitter import Block, Emitter, Operand, Pointer, index
+from jaxstop.fused.graph import Axis, IndexedArray, Loop, Node
 from jaxstop.fused.instructions import conversion, literal
 from jaxstop.fused.schedule import Nest, Schedule, Step
 
@@ -29,7 +29,7 @@ class Printer(Emitter):
         """`layout` is for the back end's emitter."""
         super().__init__(*layout)
         self._schedule = schedule
-        self._places: dict[Any, Place] = {}
+        self._places: dict[Any, Pointer] = {}
         self._computed_in: dict[Node, Block] = {}
         self._total_spans: dict[Node, Span] = {}
 
@@ -40,33 +40,33 @@ class Printer(Emitter):
         return body.text()
 
     @abstractmethod
-    def _run(self) -> Value:
+    def _run(self) -> Operand:
         """Return the number of the current run."""
 
     @abstractmethod
-    def _allocate(self, memory: Memory) -> Place:
+    def _allocate(self, memory: IndexedArray) -> Pointer:
         """Return the place of an array: one of the kernel's arguments, or new scratch memory."""
 
     @abstractmethod
-    def _kept(self, value: Value, source: Block, span: Span) -> Value:
+    def _kept(self, value: Operand, source: Block, span: Span) -> Operand:
         """Read back a value that was computed in loops along `span`, which have ended.
 
         The block `source` gains a line that stores it.
         """
 
     @abstractmethod
-    def _total_place(self, total: Node, span: Span) -> Place:
+    def _total_place(self, total: Node, span: Span) -> Pointer:
         """Allocate the place in which a reduction is accumulated."""
 
     @abstractmethod
-    def _combined(self, nest: Nest, totals: list[Node], found: list[Value]) -> list[Value]:
+    def _combined(self, nest: Nest, totals: list[Node], found: list[Operand]) -> list[Operand]:
         """Combine the partial totals that the lanes or threads have `found` into whole ones."""
 
     def _varies(self, node: Node) -> bool:
         """Tell whether a node's value may differ between the lanes of a vector."""
         return False
 
-    def _position(self, axis: Axis) -> Value:
+    def _position(self, axis: Axis) -> Operand:
         """Return the index along an open loop's axis."""
         return self._offset([axis])
 
@@ -87,7 +87,7 @@ class Printer(Emitter):
             else:
                 self._define(step, self._compute(step))
 
-    def _compute(self, node: Node) -> Value:
+    def _compute(self, node: Node) -> Operand:
         """Emit the instruction for one node, and return its value."""
         match node.op:
             case "run":
@@ -116,13 +116,13 @@ class Printer(Emitter):
                 return self.call(node.detail, operands[0], operands[1:])
         return self.apply(node.op, *operands)
 
-    def _define(self, node: Node, value: Value) -> None:
+    def _define(self, node: Node, value: Operand) -> None:
         self.block.known[node], self._computed_in[node] = value, self.block
 
-    def _value(self, node: Node) -> Value:
+    def _value(self, node: Node) -> Operand:
         """Return a node's value here: from an open block, computed again, or read back."""
         if node.op == "constant":
-            return Value(literal(node.detail), node.dtype)
+            return Operand(literal(node.detail), node.dtype)
         for block in self.block.outwards():
             if node in block.known:
                 return block.known[node]
@@ -137,7 +137,7 @@ class Printer(Emitter):
     def _open_along(self, axis: Axis) -> Block:
         return next(block for block in self.block.outwards() if block.axis == axis)
 
-    def _offset(self, span: Sequence[Axis]) -> Value:
+    def _offset(self, span: Sequence[Axis]) -> Operand:
         """Return the open loops' row-major offset in an array over these of their axes."""
         if not span:
             return index(0)
@@ -149,12 +149,12 @@ class Printer(Emitter):
             self.block.known[key] = self.apply("add", row, counter)
         return self.block.known[key]
 
-    def _memory(self, memory: Memory) -> Place:
+    def _memory(self, memory: IndexedArray) -> Pointer:
         if memory not in self._places:
             self._places[memory] = self._allocate(memory)
         return self._places[memory]
 
-    def _write(self, place: Place, offset: Value, x: Value, op: str) -> None:
+    def _write(self, place: Pointer, offset: Operand, x: Operand, op: str) -> None:
         replaces = op in ("", "set")
         self.store(place, offset, x if replaces else self.apply(op, self.load(place, offset), x))
 
@@ -162,7 +162,7 @@ class Printer(Emitter):
         place, offset = self._places[total], self._offset(self._total_spans[total])
         self.store(place, offset, self._with_term(total, self.load(place, offset)))
 
-    def _with_term(self, total: Node, so_far: Value) -> Value:
+    def _with_term(self, total: Node, so_far: Operand) -> Operand:
         """Return a reduction's running total with the current term added in."""
         term, _, *factor = map(self._value, total.args)
         if factor:
@@ -170,7 +170,7 @@ class Printer(Emitter):
         return self.apply(total.detail[0], so_far, term)
 
     @contextmanager
-    def _along(self, axes: Sequence[Axis]) -> Iterator[Value]:
+    def _along(self, axes: Sequence[Axis]) -> Iterator[Operand]:
         """Open a loop along each of these axes, and yield their row-major offset."""
         with ExitStack() as loops:
             for axis in axes:

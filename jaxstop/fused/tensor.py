@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from jaxstop.fused import graph
-from jaxstop.fused.graph import Axis, Memory, Node, Unsupported
+from jaxstop.fused.graph import Axis, IndexedArray, Node, Unsupported
 
 SHORT = 8
 """The longest dimension that is written out."""
@@ -175,7 +175,7 @@ class _Entries:
         if None not in flags.values():  # a mask must still be one when it is read
             stored = _Entries(self._shape, flags)._in_memory
             return Tensor(self._shape, dtype, lambda i: graph.convert(stored.at(i), dtype))
-        memory = Memory(math.prod(self._shape), dtype)
+        memory = IndexedArray(math.prod(self._shape), dtype)
         writes = [
             graph.write(memory, offset(index, self._shape), entry, axes_of(index))
             for index, entry in self._entries.items()
@@ -183,12 +183,14 @@ class _Entries:
         return read(memory, graph.after(0, writes), self._shape)
 
 
-def read(memory: Memory, start: Any, shape: Shape) -> Tensor:
+def read(memory: IndexedArray, start: Any, shape: Shape) -> Tensor:
     """Return the tensor that lies in `memory` in row-major order, from the offset `start`."""
     return Tensor(shape, memory.dtype, lambda i: graph.load(memory, start + offset(i, shape)))
 
 
-def store(memory: Memory, start: Any, tensor: Tensor, within: Shape | None = None) -> list[Node]:
+def store(
+    memory: IndexedArray, start: Any, tensor: Tensor, within: Shape | None = None
+) -> list[Node]:
     """Return the writes that put a tensor in `memory`, from the offset `start`.
 
     With `within`, it is stored as a block of a larger array of that shape.
@@ -207,7 +209,10 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
 
     @cache
     def in_memory() -> Tensor:
-        memory, stride = Memory(math.prod(shape), parts[0].dtype), math.prod(shape[axis + 1 :])
+        memory, stride = (
+            IndexedArray(math.prod(shape), parts[0].dtype),
+            math.prod(shape[axis + 1 :]),
+        )
         blocks = zip(parts, starts, strict=True)
         writes = [w for part, start in blocks for w in store(memory, start * stride, part, shape)]
         return read(memory, graph.after(0, writes), shape)

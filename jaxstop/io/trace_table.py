@@ -1,6 +1,6 @@
 """`read_traces`: from a user's trace table, in any format, to `Traces`.
 
-`selection` reads the columns that were asked for, and `row_order` sorts the rows. Each optional
+`column_choice` reads the columns that were asked for, and `row_order` sorts the rows. Each optional
 kind of column then has a small reader of its own.
 """
 
@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from jaxstop.errors import InputError
 from jaxstop.io.audit_columns import AUDIT_ROLES, audit_roles_in, read_audit
+from jaxstop.io.column_choice import ColumnChoice, extra_key
 from jaxstop.io.formats.numbers import read_numbers
 from jaxstop.io.formats.sheet import Sheet
 from jaxstop.io.label_columns import read_answers, read_category
 from jaxstop.io.row_order import RowOrder, number_ids
-from jaxstop.io.selection import Selection, extra_key
 from jaxstop.io.skipped_stages import audited_instances, only_stopped_skip
 from jaxstop.io.stages import check_stages, stage_names, with_fixed_costs, with_stages_numbered
 from jaxstop.io.vote_columns import read_voting
@@ -63,7 +63,7 @@ def read_traces(
     Returns:
         The traces, sorted by their ids whatever the order of the rows.
 
-    Example:
+    Examples:
         >>> rows = {"instance": [7, 7], "stage": [1, 2], "cost": [1, 9], "reward": [0, 1]}
         >>> read_traces(rows).spent.tolist()
         [1.0, 10.0]
@@ -77,7 +77,7 @@ def read_traces(
         )
     second = [] if second_cost is None else [second_cost]
     extras, has_fixed_costs = [*segments, *second], costs is not None
-    selection = Selection.of(
+    selection = ColumnChoice.of(
         features, columns or {}, ignore, categories, extras, has_fixed_costs=has_fixed_costs
     )
     labels: Sequence[str] | None = None if stages is None else stage_names(stages)
@@ -128,7 +128,7 @@ def read_traces(
 
 def _read_numbers(
     sheet: Sheet,
-    selection: Selection,
+    selection: ColumnChoice,
     features: Mapping[str, str],
     audit: list[str],
     second_cost: list[str],

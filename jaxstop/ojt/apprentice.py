@@ -63,7 +63,7 @@ class Apprentice:
         agent: `Learned()` by default.
         seed: For the sample of the pool.
 
-    Example:
+    Examples:
         >>> from jaxstop.ojt import AlwaysAsk, budget
         >>> apprentice = Apprentice([[0.0], [10.0]], budget(2, queries=3), AlwaysAsk())
         >>> for query, truth in [([1.0], "low"), ([9.0], "high")]:

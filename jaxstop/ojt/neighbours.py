@@ -193,7 +193,7 @@ class NearestNeighbours(Model):
         table: [points, points], the distances in units of σ.
         classes: How many there are.
 
-    Example:
+    Examples:
         >>> model = NearestNeighbours.of(np.array([[0.0], [1.0], [5.0]]))
         >>> model.belief(np.array([0, NONE, 1])).answers.tolist()
         [0, 0, 1]

@@ -76,7 +76,7 @@ def run(agent: Agent, task: Task, metric: Metric, *, intervention: bool = True) 
     Returns:
         What happened, round by round.
 
-    Example:
+    Examples:
         >>> from jaxstop.ojt import AlwaysAsk, budget
         >>> task = Task([[0], [1], [9]], [0, 0, 1], in_pool=[0, 0, 0], queries=[0, 1, 2])
         >>> history = run(AlwaysAsk(), task, budget(1))

@@ -56,7 +56,7 @@ class OnlineLearner:
         batch: The number of outcomes in each update.
         seed: The seed of the random decisions.
 
-    Example:
+    Examples:
         >>> from jaxstop import SigmoidGrid
         >>> learner = OnlineLearner(SigmoidGrid(), np.zeros((5, 5)), stages=5)
         >>> ticket = learner.start()

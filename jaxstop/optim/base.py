@@ -43,7 +43,7 @@ def train(
     Returns:
         The last parameters, and each step's value.
 
-    Example:
+    Examples:
         >>> import optax
         >>> from jaxstop import dga
         >>> optimizer = dga(lambda x, key: -((x - 3) ** 2), optax.sgd(0.25))

@@ -27,7 +27,7 @@ def dga(value: ValueFunction, transform: optax.GradientTransformation) -> Optimi
         An `Optimizer`, for `train`. Its `params` are those that the transform says to evaluate,
         such as a schedule-free one's average.
 
-    Example:
+    Examples:
         >>> optimizer = dga(lambda x, key: -((x - 3) ** 2), optax.sgd(0.25))
         >>> state, value = optimizer.step(optimizer.init(1.0), jax.random.key(0))
         >>> float(state.params), float(value)

@@ -37,7 +37,7 @@ class SigmoidGrid(Policy, name="grid"):
         high: Where the last bin ends.
         feature: The index of the feature that it reads.
 
-    Example:
+    Examples:
         >>> policy, params = SigmoidGrid(stages=1, bins=2), np.array([[3.0, -3.0]])
         >>> policy.should_stop(params, 0, np.array([[0.2], [0.9]])).tolist()
         [False, True]

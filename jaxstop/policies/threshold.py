@@ -27,7 +27,7 @@ class Threshold(Policy, name="threshold"):
         above: Whether it stops above the threshold, or below.
         sharpness: In training the step is a sigmoid of this slope.
 
-    Example:
+    Examples:
         >>> params = {"thresholds": np.array([0.8])}
         >>> Threshold().should_stop(params, 0, np.array([[0.5], [0.9]])).tolist()
         [False, True]

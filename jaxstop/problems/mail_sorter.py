@@ -37,7 +37,7 @@ class MailSorter(Problem):
         time_slope: How much longer each stage takes than the one before, from stage 1 on.
         stages: The number of stages.
 
-    Example:
+    Examples:
         >>> from jaxstop import SigmoidGrid
         >>> stop_at_once = jnp.full((5, 5), -40.0)
         >>> round(float(MailSorter().exact_rate(SigmoidGrid(), stop_at_once)), 2)

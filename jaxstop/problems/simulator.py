@@ -34,7 +34,7 @@ class Simulator(Problem):
 
     Constants bound with `jax.tree_util.Partial` are traced, so changing them compiles nothing.
 
-    Example:
+    Examples:
         >>> def step(offers, stage):
         ...     return offers, Stage(offers[stage], cost=0.0, reward=offers[stage])
         >>> problem = Simulator(lambda u: u, step, stages=4, uniforms=4, feature_names=["offer"])

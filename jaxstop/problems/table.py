@@ -53,7 +53,7 @@ class Table(Problem):
 
     def __init__(self, traces: Traces, overhead: ArrayLike = 0.0) -> None:
         require_number("overhead", overhead := held_as_float(overhead))
-        traces = standing_for_all(traces)
+        traces = weighted_complete_instances(traces)
         traces.refuse(np.isnan(traces.features), "a Table needs every feature. Fill in the gaps")
         columns = (traces.features, traces.cost, traces.reward)
         dtype = jnp.result_type(float)
@@ -132,7 +132,7 @@ class PaddedTable(Table):
         return instance * self.stages, self.stages - 1
 
 
-def standing_for_all(log: Traces) -> Traces:
+def weighted_complete_instances(log: Traces) -> Traces:
     """Return the complete instances of a log, weighted to represent them all, with no `stopped`.
 
     If the log is censored and has no sound audit, it is refused. If its traces could have ended

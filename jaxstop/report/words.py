@@ -56,7 +56,7 @@ def verdict(fitted: Deployed) -> list[str]:
     held_out: Mapping[str, Any] = evidence["held_out"]
     interval = evidence["interval"]
     name, full = _reference(fitted)
-    lines = [" ".join([_trade(fitted), *_promise(fitted)])]
+    lines = [" ".join([_trade(fitted), *_guarantee(fitted)])]
     reference = f"{name} earns {figure(full['reward'])} for {figure(full['cost'])}{costs}"
     if "certified" in evidence:  # its own means are from the testing groups alone
         ranges = " Ranges are held-out 95% intervals, which reach further than a one-sided promise."
@@ -177,7 +177,7 @@ def _trade(fitted: Deployed) -> str:
     )
 
 
-def _promise(fitted: Deployed) -> list[str]:
+def _guarantee(fitted: Deployed) -> list[str]:
     """State a policy's certificate, or that it failed. A goal that has none gives no sentence."""
     goal, evidence = fitted.goal, fitted.evidence
     if not evidence.get("certified"):

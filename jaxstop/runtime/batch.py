@@ -41,7 +41,7 @@ class Batch:
         cost: [size], each one's cost so far.
         audited: [size], whether each was drawn to run every stage.
 
-    Example:
+    Examples:
         >>> from jaxstop import FittedPolicy, Threshold
         >>> fitted = FittedPolicy(Threshold(), {"thresholds": np.array([0.9])}, ("sure",), 3)
         >>> batch = fitted.start_batch(3)

@@ -48,7 +48,7 @@ def evaluate(fitted: Deployed, traces: Traces) -> Evaluation:
     Returns:
         The exact mean `reward`, `cost` and `stages`, and the `rate`.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from jaxstop import FittedPolicy, Threshold
         >>> fitted = FittedPolicy(Threshold(), {"thresholds": np.array([0.9])}, ("sure",), 2)

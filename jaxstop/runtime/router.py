@@ -46,7 +46,7 @@ class Router(Deployed):
         evidence: What was measured of it.
         categories: The labels of each feature that is a category.
 
-    Example:
+    Examples:
         >>> forks = {
         ...     (): Fork((1,)),
         ...     (1,): Fork((2, -1), (Reading(1, "sure"),), weights=(1.0,), bias=(-0.9,)),

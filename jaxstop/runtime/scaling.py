@@ -26,7 +26,7 @@ class Curve:
         values: What each becomes.
         missing: What NaN becomes. With None it stays NaN, on which no policy stops.
 
-    Example:
+    Examples:
         >>> curve = Curve(knots=[0, 10], values=[-1, 1], missing=0)
         >>> curve(np.array([2.5, 20, np.nan])).tolist()
         [-0.5, 1.0, 0.0]

@@ -57,7 +57,7 @@ class FittedPolicy(Decider, Deployed):
         compare: How a vote's answers are compared: as "text", as "math", or by a "function", which
             `start` must then be given.
 
-    Example:
+    Examples:
         >>> from jaxstop import Threshold
         >>> fitted = FittedPolicy(Threshold(), {"thresholds": np.array([0.9])}, ("sure",), 3)
         >>> run = fitted.start()

@@ -1,38 +1,49 @@
-"""Ridge logistic regression, for a model that grows by one input at a time.
+"""Ridge logistic regression by Newton's method, in NumPy alone.
 
-The OpenCV tools use it to combine the responses of a cascade's stages. Each fit starts from the one
-before.
+The OpenCV tools use it to combine the responses of a cascade's stages, and `traces/censoring.py` to
+look for the linear rule that cut a log short.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
+_MOST_STEPS = 100
+_CONVERGED = 1e-10  # the fall in the loss that a further step promises, as a share of the loss
+
 
 def logistic_weights(
     signed: np.ndarray,
-    before: np.ndarray,
+    start: np.ndarray,
     ridge: float | np.ndarray,
     shares: float | np.ndarray = 1.0,
 ) -> NDArray[np.float64]:
-    """Fit a ridge logistic regression by L-BFGS, starting from a fit with one input fewer.
+    """Fit a ridge logistic regression.
 
     It minimises Σ share · log(1 + exp(−signed · w)) + Σ ridge · w² / 2.
 
     Args:
         signed: [examples, inputs], negated for the negative examples.
-        before: The weights that were fitted before the last input was added.
+        start: The first guess at the weights, such as those of a similar fit.
         ridge: The penalty, for all inputs or for each.
         shares: The weight of each example.
 
     Returns:
         A weight for each input.
     """
-    from scipy.optimize import minimize
-    from scipy.special import expit
 
-    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        margin, pull = signed @ weights, ridge * weights
-        value = (shares * np.logaddexp(0, -margin)).sum() + pull @ weights / 2
-        return value, pull - (shares * expit(-margin)) @ signed
+    def loss(weights: np.ndarray) -> float:
+        return (shares * np.logaddexp(0, -signed @ weights)).sum() + (ridge * weights) @ weights / 2
 
-    return minimize(loss, np.append(before, 0), jac=True, method="L-BFGS-B").x
+    weights, penalty = np.array(start, float), np.eye(len(start)) * ridge
+    now = loss(weights)
+    for _ in range(_MOST_STEPS):
+        wrong = (1 - np.tanh(signed @ weights / 2)) / 2  # each example's chance of the other class
+        downhill = (shares * wrong) @ signed - ridge * weights
+        curvature = (signed.T * (shares * wrong * (1 - wrong))) @ signed + penalty
+        step = np.linalg.lstsq(curvature, downhill)[0]
+        if step @ downhill <= _CONVERGED * now:
+            break
+        while (then := loss(weights + step)) > now:  # far from the optimum, a step can overshoot
+            step /= 2
+        weights, now = weights + step, then
+    return weights

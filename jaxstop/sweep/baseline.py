@@ -84,7 +84,7 @@ def random_baseline(
         The `max`, `min` and `mean` score, the `best` parameters, and the `histogram`; also the
         `bin_width`, the `engine` that ran, and any `scores`.
 
-    Example:
+    Examples:
         >>> from jaxstop import MailSorter, SigmoidGrid
         >>> found = random_baseline(MailSorter(), SigmoidGrid(), jax.random.key(0), policies=10**5)
         >>> round(found.mean, 1)

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy.special import stdtrit
 
 from jaxstop.io.write import write_csv
+from jaxstop.stats.intervals import student_half_width
 from jaxstop.sweep.runs.folder import finished_batches, write_summary
 from jaxstop.sweep.runs.one_run import CURVE_POINTS, SCORES, curve_steps
 from jaxstop.sweep.spec.plan import Plan
@@ -51,7 +51,7 @@ def write_results(folder: Path, study: Study, plan: Plan) -> dict[str, Any]:
     def curve_of(configuration: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         mean, squares = curve_sums[:, configuration] / (count := counts[configuration])
         steps = curve_steps(0, plan.settings(configuration)["optimizer.steps"])[1:]
-        return steps, mean, _reach(count * np.maximum(squares - mean**2, 0), count)
+        return steps, mean, _half_width(count * np.maximum(squares - mean**2, 0), count)
 
     run, configuration = np.arange(plan.runs), np.arange(plan.configurations)
     status = pa.array(["ok", "diverged"]).take(np.isnan(scores[:, 0]).astype(np.int8))
@@ -97,16 +97,16 @@ def _over_seeds(objective: np.ndarray) -> dict[str, np.ndarray]:
     """
     count = np.isfinite(objective).sum(axis=1)
     mean = np.nansum(objective, axis=1) / np.where(count, count, np.nan)
-    reach = _reach(np.nansum((objective - mean[:, None]) ** 2, axis=1), count)
+    reach = _half_width(np.nansum((objective - mean[:, None]) ** 2, axis=1), count)
     figures = {"mean": mean, "low": mean - reach, "high": mean + reach}
     counts = {"runs": count, "diverged": objective.shape[1] - count}
     return {name: values.astype(np.float32) for name, values in figures.items()} | counts
 
 
-def _reach(squared_deviations: np.ndarray, count: np.ndarray) -> np.ndarray:
+def _half_width(squared_deviations: np.ndarray, count: np.ndarray) -> np.ndarray:
     """Compute the half-width of Student's 95% interval for a mean. With one seed, it is NaN."""
-    freedom = np.where(count > 1, count - 1, np.nan)
-    return stdtrit(freedom, 0.975) * np.sqrt(squared_deviations / freedom / np.maximum(count, 1))
+    error = np.sqrt(squared_deviations / np.maximum(count - 1, 1) / np.maximum(count, 1))
+    return student_half_width(error, count)
 
 
 def _winners(

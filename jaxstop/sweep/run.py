@@ -68,7 +68,7 @@ def run_sweep(
         the runs `resumed`. After training it also has the `engine`, the count of runs that
         `diverged`, and the `best` run of each task.
 
-    Example:
+    Examples:
         >>> spec = {"seeds": 10, "optimizer": {"learning_rate": [0.01, 0.1], "batch": [8, 32]}}
         >>> run_sweep(spec, dry_run=True)
         {'runs': 40, 'compilations': 2, 'resumed': 0}

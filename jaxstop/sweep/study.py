@@ -24,7 +24,7 @@ from jaxstop.sweep.plots.outputs import Outputs
 from jaxstop.sweep.runs.checks import check_recipe
 from jaxstop.sweep.runs.folder import Identity, stored_version
 from jaxstop.sweep.runs.runner import Runner
-from jaxstop.sweep.spec.parts.problems import Data, Source
+from jaxstop.sweep.spec.parts.problems import Data, DataFile
 from jaxstop.sweep.spec.recipe import Recipe
 from jaxstop.sweep.spec.sections import Spec
 
@@ -72,7 +72,7 @@ class Study:
         version = stored_version(out)
         if jax.process_count() > 1:  # only the first need see the folder
             version = int(broadcast_one_to_all(version))
-        self._source = Source(spec.folder, spec.encoding, self.seed, version == 1)
+        self._source = DataFile(spec.folder, spec.encoding, self.seed, version == 1)
         self._chooses_the_start = "policy.start" in spec.defaults and version > 2
         self._stuck: dict[str, Any] = {}
         self._data: dict[str, Data] = {}

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.stats.groups import numbered
+from jaxstop.stats.logistic import logistic_weights
 from jaxstop.traces.audits import audit_fault_in_words, shows_no_stop
 from jaxstop.traces.table import Traces
 
@@ -120,18 +121,13 @@ def _readings(traces: Traces) -> Iterator[tuple[str, _Rows]]:
 def _blend(rows: _Rows, fitting: NDArray[np.bool_]) -> NDArray[np.float64]:
     """Score each row by its log-odds of ending a trace, given its features and stage.
 
-    This is a ridge logistic regression on the rows that `fitting` marks, by Newton's method.
+    This is a ridge logistic regression on the rows that `fitting` marks.
     """
     inputs = np.column_stack([np.nan_to_num(rows.values), rows.stage])
     inputs = (inputs - inputs.mean(axis=0)) / np.maximum(inputs.std(axis=0), 1e-100)
     inputs = np.column_stack([inputs, np.ones(len(inputs))])
     x, y = (each[fitting][:_MOST_ROWS_TO_BLEND] for each in (inputs, rows.ended))
-    weights = np.zeros(x.shape[1])
-    for _ in range(10):
-        chance = (1 + np.tanh(x @ weights / 2)) / 2
-        curvature = (x.T * (chance * (1 - chance))) @ x + np.eye(len(weights))
-        weights += np.linalg.solve(curvature, x.T @ (y - chance) - weights)
-    return inputs @ weights
+    return inputs @ logistic_weights(x * (2 * y[:, None] - 1), np.zeros(x.shape[1]), ridge=1)
 
 
 def _surprise(rows: _Rows) -> float:

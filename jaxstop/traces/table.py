@@ -66,7 +66,7 @@ class Traces:
         request_cost: [instances], the part of a stage's cost that is paid for its request.
         wave_sizes: [rows], the number of samples in each stage of a vote.
 
-    Example:
+    Examples:
         >>> traces = Traces.from_arrays(
         ...     features=[[0.6, 0.9], [0.8, 0.7]], cost=[1, 4], reward=[[0, 1], [1, 1]]
         ... )

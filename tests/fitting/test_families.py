@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import jaxstop as js
 from jaxstop.fitting.candidates.decision_rows import DecisionRows
 from jaxstop.fitting.candidates.rules import InputScore, Replay
-from jaxstop.fitting.candidates.thresholds import by_stage
+from jaxstop.fitting.candidates.thresholds import thresholds_by_stage
 from jaxstop.fitting.criteria import WithinBudget, best_at_price, best_rate
 from jaxstop.fitting.families import DEFAULT
 from jaxstop.fitting.families.threshold import THRESHOLD
@@ -59,7 +59,7 @@ def test_backward_induction_solves_the_prophet_problem():
     # Four uniform offers, each of which may be taken as it comes. The values obey v ← (1 + v²)/2.
     offers = np.random.default_rng(0).uniform(size=(50_000, 4))
     decisions = DecisionRows(js.Traces.from_arrays(offers, 1, offers))
-    options = by_stage(decisions, InputScore(0, 1), np.zeros(1))
+    options = thresholds_by_stage(decisions, InputScore(0, 1), np.zeros(1))
     np.testing.assert_allclose(options.candidates[0].thresholds, [0.6953, 0.625, 0.5], atol=0.025)
     assert options.reward[0] == pytest.approx(0.7417, abs=0.003)
 

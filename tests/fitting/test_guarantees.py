@@ -71,7 +71,7 @@ def test_certificates_are_wrong_no_more_often_than_allowed(population):
     )
     truths = []
     for seed in range(100):
-        rule = certify(draw_groups(population, 400, seed), guarantee, trainer).contender.rule
+        rule = certify(draw_groups(population, 400, seed), guarantee, trainer).contender.candidate
         truths.append(js.evaluate(rule.deploy(population), population)[:2])
     reward, cost = np.transpose(truths)
     assert np.mean(population.reward[population.ends].mean() - reward > 0.03) <= 0.1

@@ -138,7 +138,7 @@ def _surely_within(
     return mean + _SURE * error <= limit.bound * (1 + 1e-12)
 
 
-def keep_limits(
+def policies_within_limits(
     limits: Sequence[Limit], traces: Traces, spent: Sequence[np.ndarray]
 ) -> NDArray[np.bool_]:
     """Mark the policies that keep every limit with a safe margin.

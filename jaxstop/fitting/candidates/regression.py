@@ -18,7 +18,7 @@ from jaxstop.runtime import Curve
 from jaxstop.stats.groups import effective_count
 from jaxstop.traces.table import Traces
 
-WAVES = 48  # random Fourier features
+FOURIER_FEATURES = 48  # random Fourier features
 MOST_LEVELS = 64
 _MOST_LEVELS_IN_ALL = 256
 _FEWEST_OF_A_LEVEL = 5
@@ -108,7 +108,7 @@ class Layout(NamedTuple):
         return cls(scales, curved, pairs[:, 0].astype(int), pairs[:, 1], bent.repeat(len(_BENDS)))
 
     def basis(
-        self, inputs: NDArray[np.float64], waves: int = WAVES
+        self, inputs: NDArray[np.float64], waves: int = FOURIER_FEATURES
     ) -> tuple[Basis, NDArray[np.float64]]:
         """Build a basis that suits these rows, and give the prior scale of each term's weight."""
         ordered, continuous = np.array([(x.is_ordered, x.is_continuous) for x in self.scales]).T

@@ -16,7 +16,9 @@ _MOST_THRESHOLDS = 1024
 _MOST_PAIRS = 32_768
 _THRESHOLDS_A_STAGE = 96
 _WIDEST = 8
-_TOLL_STEPS = 30**0.5 ** np.arange(9)  # the factors by which a Lagrange multiplier is bisected
+_MULTIPLIER_STEPS = (
+    30**0.5 ** np.arange(9)
+)  # the factors by which a Lagrange multiplier is bisected
 
 
 def fixed_stages(decisions: DecisionRows) -> ParetoFront:
@@ -90,7 +92,7 @@ def feature_scans(decisions: DecisionRows) -> dict[InputScore, ParetoFront]:
     return {x: scan_thresholds(decisions, x, capped=True) for x in feature_scores(decisions.traces)}
 
 
-def by_stage(
+def thresholds_by_stage(
     decisions: DecisionRows, score: InputScore, prices: NDArray[np.float64]
 ) -> ParetoFront:
     """Return the Pareto front of rules with a threshold for each stage, by backward induction.
@@ -136,7 +138,7 @@ def by_stage(
     sums = [totals(found[0])]
     if not decisions.keeps_limits(sums[0]).all():  # bisect Lagrange's multiplier, on a log scale
         multipliers = np.ones(len(prices))
-        for step in _TOLL_STEPS:
+        for step in _MULTIPLIER_STEPS:
             found.append(induce(multipliers))
             sums.append(totals(found[-1]))
             multipliers = multipliers * np.where(decisions.keeps_limits(sums[-1]), 1 / step, step)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.fitting.candidates.decision_rows import DecisionRows, keep_limits
+from jaxstop.fitting.candidates.decision_rows import DecisionRows, policies_within_limits
 from jaxstop.fitting.candidates.pareto import ParetoFront
 from jaxstop.fitting.candidates.rules import Candidate, Rule, try_candidates
 from jaxstop.fitting.certificate.guarantee import DropTest
@@ -41,7 +41,7 @@ LADDER_SETS = 2 * (_FOLDS + 1)
 class Contender(NamedTuple):
     """A candidate in a certificate's test sequence, with the family that it came from."""
 
-    rule: Candidate
+    candidate: Candidate
     family: Family
 
 
@@ -77,11 +77,11 @@ def build_ladder(training: Traces, tests: Sequence[DropTest], learn: Training) -
     safe = _descent(replace(training, reward=np.minimum(change, 0)), aim, learn)
     contenders = safe + _descent(replace(training, reward=change), aim, learn)
 
-    outcomes = try_candidates([contender.rule for contender in contenders], training)
+    outcomes = try_candidates([contender.candidate for contender in contenders], training)
     seen = [test for test in tests if len(test.groups(training))]
     sureness = np.min([_sureness(test, training, outcomes, len(safe)) for test in seen], axis=0)
     cost = np.array([training.mean(each.cost) for each in outcomes])
-    within = keep_limits(learn.limits, training, [each.second_cost for each in outcomes])
+    within = policies_within_limits(learn.limits, training, [each.second_cost for each in outcomes])
     cost[~within & (cost > cost.min())] = np.inf
 
     order = np.argsort(-sureness, kind="stable")

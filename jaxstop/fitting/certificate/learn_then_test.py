@@ -66,7 +66,9 @@ def certify(log: Traces, guarantee: Guarantee, learn: Training) -> Certification
     training, calibration = split_before(traces, [first])
 
     ladder = build_ladder(training, tests, learn)
-    outcomes = try_candidates([learn.mode.fallback, *(each.rule for each in ladder)], calibration)
+    outcomes = try_candidates(
+        [learn.mode.fallback, *(each.candidate for each in ladder)], calibration
+    )
     rewards = [each.reward for each in outcomes[1:]]
     folds = min(_HELD_OUT_FOLDS, groups - first)
     *others_passed, passed = np.min(

@@ -16,10 +16,10 @@ from jaxstop.fitting.evidence.estimates import Estimates, reward_range
 from jaxstop.fitting.evidence.warnings import about_censoring, about_table
 from jaxstop.fitting.families.base import Family
 from jaxstop.fitting.frontier import held_out_curves
-from jaxstop.fitting.goals.base import Choice, Goal
+from jaxstop.fitting.goals.base import Chosen, Goal
 from jaxstop.fitting.group_sums import QUANTITIES, GroupSums, Totals
 from jaxstop.fitting.selection.cross_validation import HeldOut
-from jaxstop.fitting.selection.trainer import Trainer
+from jaxstop.fitting.selection.trainer import FamilyTrainer
 from jaxstop.runtime.deployed import Deployed
 from jaxstop.runtime.evidence import Evidence, VoteFacts
 from jaxstop.runtime.profiles import feature_profiles
@@ -31,7 +31,7 @@ _MOST_BARS = 40
 _MOST_RIVALS = 16
 
 
-def measure(fitted: Deployed, trainer: Trainer, goal: Goal, choice: Choice) -> Evidence:
+def measure(fitted: Deployed, trainer: FamilyTrainer, goal: Goal, choice: Chosen) -> Evidence:
     """Gather all the evidence for a policy, with the warnings that go with it.
 
     Raises:
@@ -53,19 +53,21 @@ def measure(fitted: Deployed, trainer: Trainer, goal: Goal, choice: Choice) -> E
     return goal.conclude(found)
 
 
-def _comparisons(trainer: Trainer, choice: Choice) -> Evidence:
+def _comparisons(trainer: FamilyTrainer, choice: Chosen) -> Evidence:
     """Compare the chosen family with the others, for the goal and along the whole frontier."""
     mode, sums = trainer.mode, trainer.selection.sums
     criterion, _, budgets, held_out = choice.comparison
     curves = (sums.means(each[1:]) for each in (held_out.chosen, held_out.families[mode.tuned]))
     return {
         "family": choice.family.name,
-        "rivals": _rivals(sums, criterion, held_out, [*mode.baselines, choice.family]),
+        "rivals": _baselines(sums, criterion, held_out, [*mode.baselines, choice.family]),
         "frontier": held_out_curves(budgets, *curves) | mode.reference_curves(trainer.table),
     }
 
 
-def _warnings(trainer: Trainer, goal: Goal, choice: Choice, evidence: Evidence) -> Iterator[str]:
+def _warnings(
+    trainer: FamilyTrainer, goal: Goal, choice: Chosen, evidence: Evidence
+) -> Iterator[str]:
     """Yield every warning for a fit: about censoring, the goal, the mode and the table."""
     mode, comparison = trainer.mode, choice.comparison
     if mode.censoring:
@@ -95,7 +97,9 @@ def held_out_figures(sums: GroupSums, totals: Totals, traces: Traces, overhead: 
     }
 
 
-def _policy_figures(fitted: Deployed, trainer: Trainer, goal: Goal, choice: Choice) -> Evidence:
+def _policy_figures(
+    fitted: Deployed, trainer: FamilyTrainer, goal: Goal, choice: Chosen
+) -> Evidence:
     """Estimate the policy's results on new instances, with 95% intervals."""
     both = [choice.held_out, fitted.replay(choice.tested)]
     traces = trainer.mode.as_run(fitted, choice.tested)
@@ -146,7 +150,7 @@ def vote_figures(traces: Traces) -> Evidence:
     return {"vote": found}
 
 
-def _rivals(
+def _baselines(
     sums: GroupSums, criterion: Criterion, held_out: HeldOut, always: Collection[Family]
 ) -> dict[str, Any]:
     """Tabulate each family's held-out figures for the goal, and how far `fit`'s choice leads it.

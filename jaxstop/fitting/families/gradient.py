@@ -75,7 +75,7 @@ class GradientFamily(Family):
         reads_stage_index: False promises that the policy ignores its argument `stage`, and runs on
             NumPy. Long traces are then thinned for training, which is faster.
 
-    Example:
+    Examples:
         >>> from jaxstop import MLP, score_function
         >>> deep = partial(MLP.for_problem, width=8, depth=2)
         >>> GradientFamily(deep, name="deep", estimator=score_function).name

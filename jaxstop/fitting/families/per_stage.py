@@ -8,7 +8,7 @@ import numpy as np
 from jaxstop.fitting.candidates.decision_rows import DecisionRows
 from jaxstop.fitting.candidates.pareto import ParetoFront, merge
 from jaxstop.fitting.candidates.rules import feature_scores
-from jaxstop.fitting.candidates.thresholds import by_stage, feature_scans, fixed_stages
+from jaxstop.fitting.candidates.thresholds import feature_scans, fixed_stages, thresholds_by_stage
 from jaxstop.fitting.families.base import Family
 
 _FEW_STAGES = 8
@@ -29,12 +29,12 @@ class _PerStage(Family):
         tried = (
             decisions.once(feature_scans)
             if is_long
-            else {x: by_stage(decisions, x, few) for x in scores}
+            else {x: thresholds_by_stage(decisions, x, few) for x in scores}
         )
         worth = [(tried[x].reward - few[:, None] * tried[x].cost).max(axis=1) for x in scores]
         winners = [scores[index] for index in np.unique(np.argmax(worth, axis=0))]
         many = np.r_[price * np.geomspace(0.25, 4, 9), np.geomspace(*decisions.price_range(), 12)]
-        fine = (by_stage(decisions, score, many) for score in winners)
+        fine = (thresholds_by_stage(decisions, score, many) for score in winners)
         return merge([fixed_stages(decisions), *(() if is_long else tried.values()), *fine])
 
 

@@ -14,8 +14,8 @@ from jaxstop.features.inputs import STAGE_COLUMN, InputLayout
 from jaxstop.fitting.candidates.decision_rows import DecisionRows
 from jaxstop.fitting.candidates.pareto import ParetoFront, merge
 from jaxstop.fitting.candidates.regression import (
+    FOURIER_FEATURES,
     MOST_LEVELS,
-    WAVES,
     Layout,
     Scale,
     quick_cos,
@@ -150,7 +150,8 @@ def _regress_backwards(
         here = traces.stage[rows] == stage
         now, who = utility(rows[here]), instances[here]
         basis, sizes = layout.basis(
-            inputs[here], WAVES if decisions.longest <= _FEW_STAGES else WAVES // 3
+            inputs[here],
+            FOURIER_FEATURES if decisions.longest <= _FEW_STAGES else FOURIER_FEATURES // 3,
         )
         terms, loss = basis.terms(inputs[here], quick_cos), now - to_come[:, who]
         found.append(regress(terms, sizes, loss, traces.weights[who], traces.groups[who]))

@@ -14,14 +14,14 @@ from jaxstop.errors import LARGEST, require_number
 from jaxstop.fitting.candidates.rules import Candidate
 from jaxstop.fitting.criteria import Criterion
 from jaxstop.fitting.families.base import Family
-from jaxstop.fitting.selection.trainer import CrossValidation, Trainer
+from jaxstop.fitting.selection.trainer import CrossValidation, FamilyTrainer
 from jaxstop.runtime.evidence import Evidence
 from jaxstop.traces.limits import read_limits
 from jaxstop.traces.outcomes import Outcomes
 from jaxstop.traces.table import Traces
 
 
-class Choice(NamedTuple):
+class Chosen(NamedTuple):
     """The candidate that a goal chose, with what is needed to measure it honestly."""
 
     candidate: Candidate
@@ -64,16 +64,16 @@ class Goal(ABC):
     def criterion(self) -> Criterion:
         """Give the way in which it ranks policies, by their mean reward and mean cost."""
 
-    def check(self, trainer: Trainer) -> None:  # noqa: B027
+    def check(self, trainer: FamilyTrainer) -> None:  # noqa: B027
         """Raise `InputError` if it cannot be met on this log, before anything is trained."""
 
-    def choose(self, trainer: Trainer) -> Choice:
+    def choose(self, trainer: FamilyTrainer) -> Chosen:
         """Choose a family by cross-validation, and take its best candidate on the whole table."""
         comparison = trainer.cross_validate(criterion := self.criterion())
         family = trainer.selection.best_family(criterion)
         front = comparison.trained[family]
         candidate = front.candidates[criterion.choose(front)]
-        return Choice(candidate, family, comparison, trainer.table, comparison.held_out.outcomes)
+        return Chosen(candidate, family, comparison, trainer.table, comparison.held_out.outcomes)
 
     def conclude(self, evidence: Evidence) -> Evidence:
         """Add to the finished evidence, or raise `InputError` if that shows the goal is missed."""

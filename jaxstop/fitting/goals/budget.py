@@ -10,7 +10,7 @@ import numpy as np
 from jaxstop.errors import InputError
 from jaxstop.fitting.criteria import Criterion, WithinBudget
 from jaxstop.fitting.goals.base import Goal
-from jaxstop.fitting.selection.trainer import Trainer
+from jaxstop.fitting.selection.trainer import FamilyTrainer
 from jaxstop.runtime.evidence import Evidence
 
 
@@ -31,7 +31,7 @@ class Budget(Goal):
     def criterion(self) -> Criterion:
         return WithinBudget(self.budget)
 
-    def check(self, trainer: Trainer) -> None:
+    def check(self, trainer: FamilyTrainer) -> None:
         traces, starts = trainer.mode.complete, trainer.mode.first_stages
         least = min(traces.mean(traces.cost[traces.starts + stage]) for stage in starts)
         if self.budget < least * (1 - 1e-12):

@@ -15,8 +15,8 @@ from jaxstop.fitting.certificate.guarantee import Guarantee
 from jaxstop.fitting.certificate.ladder import LADDER_SETS
 from jaxstop.fitting.certificate.learn_then_test import certify, uncertified
 from jaxstop.fitting.criteria import Criterion, WithinBudget, best_rate
-from jaxstop.fitting.goals.base import Choice, Goal
-from jaxstop.fitting.selection.trainer import Trainer
+from jaxstop.fitting.goals.base import Chosen, Goal
+from jaxstop.fitting.selection.trainer import FamilyTrainer
 from jaxstop.runtime.evidence import Evidence
 
 _NO_SAVING = 0.005
@@ -58,7 +58,7 @@ class MaxDrop(Goal):
         """Any will do, as the certificate's own training replaces it."""
         return best_rate(self.overhead)
 
-    def check(self, trainer: Trainer) -> None:
+    def check(self, trainer: FamilyTrainer) -> None:
         traces, (low, high) = trainer.mode.complete, self.reward_range
         traces.refuse(
             (traces.reward < low) | (traces.reward > high),
@@ -66,7 +66,7 @@ class MaxDrop(Goal):
             "least and the most that a reward can ever be, as `reward_range`",
         )
 
-    def choose(self, trainer: Trainer) -> Choice:
+    def choose(self, trainer: FamilyTrainer) -> Chosen:
         """Certify by Learn-then-Test, and compare the other families at the cost that it gives."""
         mode, table = trainer.mode, trainer.table
         trainer.sets_to_train += LADDER_SETS
@@ -77,7 +77,7 @@ class MaxDrop(Goal):
             result = certify(mode.log, guarantee, trainer.training(self.criterion()))
         candidate, family = result.contender
         cost = table.mean(try_candidates([candidate], table)[0].cost)
-        return Choice(
+        return Chosen(
             candidate,
             family,
             trainer.cross_validate(WithinBudget(cost)),

@@ -10,7 +10,7 @@ import numpy as np
 from jaxstop.errors import LARGEST, InputError
 from jaxstop.fitting.criteria import Criterion, best_rate
 from jaxstop.fitting.goals.base import Goal
-from jaxstop.fitting.selection.trainer import Trainer
+from jaxstop.fitting.selection.trainer import FamilyTrainer
 from jaxstop.traces.table import Traces
 
 
@@ -25,7 +25,7 @@ class Rate(Goal):
     def criterion(self) -> Criterion:
         return best_rate(self.overhead)
 
-    def check(self, trainer: Trainer) -> None:
+    def check(self, trainer: FamilyTrainer) -> None:
         """Refuse a first stage that takes no time, in the whole log or in any training set."""
         complete, starts = trainer.mode.complete, trainer.mode.first_stages
         for stage in starts:

@@ -1,7 +1,7 @@
 """Choose a family by cross-validation, and judge that choice by nested cross-validation.
 
 Inner folds choose the family, and outer folds measure the whole procedure, so the held-out figures
-owe nothing to a lucky choice. `Trainer` and the certificate's test sequence both use this.
+owe nothing to a lucky choice. `FamilyTrainer` and the certificate's test sequence both use this.
 """
 
 from collections.abc import Sequence

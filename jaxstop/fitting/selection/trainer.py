@@ -1,4 +1,4 @@
-"""`Trainer`: one log, ready to be trained on for any goal.
+"""`FamilyTrainer`: one log, ready to be trained on for any goal.
 
 It holds the shuffled table and its folds. A goal asks it to cross-validate the mode's families, and
 then chooses a policy from what it gets back.
@@ -30,7 +30,7 @@ class CrossValidation(NamedTuple):
     """The held-out results for the criterion, and then for each of the budgets."""
 
 
-class Trainer:
+class FamilyTrainer:
     """Trains a mode's families on its complete instances, within any limits on a second cost."""
 
     def __init__(

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxstop._util.cores import cores
 from jaxstop.fused import llvm
-from jaxstop.fused.arrays import from_words, in_words, to_entries
+from jaxstop.fused.arrays import as_32_bit_words, from_words, to_entries
 from jaxstop.fused.cpu.lanes import choose_lanes
 from jaxstop.fused.cpu.printer import print_kernel
 from jaxstop.fused.cpu.vectors import CACHE_LINE, stored_type
@@ -48,7 +48,7 @@ class CpuKernel(Kernel):
         in_avals, out_avals = self._traced.in_avals, self._traced.out_avals
         pairs = zip(inputs, in_avals, strict=True)
         given = [_in_memory(to_entries(x, aval.dtype)) for x, aval in pairs]
-        shapes = (in_words(aval, runs) for aval in out_avals)
+        shapes = (as_32_bit_words(aval, runs) for aval in out_avals)
         outputs = [np.empty(x.shape, stored_type(x.dtype)) for x in shapes]
         if runs:
             self._share_out(runs, [*given, *outputs, *self._constants])

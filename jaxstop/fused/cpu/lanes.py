@@ -9,7 +9,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from jaxstop._util.cores import cores
-from jaxstop.fused.graph import Axis, Memory, Node
+from jaxstop.fused.graph import Axis, IndexedArray, Node
 from jaxstop.fused.primitives.reductions import LONGEST_SUM_OF_SINGLES
 
 FEWEST_RUNS_THAT_AGREE = 8
@@ -68,12 +68,12 @@ def _instructions(nodes: list[Node], lanes: Lanes) -> int:
     return sum(map(count, nodes))
 
 
-def differing_by_run(nodes: list[Node]) -> set[Node | Memory]:
+def differing_by_run(nodes: list[Node]) -> set[Node | IndexedArray]:
     """Find the nodes and arrays that depend on the run's number, and so must be vectors.
 
     The dependence is followed through arithmetic, carries and memory.
     """
-    flows: dict[Node | Memory, list[Node | Memory]] = defaultdict(list)
+    flows: dict[Node | IndexedArray, list[Node | IndexedArray]] = defaultdict(list)
     for each in nodes:
         for arg in each.args[:1] if each.op in ("after", "result") else each.args:
             flows[arg].append(each)
@@ -81,7 +81,7 @@ def differing_by_run(nodes: list[Node]) -> set[Node | Memory]:
             flows[each].append(each.detail[0])
         elif each.op == "load":
             flows[each.detail].append(each)
-    waiting: list[Node | Memory] = [each for each in nodes if each.op == "run"]
+    waiting: list[Node | IndexedArray] = [each for each in nodes if each.op == "run"]
     differing = set(waiting)
     while waiting:
         reached = set(flows[waiting.pop()]) - differing

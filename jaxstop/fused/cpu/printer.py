@@ -10,8 +10,8 @@ from typing import NamedTuple
 from jaxstop.fused.cpu.lanes import Lanes, differing_by_run
 from jaxstop.fused.cpu.rows import columns
 from jaxstop.fused.cpu.vectors import VectorEmitter
-from jaxstop.fused.emitter import Block, Place, Value, index
-from jaxstop.fused.graph import Axis, Memory, Node
+from jaxstop.fused.emitter import Block, Operand, Pointer, index
+from jaxstop.fused.graph import Axis, IndexedArray, Node
 from jaxstop.fused.instructions import FLUSH_DENORMALS
 from jaxstop.fused.printer import Printer, Span
 from jaxstop.fused.schedule import Nest, Step, schedule
@@ -19,7 +19,7 @@ from jaxstop.fused.schedule import Nest, Step, schedule
 _MOST_KEPT_IN_CACHE = 8192
 
 
-class Source(NamedTuple):
+class CpuSource(NamedTuple):
     """A CPU kernel's LLVM IR, and the scratch memory that it needs."""
 
     text: str
@@ -27,7 +27,7 @@ class Source(NamedTuple):
     """The scratch memory that each thread needs."""
 
 
-def print_kernel(nodes: list[Node], lanes: Lanes, architecture: str) -> Source:
+def print_kernel(nodes: list[Node], lanes: Lanes, architecture: str) -> CpuSource:
     """Schedule the nodes, and print them as a function that loops over a range of runs."""
     printer = _LanePrinter(nodes, lanes)
     body = printer.print_run()
@@ -53,7 +53,7 @@ def print_kernel(nodes: list[Node], lanes: Lanes, architecture: str) -> Source:
             {restore}
             ret void
         }}"""
-    return Source(text, printer.scratch_bytes)
+    return CpuSource(text, printer.scratch_bytes)
 
 
 class _LanePrinter(Printer, VectorEmitter):
@@ -65,7 +65,7 @@ class _LanePrinter(Printer, VectorEmitter):
         self._varying = set() if lanes.axes else differing_by_run(nodes)
         self._columns = columns(nodes, lanes.width)
 
-    def _compute(self, node: Node) -> Value:
+    def _compute(self, node: Node) -> Operand:
         column = self._columns.get(node)
         if column is None or not (offset := self._value(node.args[0])).varying:
             return super()._compute(node)
@@ -80,30 +80,30 @@ class _LanePrinter(Printer, VectorEmitter):
     def _turns(self, axis: Axis) -> int:
         return self._layout.turns(axis)
 
-    def _run(self) -> Value:
+    def _run(self) -> Operand:
         if self._spread:
             return index("%base")
         runs = self.apply("add", index("%base"), self.lane_numbers())
         return self.apply("min", runs, index("%last"))
 
-    def _position(self, axis: Axis) -> Value:
+    def _position(self, axis: Axis) -> Operand:
         if axis not in self._spread:
             return super()._position(axis)
         return self.apply("min", self._by_lane(axis), index(axis.size - 1))
 
-    def _by_lane(self, axis: Axis) -> Value:
+    def _by_lane(self, axis: Axis) -> Operand:
         """Return each lane's index along a spread axis. On the last turn, some are past its end."""
         first = self.apply("mul", self._offset([axis]), index(self.lanes))
         return self.apply("add", first, self.lane_numbers())
 
-    def _allocate(self, memory: Memory) -> Place:
+    def _allocate(self, memory: IndexedArray) -> Pointer:
         if memory.argument is None:
             return self.scratch(memory.size, memory.dtype, memory in self._varying)
         with self.inside(self.entry):
             address = self.assign(f"getelementptr ptr, ptr %arrays, i32 {memory.argument}")
-            return Place(self.assign(f"load ptr, ptr {address}"), memory.dtype)
+            return Pointer(self.assign(f"load ptr, ptr {address}"), memory.dtype)
 
-    def _kept(self, value: Value, source: Block, span: Span) -> Value:
+    def _kept(self, value: Operand, source: Block, span: Span) -> Operand:
         if (key := (source, value, span)) not in self._places:
             size = math.prod(map(self._turns, span))
             self._places[key] = self.scratch(size, value.dtype, value.varying)
@@ -111,12 +111,12 @@ class _LanePrinter(Printer, VectorEmitter):
                 self.store(self._places[key], self._offset(span), value)
         return self.load(self._places[key], self._offset(span))
 
-    def _total_place(self, total: Node, span: Span) -> Place:
+    def _total_place(self, total: Node, span: Span) -> Pointer:
         kind = total.dtype, total in self._varying or total.nest[0] in self._spread
         size = math.prod(axis.size for axis in span)
         return self.scratch(size, *kind) if span else self.variable(*kind)
 
-    def _with_term(self, total: Node, so_far: Value) -> Value:
+    def _with_term(self, total: Node, so_far: Operand) -> Operand:
         with_term, outermost = super()._with_term(total, so_far), total.nest[0]
         if outermost in self._spread and outermost not in total.axes:
             if "inside" not in self.block.known:
@@ -125,7 +125,7 @@ class _LanePrinter(Printer, VectorEmitter):
             return self.select(self.block.known["inside"], with_term, so_far)
         return with_term
 
-    def _combined(self, nest: Nest, totals: list[Node], found: list[Value]) -> list[Value]:
+    def _combined(self, nest: Nest, totals: list[Node], found: list[Operand]) -> list[Operand]:
         if nest.axis not in self._spread:
             return found
         return [self.fold(total.detail[0], x) for total, x in zip(totals, found, strict=True)]

@@ -12,7 +12,7 @@ from jaxstop.fused.graph import BOOL, Node
 _FEWEST_IN_A_ROW = 3
 
 
-class Column(NamedTuple):
+class RowPosition(NamedTuple):
     """The position of one load within a row of neighbouring loads."""
 
     row: Node
@@ -22,7 +22,7 @@ class Column(NamedTuple):
     place: int
 
 
-def columns(nodes: list[Node], longest: int) -> dict[Node, Column]:
+def columns(nodes: list[Node], longest: int) -> dict[Node, RowPosition]:
     """Find the loads that lie in rows of at most `longest` entries, and the place of each."""
     by_start: dict[object, dict[Node, int]] = defaultdict(dict)
     for load in nodes:
@@ -36,7 +36,7 @@ def columns(nodes: list[Node], longest: int) -> dict[Node, Column]:
         if len(places) >= _FEWEST_IN_A_ROW:
             first, last = min(places, key=places.__getitem__), max(places.values())
             for load, place in places.items():
-                found[load] = Column(first, last - places[first] + 1, place - places[first])
+                found[load] = RowPosition(first, last - places[first] + 1, place - places[first])
     return found
 
 

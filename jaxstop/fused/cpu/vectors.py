@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from jaxstop.fused.emitter import Emitter, Place, Value, index
+from jaxstop.fused.emitter import Emitter, Operand, Pointer, index
 from jaxstop.fused.graph import BOOL, INDEX
 from jaxstop.fused.instructions import type_of
 
@@ -29,51 +29,51 @@ class VectorEmitter(Emitter):
         super().__init__()
         self.lanes, self.scratch_bytes = lanes, 0
 
-    def fold(self, op: str, x: Value) -> Value:
+    def fold(self, op: str, x: Operand) -> Operand:
         """Reduce all the lanes of a vector to one scalar, by `op`."""
         for level in range((self.lanes - 1).bit_length()):
             partners = self.typed(self.lane_numbers(flipping=1 << level))
             swapped = self.assign(f"shufflevector {self.typed(x)}, {self.typed(x)}, {partners}")
             x = self.apply(op, x, x._replace(text=swapped))
-        return Value(self.assign(f"extractelement {self.typed(x)}, i32 0"), x.dtype, False)
+        return Operand(self.assign(f"extractelement {self.typed(x)}, i32 0"), x.dtype, False)
 
-    def lane_numbers(self, flipping: int = 0) -> Value:
+    def lane_numbers(self, flipping: int = 0) -> Operand:
         """Return the constant vector of the lanes' numbers, each XORed with `flipping`."""
         numbers = ", ".join(f"i32 {lane ^ flipping}" for lane in range(self.lanes))
-        return Value(f"<{numbers}>", INDEX, True)
+        return Operand(f"<{numbers}>", INDEX, True)
 
-    def anyone(self, flag: Value) -> str:
+    def anyone(self, flag: Operand) -> str:
         reduced = f"call i1 @llvm.vector.reduce.or({self.typed(flag)})"
         return self.assign(reduced) if flag.varying else flag.text
 
-    def call(self, function: str, wanted: Value, operands: Sequence[Value]) -> Value:
+    def call(self, function: str, wanted: Operand, operands: Sequence[Operand]) -> Operand:
         dtype, varying = operands[0].dtype, any(x.varying for x in operands)
         entry, called = type_of(dtype), self.declare(function, dtype, len(operands))
         result = self.variable(dtype, varying)
         with self.when(self.anyone(wanted)), self.counting(self.lanes if varying else 1) as lane:
             listed = ", ".join(f"{entry} {self._in_lane(x, lane.counter)}" for x in operands)
-            found = Value(self.assign(f"call {called}({listed})"), dtype, False)
+            found = Operand(self.assign(f"call {called}({listed})"), dtype, False)
             self.store(result._replace(varying=False), index(lane.counter), found)
         return self.load(result)
 
-    def _in_lane(self, x: Value, lane: str) -> str:
+    def _in_lane(self, x: Operand, lane: str) -> str:
         return self.assign(f"extractelement {self.typed(x)}, i32 {lane}") if x.varying else x.text
 
-    def variable(self, dtype: np.dtype, varying: bool) -> Place:
+    def variable(self, dtype: np.dtype, varying: bool) -> Pointer:
         with self.inside(self.entry):
             pointer = self.assign(f"alloca {self.type(stored_type(dtype), varying)}")
-        return Place(pointer, dtype, varying)
+        return Pointer(pointer, dtype, varying)
 
-    def scratch(self, size: int, dtype: np.dtype, varying: bool) -> Place:
+    def scratch(self, size: int, dtype: np.dtype, varying: bool) -> Pointer:
         """Reserve an array of `size` entries in the thread's scratch memory."""
         pointer = f"getelementptr i8, ptr %scratch, i64 {self.scratch_bytes}"
         needed = size * stored_type(dtype).itemsize * (self.lanes if varying else 1)
         # An odd number of lines, so that arrays of one size do not compete for a set of the cache.
         self.scratch_bytes += (-(-needed // CACHE_LINE) | 1) * CACHE_LINE
         with self.inside(self.entry):
-            return Place(self.assign(pointer), dtype, varying)
+            return Pointer(self.assign(pointer), dtype, varying)
 
-    def _address(self, place: Place, offset: Value) -> str:
+    def _address(self, place: Pointer, offset: Operand) -> str:
         """Emit the address of an entry or, for a varying offset, of each lane's."""
         stored = stored_type(place.dtype)
         if offset.varying and place.varying:
@@ -83,7 +83,7 @@ class VectorEmitter(Emitter):
         pointer = self.assign(f"getelementptr {stride}, ptr {place.pointer}, {self.typed(offset)}")
         return f"<{self.lanes} x ptr> {pointer}" if offset.varying else f"ptr {pointer}"
 
-    def load(self, place: Place, offset: Value | None = None) -> Value:
+    def load(self, place: Pointer, offset: Operand | None = None) -> Operand:
         offset, stored = offset or index(0), stored_type(place.dtype)
         address, varying = self._address(place, offset), place.varying or offset.varying
         kind, size = self.type(stored, varying), stored.itemsize
@@ -92,10 +92,10 @@ class VectorEmitter(Emitter):
             text = self.assign(f"call {kind} {self._masked('gather', stored)}({address}, {rest})")
         else:
             text = self.assign(f"load {kind}, {address}, align {size}")
-        found = Value(text, stored, varying)
+        found = Operand(text, stored, varying)
         return self.apply("lt", found, index(0)) if place.dtype == BOOL else found
 
-    def load_rows(self, place: Place, starts: Value, length: int) -> list[Value]:
+    def load_rows(self, place: Pointer, starts: Operand, length: int) -> list[Operand]:
         """Load a row for each lane, and transpose them into a vector for each position.
 
         There are as many vectors as lanes, of which the first `length` hold the rows' entries.
@@ -118,9 +118,9 @@ class VectorEmitter(Emitter):
         for _ in range(half.bit_length()):
             pairs = zip(vectors[:half], vectors[half:], strict=True)
             vectors = [shuffled(kind, *pair, order) for pair in pairs for order in riffles]
-        return [Value(text, place.dtype, True) for text in vectors]
+        return [Operand(text, place.dtype, True) for text in vectors]
 
-    def store(self, place: Place, offset: Value | None, x: Value) -> None:
+    def store(self, place: Pointer, offset: Operand | None, x: Operand) -> None:
         offset = offset or index(0)
         x = self.widened(x, place.varying or offset.varying)
         x = self.cast("sext", x, INDEX) if x.dtype == BOOL else x

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_int, c_int32, c_size_t, c_void_p
 from typing import Any
 
-from jaxstop.fused.gpu.device import Device, Launch, Source
+from jaxstop.fused.gpu.device import Device, GpuSource, Launch
 from jaxstop.fused.gpu.ptx import to_ptx
 from jaxstop.fused.graph import DeviceFailure
 
@@ -50,7 +50,7 @@ class Card(Device):
             flag = self._get(c_void_p, "cuMemHostAlloc", c_size_t(4), _PORTABLE_AND_MAPPED)
         self.stop = c_int32.from_address(flag.value)
 
-    def load(self, source: Source) -> Launch:
+    def load(self, source: GpuSource) -> Launch:
         ptx = to_ptx(source, self._capability)
 
         def launch(

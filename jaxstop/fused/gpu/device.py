@@ -13,7 +13,7 @@ WARP = 32
 """The threads that a card steps together."""
 
 
-class Source(NamedTuple):
+class GpuSource(NamedTuple):
     """A GPU kernel's LLVM IR: a function `team`, which every device runs unchanged.
 
     It takes its thread's number, its block's, the count of blocks and that of runs, all as int32;
@@ -65,5 +65,5 @@ class Device(ABC):
         return 1, 32, 64, 128, 256
 
     @abstractmethod
-    def load(self, source: Source) -> Launch:
+    def load(self, source: GpuSource) -> Launch:
         """Compile a kernel, and return the function that launches it, or raise `DeviceFailure`."""

@@ -10,7 +10,7 @@ from ctypes import c_int32, c_void_p
 from threading import Lock, Thread
 
 from jaxstop.fused import llvm
-from jaxstop.fused.gpu.device import Device, Launch, Source
+from jaxstop.fused.gpu.device import Device, GpuSource, Launch
 from jaxstop.fused.graph import DeviceFailure
 from jaxstop.fused.instructions import FLUSH_DENORMALS
 
@@ -68,7 +68,7 @@ class Emulator(Device):
     def widths(self, runs: int) -> Sequence[int]:
         return super().widths(runs) if runs <= _MOST_RUNS_IN_TEAMS else [1]
 
-    def load(self, source: Source) -> Launch:
+    def load(self, source: GpuSource) -> Launch:
         flush, restore = FLUSH_DENORMALS[self._processor.architecture]
         text = source.text.replace("@libm.", "@") + _ON_A_CPU.format(
             parameters=source.parameters(), flush=flush, restore=restore

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstop.fused.arrays import from_words, in_words, is_key
+from jaxstop.fused.arrays import as_32_bit_words, from_words, is_key
 from jaxstop.fused.gpu import ffi
 from jaxstop.fused.gpu.costs import WATCHDOG, fused_time, xla_time
 from jaxstop.fused.gpu.device import WARP, Device
@@ -86,7 +86,7 @@ class GpuKernel(Kernel):
         arrays = [*inputs, *outputs, *constants]
         read = [_as_words(arrays[x]) for x in self.program.inputs]
         off_chip = jax.ShapeDtypeStruct((blocks, self.program.footprint.off_chip), np.uint8)
-        shapes = [*(in_words(aval, runs) for aval in outputs), off_chip]
+        shapes = [*(as_32_bit_words(aval, runs) for aval in outputs), off_chip]
         *found, _ = ffi.call(self._name, blocks, runs, read, shapes)
         return [from_words(x, aval.dtype) for x, aval in zip(found, outputs, strict=True)]
 

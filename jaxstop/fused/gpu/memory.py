@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxstop.fused.emitter import Place
+from jaxstop.fused.emitter import Pointer
 from jaxstop.fused.gpu.device import WARP
 from jaxstop.fused.instructions import type_of
 
@@ -60,16 +60,16 @@ class Arrays:
     def __init__(self, threads: int) -> None:
         self._threads, self._arrays = threads, dict[str, _Array]()
 
-    def add(self, size: int, dtype: np.dtype, *, shared: bool) -> Place:
+    def add(self, size: int, dtype: np.dtype, *, shared: bool) -> Pointer:
         """Declare an array, which is either `shared` by the team or each thread's own."""
         pointer = f"%memory{len(self._arrays)}"
         self._arrays[pointer] = _Array(size, dtype, shared)
-        return Place(pointer, dtype)
+        return Pointer(pointer, dtype)
 
-    def is_shared(self, place: Place) -> bool:
+    def is_shared(self, place: Pointer) -> bool:
         return place.pointer in self._arrays and self._arrays[place.pointer].is_shared
 
-    def access(self, place: Place, times: float) -> str:
+    def access(self, place: Pointer, times: float) -> str:
         """Count reads or writes of an array, and return the IR for the stride of its entries."""
         if (array := self._arrays.get(place.pointer)) is None:
             return "1"

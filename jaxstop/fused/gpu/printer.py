@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxstop.fused.emitter import Block, Place, Value, index
-from jaxstop.fused.gpu.device import Source
+from jaxstop.fused.emitter import Block, Operand, Pointer, index
+from jaxstop.fused.gpu.device import GpuSource
 from jaxstop.fused.gpu.memory import CACHED_A_THREAD, Footprint
 from jaxstop.fused.gpu.threads import THREAD, ThreadEmitter
-from jaxstop.fused.graph import INDEX, Axis, Loop, Memory, Node
+from jaxstop.fused.graph import INDEX, Axis, IndexedArray, Loop, Node
 from jaxstop.fused.printer import Printer, Span
 from jaxstop.fused.schedule import Nest, Step, schedule
 
@@ -27,7 +27,7 @@ _BETWEEN_LOOKS = 2**20
 class Program(NamedTuple):
     """A GPU kernel as printed for one width of team, with the figures that estimate its cost."""
 
-    source: Source
+    source: GpuSource
     width: int
     """The threads of a team."""
     inputs: list[int]
@@ -47,7 +47,7 @@ def print_kernel(nodes: list[Node], width: int, outputs: range) -> Program:
     arrays, footprint = printer.arrays.lay_out()
     inputs = sorted(printer.arguments - set(outputs))
     arguments = [*inputs, *outputs]
-    source = Source("", len(arguments), printer.threads)
+    source = GpuSource("", len(arguments), printer.threads)
     names = (
         f"%argument{place} = getelementptr i8, ptr %array{number}, i32 0"
         for number, place in enumerate(arguments)
@@ -90,12 +90,12 @@ class _TeamPrinter(Printer, ThreadEmitter):
     def __init__(self, nodes: list[Node], width: int) -> None:
         super().__init__(schedule(nodes, width * CACHED_A_THREAD // 4), width)
         self.arguments = set[int]()
-        self._turn_of: dict[Block, Value] = {}  # of the loops that are spread
+        self._turn_of: dict[Block, Operand] = {}  # of the loops that are spread
         self._in_nest, self._last_spread = False, Nest(Axis(0, 0), [], [])
         self._until_look = self.variable(INDEX)
         self.store(self._until_look, None, index(_BETWEEN_LOOKS))
 
-    def _run(self) -> Value:
+    def _run(self) -> Operand:
         return index("%run")
 
     def _turn(self, steps: list[Step]) -> None:
@@ -115,25 +115,25 @@ class _TeamPrinter(Printer, ThreadEmitter):
         self.barrier()
         super()._loop(loop)
 
-    def _compute(self, node: Node) -> Value:
+    def _compute(self, node: Node) -> Operand:
         if node.op == "load" and not self._in_nest:
             self._touch(self._memory(node.detail), "read")
         if node.op == "carry" and node.dtype == INDEX:
             return self.opaque(super()._compute(node))
         return super()._compute(node)
 
-    def _allocate(self, memory: Memory) -> Place:
+    def _allocate(self, memory: IndexedArray) -> Pointer:
         if memory.argument is None:
             return self.arrays.add(memory.size, memory.dtype, shared=self.width > 1)
         self.arguments.add(memory.argument)
-        return Place(f"%argument{memory.argument}", memory.dtype)
+        return Pointer(f"%argument{memory.argument}", memory.dtype)
 
-    def _touch(self, place: Place, access: str) -> None:
+    def _touch(self, place: Pointer, access: str) -> None:
         """Put any barrier that is needed before an access to an array that the team shares."""
         if self.arrays.is_shared(place):
             self.about_to(access)
 
-    def _write(self, place: Place, offset: Value, x: Value, op: str) -> None:
+    def _write(self, place: Pointer, offset: Operand, x: Operand, op: str) -> None:
         """Print a write. Where the whole team has the same value, only its first thread writes."""
         if not self._in_nest:
             self._touch(place, "write")
@@ -143,7 +143,7 @@ class _TeamPrinter(Printer, ThreadEmitter):
     def _is_spread(self, block: Block) -> bool:
         return any(each in self._turn_of for each in block.outwards())
 
-    def _kept(self, value: Value, source: Block, span: Span) -> Value:
+    def _kept(self, value: Operand, source: Block, span: Span) -> Operand:
         """Read back a value from an ended loop, sharing it only if another thread reads it."""
         writer = [block for block in source.outwards() if block.axis][-1]
         team_has_left = self.width > 1 and writer not in set(self.block.outwards())
@@ -151,7 +151,7 @@ class _TeamPrinter(Printer, ThreadEmitter):
         shared = team_has_left and not by_turn
         rows = -(-span[0].size // self.width) if by_turn else span[0].size
 
-        def offset() -> Value:
+        def offset() -> Operand:
             """The outermost axis comes last, so that a warp writes neighbouring words."""
             outer = self._open_along(span[0])
             row = self._turn_of[outer] if by_turn else index(outer.counter)
@@ -165,7 +165,7 @@ class _TeamPrinter(Printer, ThreadEmitter):
                 self.store(place, offset(), value)
         return self.load(self._places[key], offset())
 
-    def _total_place(self, total: Node, span: Span) -> Place:
+    def _total_place(self, total: Node, span: Span) -> Pointer:
         size = math.prod(axis.size for axis in span)
         return (
             self.arrays.add(size, total.dtype, shared=False) if span else self.variable(total.dtype)
@@ -206,11 +206,11 @@ class _TeamPrinter(Printer, ThreadEmitter):
         self._last_spread = nest
         return None
 
-    def _combined(self, nest: Nest, totals: list[Node], found: list[Value]) -> list[Value]:
+    def _combined(self, nest: Nest, totals: list[Node], found: list[Operand]) -> list[Operand]:
         if nest is not self._last_spread:
             return found
-        by_kind: dict[tuple[str, np.dtype], dict[Node, Value]] = defaultdict(dict)
-        combined: dict[Node, Value] = {}
+        by_kind: dict[tuple[str, np.dtype], dict[Node, Operand]] = defaultdict(dict)
+        combined: dict[Node, Operand] = {}
         for total, x in zip(totals, found, strict=True):
             by_kind[total.detail[0], x.dtype][total] = x
         for (op, _), parts in by_kind.items():

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from jaxstop.fused import llvm
 from jaxstop.fused.cache import cached
-from jaxstop.fused.gpu.device import Source
+from jaxstop.fused.gpu.device import GpuSource
 from jaxstop.fused.graph import DeviceFailure
 
 _NEWEST_CHIP = 80  # later cards run its PTX, and have no instruction that a kernel could use
@@ -46,7 +46,7 @@ define ptx_kernel void @kernel({declared}) convergent #0 {{
 """
 
 
-def to_ptx(source: Source, capability: int) -> bytes:
+def to_ptx(source: GpuSource, capability: int) -> bytes:
     """Compile a kernel to PTX for a compute capability, such as 90 for an H100, with caching."""
     chip = f"sm_{min(capability, _NEWEST_CHIP)}"
     text = source.text.replace("@libm.", "@__nv_") + _ON_A_CARD.format(

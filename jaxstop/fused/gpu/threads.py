@@ -9,7 +9,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from jaxstop.fused.emitter import Emitter, Place, Value, index
+from jaxstop.fused.emitter import Emitter, Operand, Pointer, index
 from jaxstop.fused.gpu.device import WARP
 from jaxstop.fused.gpu.memory import Arrays, stored_type
 from jaxstop.fused.graph import BOOL, INDEX
@@ -30,7 +30,7 @@ class ThreadEmitter(Emitter):
         self.width, self.threads = width, width if width > 1 else _THREADS_A_BLOCK
         self.arrays, self.instructions = Arrays(self.threads), 0.0
         self._since_barrier: str | None = None
-        self._cells: dict[np.dtype, Place] = {}
+        self._cells: dict[np.dtype, Pointer] = {}
 
     def line(self, text: str) -> None:
         self.instructions += self.block.times
@@ -48,41 +48,43 @@ class ThreadEmitter(Emitter):
             return f"call float @{'divide' if op == 'div' else 'root'}({listed})"
         return operation(op, dtype, None, *operands, exact=True)
 
-    def apply(self, op: str, *operands: Value) -> Value:
+    def apply(self, op: str, *operands: Operand) -> Operand:
         if op == "rem" and operands[0].dtype.kind == "f":  # LLVM's own is inexact on a card
-            return self.call("fmod", Value("true", BOOL), operands)
+            return self.call("fmod", Operand("true", BOOL), operands)
         return super().apply(op, *operands)
 
-    def call(self, function: str, wanted: Value, operands: Sequence[Value]) -> Value:
+    def call(self, function: str, wanted: Operand, operands: Sequence[Operand]) -> Operand:
         dtype = operands[0].dtype
         called = self.declare(f"libm.{function}", dtype, len(operands))
         self.instructions += _CALL * self.block.times
-        return Value(self.assign(f"call {called}({', '.join(map(self.typed, operands))})"), dtype)
+        return Operand(self.assign(f"call {called}({', '.join(map(self.typed, operands))})"), dtype)
 
-    def opaque(self, x: Value) -> Value:
+    def opaque(self, x: Operand) -> Operand:
         """Return the same int32, hidden from the optimiser by an empty piece of assembly.
 
         LLVM would otherwise take seconds to follow a counter through a random key.
         """
-        return Value(self.assign(f'call i32 asm "", "=r,0"({self.typed(x)}) memory(none)'), x.dtype)
+        return Operand(
+            self.assign(f'call i32 asm "", "=r,0"({self.typed(x)}) memory(none)'), x.dtype
+        )
 
-    def anyone(self, flag: Value) -> str:
+    def anyone(self, flag: Operand) -> str:
         return flag.text
 
-    def variable(self, dtype: np.dtype, varying: bool = False) -> Place:
+    def variable(self, dtype: np.dtype, varying: bool = False) -> Pointer:
         with self.inside(self.entry):
-            return Place(self.assign(f"alloca {type_of(stored_type(dtype))}"), dtype)
+            return Pointer(self.assign(f"alloca {type_of(stored_type(dtype))}"), dtype)
 
-    def load(self, place: Place, offset: Value | None = None) -> Value:
+    def load(self, place: Pointer, offset: Operand | None = None) -> Operand:
         stored = stored_type(place.dtype)
-        found = Value(self.assign(f"load {type_of(stored)}, {self._at(place, offset)}"), stored)
+        found = Operand(self.assign(f"load {type_of(stored)}, {self._at(place, offset)}"), stored)
         return self.cast("trunc", found, BOOL) if place.dtype == BOOL else found
 
-    def store(self, place: Place, offset: Value | None, x: Value) -> None:
+    def store(self, place: Pointer, offset: Operand | None, x: Operand) -> None:
         x = self.cast("zext", x, stored_type(BOOL)) if x.dtype == BOOL else x
         self.line(f"store {self.typed(x)}, {self._at(place, offset)}")
 
-    def _at(self, place: Place, offset: Value | None) -> str:
+    def _at(self, place: Pointer, offset: Operand | None) -> str:
         entry, stride = (
             type_of(stored_type(place.dtype)),
             self.arrays.access(place, self.block.times),
@@ -120,7 +122,7 @@ class ThreadEmitter(Emitter):
         with self.when(self.apply("lt", THREAD, index(count)).text):
             yield
 
-    def fold(self, op: str, values: Sequence[Value], threads: int) -> list[Value]:
+    def fold(self, op: str, values: Sequence[Operand], threads: int) -> list[Operand]:
         """Reduce each value over the first `threads`, in an order that only the sizes decide."""
         dtype, columns = values[0].dtype, min(self.width, 1 << (threads - 1).bit_length())
         if dtype not in self._cells:
@@ -130,7 +132,7 @@ class ThreadEmitter(Emitter):
         groups = (values[first : first + rows] for first in range(0, len(values), rows))
         return [total for group in groups for total in self._fold_rows(op, group, columns)]
 
-    def _fold_rows(self, op: str, values: Sequence[Value], columns: int) -> list[Value]:
+    def _fold_rows(self, op: str, values: Sequence[Operand], columns: int) -> list[Operand]:
         """Reduce values by laying each in a row of shared memory, and shortening all the rows.
 
         For a gradient's tens of totals, that takes a third of the instructions of warp shuffles.
@@ -158,7 +160,7 @@ class ThreadEmitter(Emitter):
     def read_flag(self, pointer: str) -> str:
         """Read the host's stop flag in the first thread, and give the whole team its answer."""
         with self.first_threads(1):
-            flag = Value(self.assign(f"load volatile i32, ptr {pointer}"), INDEX)
+            flag = Operand(self.assign(f"load volatile i32, ptr {pointer}"), INDEX)
             if self.width > 1:
                 self.store(cell := self.arrays.add(1, INDEX, shared=True), None, flag)
         if self.width > 1:

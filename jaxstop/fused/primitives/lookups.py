@@ -11,7 +11,7 @@ import numpy as np
 from jax.lax import GatherScatterMode
 
 from jaxstop.fused import graph
-from jaxstop.fused.graph import BOOL, INDEX, Memory, Node, Unsupported, constant, equal, where
+from jaxstop.fused.graph import BOOL, INDEX, IndexedArray, Node, Unsupported, constant, equal, where
 from jaxstop.fused.loops import this_turn
 from jaxstop.fused.primitives.elementwise import combine, on_type
 from jaxstop.fused.tensor import (
@@ -173,7 +173,7 @@ def _scatter(
         return entry
 
     def by_writes() -> Tensor:
-        memory = Memory(x.size + 1, x.dtype)  # the spare entry takes what is dropped
+        memory = IndexedArray(x.size + 1, x.dtype)  # the spare entry takes what is dropped
         start, writes = graph.after(0, store(memory, this_turn(), x)), []
         for index in indices(updates.shape):
             which = without(index, window_dims)

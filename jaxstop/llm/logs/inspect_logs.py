@@ -18,7 +18,8 @@ from jaxstop.io.formats.sheet import MOST_BYTES
 from jaxstop.llm.logs.lines import (
     Line,
     Lines,
-    Reading,
+    LogFile,
+    LogFormat,
     line_of,
     note_losses,
     plain_number,
@@ -31,14 +32,14 @@ _JSON_LOG = re.compile(rb'\s*\{\s*("(version|status)"\s*:[^,]{1,20},\s*)*"eval"\
 _CORRECT = ("C", 1)
 
 
-def is_inspect_log(path: str) -> bool:
+def _is_inspect_log(path: str) -> bool:
     """Tell whether a file is a log of Inspect: a .eval, or a .json that begins as one does."""
     if (suffix := Path(path).suffix) == ".json" and Path(path).is_file():
         return _JSON_LOG.match(read_bytes(path, MOST_BYTES)) is not None
     return suffix == ".eval"
 
 
-def inspect_lines(reading: Reading) -> Lines:
+def _lines(log: LogFile) -> Lines:
     """Yield a `Line` for each epoch of each question in a log of Inspect.
 
     Without an answer pattern, any answer that its scorer passed counts as right, beside the
@@ -47,21 +48,21 @@ def inspect_lines(reading: Reading) -> Lines:
     lines: list[Line] = []
     accepted: dict[Any, list[Any]] = defaultdict(list)
     failed, replies = [], []
-    samples = sorted(_samples(reading.path), key=lambda each: each.epoch)
+    samples = sorted(_samples(log.path), key=lambda each: each.epoch)
     scores = [next(iter((each.scores or {}).values()), None) for each in samples]
-    by_scorer = not reading.has_pattern and any(x and x.answer is not None for x in scores)
+    by_scorer = not log.has_pattern and any(x and x.answer is not None for x in scores)
     spellings: dict[Any, str] = {}
     for sample, score in zip(samples, scores, strict=True):
         try:
             calls = [Reply.of(as_json(output)) for output in _billed_outputs(sample)]
         except InputError as error:
-            place = f"{reading.path}, sample {sample.id!r}, epoch {sample.epoch}"
+            place = f"{log.path}, sample {sample.id!r}, epoch {sample.epoch}"
             raise InputError(f"{place}: {error}") from None
         if not calls:
             failed.append(sample.id)
             continue
         replies.append(calls[-1])
-        line = _line(sample, calls, score if by_scorer else None, reading)
+        line = _line(sample, calls, score if by_scorer else None, log)
         targets = sample.target if isinstance(sample.target, list) else [sample.target]
         # Inspect's scorers ignore case, so such answers are one, spelled as the target is.
         targets, answers = (
@@ -73,12 +74,12 @@ def inspect_lines(reading: Reading) -> Lines:
         )
         lines.append(line._replace(answers=answers))
         accepted[sample.id] += targets
-        if not reading.has_pattern and score and score.value in _CORRECT and answers[0]:
-            _refuse_sentences(reading.path, answers[0], accepted[sample.id], targets)
+        if not log.has_pattern and score and score.value in _CORRECT and answers[0]:
+            _refuse_sentences(log.path, answers[0], accepted[sample.id], targets)
             accepted[sample.id].append(answers[0])
     for row, line in enumerate(lines, start=1):
         yield row, line._replace(truth=accepted[line.question])
-    note_losses(reading, failed, replies)
+    note_losses(log, failed, replies)
 
 
 def _refuse_sentences(
@@ -123,14 +124,14 @@ def _billed_outputs(sample: Any) -> list[Any]:
     return [each for each in outputs if each.usage or (each.choices and not sample.error)]
 
 
-def _line(sample: Any, calls: Sequence[Reply], score: Any, reading: Reading) -> Line:
+def _line(sample: Any, calls: Sequence[Reply], score: Any, log: LogFile) -> Line:
     """Make the `Line` of one epoch from its model calls, and its `score` if that has the answer.
 
     The last call gives the answer, the first the prompt, and all of them the cost.
     """
-    first, line = calls[0].usage, line_of(sample.id, calls[-1], reading)
-    request = first.prompt_cost(reading.prices)
-    others = sum(each.usage.cost(reading.prices) for each in calls) - request - sum(line.tokens)
+    first, line = calls[0].usage, line_of(sample.id, calls[-1], log)
+    request = first.prompt_cost(log.prices)
+    others = sum(each.usage.cost(log.prices) for each in calls) - request - sum(line.tokens)
     answers = [None] * len(line.answers) if sample.error else line.answers
     # A scorer says what it took for the first choice's answer.
     if score and len(answers) == 1 and answers[0] is not None:
@@ -141,3 +142,6 @@ def _line(sample: Any, calls: Sequence[Reply], score: Any, reading: Reading) -> 
         [cost + max(others, 0) / len(answers) for cost in line.tokens],
         request_cost=request,
     )
+
+
+INSPECT = LogFormat(lambda log: _is_inspect_log(log.path), _lines)

@@ -14,8 +14,8 @@ from jaxstop.llm.logs.lines import (
     ABSENT,
     Line,
     Lines,
-    Objects,
-    Reading,
+    LogFile,
+    LogFormat,
     note_losses,
     read_each,
     value_at,
@@ -30,9 +30,9 @@ _INTO_A_CHOICE = re.compile(r"((?:.*\.)?choices\.[^.]+)\.(?:text|message\.conten
 _INTO_USAGE = re.compile(r"(.*usage)\.(?:completion|output)_tokens")
 
 
-def keyed_lines(objects: Objects, reading: Reading) -> Lines:
+def _lines(log: LogFile) -> Lines:
     """Yield a `Line` for each JSON object, with its fields found under the user's `keys`."""
-    keys, prices = reading.keys, reading.prices
+    keys, prices = log.keys, log.prices
     replies: list[Reply] = []
 
     def read(found: dict[str, Any]) -> Line:
@@ -58,7 +58,7 @@ def keyed_lines(objects: Objects, reading: Reading) -> Lines:
             )
         counts = list(map(token_count, tokens if isinstance(tokens, list) else [tokens]))
         replies.append(reply := Reply(_choices(found, answers), Usage(0, sum(counts)), counts))
-        read_ones = reply.answers(reading.extract, reading.keep_cut_off)
+        read_ones = reply.answers(log.extract, log.keep_cut_off)
         request = token_count(value("request_cost")) if "request_cost" in keys else None
         return Line(
             question,
@@ -67,12 +67,12 @@ def keyed_lines(objects: Objects, reading: Reading) -> Lines:
                 for x, y in zip(read_ones, answers, strict=True)
             ],
             reply.sample_costs(prices),
-            value("truth") if reading.labelled else None,
+            value("truth") if log.labelled else None,
             None if request is None else prices.prompt * request,
         )
 
-    yield from read_each(objects, reading, read)
-    note_losses(reading, [], replies)
+    yield from read_each(log, read)
+    note_losses(log, [], replies)
 
 
 def _value(found: dict[str, Any], path: str) -> Any:
@@ -105,3 +105,6 @@ def _choices(found: dict[str, Any], answers: list[Any]) -> list[Choice]:
         answer if isinstance(answer, Choice) else Choice(str(answer), ending)
         for answer, ending in zip(answers, endings, strict=True)
     ]
+
+
+KEYED = LogFormat(lambda log: True, _lines)

@@ -1,15 +1,18 @@
 """`Line`, which every kind of log is read into, and the helpers that the readers share.
 
-Each reader in this package takes a `Reading` and yields lines, which `read` gathers by question.
+Each reader in this package takes a `LogFile` and yields lines, which `read` gathers by question.
 """
 
 import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from jaxstop.errors import InputError
+from jaxstop.io.formats.json_lines import read_objects
 from jaxstop.io.formats.sheet import canonical
 from jaxstop.llm.replies.answer_patterns import Extract
 from jaxstop.llm.replies.reply import Reply
@@ -35,8 +38,9 @@ class Line(NamedTuple):
     prompt_tokens: float | None = None
 
 
-class Reading(NamedTuple):
-    """The options with which the user asked for a log to be read."""
+@dataclass(frozen=True)
+class LogFile:
+    """A log, with the options with which the user asked for it to be read."""
 
     path: str
     keys: Mapping[str, str]
@@ -47,39 +51,61 @@ class Reading(NamedTuple):
     filter: str | None
     prices: Prices
     keep_cut_off: bool
+    question_pattern: str | None
+    encoding: str | None
+
+    @cached_property
+    def objects(self) -> list[tuple[int, dict[str, Any]]]:
+        """Each JSON object in the file, after its row number. There is at least one."""
+        if not (objects := list(read_objects(self.path, self.encoding))):
+            raise InputError(f"{self.path} is empty. Write a line for each question or sample.")
+        return objects
+
+    @property
+    def first(self) -> dict[str, Any]:
+        """The first of those objects, by which most formats are known."""
+        return self.objects[0][1]
 
 
-Objects = Sequence[tuple[int, dict[str, Any]]]
 Lines = Iterator[tuple[int, Line]]
 """What a reader yields: each line, after its row number in the file."""
 
 
-def line_of(question: Any, reply: Reply, reading: Reading) -> Line:
+class LogFormat(NamedTuple):
+    """One kind of log that `read_votes` can read."""
+
+    recognises: Callable[[LogFile], bool]
+    lines: Callable[[LogFile], Lines]
+    has_truths: bool = True
+    """Whether its lines hold the right answers."""
+
+
+def line_of(question: Any, reply: Reply, log: LogFile) -> Line:
     """Make the `Line` of one response: its answers, their costs and the prompt's cost.
 
     A response that was billed and holds no reply is a sample with no answer.
     """
-    usage, prices = reply.checked().usage, reading.prices
-    answers = reply.answers(reading.extract, reading.keep_cut_off) or [None]
+    usage, prices = reply.checked().usage, log.prices
+    answers = reply.answers(log.extract, log.keep_cut_off) or [None]
     tokens = reply.sample_costs(prices) or [usage.completion * prices.reply]
     return Line(question, answers, tokens, None, usage.prompt_cost(prices), usage.prompt)
 
 
-def note_losses(reading: Reading, failed: Sequence[Any], replies: Iterable[Reply]) -> None:
+def note_losses(log: LogFile, failed: Sequence[Any], replies: Iterable[Reply]) -> None:
     """Warn of the requests that `failed` without a bill, and of replies that were unfinished."""
     if failed:
         logger.warning(
             "%s: %d request(s) failed, such as %r, and are left out.",
-            *(reading.path, len(failed), failed[0]),
+            *(log.path, len(failed), failed[0]),
         )
     endings = Counter(
         x.ending for reply in replies for x in reply.choices if not reply.is_finished(x)
     )
-    if endings and not reading.keep_cut_off:
+    if endings and not log.keep_cut_off:
         logger.warning(
             "%s: %d replies were cut off (%s), and count as no answer. To read them, give "
             "`keep_cut_off`.",
-            *(reading.path, endings.total(), ", ".join(map(repr, endings))),
+            *(log.path, endings.total(), ", ".join(map(repr, endings))),
         )
 
 
@@ -89,14 +115,14 @@ def plain_number(answer: Any) -> Any:
     return found[1].replace(",", "") if found else answer
 
 
-def read_each(objects: Objects, reading: Reading, read: Callable[[Any], Line | None]) -> Lines:
+def read_each(log: LogFile, read: Callable[[Any], Line | None]) -> Lines:
     """Apply `read` to each JSON object and yield its line, adding the file and row to errors."""
-    for row, found in objects:
+    for row, found in log.objects:
         try:
             if (line := read(found)) is not None:
                 yield row, line
         except InputError as error:
-            raise InputError(f"{reading.path}, row {row}: {error}") from None
+            raise InputError(f"{log.path}, row {row}: {error}") from None
 
 
 def value_at(value: Any, path: str) -> Any:

@@ -15,8 +15,8 @@ from jaxstop.errors import InputError, unknown
 from jaxstop.llm.logs.lines import (
     Line,
     Lines,
-    Objects,
-    Reading,
+    LogFile,
+    LogFormat,
     plain_number,
     read_each,
     value_at,
@@ -27,19 +27,14 @@ from jaxstop.llm.replies.usage import CHARACTERS_A_TOKEN, likely_tokens
 logger = logging.getLogger(__name__)
 
 
-def is_lm_eval(line: Mapping[str, Any]) -> bool:
-    """Tell whether a line of JSON is a sample from lm-evaluation-harness."""
-    return "doc_id" in line and "filtered_resps" in line
-
-
-def lm_eval_lines(objects: Objects, reading: Reading) -> Lines:
+def _lines(log: LogFile) -> Lines:
     """Yield a `Line` for each document in a file of lm-evaluation-harness.
 
     The file repeats each document for each filter, of which one is read.
     """
-    chosen, prices = _chosen_filter(objects, reading), reading.prices
+    chosen, prices = _chosen_filter(log), log.prices
     # With think_end_token, the harness takes off all thinking that finished, marker and all.
-    keeps_thinking = any(CLOSING.search(str(found.get("resps"))) for _, found in objects)
+    keeps_thinking = any(CLOSING.search(str(found.get("resps"))) for _, found in log.objects)
 
     def read(found: dict[str, Any]) -> Line | None:
         if _filter_of(found) != chosen:
@@ -47,7 +42,7 @@ def lm_eval_lines(objects: Objects, reading: Reading) -> Lines:
         replies, filtered = value_at(found, "resps.0"), value_at(found, "filtered_resps.0")
         if not (isinstance(replies, list) and all(isinstance(x, str) for x in replies)):
             raise InputError("its resps are not sampled text. Give a generate_until task's file.")
-        if not (reading.has_pattern or _has_every_sample(found)):
+        if not (log.has_pattern or _has_every_sample(found)):
             raise InputError(
                 f"the filter {chosen!r} did not keep each sample's answer. Take them from the "
                 "replies with `answer_pattern`."
@@ -55,9 +50,7 @@ def lm_eval_lines(objects: Objects, reading: Reading) -> Lines:
         prompt = _prompt(found)
         opening = "<think>" * (keeps_thinking and opens_thinking(prompt))
         whole = [opening + reply for reply in replies]
-        answers = (
-            map(reading.extract, whole) if reading.has_pattern else map(_filtered, whole, filtered)
-        )
+        answers = map(log.extract, whole) if log.has_pattern else map(_filtered, whole, filtered)
         return Line(
             found.get("doc_id"),
             list(map(plain_number, answers)),
@@ -66,11 +59,11 @@ def lm_eval_lines(objects: Objects, reading: Reading) -> Lines:
             prices.prompt * likely_tokens(prompt) if prompt else None,
         )
 
-    yield from read_each(objects, reading, read)
-    is_stripped = not keeps_thinking and opens_thinking(_prompt(objects[0][1]))
+    yield from read_each(log, read)
+    is_stripped = not keeps_thinking and opens_thinking(_prompt(log.first))
     logger.warning(
         "%s has no token counts, so %d characters count as a token.%s",
-        reading.path,
+        log.path,
         CHARACTERS_A_TOKEN,
         " The harness took the thinking out of it, so that is not counted." * is_stripped,
     )
@@ -109,20 +102,20 @@ def _targets(found: Mapping[str, Any]) -> list[Any]:
     return [target.rpartition("####")[2]]  # as in GSM8K
 
 
-def _chosen_filter(objects: Objects, reading: Reading) -> str:
+def _chosen_filter(log: LogFile) -> str:
     """Choose the filter to read: the user's, or else one that kept every sample's answer."""
-    filters = {_filter_of(found): found for _, found in objects}
-    if reading.filter is not None:
-        if reading.filter not in filters:
-            raise unknown(f"{reading.path} has no filter", reading.filter, filters)
-        return reading.filter
-    documents = Counter(_filter_of(found) for _, found in objects)
+    filters = {_filter_of(found): found for _, found in log.objects}
+    if log.filter is not None:
+        if log.filter not in filters:
+            raise unknown(f"{log.path} has no filter", log.filter, filters)
+        return log.filter
+    documents = Counter(_filter_of(found) for _, found in log.objects)
     chosen = max(filters, key=lambda name: (_has_every_sample(filters[name]), documents[name]))
-    if len(filters) > 1 and not reading.has_pattern and _has_every_sample(filters[chosen]):
+    if len(filters) > 1 and not log.has_pattern and _has_every_sample(filters[chosen]):
         others = ", ".join(repr(name) for name in filters if name != chosen)
         logger.warning(
             "%s: the answers are those of the filter %r. With `filter`, choose %s.",
-            *(reading.path, chosen, others),
+            *(log.path, chosen, others),
         )
     return chosen
 
@@ -138,3 +131,6 @@ def _has_every_sample(found: Mapping[str, Any]) -> bool:
     return (
         isinstance(filtered, list) and isinstance(replies, list) and len(filtered) == len(replies)
     )
+
+
+LM_EVAL = LogFormat(lambda log: {"doc_id", "filtered_resps"} <= log.first.keys(), _lines)

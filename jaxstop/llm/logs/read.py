@@ -6,21 +6,18 @@ input of `traces_from_votes`.
 
 import logging
 import os
-import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from jaxstop.errors import InputError
 from jaxstop.features.votes import answer_key
-from jaxstop.io.formats.json_lines import read_objects
 from jaxstop.io.formats.sheet import plain_id
-from jaxstop.llm.logs.batches import batch_lines, is_batch
-from jaxstop.llm.logs.inspect_logs import inspect_lines, is_inspect_log
-from jaxstop.llm.logs.keyed import KEYS, keyed_lines
-from jaxstop.llm.logs.lines import Line, Reading
-from jaxstop.llm.logs.lm_eval import is_lm_eval, lm_eval_lines
+from jaxstop.llm.logs.batches import BATCH
+from jaxstop.llm.logs.inspect_logs import INSPECT
+from jaxstop.llm.logs.keyed import KEYED, KEYS
+from jaxstop.llm.logs.lines import Line, LogFile
+from jaxstop.llm.logs.lm_eval import LM_EVAL
 from jaxstop.llm.logs.truths import read_truths
 from jaxstop.llm.replies.answer_patterns import checked_pattern, extractor, matched_part
 from jaxstop.llm.replies.usage import Prices
@@ -28,7 +25,8 @@ from jaxstop.llm.votes.sample_costs import request_of, with_requests
 from jaxstop.llm.votes.table import checked_question
 from jaxstop.storage.files import PathLike
 
-_BEFORE_A_COUNT = r"(?i)^(.+?)(?:[-_:/#.](?:sample|run|rep|s|n)?[-_]?\d+)?$"
+FORMATS = (INSPECT, BATCH, LM_EVAL, KEYED)
+"""The first that recognises a log reads it."""
 
 logger = logging.getLogger(__name__)
 
@@ -117,7 +115,7 @@ def read_votes(
     if truth_column is not None and truths is None:
         raise InputError("`truth_column` belongs to `truths`. Give that too.")
     labelled = not unlabelled and truths is None
-    reading = Reading(
+    log = LogFile(
         path=os.fspath(path),
         keys=keys or {},
         labelled=labelled,
@@ -126,33 +124,16 @@ def read_votes(
         filter=filter,
         prices=Prices.of(prices),
         keep_cut_off=keep_cut_off,
+        question_pattern=question_pattern,
+        encoding=encoding,
     )
-    if not keys and is_inspect_log(reading.path):
-        lines = list(inspect_lines(reading))
-    elif not (objects := list(read_objects(path, encoding))):
-        raise InputError(f"{path} is empty. Write a line for each question or sample.")
-    elif not keys and is_batch(objects[0][1]):
-        # A batch comes back in the order that it ran, in which short replies may be first.
-        lines = sorted(batch_lines(objects, reading), key=lambda x: _natural(x[1].question))
-        _refuse_repeats(lines, reading.path)
-        if question_pattern is None and all(len(line.answers) == 1 for _, line in lines):
-            question_pattern = _BEFORE_A_COUNT
-            _refuse_unlike_prompts(lines, reading.path)
-        if labelled:
-            logger.warning(
-                "%s holds no right answers. Give `truths`, or agreement is the reward.", path
-            )
-        labelled = False
-    elif not keys and is_lm_eval(objects[0][1]):
-        lines = list(lm_eval_lines(objects, reading))
-    else:
-        lines = list(keyed_lines(objects, reading))
-    questions = _gather(lines, reading.path, labelled, question_pattern)
-    if question_pattern is _BEFORE_A_COUNT and len(questions) == 1 < len(lines):
-        raise InputError(
-            f"{path}: every id is {next(iter(questions))!r} and a count, so they seem one "
-            "question. Say with `question_pattern` which part of an id names its question."
+    found = KEYED if keys else next(each for each in FORMATS if each.recognises(log))
+    lines = list(found.lines(log))
+    if labelled and not found.has_truths:
+        logger.warning(
+            "%s holds no right answers. Give `truths`, or agreement is the reward.", path
         )
+    questions = _gather(lines, log.path, labelled and found.has_truths, question_pattern)
     if truths is not None:
         given = {key: each.answers for key, each in questions.items()}
         known = read_truths(truths, truth_column, given, encoding)
@@ -160,24 +141,7 @@ def read_votes(
         for key, each in questions.items():
             each.truths = (known[key],)
     no_answer = [no_answer] if isinstance(no_answer, str) else no_answer
-    return _as_samples(list(questions.values()), no_answer, reading.prices)
-
-
-def _refuse_unlike_prompts(lines: Sequence[tuple[int, Line]], path: str) -> None:
-    """Raise if ids that differ only in a final count have prompts of different lengths.
-
-    Ids such as algebra_1 and algebra_2 may be two questions, and not two samples of one.
-    """
-    first: dict[str, Line] = {}
-    for _, line in lines:
-        if found := re.search(_BEFORE_A_COUNT, str(line.question)):
-            other = first.setdefault(matched_part(found), line)
-            if other.prompt_tokens != line.prompt_tokens:
-                raise InputError(
-                    f"{path}: {other.question!r} and {line.question!r} seem samples of one "
-                    "question, but their prompts differ in length. If they are, say with "
-                    "`question_pattern` which part of an id names its question."
-                )
+    return _as_samples(list(questions.values()), no_answer, log.prices)
 
 
 def _gather(
@@ -232,19 +196,3 @@ def _as_samples(
 def _one_or_list(truths: tuple[str, ...]) -> str | list[str]:
     """Return a question's only right answer as text, or its several as a list."""
     return truths[0] if len(truths) == 1 else list(truths)
-
-
-def _refuse_repeats(lines: Sequence[tuple[int, Line]], path: str) -> None:
-    """Raise an `InputError` if two lines of a batch have the same `custom_id`."""
-    counts = Counter(str(line.question) for _, line in lines)
-    for row, line in reversed(lines):
-        if counts[str(line.question)] > 1:
-            raise InputError(
-                f"{path}, row {row}: the custom_id {line.question!r} is on an earlier line too. "
-                "Give each request an id of its own, and each line once."
-            )
-
-
-def _natural(key: Any) -> list[tuple[int, str]]:
-    """Make a sort key that orders the digits in an id as numbers, so "q2" comes before "q10"."""
-    return [(len(x) * x.isdecimal(), x) for x in re.split(r"(\d+)", str(key))]

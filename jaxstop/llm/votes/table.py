@@ -22,7 +22,7 @@ from jaxstop.llm.votes.warnings import warn_about_votes
 from jaxstop.traces.table import Traces, Voting
 
 
-class Question(NamedTuple):
+class SampledQuestion(NamedTuple):
     """One question's checked samples: their answers and costs, and the right answers."""
 
     answers: list[str | None]
@@ -64,7 +64,7 @@ def traces_from_votes(
     Returns:
         Traces whose reward is 1 where the vote's leader is right. A question is a group.
 
-    Example:
+    Examples:
         >>> votes = traces_from_votes([[7, 8, 8, 8]], 10, [8], waves=[1, 3], request_cost=300)
         >>> votes.cost.tolist(), votes.reward.tolist()
         ([310.0, 330.0], [0.0, 1.0])
@@ -132,7 +132,10 @@ def is_right(answer: Any, truths: tuple[str, ...], same: Same | None) -> bool:
 
 
 def _vote(
-    question: Question, waves: Sequence[Sequence[int]], request: RequestCost, same: Same | None
+    question: SampledQuestion,
+    waves: Sequence[Sequence[int]],
+    request: RequestCost,
+    same: Same | None,
 ) -> tuple[np.ndarray, tuple[str, ...], str | None]:
     """Play one question's vote through `waves`, which list the indices of their samples.
 
@@ -150,7 +153,7 @@ def _vote(
     return table, tuple(features), vote.answer
 
 
-def _questions(answers: Any, tokens: Any, truths: Any) -> list[Question]:
+def _questions(answers: Any, tokens: Any, truths: Any) -> list[SampledQuestion]:
     """Check the answers, tokens and truths of `traces_from_votes`, and pair them by question."""
     answers = as_list("answers", answers)
     counts = as_list("tokens", tokens) if np.iterable(tokens) else [tokens] * len(answers)
@@ -169,7 +172,7 @@ def _questions(answers: Any, tokens: Any, truths: Any) -> list[Question]:
     return questions
 
 
-def checked_question(answers: Any, tokens: Any, truth: Any, *, labelled: bool) -> Question:
+def checked_question(answers: Any, tokens: Any, truth: Any, *, labelled: bool) -> SampledQuestion:
     """Check one question's samples, their costs and, if it is `labelled`, its right answer."""
     answers, tokens = as_python(answers), as_python(tokens)
     answers = as_list("answers", answers) if _is_list(answers) else []
@@ -182,7 +185,7 @@ def checked_question(answers: Any, tokens: Any, truth: Any, *, labelled: bool) -
     if labelled and not truths:
         raise InputError("its right answer is empty. Give it, or leave the question out.")
     keys = list(map(answer_key, answers))
-    return Question(keys, list(map(token_count, counts)), truths, request_of(counts))
+    return SampledQuestion(keys, list(map(token_count, counts)), truths, request_of(counts))
 
 
 def token_count(count: Any) -> float:
@@ -191,7 +194,7 @@ def token_count(count: Any) -> float:
     return finite_number("a token count", float(count) if is_digits else count, 0)
 
 
-def _request_costs(given: Any, questions: Sequence[Question]) -> list[RequestCost] | None:
+def _request_costs(given: Any, questions: Sequence[SampledQuestion]) -> list[RequestCost] | None:
     """Return each question's request cost: the one `given`, or the logged one, or else None."""
     count, logged = len(questions), [each.request for each in questions if each.request]
     if (given := as_python(given)) is None:

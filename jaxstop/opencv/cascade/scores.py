@@ -23,7 +23,7 @@ def _logistic(sums: np.ndarray, label: np.ndarray) -> NDArray[np.float64]:
     ridge = np.r_[0, np.full(stages, _RIDGE)]  # the intercept is free
     weights, line = np.zeros((stages, stages)), np.zeros(1)
     for stage in range(stages):
-        line = logistic_weights(signed[:, : stage + 2], line, ridge[: stage + 2])
+        line = logistic_weights(signed[:, : stage + 2], np.append(line, 0), ridge[: stage + 2])
         weights[stage, : stage + 1] = line[1:]
     return weights
 

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from jaxstop.opencv.cascade.photos import Photo
 from jaxstop.opencv.cascade.scan import Boxes, Scan, matched
 from jaxstop.stats.groups import influence, standard_error
+from jaxstop.stats.intervals import clopper_pearson
 
 _ROUNDS = 2  # the quickest counts
 _ENOUGH_PHOTOS, _ENOUGH_BOXES = 30, 1500
@@ -134,11 +135,7 @@ def _share(totals: np.ndarray, sizes: np.ndarray) -> Estimate:
 
     The interval is Clopper and Pearson's, on fewer boxes if those of a photograph share their fate.
     """
-    from scipy.stats import beta
-
     value, count = totals.sum() / sizes.sum(), sizes.sum()
     if (error := standard_error(influence(totals, sizes), sizes)) > 0:
         count = min(count, value * (1 - value) / error**2)
-    low = beta.ppf(0.025, value * count, (1 - value) * count + 1) if value > 0 else 0
-    high = beta.ppf(0.975, value * count + 1, (1 - value) * count) if value < 1 else 1
-    return Estimate(float(value), float(low), float(high))
+    return Estimate(float(value), *clopper_pearson(value, count).tolist())

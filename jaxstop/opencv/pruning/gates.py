@@ -130,5 +130,5 @@ def _selected(
         gains[members] = -1
         members.append(int(gains.argmax()))
         signed = columns[members] * (2 * labels - 1)
-        weights = logistic_weights(signed.T, weights, _RIDGE, shares)
+        weights = logistic_weights(signed.T, np.append(weights, 0), _RIDGE, shares)
     return np.array(members[1:]) - 1, weights[1:]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from jaxstop.errors import unknown
 
-_PLOT_FORMATS = ("png", "svg", "pdf")
+PLOT_FORMATS = ("png", "svg", "pdf")
 
 
 class Outputs(NamedTuple):
@@ -20,8 +20,8 @@ class Outputs(NamedTuple):
 
     def checked(self) -> "Outputs":
         """Return these options, after refusing an unknown plot format."""
-        if self.plots not in _PLOT_FORMATS:
-            raise unknown("`plots` cannot be", self.plots, _PLOT_FORMATS)
+        if self.plots not in PLOT_FORMATS:
+            raise unknown("`plots` cannot be", self.plots, PLOT_FORMATS)
         return self
 
     def plot_paths(self, folder: Path, name: str) -> list[Path]:

@@ -12,7 +12,7 @@ import numpy as np
 from jax.experimental.multihost_utils import broadcast_one_to_all
 
 from jaxstop.sweep.runs.folder import read_arrays, save_arrays
-from jaxstop.sweep.runs.one_run import Run
+from jaxstop.sweep.runs.one_run import RunArguments
 
 SECONDS_BETWEEN_SAVES = 30.0
 SECONDS_BEFORE_PROGRESS = 1.0
@@ -39,7 +39,7 @@ class Checkpoint:
         self._folder, self._runs, self._steps, self._under_way = folder, runs, steps, under_way
         self._began = self._saved = time.monotonic()
 
-    def restore(self, fresh: Run) -> tuple[int, Run]:
+    def restore(self, fresh: RunArguments) -> tuple[int, RunArguments]:
         """Return this batch's saved step and state, or 0 and `fresh` if none was saved."""
         leaves, structure = jax.tree.flatten((fresh.state, fresh.totals))
         step, content = 0, _as_bytes(leaves)
@@ -56,7 +56,7 @@ class Checkpoint:
         state, totals = jax.tree.unflatten(structure, restored)
         return int(step), fresh._replace(state=state, totals=totals)
 
-    def offer(self, step: int, runs: Run) -> None:
+    def offer(self, step: int, runs: RunArguments) -> None:
         """Save the runs as they stand before `step` if a save is due, and report the progress."""
         now = time.monotonic()
         if self._folder is not None and now - self._saved >= SECONDS_BETWEEN_SAVES:

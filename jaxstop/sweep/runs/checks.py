@@ -51,7 +51,7 @@ def check_recipe(recipe: Recipe) -> None:
             raise failure(f"describing {type(policy).__name__} in words", error) from error
 
 
-def first_state(recipe: Recipe, numbers: dict[str, Any]) -> Any:
+def first_state_shapes(recipe: Recipe, numbers: dict[str, Any]) -> Any:
     """Trace the optimiser, and return the shapes and dtypes of its initial state.
 
     `numbers` are the settings that will be traced. Unless the optimiser is a usual one, this also

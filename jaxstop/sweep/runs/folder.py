@@ -22,12 +22,13 @@ from jaxstop.storage.documents import DocumentFormat
 from jaxstop.storage.files import PathLike, read_bytes, write_atomically
 from jaxstop.storage.records import as_record
 from jaxstop.storage.scratch import remove_leftovers
+from jaxstop.sweep.plots.outputs import PLOT_FORMATS
 
 _FORMAT = DocumentFormat("jaxstop-study", 3, "a study's description", "`jaxstop sweep` or `tune`")
 _PLOTS = ("curves", "heatmap", "history", "sensitivity")
 _OURS = (
     *("results.csv", "summary.csv", "summary.json", "curves.csv", "best", "batches", "study.db"),
-    *(f"{name}.{suffix}" for name in _PLOTS for suffix in ("png", "svg", "pdf")),
+    *(f"{name}.{suffix}" for name in _PLOTS for suffix in PLOT_FORMATS),
 )
 
 logger = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxstop.engine.devices import least_of_hosts
 from jaxstop.engine.fused_runs import FusedRuns
-from jaxstop.sweep.runs.one_run import Run, Shared, Trained
+from jaxstop.sweep.runs.one_run import RunArguments, Shared, Trained
 
 SECONDS_A_STRETCH = 0.3
 """Far longer than a launch takes, and far shorter than a desktop's watchdog allows."""
@@ -28,7 +28,11 @@ class FusedBatch:
         self.fused, self._length = fused, 1
 
     def __call__(
-        self, shared: Shared, runs: Run, first: int, on_the_way: Callable[[int, Run], object]
+        self,
+        shared: Shared,
+        runs: RunArguments,
+        first: int,
+        on_the_way: Callable[[int, RunArguments], object],
     ) -> Trained:
         """Train on from step `first`. `on_the_way` sees the end of each stretch but the last."""
         while True:

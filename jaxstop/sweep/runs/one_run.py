@@ -48,7 +48,7 @@ class Shared(NamedTuple):
     """From `curve_steps`. Training goes from the first to the last."""
 
 
-class Run(NamedTuple):
+class RunArguments(NamedTuple):
     """The arguments that differ between the runs of a batch, and each run's progress so far."""
 
     numbers: Any
@@ -73,7 +73,7 @@ class Trained(NamedTuple):
     """The optimiser's state, if the run came with one."""
 
 
-def whole_run(recipe: Recipe, shared: Shared, run: Run) -> Trained:
+def whole_run(recipe: Recipe, shared: Shared, run: RunArguments) -> Trained:
     """Train one run from the first of `shared.steps` to the last, and score it.
 
     The loops' lengths are traced, so that one compilation serves any span of steps.
@@ -82,7 +82,9 @@ def whole_run(recipe: Recipe, shared: Shared, run: Run) -> Trained:
     return trained._replace(state=None) if run.state is None else trained
 
 
-def timed_stretch(recipe: Recipe, given: tuple[Shared, Array], run: Run) -> tuple[Any, Trained]:
+def timed_stretch(
+    recipe: Recipe, given: tuple[Shared, Array], run: RunArguments
+) -> tuple[Any, Trained]:
     """Train one run over a traced span of steps, whose length the host chooses by timing.
 
     `given` is the shared arguments, and the span's first and last steps.
@@ -96,7 +98,7 @@ def timed_stretch(recipe: Recipe, given: tuple[Shared, Array], run: Run) -> tupl
     return (run.state, run.totals), trained._replace(state=None)
 
 
-def _advance(recipe: Recipe, shared: Shared, run: Run, steps: Array) -> Run:
+def _advance(recipe: Recipe, shared: Shared, run: RunArguments, steps: Array) -> RunArguments:
     """Train from the first of `steps` to the last, adding to each point of the curve in turn."""
     state, step = _resume(recipe, shared, run, steps[0])
 
@@ -114,8 +116,14 @@ def _advance(recipe: Recipe, shared: Shared, run: Run, steps: Array) -> Run:
 
 
 def stretch(
-    recipe: Recipe, shared: Shared, run: Run, first: Array, length: int, *, sharded: bool = False
-) -> Run:
+    recipe: Recipe,
+    shared: Shared,
+    run: RunArguments,
+    first: Array,
+    length: int,
+    *,
+    sharded: bool = False,
+) -> RunArguments:
     """Train one run for `length` steps from step `first`. Any that are past the end change nothing.
 
     The length is static because a GPU must ask the host, on every turn, whether a loop of unknown
@@ -133,7 +141,9 @@ def stretch(
     return run._replace(state=keys_as_numbers(state), totals=totals)
 
 
-def finish(recipe: Recipe, shared: Shared, run: Run, wanted: Array | None = None) -> Trained:
+def finish(
+    recipe: Recipe, shared: Shared, run: RunArguments, wanted: Array | None = None
+) -> Trained:
     """Score a run's parameters, and return its results, with NaN scores if it has diverged.
 
     Scoring is costly, and is skipped where `wanted` is false.
@@ -147,7 +157,7 @@ def finish(recipe: Recipe, shared: Shared, run: Run, wanted: Array | None = None
 
 
 def _resume(
-    recipe: Recipe, shared: Shared, run: Run, first: Array, sharded: bool = False
+    recipe: Recipe, shared: Shared, run: RunArguments, first: Array, sharded: bool = False
 ) -> tuple[Any, Callable[[Any, Array], Any]]:
     """Build a run's optimiser, and return its state before step `first` and `step(state, index)`.
 

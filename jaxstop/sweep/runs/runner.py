@@ -21,11 +21,11 @@ from jaxstop.errors import InputError
 from jaxstop.fused.cpu.lanes import FEWEST_RUNS_THAT_AGREE
 from jaxstop.optim.transforms import TwoPointState
 from jaxstop.sweep.runs.checkpoint import Checkpoint
-from jaxstop.sweep.runs.checks import first_state
+from jaxstop.sweep.runs.checks import first_state_shapes
 from jaxstop.sweep.runs.fused_batch import FusedBatch
 from jaxstop.sweep.runs.one_run import (
     CURVE_POINTS,
-    Run,
+    RunArguments,
     Shared,
     Trained,
     curve_steps,
@@ -47,7 +47,7 @@ class Runner:
         """Trace the configuration, and raise `InputError` if its settings clash. Compile no run."""
         self.recipe, self._seed, self._wanted = recipe, seed, engine
         self._example = {key: np.asarray(recipe.settings[key], float) for key in recipe.spec.traced}
-        self._state = jax.eval_shape(keys_as_numbers, first_state(recipe, self._example))
+        self._state = jax.eval_shape(keys_as_numbers, first_state_shapes(recipe, self._example))
         self.programs = program_digests(recipe, self._example)
         self.compiled: Any = None
         self._has_state, self.width = False, 0
@@ -126,7 +126,7 @@ class Runner:
             parts.append(self._train(shared, _take(runs, range(start, end)), checkpoint))
         return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: len(seeds)], *parts)
 
-    def _train(self, shared: Shared, runs: Run, checkpoint: Checkpoint | None) -> Trained:
+    def _train(self, shared: Shared, runs: RunArguments, checkpoint: Checkpoint | None) -> Trained:
         if isinstance(self.compiled, FusedRuns):  # which does not pause
             return self.compiled(shared, runs)
         first, on_the_way = int(shared.steps[0]), lambda step, runs: None
@@ -137,19 +137,19 @@ class Runner:
     def _shared(self, steps: np.ndarray) -> Shared:
         return Shared(self.recipe.data.splits[:2], np.uint32(self._seed), steps)
 
-    def _blank(self, count: int) -> Run:
+    def _blank(self, count: int) -> RunArguments:
         """Return zeroed inputs of the right shapes for `count` runs."""
         numbers = {key: np.full(count, value) for key, value in self._example.items()}
         if not self._has_state:
-            return Run(numbers, np.zeros(count, int), None, None)
+            return RunArguments(numbers, np.zeros(count, int), None, None)
         state = jax.tree.map(lambda leaf: np.zeros((count, *leaf.shape), leaf.dtype), self._state)
         totals = np.zeros((count, CURVE_POINTS), jnp.result_type(float))
-        return Run(numbers, np.zeros(count, int), state, totals)
+        return RunArguments(numbers, np.zeros(count, int), state, totals)
 
-    def _examples(self, count: int) -> tuple[Shared, Run]:
+    def _examples(self, count: int) -> tuple[Shared, RunArguments]:
         return self._shared(curve_steps(0, 0)), self._blank(count)
 
 
-def _take(runs: Run, these: range) -> Run:
+def _take(runs: RunArguments, these: range) -> RunArguments:
     """Select runs from a batch. Indices past its end repeat the last run, to fill a short batch."""
     return jax.tree.map(lambda leaf: leaf.take(these, axis=0, mode="clip"), runs)

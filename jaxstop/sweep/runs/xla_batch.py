@@ -14,13 +14,13 @@ from jaxstop.core.population import even_part
 from jaxstop.engine.devices import across_devices, compile_for_devices
 from jaxstop.engine.memory import bytes_needed, intermediate_bytes
 from jaxstop.errors import InputError
-from jaxstop.sweep.runs.one_run import Run, Shared, Trained, finish, stretch
+from jaxstop.sweep.runs.one_run import RunArguments, Shared, Trained, finish, stretch
 from jaxstop.sweep.spec.recipe import Recipe
 
 _LONGEST_STRETCH = 50
 _TRIAL_WIDTH = 16  # runs a device
 
-Examples = Callable[[int], tuple[Shared, Run]]
+Examples = Callable[[int], tuple[Shared, RunArguments]]
 """From a width to arguments of the right shapes."""
 
 
@@ -58,7 +58,11 @@ class XlaBatch:
             width = int(0.9 * self.width * memory / needed)
 
     def __call__(
-        self, shared: Shared, runs: Run, first: int, on_the_way: Callable[[int, Run], object]
+        self,
+        shared: Shared,
+        runs: RunArguments,
+        first: int,
+        on_the_way: Callable[[int, RunArguments], object],
     ) -> Trained:
         """Train on from step `first`. `on_the_way` sees a stretch's end while the next one runs."""
         for step in range(first, shared.steps[-1], self.length):
@@ -81,16 +85,16 @@ class XlaBatch:
         training = sum(intermediate_bytes(self._stretch, shared, run, np.int32(0)))
         return max(training, sum(intermediate_bytes(self._finish, shared, run)))
 
-    def _stretch(self, shared: Shared, run: Run, first: Any) -> Run:
+    def _stretch(self, shared: Shared, run: RunArguments, first: Any) -> RunArguments:
         return stretch(self._recipe, shared, run, first, self.length, sharded=self._by_population)
 
-    def _finish(self, shared: Shared, run: Run) -> Trained:
+    def _finish(self, shared: Shared, run: RunArguments) -> Trained:
         return finish(self._recipe, shared, run)
 
     def _mapped(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Map a function of one run over a batch, and shard the runs unless populations are."""
 
-        def batch(shared: Shared, runs: Run, *rest: Any) -> Any:
+        def batch(shared: Shared, runs: RunArguments, *rest: Any) -> Any:
             each = jax.vmap(lambda run: function(shared, run, *rest))
             with full_precision():  # a user's optimiser may take products too
                 return each(runs) if self._by_population else across_devices(each, runs)

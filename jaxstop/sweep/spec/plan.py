@@ -16,7 +16,7 @@ from jaxstop.sweep.spec.values import MOST_RUNS
 MOST_GROUPS = 200
 
 
-class Column(NamedTuple):
+class VariedSetting(NamedTuple):
     """The value that one varied setting takes in each configuration, as codes into a list."""
 
     values: list[Any]
@@ -51,18 +51,18 @@ class Plan:
 
         *points, draw = np.unravel_index(np.arange(self.configurations), shape)
         pairs = zip(spec.grids.items(), points, strict=True)
-        self.columns = {key: Column(values, codes) for (key, values), codes in pairs}
+        self.columns = {key: VariedSetting(values, codes) for (key, values), codes in pairs}
         shares = np.random.default_rng(seed).random((shape[-1], len(spec.ranges)))
         for (key, span), drawn in zip(spec.ranges.items(), shares.T, strict=True):
             values, codes = np.unique(span.at(drawn), return_inverse=True)
-            self.columns[key] = Column(values.tolist(), codes[draw])
+            self.columns[key] = VariedSetting(values.tolist(), codes[draw])
 
         # Where kinds are a grid, one that lacks a setting is not repeated for each of its values.
         kept = np.ones(self.configurations, bool)
         for key in spec.grids:
             kept &= self.applies(key) | (self.columns[key].codes == 0)
         self.columns = {
-            k: Column(values, codes[kept]) for k, (values, codes) in self.columns.items()
+            k: VariedSetting(values, codes[kept]) for k, (values, codes) in self.columns.items()
         }
         self.configurations = int(kept.sum())
         self.runs = self.configurations * len(spec.seeds)

@@ -50,7 +50,7 @@ class Part(Struct, frozen=True, kw_only=True):
         return True
 
 
-class Score(Part, frozen=True):
+class ScoreSettings(Part, frozen=True):
     """The settings of [score]: a simulator's episodes, and whether to score the hard policy."""
 
     episodes: Annotated[int, Meta(ge=2, le=10**7)] = 10_000

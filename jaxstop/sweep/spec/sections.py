@@ -17,7 +17,7 @@ from jaxstop.errors import InputError, unknown
 from jaxstop.sweep.spec.fingerprint import file_digest, fingerprint
 from jaxstop.sweep.spec.parts import objectives, optimizers, policies, problems
 from jaxstop.sweep.spec.parts.own import FUNCTIONS_OWN, label
-from jaxstop.sweep.spec.records import Kind, Score, Tune, checked
+from jaxstop.sweep.spec.records import Kind, ScoreSettings, Tune, checked
 from jaxstop.sweep.spec.toml_file import read_document
 from jaxstop.sweep.spec.values import Range, RunCount, grid_or_range, read_seeds, varies
 
@@ -27,7 +27,7 @@ _PARTS: dict[str, Any] = {
     "objective": objectives,
     "optimizer": optimizers,
 }
-_PLAIN = {"score": Kind(Score), "tune": Kind(Tune)}
+_PLAIN = {"score": Kind(ScoreSettings), "tune": Kind(Tune)}
 _AT_THE_TOP = ("seeds", "samples")
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.fitting.candidates.decision_rows import DecisionRows, keep_limits
+from jaxstop.fitting.candidates.decision_rows import DecisionRows, policies_within_limits
 from jaxstop.fitting.candidates.pareto import ParetoFront, undominated
 from jaxstop.fitting.candidates.regression import quick_cos
 from jaxstop.fitting.candidates.rules import Replay, try_candidates
@@ -43,7 +43,7 @@ class Routes(NamedTuple):
         return Router(self.forks, int(traces.lengths[0]), categories=categories)
 
 
-def by_stage(traces: Traces, column: NDArray[np.float64]) -> NDArray[np.float64]:
+def stage_major(traces: Traces, column: NDArray[np.float64]) -> NDArray[np.float64]:
     """Reshape a column of [rows] to [stages, instances], where every instance has every stage."""
     return np.ascontiguousarray(column.reshape(len(traces.lengths), -1).T)
 
@@ -51,7 +51,7 @@ def by_stage(traces: Traces, column: NDArray[np.float64]) -> NDArray[np.float64]
 def means_alone(traces: Traces) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Compute the mean reward and the mean cost of running each stage alone, each as [stages]."""
     shares = traces.weights / traces.weights.sum()
-    return by_stage(traces, traces.reward) @ shares, by_stage(traces, traces.cost) @ shares
+    return stage_major(traces, traces.reward) @ shares, stage_major(traces, traces.cost) @ shares
 
 
 def prices_near(decisions: DecisionRows, price: float) -> NDArray[np.float64]:
@@ -70,7 +70,7 @@ def stages_to_combine(decisions: DecisionRows) -> list[int]:
     order = np.argsort(means_alone(traces)[1].astype(np.float32), kind="stable").tolist()
     if len(order) <= _MOST_COMBINED:
         return [stage + 1 for stage in order]
-    reward, cost = by_stage(traces, traces.reward), by_stage(traces, traces.cost)
+    reward, cost = stage_major(traces, traces.reward), stage_major(traces, traces.cost)
     prices, pairs = np.geomspace(*decisions.price_range(), 6), list(combinations(order, 2))
     rankings = []
     for price in prices:
@@ -112,6 +112,6 @@ def pareto_front(
     for index, (price, utility) in enumerate(utilities, start=decisions.longest):
         reward[index] = min(reward[index], utility + price * cost[index])
     second = [each.second_cost for each in outcomes]
-    kept = np.flatnonzero(keep_limits(decisions.limits, traces, second))
+    kept = np.flatnonzero(policies_within_limits(decisions.limits, traces, second))
     kept = kept if len(kept) else np.argmin(list(map(traces.mean, second)), keepdims=True)
     return undominated(reward[kept], cost[kept], lambda index: candidates[kept[index]])

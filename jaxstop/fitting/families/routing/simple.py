@@ -17,9 +17,9 @@ from jaxstop.fitting.families.base import Family
 from jaxstop.fitting.families.routing.routes import (
     LONGEST_ROUTE,
     Routes,
-    by_stage,
     pareto_front,
     prices_near,
+    stage_major,
     stages_to_combine,
 )
 from jaxstop.runtime.forks import Fork, Reading, Route
@@ -61,9 +61,9 @@ def _best_features(decisions: DecisionRows) -> list[tuple[str, int]]:
     """Find the features, each with its sign, that give the best chain at one of a few prices."""
     traces, prices = decisions.traces, np.geomspace(*decisions.price_range(), 5)[1:-1]
     names = [name for name in traces.feature_names if name not in traces.categories]
-    front = [(name, sign) for name in (*names, "cost") for sign in (1, -1)]
-    worth = [[each[0] for each in _best_chains(decisions, prices, *option)] for option in front]
-    return [front[index] for index in np.unique(np.argmax(worth, axis=0))]
+    options = [(name, sign) for name in (*names, "cost") for sign in (1, -1)]
+    worth = [[each[0] for each in _best_chains(decisions, prices, *option)] for option in options]
+    return [options[index] for index in np.unique(np.argmax(worth, axis=0))]
 
 
 def _best_chains(
@@ -78,8 +78,10 @@ def _best_chains(
     Each comes after its utility, which is reward − price · cost summed over the instances.
     """
     traces, stages = decisions.traces, decisions.once(stages_to_combine)
-    reward, cost = (by_stage(traces, x) * decisions.weights for x in (traces.reward, traces.cost))
-    scores = sign * by_stage(traces, traces.cost if name == "cost" else traces.column(name))
+    reward, cost = (
+        stage_major(traces, x) * decisions.weights for x in (traces.reward, traces.cost)
+    )
+    scores = sign * stage_major(traces, traces.cost if name == "cost" else traces.column(name))
     points = {x: cut_points(scores[x - 1], _THRESHOLDS_A_STAGE) for x in stages}
     levels = {x: levels_of(points[x], scores[x - 1]) for x in stages}
     offsets = np.arange(len(prices))[:, None]

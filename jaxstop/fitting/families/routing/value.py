@@ -26,9 +26,9 @@ from jaxstop.fitting.families.base import Family
 from jaxstop.fitting.families.routing.routes import (
     LONGEST_ROUTE,
     Routes,
-    by_stage,
     pareto_front,
     prices_near,
+    stage_major,
     stages_to_combine,
 )
 from jaxstop.runtime.forks import Fork, Reading, Route
@@ -68,7 +68,10 @@ class _Induction:
         prices: NDArray[np.float64],
     ) -> None:
         self._traces, self._before, self._stages, self._prices = traces, before, stages, prices
-        self._reward, self._cost = by_stage(traces, traces.reward), by_stage(traces, traces.cost)
+        self._reward, self._cost = (
+            stage_major(traces, traces.reward),
+            stage_major(traces, traces.cost),
+        )
         self._table = RouteTable(traces, traces.categories)
         self._scaled = cache(self._scale)
         self._fork_at: dict[Route, Callable[[int], Fork]] = {}

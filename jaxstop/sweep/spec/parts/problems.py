@@ -29,7 +29,7 @@ from jaxstop.opencv.cascade.problem import CascadeProblem
 from jaxstop.opencv.cascade.responses import Responses, load_responses
 from jaxstop.policies import Params, Policy
 from jaxstop.problems.mail_sorter import MailSorter
-from jaxstop.problems.table import Table, standing_for_all
+from jaxstop.problems.table import Table, weighted_complete_instances
 from jaxstop.runtime import Curve, FittedPolicy
 from jaxstop.runtime.scaling import rescale
 from jaxstop.storage.files import read_bytes
@@ -41,7 +41,7 @@ from jaxstop.traces.waves import waves_of
 _SHARES = (0.6, 0.8)  # where the training instances end, and the scoring ones
 
 
-class Source(NamedTuple):
+class DataFile(NamedTuple):
     """Where a problem's file is, and how to read and split it."""
 
     folder: Path
@@ -77,7 +77,7 @@ class ProblemPart(Part, frozen=True):
     keep_the_task: ClassVar[tuple[str, ...]] = ()
     """The settings that may differ between runs whose scores are compared with each other."""
 
-    def load(self, source: Source) -> Data:
+    def load(self, source: DataFile) -> Data:
         """Read and split the problem's file, if it has one."""
         return Data()
 
@@ -154,12 +154,12 @@ class LoggedTable(_Logged, frozen=True):
     )
     choose_data = ("path",)
 
-    def load(self, source: Source) -> Data:
+    def load(self, source: DataFile) -> Data:
         """Read the log, split its groups 60/20/20, and scale the features by the training split."""
         path, reading = self._file(source.folder), {key: getattr(self, key) for key in self.fixed}
         reading["encoding"] = self.encoding or source.encoding
         try:
-            traces = standing_for_all(log := read_traces(path, **reading))
+            traces = weighted_complete_instances(log := read_traces(path, **reading))
         except InputError as error:
             advice = reworded(str(error), self.fixed, "[problem]'s {}".format, _as_section)
             raise type(error)(advice) from error.__cause__
@@ -202,7 +202,7 @@ class LoggedCascade(_Logged, frozen=True, kw_only=True):
     choose_data = "path", "score", "images"
     keep_the_task = "score", "images"
 
-    def load(self, source: Source) -> Data:
+    def load(self, source: DataFile) -> Data:
         """Read the responses, and split them so that each part has equal positives and negatives.
 
         The parts are contiguous blocks, because neighbouring images may be alike.

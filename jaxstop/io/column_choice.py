@@ -28,7 +28,7 @@ _OPTIONAL = ("group", "answer", *AUDIT_ROLES, *SERVED_COLUMNS, *VOTE_COLUMNS)
 logger = logging.getLogger(__name__)
 
 
-class Selection(NamedTuple):
+class ColumnChoice(NamedTuple):
     """The columns that the user named, by their use."""
 
     roles: dict[str, str]
@@ -53,7 +53,7 @@ class Selection(NamedTuple):
         extras: list[str],
         *,
         has_fixed_costs: bool,
-    ) -> "Selection":
+    ) -> "ColumnChoice":
         """Check the arguments of `read_traces` against each other."""
         coded = {canonical(name): name for name in categories}
         further = [x for key, x in coded.items() if key not in map(canonical, features or ())]
