@@ -1,4 +1,4 @@
-"""The public names, which `docs/api.md` describes."""
+"""The public names of `jaxstop`. Of their members, those that `docs/api.md` lists are promised."""
 
 from jaxstop._util.node import STATIC
 from jaxstop.adapters.boosting import BoostedBlocks
