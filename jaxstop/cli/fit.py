@@ -136,12 +136,8 @@ def fit(
     options = ModeOptions(
         families, history, route, before or (), against, round_trips, natural_ends
     )
-    options.check()
     run_imports(modules)
-    if families and not route:
-        from jaxstop.fitting.families import choose_families
-
-        choose_families(families)
+    options.check()
     check_writable(out, traces)
     if report is not None:
         check_writable(report, traces, out)

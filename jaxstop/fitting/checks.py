@@ -20,8 +20,7 @@ MOST_FOLDS = 1_000
 
 def check_table(traces: Traces) -> None:
     """Refuse a table that passes one of `fit`'s sizes, or from which nothing can be held out."""
-    if traces.reward.ndim > 1:
-        raise InputError("A fitted policy only stops, so it needs one reward a row, not several.")
+    traces.require_one_reward()
     traces.refuse(
         traces.stage >= MOST_STAGES,
         f"this instance passes the limit of {MOST_STAGES:,} stages. Merge neighbouring stages",

@@ -25,7 +25,7 @@ def _gradient(objective: Objective, means: Means) -> Means:
 class Criterion:
     """A way to choose among policies: maximise an objective of mean reward and mean time.
 
-    The time is the `overhead` plus the cost.
+    The time is the `overhead` plus the cost. A subclass adds a constraint by overriding `allows`.
     """
 
     objective: Objective
@@ -35,6 +35,10 @@ class Criterion:
         """Evaluate the objective at these means, which may be arrays."""
         return self.objective(Means(mean_reward, self.overhead + cost))
 
+    def allows(self, mean_reward: Any, cost: Any) -> Any:
+        """Tell whether these means, which may be arrays, meet any constraint that it has."""
+        return np.full(np.shape(cost), True)
+
     def slopes(self, mean_reward: float, cost: float) -> NDArray[np.float64]:
         """Differentiate `value` by the mean reward and the mean cost, for the delta method."""
         with jax.enable_x64():
@@ -42,14 +46,20 @@ class Criterion:
             return np.array(jax.device_get(_gradient(Partial(self.objective), means)))
 
     def choose(self, front: ParetoFront) -> int:
-        """Return the index of the front's best candidate. Of equals, it is the cheapest."""
-        return int(np.argmax(self.value(front.reward, front.cost)))
+        """Return the index of the best candidate that it allows, and the cheapest of equals.
+
+        If it allows none, that is the cheapest of all.
+        """
+        means = front.reward, front.cost
+        return int(np.argmax(np.where(self.allows(*means), self.value(*means), -np.inf)))
 
     def price_near(self, front: ParetoFront) -> float:
         """Estimate the price of cost at which this criterion's choice is also the best."""
         best = self.choose(front)
+        if not self.allows(front.reward, front.cost).all():  # a constraint sets it
+            return _chord(front, front.cost[best])
         by_reward, by_cost = self.slopes(front.reward[best], front.cost[best])
-        return max(float(-by_cost / by_reward), 0.0)
+        return max(float(-by_cost / by_reward), 0.0) if by_reward else 0.0
 
 
 def best_rate(overhead: float) -> Criterion:
@@ -74,12 +84,19 @@ class WithinBudget(Criterion):
     def __init__(self, budget: float) -> None:
         vars(self).update(objective=reward, budget=budget)
 
-    def choose(self, front: ParetoFront) -> int:
-        affordable = np.count_nonzero(front.cost <= self.budget * (1 + 1e-13))  # sums are rounded
-        return max(int(affordable) - 1, 0)
+    def allows(self, mean_reward: Any, cost: Any) -> Any:
+        return cost <= self.budget * (1 + 1e-13)  # sums are rounded
 
     def price_near(self, front: ParetoFront) -> float:
-        # A chord from half the spare budget to twice it: neighbouring entries are too noisy.
-        costs = front.cost[0] + (self.budget - front.cost[0]) * np.array([0.5, 2])
-        gain = np.diff(np.interp(costs, front.cost, front.reward))[0]
-        return float(gain / np.diff(costs)[0]) if costs[1] > costs[0] else 0.0
+        return _chord(front, self.budget)
+
+
+def _chord(front: ParetoFront, cost: float) -> float:
+    """Estimate the front's slope at a cost, by a chord.
+
+    It runs from half of that cost's excess over the cheapest candidate's to twice the excess, as
+    the slope between neighbouring candidates is too noisy.
+    """
+    costs = front.cost[0] + (cost - front.cost[0]) * np.array([0.5, 2])
+    gain = np.diff(np.interp(costs, front.cost, front.reward))[0]
+    return float(gain / np.diff(costs)[0]) if costs[1] > costs[0] else 0.0

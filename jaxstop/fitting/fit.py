@@ -22,6 +22,8 @@ from jaxstop.traces.censoring import end_marker
 from jaxstop.traces.limits import read_limits
 from jaxstop.traces.table import Traces
 
+_NO_OVERHEAD = float("0")  # its own object, so that a 0 that was given can replace a goal's
+
 logger = logging.getLogger(__name__)
 
 
@@ -39,7 +41,7 @@ def fit(  # type: ignore[misc]  # the overloads leave the keywords to this signa
     max_drop: float | None = None,
     confidence: float | None = None,
     reward_range: tuple[float, float] | None = None,
-    overhead: float = 0.0,
+    overhead: float = _NO_OVERHEAD,
     goal: Mapping[str, Any] | None = None,
     families: Sequence[Any] | None = None,
     history: bool = False,
@@ -110,7 +112,7 @@ def fit(  # type: ignore[misc]  # the overloads leave the keywords to this signa
         "price": price,
         "budget": budget,
         "max_drop": max_drop,
-        "overhead": None if goal and overhead == 0 else overhead,
+        "overhead": None if overhead is _NO_OVERHEAD else overhead,
     }
     wanted = make_goal(
         goal, **numbers, confidence=confidence, reward_range=reward_range, limits=limits

@@ -56,8 +56,8 @@ class ColumnChoice(NamedTuple):
     ) -> "ColumnChoice":
         """Check the arguments of `read_traces` against each other."""
         coded = {canonical(name): name for name in categories}
-        further = [x for key, x in coded.items() if key not in map(canonical, features or ())]
-        named = [*(features or ()), *further]
+        named = [] if features is None else list(features)
+        named += [x for key, x in coded.items() if key not in map(canonical, named)]
         roles = _roles(columns, named)
         replaced = [roles.pop("cost")] if has_fixed_costs else []
         kept = [name for name in named if canonical(name) not in map(canonical, ignore)]

@@ -67,6 +67,7 @@ def check_drift(fitted: Deployed, traces: Traces, *, natural_ends: bool = False)
             cut,
             " If there was no further stage, give `natural_ends`." * could_be_natural(traces),
         )
+    traces.require_one_reward()
     usable = fitted.replayable(traces)
     if not {"held_out", "standard_error", "groups"} <= set(fitted.evidence):
         return []

@@ -8,7 +8,7 @@ optional, as they depend on the goal and the kind of decision, and older files l
 from typing import Any, NotRequired, TypedDict
 
 
-class Figures(TypedDict):
+class Averages(TypedDict):
     """Means over instances. `rate` is reward over time, and None if no time passed."""
 
     reward: float
@@ -17,7 +17,7 @@ class Figures(TypedDict):
     rate: float | None
 
 
-class Estimate(TypedDict):
+class IntervalEstimate(TypedDict):
     """A figure, with the low and the high end of its 95% confidence interval."""
 
     value: float
@@ -31,7 +31,7 @@ class SegmentFigures(TypedDict):
     label: str
     instances: int
     groups: int
-    loss: Estimate
+    loss: IntervalEstimate
     saving: float
 
 
@@ -39,7 +39,7 @@ class SecondCost(TypedDict):
     """A further cost, such as latency, by statistic: "mean", "p95" and any that has a limit."""
 
     name: str
-    statistics: dict[str, Estimate]
+    statistics: dict[str, IntervalEstimate]
 
 
 class VoteFacts(TypedDict):
@@ -88,13 +88,13 @@ class Evidence(TypedDict, total=False):
     """Everything that was measured of a policy when it was fitted."""
 
     # The policy's own results.
-    held_out: Figures
-    in_sample: Figures
+    held_out: Averages
+    in_sample: Averages
     standard_error: dict[str, float]
     interval: dict[str, list[float]]
     cost_interval: list[float]
-    saving: Estimate
-    loss: Estimate
+    saving: IntervalEstimate
+    loss: IntervalEstimate
     segments: list[SegmentFigures]
     second_cost: SecondCost
     stops: dict[str, Any]
@@ -103,8 +103,8 @@ class Evidence(TypedDict, total=False):
     certificate: Certificate
 
     # What it is compared with.
-    first_stage: Figures
-    all_stages: Figures
+    first_stage: Averages
+    all_stages: Averages
     family: str
     rivals: dict[str, dict[str, Any]]
     frontier: dict[str, dict[str, list[float]]]

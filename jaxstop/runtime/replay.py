@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from jaxstop.errors import LARGEST, InputError
 from jaxstop.runtime.deployed import Deployed
-from jaxstop.runtime.evidence import Figures
+from jaxstop.runtime.evidence import Averages
 from jaxstop.traces.outcomes import Outcomes
 from jaxstop.traces.table import Traces
 
@@ -32,9 +32,9 @@ class Evaluation(NamedTuple):
         rate = float(reward / (overhead + cost)) if overhead + cost >= 1 / LARGEST else None
         return cls(float(reward), float(cost), float(stages), rate)
 
-    def as_figures(self) -> Figures:
+    def as_figures(self) -> Averages:
         """Give the dict that a policy's evidence holds."""
-        return Figures(reward=self.reward, cost=self.cost, stages=self.stages, rate=self.rate)
+        return Averages(reward=self.reward, cost=self.cost, stages=self.stages, rate=self.rate)
 
 
 def evaluate(fitted: Deployed, traces: Traces) -> Evaluation:
@@ -59,8 +59,7 @@ def evaluate(fitted: Deployed, traces: Traces) -> Evaluation:
         >>> result.reward, result.cost
         (1.0, 3.0)
     """
-    if traces.reward.ndim > 1:
-        raise InputError("A fitted policy only stops, so it needs one reward a row, not several.")
+    traces.require_one_reward()
     traces = fitted.replayable(traces)
     outcomes = fitted.replay(traces)
     result = summarise(traces, outcomes, fitted.goal.get("overhead", 0.0))

@@ -434,6 +434,13 @@ class Traces:
         if wrong.any():
             raise InputError(f"{self.locate(np.argwhere(wrong)[0, 0])}: {rule}.")
 
+    def require_one_reward(self) -> None:
+        """Raise an `InputError` if each row has a reward for each of several answers."""
+        if self.reward.ndim > 1:
+            raise InputError(
+                "A fitted policy only stops, so it needs one reward a row, not several."
+            )
+
     def require_rewards(self) -> None:
         """Raise an `InputError` if any reward is missing."""
         self.refuse(

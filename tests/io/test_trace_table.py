@@ -438,3 +438,8 @@ def test_numbers_survive_exactly(tmp_path_factory, values, marks):
 
 def test_a_column_of_yes_has_no_unit(read):
     assert read("instance,stage,cost,reward\n0,1,2s,yes\n1,1,3s,yes\n").reward.tolist() == [1, 1]
+
+
+def test_features_may_be_named_by_an_array():
+    rows = {"instance": [1], "stage": [1], "cost": [1], "reward": [1], "a": [2], "b": [3], "c": [4]}
+    assert js.read_traces(rows, np.array(["c", "a"])).features.tolist() == [[4, 2]]

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from jaxstop.fitting.certificate.guarantee import members, segments_of
 from jaxstop.fitting.group_sums import GroupSums
 from jaxstop.runtime.deployed import Deployed
-from jaxstop.runtime.evidence import Estimate, Evidence, SecondCost, SegmentFigures
+from jaxstop.runtime.evidence import Evidence, IntervalEstimate, SecondCost, SegmentFigures
 from jaxstop.stats.groups import effective_count, influence
 from jaxstop.traces.audits import audit_fault_in_words, complete_instances
 from jaxstop.traces.limits import level_of, quantile_of
@@ -39,12 +39,12 @@ class Estimates:
     against: int | None = None
     """The one stage that a router is measured from."""
 
-    def reward(self) -> Estimate:
+    def reward(self) -> IntervalEstimate:
         """Estimate the mean reward."""
         low, high = reward_range(self.traces)
         return self._spanning(lambda x: _mean(self.traces, x.reward, low, high, rare=True))
 
-    def spending(self, name: str) -> Estimate:
+    def spending(self, name: str) -> IntervalEstimate:
         """Estimate the mean of the "cost", the "stages" or the "second_cost"."""
         traces = self.traces
         every = getattr(Outcomes.stopping(traces, traces.ends), name)
@@ -64,7 +64,7 @@ class Estimates:
 
         return self._spanning(one)
 
-    def saving(self) -> Estimate:
+    def saving(self) -> IntervalEstimate:
         """Estimate the share of the reference policy's cost that is not spent."""
         traces = self.traces
         full = Outcomes.reference(traces, self.against).cost * traces.weights
@@ -86,7 +86,7 @@ class Estimates:
 
         return self._spanning(one)
 
-    def loss(self) -> Estimate:
+    def loss(self) -> IntervalEstimate:
         """Estimate the drop in mean reward from the reference policy, paired by instance.
 
         Harms and gains are both rare, so each gets its own interval, and Newcombe's method joins
@@ -143,7 +143,7 @@ class Estimates:
 
     def _spanning(
         self, estimate: Callable[[Outcomes], tuple[float, NDArray[np.float64]]]
-    ) -> Estimate:
+    ) -> IntervalEstimate:
         """Return the value for the first outcomes, with an interval that spans those of all."""
         values, ends = zip(*map(estimate, self.outcomes), strict=True)
         every = np.concatenate([values, *ends])

@@ -41,11 +41,14 @@ class Chosen(NamedTuple):
 class Goal(ABC):
     """What a policy is fitted for. Its fields are the keys of the policy's `goal`.
 
-    A subclass needs a `name`, a field for each of its numbers, and a `criterion`.
+    A subclass needs a `name`, `words`, a field for each of its numbers, and a `criterion`. If no
+    candidate may meet its constraint, it also refuses such a policy in `conclude`.
     """
 
     name: ClassVar[str]
     """Its `objective` in the policy file."""
+    words: ClassVar[str] = ""
+    """How a report describes it, with its fields in braces. Reports know the built-in goals."""
     to_think_more: ClassVar[str] = ""
     """Advice for a user whose policy always stops at the first stage."""
     to_think_less: ClassVar[str] = ""
@@ -93,9 +96,10 @@ class Goal(ABC):
             yield f"This policy never stops early. {self.to_think_less}".strip()
 
     def as_dict(self) -> dict[str, Any]:
-        """Give the policy's `goal`. A key `words` is how a report describes a goal of its own."""
+        """Give the `goal` that a policy file holds."""
         numbers = {name: value for name, value in asdict(self).items() if value != {}}
-        return {"objective": self.name, **numbers}
+        words = {"words": self.words.format(**numbers)} if self.words else {}
+        return {"objective": self.name, **numbers, **words}
 
     def _require_amount(self, name: str) -> None:
         """Refuse a field that is no number from 0 up, and hold it as a plain float."""

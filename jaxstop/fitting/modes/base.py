@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from jaxstop.errors import InputError, require_count
 from jaxstop.fitting.candidates.rules import Candidate
 from jaxstop.fitting.criteria import Criterion
+from jaxstop.fitting.families import choose_families
 from jaxstop.fitting.families.base import Family
 from jaxstop.runtime.evidence import Evidence
 from jaxstop.traces.audits import complete_instances
@@ -36,6 +37,8 @@ class ModeOptions(NamedTuple):
             raise InputError("A router reads every stage that it ran, so leave out `history`.")
         if not self.route and (len(self.before) or self.against is not None):
             raise InputError("`before` and `against` belong to `route`. Give that too.")
+        if not self.route:
+            choose_families(self.families, self.history)
         if self.round_trips is not None:
             require_count("`round_trips`", self.round_trips)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxstop.features.votes import VOTE_FEATURES
-from jaxstop.fitting.criteria import Criterion, WithinBudget
+from jaxstop.fitting.criteria import Criterion
 from jaxstop.fitting.families.routing.routes import means_alone
 from jaxstop.fitting.group_sums import GroupSums
 from jaxstop.runtime import Router
@@ -75,7 +75,7 @@ def when_to_route(traces: Traces, criterion: Criterion, held_out: Outcomes) -> I
     sums, (reward, cost) = GroupSums.of(traces.groups, traces.weights), means_alone(traces)
     # Nobody puts a stage later that is better and no dearer, unless it builds on the first.
     possible = cost > _DEARER * cost[0]
-    possible &= cost <= criterion.budget if isinstance(criterion, WithinBudget) else True
+    possible &= criterion.allows(reward, cost)
     if not possible.any():
         return
     best = int(

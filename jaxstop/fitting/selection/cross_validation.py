@@ -108,10 +108,16 @@ class Selection:
             simplest_of_the_best(
                 criterion,
                 sums,
-                {family: each[self._families.index(family)] for family in self._allowed},
+                {x: each[self._families.index(x)] for x in self._able(training, criterion)},
             )
             for criterion, each in zip(criteria, totals, strict=True)
         ]
+
+    def _able(self, training: Mask, criterion: Criterion) -> Sequence[Family]:
+        """List the families that can meet a criterion's constraint there or, if none can, all."""
+        fronts = self._trained[self._key(training)]
+        able = [x for x in self._allowed if criterion.allows(*fronts[x][:2]).any()]
+        return able or self._allowed
 
     def _test(self, training: Mask, testing: Mask, criteria: Sequence[Criterion]) -> Totals:
         """Sum the outcomes on `testing` of each family's pick, as [criteria, families, …]."""

@@ -75,12 +75,14 @@ class LogFormat(NamedTuple):
     """One kind of log that `read_votes` can read."""
 
     recognises: Callable[[LogFile], bool]
+    """Tells whether a log is of this kind, usually from the keys of its `first` object."""
     lines: Callable[[LogFile], Lines]
+    """Reads it, usually by giving `read_each` a function from one object to its `Line`."""
     has_truths: bool = True
     """Whether its lines hold the right answers."""
 
 
-def line_of(question: Any, reply: Reply, log: LogFile) -> Line:
+def line_of(question: Any, reply: Reply, log: LogFile, truth: Any = None) -> Line:
     """Make the `Line` of one response: its answers, their costs and the prompt's cost.
 
     A response that was billed and holds no reply is a sample with no answer.
@@ -88,7 +90,7 @@ def line_of(question: Any, reply: Reply, log: LogFile) -> Line:
     usage, prices = reply.checked().usage, log.prices
     answers = reply.answers(log.extract, log.keep_cut_off) or [None]
     tokens = reply.sample_costs(prices) or [usage.completion * prices.reply]
-    return Line(question, answers, tokens, None, usage.prompt_cost(prices), usage.prompt)
+    return Line(question, answers, tokens, truth, usage.prompt_cost(prices), usage.prompt)
 
 
 def note_losses(log: LogFile, failed: Sequence[Any], replies: Iterable[Reply]) -> None:
@@ -123,6 +125,13 @@ def read_each(log: LogFile, read: Callable[[Any], Line | None]) -> Lines:
                 yield row, line
         except InputError as error:
             raise InputError(f"{log.path}, row {row}: {error}") from None
+
+
+def required(found: Mapping[str, Any], path: str) -> Any:
+    """Return what a dotted path leads to in a line of a log, or say that the line lacks it."""
+    if (value := value_at(found, path)) is ABSENT:
+        raise InputError(f"it has no {path!r}.")
+    return value
 
 
 def value_at(value: Any, path: str) -> Any:

@@ -19,6 +19,7 @@ from jaxstop.llm.logs.lines import (
     LogFormat,
     plain_number,
     read_each,
+    required,
     value_at,
 )
 from jaxstop.llm.replies.thinking import CLOSING, opens_thinking, without_thinking
@@ -52,7 +53,7 @@ def _lines(log: LogFile) -> Lines:
         whole = [opening + reply for reply in replies]
         answers = map(log.extract, whole) if log.has_pattern else map(_filtered, whole, filtered)
         return Line(
-            found.get("doc_id"),
+            required(found, "doc_id"),
             list(map(plain_number, answers)),
             [prices.reply * likely_tokens(reply) for reply in replies],
             list(map(plain_number, _targets(found))),

@@ -25,8 +25,8 @@ from jaxstop.llm.votes.sample_costs import request_of, with_requests
 from jaxstop.llm.votes.table import checked_question
 from jaxstop.storage.files import PathLike
 
-FORMATS = (INSPECT, BATCH, LM_EVAL, KEYED)
-"""The first that recognises a log reads it."""
+FORMATS = (INSPECT, BATCH, LM_EVAL)
+"""The first that recognises a log reads it. If none does, it is read by the user's `keys`."""
 
 logger = logging.getLogger(__name__)
 
@@ -127,7 +127,7 @@ def read_votes(
         question_pattern=question_pattern,
         encoding=encoding,
     )
-    found = KEYED if keys else next(each for each in FORMATS if each.recognises(log))
+    found = next((each for each in FORMATS if not keys and each.recognises(log)), KEYED)
     lines = list(found.lines(log))
     if labelled and not found.has_truths:
         logger.warning(
