@@ -30,16 +30,19 @@ def entry_type(dtype: Any) -> np.dtype:
 
 
 def to_entries(array: Any, dtype: Any) -> np.ndarray:
-    """Convert an array to NumPy, with entries of `entry_type(dtype)`."""
+    """Convert an array of the JAX `dtype` to the NumPy array that a fused kernel reads.
+
+    Each PRNG key becomes one 64-bit integer.
+    """
     if not is_key(dtype):
         return np.asarray(array, entry_type(dtype))
     return np.ascontiguousarray(jax.random.key_data(array)).view(entry_type(dtype))[..., 0]
 
 
 def as_32_bit_words(aval: Any, runs: int) -> jax.ShapeDtypeStruct:
-    """Return the shape and dtype of the buffer that holds one output for all the runs.
+    """Return the shape and dtype of the buffer in which a kernel writes one output for all runs.
 
-    A key takes two 32-bit words, on a last axis.
+    `aval` describes that output for one run. A PRNG key takes two 32-bit words, on a last axis.
     """
     if is_key(aval.dtype):
         return jax.ShapeDtypeStruct((runs, *aval.shape, 2), np.uint32)

@@ -22,12 +22,12 @@ _MOST_BYTES = 200_000_000
 
 
 def cached(key: str, make: Callable[[], bytes], *, always: bool = False) -> bytes:
-    """Return the cached bytes for `key`, or else call `make` and store its result.
+    """Return the bytes stored on disk for `key`, or else call `make` and store its result.
 
     `key` must hold all that the result depends on. A damaged entry is made anew.
 
-    With `always`, it is kept in the user's cache folder even where JAX has been given none, unless
-    the cache has been turned off.
+    Entries go inside JAX's compilation cache. If JAX has none, nothing is stored, unless `always`
+    asks for the user's cache folder instead. A cache path that is set but empty turns off both.
     """
     if (folder := _folder(always)) is None:
         return make()
@@ -45,12 +45,16 @@ def cached(key: str, make: Callable[[], bytes], *, always: bool = False) -> byte
 
 
 def _entry(path: Path, content: bytes) -> bytes:
-    """Build an entry's file: a format line, a checksum of its name and content, and the content."""
+    """Build a cache file: a format line, a checksum of its name and content, and the content."""
     return _FORMAT + hashlib.sha256(path.name.encode() + content).digest() + content
 
 
 def _folder(always: bool) -> Path | None:
-    """Return the cache's folder, creating it, or None if caching is off or is not private."""
+    """Return the folder for cached kernels, creating it if need be.
+
+    The result is None if caching is off, or if another user could write there. With `always`, the
+    user's cache folder is used if JAX has been given no compilation cache.
+    """
     config: Any = jax.config
     parent = config.jax_compilation_cache_dir
     if parent is None and always:
@@ -66,7 +70,7 @@ def _folder(always: bool) -> Path | None:
 
 
 def _drop_least_used(folder: Path) -> None:
-    """Delete the least recently used entries, until the rest fit the size limit."""
+    """Delete the kernel cache's least recently used files, until the rest fit its size limit."""
     entries, total = [(path.stat(), path) for path in folder.iterdir()], 0
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
         if (total := total + status.st_size) > _MOST_BYTES:

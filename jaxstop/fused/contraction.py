@@ -10,12 +10,11 @@ from jaxstop.fused.graph import Node
 
 
 def contracted(nodes: list[Node]) -> list[Node]:
-    """Fuse each product that only one sum uses into that sum, and return the remaining nodes.
+    """Turn a·b + c into a fused multiply-add wherever nothing else uses a·b.
 
-    The sums are changed in place.
-
-    An `add` or a `sub` becomes an `fma`, whose detail is the place of any operand to negate. A
-    `reduce` gains the second factor as its last argument.
+    The graph's nodes are changed in place, and returned without the absorbed products. An `add` or
+    a `sub` becomes an `fma`, whose `detail` is the position of any operand to negate. A `reduce`
+    that sums products gains the second factor as its last argument.
     """
     uses, absorbed = Counter(arg for each in nodes for arg in each.args), set()
 

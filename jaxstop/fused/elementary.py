@@ -46,18 +46,19 @@ _LANCZOS = (
 
 
 def from_libm(name: str, *args: Node, wanted: Node | None = None) -> Node:
-    """Call a function of the C library, for each lane in turn.
+    """Build a call to the C math library's function `name`, which is made for each lane in turn.
 
-    A CPU skips the call if `wanted` is false in every lane.
+    `wanted` is a boolean node. A CPU skips the call if it is false in every lane.
     """
     wanted = constant(True, BOOL) if wanted is None else wanted
     return node("libm", args[0].dtype, wanted, *args, detail=name)
 
 
 def _unless_native(function: Callable[[Node], Node]) -> Callable[[Node], Node]:
-    """Wrap a function so that a GPU calls its library's own, and a constant is folded.
+    """Decorate our own version of a math function, such as `exp`, so that a GPU does not use it.
 
-    The library's function of the same name is the faster there, and is what XLA would call.
+    A GPU calls the function of the same name in CUDA's math library, which is faster there and is
+    what XLA would call. A constant argument is evaluated at once, if NumPy has the function.
     """
 
     def chosen(x: Node) -> Node:
@@ -69,9 +70,9 @@ def _unless_native(function: Callable[[Node], Node]) -> Callable[[Node], Node]:
 
 
 def _has_native() -> bool:
-    """Tell whether the target has a fast C library of its own, as a GPU does.
+    """Tell whether the kernel being built is for a GPU, and so can use CUDA's math library.
 
-    That library is inlined, uses the card's special function units, and is what XLA calls.
+    That library is inlined, uses the GPU's special function units, and is what XLA calls.
     """
     return current().platform == "cuda"
 
@@ -162,15 +163,19 @@ def log(x: Node) -> Node:
 
 
 def _log_of_double(exponent: Node, near_one: Node) -> Node:
-    """Compute e log 2 + log m in float64, by the series of 2 artanh((m − 1) / (m + 1))."""
+    """Compute log(2ᵉm) in float64, from the `exponent` e and the mantissa m, which is `near_one`.
+
+    It takes log m from the series of 2 artanh((m − 1) / (m + 1)).
+    """
     ratio = (near_one - 1) / (near_one + 1)
     return exponent * _LN2 + ratio * horner([2 / (2 * k + 1) for k in range(11)], ratio * ratio)
 
 
 def _log_of_single(exponent: Node, near_one: Node) -> Node:
-    """Compute e log 2 + log m in float32, by Cephes's polynomial.
+    """Compute log(2ᵉm) in float32, from the `exponent` e and the mantissa m, which is `near_one`.
 
-    The operations are in XLA's order, because a sampler's test can hang on the last bit.
+    It uses the Cephes library's polynomial. The operations are in XLA's order, because the last bit
+    can decide whether a rejection sampler accepts a draw.
     """
     x = near_one - 1
     square = x * x
@@ -181,7 +186,7 @@ def _log_of_single(exponent: Node, near_one: Node) -> Node:
 
 
 def _fma(x: Node, y: Node | float, z: Node) -> Node:
-    """Compute x·y + z as a fused multiply-add, where it matters which product is unrounded."""
+    """Compute x·y + z as a fused multiply-add, for formulas that rely on x·y not being rounded."""
     return node("fma", x.dtype, *as_nodes(x, y, z))
 
 
@@ -193,10 +198,10 @@ def log1p(x: Node) -> Node:
 
 
 def _wave(name: str, x: Node, half_turns: float) -> Node:
-    """Compute sin(x + half_turns · π), which is the C library's function `name`.
+    """Compute a sine or a cosine, as sin(x + half_turns · π).
 
-    The angle is reduced in float64, which suffices only for float32. Doubles and huge angles go to
-    the C library.
+    The angle is reduced modulo π in float64, which is precise enough only for a float32 x. A
+    float64 or a huge angle goes to the C library's function `name`, "sin" or "cos".
     """
     if _is_double(x):
         return from_libm(name, x)
@@ -222,7 +227,7 @@ def cos(x: Node) -> Node:
 
 
 def _erfc_over_gaussian(t: float) -> float:
-    """Compute erfc(x) · exp(x²) / t from t = 2 / (2 + x), in which it is smooth."""
+    """Compute erfc(x) · exp(x²) / t from t = 2 / (2 + x): a smooth function to fit for `erfc`."""
     x = 2 / t - 2
     return math.erfc(x) * math.exp(x * x) / t
 
@@ -254,7 +259,8 @@ def erf(x: Node) -> Node:
 def lgamma(x: Node) -> Node:
     """Compute log Γ(x) by Lanczos's approximation, or by the C library below 0.5.
 
-    It is rounded as XLA rounds it, since `poisson` subtracts terms as large as this.
+    It is rounded as XLA rounds it, because `jax.random.poisson` subtracts it from terms of about
+    the same size, which magnifies any difference.
     """
     is_successor = x.op == "add" and x.args[1] is constant(1, x.dtype)
     z = x.args[0] if is_successor else x - 1

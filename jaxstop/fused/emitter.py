@@ -27,7 +27,7 @@ class Operand(NamedTuple):
 
 
 class Pointer(NamedTuple):
-    """A pointer to memory, with its dtype. If it is `varying`, each entry is a whole vector."""
+    """An LLVM pointer to an array of `dtype`. If `varying`, each entry is a whole SIMD vector."""
 
     pointer: str
     dtype: np.dtype
@@ -41,9 +41,10 @@ def index(text: object) -> Operand:
 
 @dataclass(eq=False)
 class Block:
-    """The lines of a loop's or a branch's body, and the values that are `known` within it.
+    """The LLVM IR of one loop's or branch's body, as lines of text.
 
-    Lines can be added to its end even after it has been closed.
+    `known` caches the values computed in it, for reuse. Lines can be added to its end even after
+    the code that follows it has been generated.
     """
 
     parent: "Block | None"

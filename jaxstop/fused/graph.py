@@ -19,7 +19,7 @@ _MOST_NODES = 400_000
 
 
 class Unsupported(Exception):
-    """An error for a program that the engine cannot run. Its message names the obstacle."""
+    """An error for a JAX program that the fused engine cannot run. Its message says why."""
 
 
 class DeviceFailure(Unsupported):
@@ -27,7 +27,7 @@ class DeviceFailure(Unsupported):
 
 
 class Axis(NamedTuple):
-    """A dimension that is looped over. Where loops nest, the greater axis is the outer one."""
+    """An array dimension that a kernel loops over. In nested loops, the longer axis is outside."""
 
     size: int
     tag: int
@@ -36,7 +36,10 @@ class Axis(NamedTuple):
 
 @dataclass(eq=False)
 class Loop:
-    """A sequential loop, from a scan, a while or a cond. The outermost stands for the whole run."""
+    """A sequential loop in a kernel, from a JAX scan, while or cond.
+
+    Loops form a tree, whose root is no real loop but the whole body of a run.
+    """
 
     parent: "Loop | None" = None
     depth: int = 0
@@ -50,7 +53,7 @@ class Loop:
 
 @dataclass(eq=False)
 class IndexedArray:
-    """An array that is read at computed offsets."""
+    """A flat array in a kernel's memory, an argument or scratch, accessed at computed offsets."""
 
     size: int
     dtype: np.dtype
@@ -148,15 +151,15 @@ def building(platform: str) -> Iterator[Graph]:
 
 
 def nested(axes: Iterable[Axis]) -> tuple[Axis, ...]:
-    """Sort distinct axes into the order in which their loops nest, outermost first.
+    """Sort array axes into the order in which their loops nest, longest and outermost first.
 
-    With the longest outside, what the inner loops share is short.
+    Duplicates are dropped. This order keeps small the arrays that pass between the inner loops.
     """
     return tuple(sorted(set(axes), reverse=True))
 
 
 def node(op: str, dtype: np.dtype, *args: Node, detail: Any = None) -> Node:
-    """Return the node for an operation on these operands, making it only if it is new."""
+    """Return the graph node for `op` on these operands, reusing an identical one if it exists."""
     known, key = current().known, (op, dtype, args, detail)
     if (found := known.get(key)) is None:
         found = known[key] = Node(op, dtype, args, detail)
@@ -164,7 +167,7 @@ def node(op: str, dtype: np.dtype, *args: Node, detail: Any = None) -> Node:
 
 
 def constant(value: Any, dtype: np.dtype) -> Node:
-    """Return the node for a constant of this dtype, making it only if it is new."""
+    """Return the graph node for a constant of this dtype, reusing an identical one if it exists."""
     number = dtype.type(value)
     known, key = current().known, (dtype, number.tobytes())  # by its bits: 0 == -0, and NaN != NaN
     if (found := known.get(key)) is None:
@@ -173,9 +176,10 @@ def constant(value: Any, dtype: np.dtype) -> Node:
 
 
 def _unset(dtype: np.dtype) -> Node:
-    """Return the special float 0 that a false converts to.
+    """Return the special float constant 0 that results from converting False to `dtype`.
 
-    It is told from other zeros because its product with NaN is 0, as on XLA.
+    It is a different node from an ordinary 0, so that multiplying NaN by a false mask can give 0,
+    as it does on XLA.
     """
     known, key = current().known, (dtype, "unset")
     if (found := known.get(key)) is None:
@@ -191,7 +195,10 @@ def index_along(axis: Axis) -> Node:
 
 
 def as_nodes(*values: Any) -> list[Node]:
-    """Turn plain numbers into constants, with the dtype of any node among them, or else int32."""
+    """Turn the Python numbers among some operands into constant graph nodes.
+
+    They take the dtype of the first operand that is a node already, or else int32.
+    """
     dtype = next((x.dtype for x in values if type(x) is Node), INDEX)
     return [x if type(x) is Node else constant(x, dtype) for x in values]
 
@@ -272,12 +279,12 @@ def where(condition: Node, yes: Any, no: Any) -> Node:
 
 
 def _as_often(x: Node, y: Node) -> bool:
-    """Tell whether two nodes vary in the same loop and along the same axes."""
+    """Tell whether two nodes are computed equally often: in the same loop, along the same axes."""
     return x.loop is y.loop and x.axes == y.axes
 
 
 def _same_arms(x: Node, y: Node) -> bool:
-    """Tell whether two selects choose between the same pair of constants."""
+    """Tell whether two nodes are `where(p, a, b)` and `where(q, a, b)`, for constant a and b."""
     return x.args[1:] == y.args[1:] and all(arm.op == "constant" for arm in x.args[1:])
 
 
@@ -296,7 +303,7 @@ def convert(x: Node, to: Any) -> Node:
 
 
 def flag_of(x: Node) -> Node | None:
-    """Return the boolean that a float mask was converted from, or None if it is no mask."""
+    """Return the boolean node b if `x` is b converted to a float 0 or 1, and otherwise None."""
     if x is _unset(x.dtype):
         return constant(False, BOOL)
     is_mask = x.op == "select" and x.args[1:] == (constant(1, x.dtype), _unset(x.dtype))
@@ -337,9 +344,9 @@ def load(memory: IndexedArray, offset: Any) -> Node:
 
 
 def write(memory: IndexedArray, offset: Any, x: Node, axes: Iterable[Axis], op: str = "") -> Node:
-    """Build a write of `x` to `memory`, which is done at every index along `axes`.
+    """Build the node for `memory[offset] = x`, repeated in loops over `axes`.
 
-    A scatter gives the `op` by which `x` updates the entry.
+    A scatter gives an `op`, such as "add", that combines `x` with the entry already there.
     """
     written = Node("write", memory.dtype, (as_node(offset), x), (memory, op))
     written.nest, written.axes = nested(axes), ()
@@ -347,9 +354,10 @@ def write(memory: IndexedArray, offset: Any, x: Node, axes: Iterable[Axis], op: 
 
 
 def after(value: Any, earlier: Iterable[Node]) -> Node:
-    """Return a copy of `value` that depends on the `earlier` nodes, and so is computed later.
+    """Return a node that equals `value`, but cannot be computed until the `earlier` nodes are.
 
-    An offset made in this way is what orders a load after the writes that it reads.
+    The graph has no order but its dependencies. So a load is made to follow some writes by passing
+    its offset through this.
     """
     x = as_node(value)
     return node("after", x.dtype, x, *earlier)

@@ -19,7 +19,7 @@ def type_of(dtype: np.dtype, lanes: int | None = None) -> str:
 
 
 def literal(number: Any, lanes: int | None = None) -> str:
-    """Write a NumPy scalar as an exact LLVM constant, repeated in any `lanes`."""
+    """Write a NumPy scalar as an exact LLVM constant or, given `lanes`, as a vector of copies."""
     if number.dtype.kind == "f":
         text = f"0x{struct.pack('>d', number).hex()}"
     else:
@@ -33,13 +33,19 @@ def _plain(name: str) -> str:
 
 
 def _intrinsic(name: str, operands: int = 1, last: str = "") -> str:
-    """Return the template of a call to an LLVM intrinsic, with any `last` fixed arguments."""
+    """Return a format string for a call to the LLVM intrinsic `name`, with so many `operands`.
+
+    `last` is the text of any fixed arguments that follow them.
+    """
     listed = ", ".join(f"{{type}} {{{place}}}" for place in range(operands))
     return f"call {{type}} @llvm.{name}({listed}{last})"
 
 
 def _row(floats: str | None, signed: str | None = None, unsigned: str | None = None) -> dict:
-    """Map each kind of dtype to an operation's template. Unsigned ones default to the signed."""
+    """Map NumPy's dtype kinds ("f", "i", "u", "b") to one operation's LLVM format string for each.
+
+    Booleans use the `unsigned` one, which defaults to the `signed`.
+    """
     return {"f": floats, "i": signed, "u": unsigned or signed, "b": unsigned or signed}
 
 

@@ -26,10 +26,11 @@ _CALLS = "jit closed_call eval_jaxpr remat2 custom_jvp_call custom_vjp_call cust
 
 
 class Translation(NamedTuple):
-    """A jaxpr as a graph, with the constant arrays that it reads.
+    """A jaxpr translated to a graph of scalar operations, with the constant arrays that it reads.
 
-    The kernel's arrays are the jaxpr's inputs, its outputs and then these `constants`. `slow` says
-    that XLA has a far better method for some of the work, and `equations` counts those translated.
+    The kernel's array arguments are the jaxpr's inputs, its outputs and then these `constants`.
+    `slow` says that XLA has a far better method for some of the work, such as a large matrix
+    product. `equations` counts the jaxpr equations translated.
     """
 
     writes: list[Node]
@@ -40,9 +41,10 @@ class Translation(NamedTuple):
 
 
 def translate(traced: Any, per_run: Sequence[bool], platform: str) -> Translation:
-    """Translate the closed jaxpr of one run into a graph, or raise `Unsupported`.
+    """Translate one run's closed jaxpr to a graph of scalar operations, or raise `Unsupported`.
 
-    `per_run` says which inputs have a row for each run. All the outputs do.
+    `per_run` says which inputs will have a first axis of runs; the rest are shared by all runs.
+    Every output has that axis.
     """
     if traced.effects:
         raise Unsupported(f"a side effect ({type(next(iter(traced.effects))).__name__})")
@@ -90,7 +92,10 @@ def _needed(jaxpr: Any, outputs: Sequence[Any]) -> tuple[list[Any], set[Any]]:
 
 
 class _Interpreter:
-    """An evaluator of jaxprs on tensors, which collects the constant arrays that it meets."""
+    """A jaxpr interpreter that builds a graph of scalar operations, instead of computing numbers.
+
+    It collects the constant arrays that it meets, which become arguments of the kernel.
+    """
 
     def __init__(self, first_constant: int) -> None:
         self.constants: list[np.ndarray] = []

@@ -68,10 +68,10 @@ class Kernel(ABC):
 
 
 def interruptibly(work: Callable[[], Any], stop: ctypes.c_int32, threads: int = 1) -> Any:
-    """Call `work` on each of `threads` other threads, and return the list of results.
+    """Call `work` once on each of `threads` worker threads, and return the list of results.
 
-    This thread only waits, so Ctrl-C reaches it. It then raises the flag `stop`, which every loop
-    of a kernel reads, and waits for the workers to end.
+    The calling thread only waits, so Ctrl-C reaches it. It then sets the flag `stop`, which every
+    loop of a compiled kernel polls, and waits for the workers to end.
     """
     workers: list[Future[Any]] = []
     try:
@@ -88,8 +88,8 @@ def interruptibly(work: Callable[[], Any], stop: ctypes.c_int32, threads: int = 
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
-    """Return the pool of worker threads for a process id, so that a fork gets its own.
+    """Return the thread pool that runs kernels, one per process id so a forked child has its own.
 
-    It is kept, because new threads share one core for their first milliseconds.
+    It is reused, because new threads share one core for their first milliseconds.
     """
     return ThreadPoolExecutor(cores())

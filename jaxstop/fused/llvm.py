@@ -77,9 +77,9 @@ def parse(text: str, machine: Any, context: Any = None) -> Any:
 
 
 def optimise(module: Any, machine: Any, *, fully: bool) -> None:
-    """Optimise a module in place: `fully`, or only by moving its variables to registers.
+    """Optimise an LLVM module in place: `fully`, or only by promoting its variables to registers.
 
-    A CPU's vector code needs only the second. Scalar code gains from the rest.
+    Promotion is all that a CPU's already vectorised code needs. Scalar code gains from the rest.
     """
     llvm = binding()
     options = llvm.create_pipeline_tuning_options(speed_level=2)

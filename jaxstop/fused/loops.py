@@ -32,13 +32,19 @@ Tensors: TypeAlias = Sequence[Tensor]
 
 
 def this_turn() -> Node:
-    """Return a 0 that depends on the innermost loop, so that its users are not hoisted out."""
+    """Return a node that equals 0, but depends on the innermost loop that is being built.
+
+    Whatever uses it is computed in every iteration, and cannot be hoisted out of the loop.
+    """
     going = graph.current().innermost.going
     return graph.after(0, [] if going is None else [going])
 
 
 class _Carries:
-    """A loop under construction. Its body is whatever is built between `enter` and `leave`."""
+    """A builder of one loop in a kernel's graph, and of the values carried between its iterations.
+
+    The loop's body is whatever is built between `enter` and `leave`.
+    """
 
     def __init__(self, first: Tensors, going: Node, turns: int) -> None:
         parent = graph.current().innermost
@@ -111,9 +117,10 @@ def while_loop(
     first: Tensors,
     likely_turns: int = LIKELY_TURNS,
 ) -> Tensors:
-    """Build a loop that applies `body` while `condition` holds, and return the last values.
+    """Build the graph for a `jax.lax.while_loop` that starts at `first`, and return its results.
 
-    It goes on until every lane has finished. Those that finish sooner keep their values.
+    When runs share a SIMD vector, it iterates until `condition` is false for all of them, and those
+    that finish sooner keep their values. `likely_turns` is a guess at the number of iterations.
     """
     carries = _Carries(first, condition(first), likely_turns)
     held = carries.enter()
@@ -125,9 +132,10 @@ def while_loop(
 def when(
     condition: Node, branch: Callable[[Tensors], Tensors], operands: Tensors, otherwise: Tensors
 ) -> Tensors:
-    """Build a conditional, which gives `branch(operands)` where it holds, or else `otherwise`.
+    """Build the graph for `branch(operands) if condition else otherwise`.
 
-    It is a loop of one turn, which is skipped if no lane wants it.
+    It is a while loop of at most one iteration, so the branch is skipped if the condition is false
+    in every lane.
     """
 
     def turn(_: Tensors) -> Tensors:
@@ -138,7 +146,10 @@ def when(
 
 
 def _tied(x: Tensor, turn: Node, index: Index) -> Node:
-    """Read an entry of `x` so that it depends on `turn`, which keeps its users in the branch."""
+    """Read `x[index]` with a false dependency on `turn`, a node inside a conditional's branch.
+
+    Work that uses the result then cannot be hoisted out of the branch.
+    """
     return graph.after(x.at(index), [turn])
 
 
@@ -155,10 +166,10 @@ Step: TypeAlias = Callable[[Tensors, Any], tuple[Tensors, Tensors]]
 
 
 def scan(step: Step, first: Tensors, length: int, *, innermost: bool) -> tuple[Tensors, Tensors]:
-    """Build a loop of `length` turns, and return the last carries and the stacked outputs.
+    """Build the graph for a `jax.lax.scan`, and return the last carries and the stacked outputs.
 
-    A short loop over large arrays is unrolled, which lets each entry pass through all the turns
-    without going to memory.
+    A short scan that carries large arrays is unrolled if it is `innermost`, with no loop inside it.
+    Each array entry then passes through all the iterations without going to memory.
     """
     carries_much = any(tensor.size > _MOST_CARRIED_IN_CACHE for tensor in first)
     if innermost and carries_much and 0 < length <= _MOST_TURNS_UNROLLED:
@@ -172,7 +183,7 @@ def scan(step: Step, first: Tensors, length: int, *, innermost: bool) -> tuple[T
 
 
 def _rolled_scan(step: Step, first: Tensors, length: int) -> tuple[Tensors, Tensors]:
-    """Build a scan as a real loop, which carries a counter and stores each turn's outputs."""
+    """Build a scan as a real loop, not unrolled, which stores each iteration's outputs."""
     zero = graph.as_node(0)
     carries = _Carries([filled((), zero), *first], zero < length, length)
     counter, *held = carries.enter()
@@ -184,9 +195,9 @@ def _rolled_scan(step: Step, first: Tensors, length: int) -> tuple[Tensors, Tens
 
 
 class _Stack:
-    """The stacked values that one output of a scan takes over all the turns.
+    """The buffer in which one output of a scan is stacked, with a row for each iteration.
 
-    Where only a scalar's last value is read, it takes no memory.
+    If the output is a scalar and only its last value is read, the buffer is never allocated.
     """
 
     def __init__(self, carries: _Carries, y: Tensor, turn: Node, length: int) -> None:

@@ -20,9 +20,10 @@ Span = tuple[Axis, ...]
 
 
 class Printer(Emitter):
-    """An emitter that walks a `Schedule`, and prints its nodes, loops and reductions.
+    """The base of the CPU's and the GPU's code generators, which write a `Schedule` as LLVM IR.
 
-    A value that is needed after its loop has ended is kept in an array. A *total* is a reduction.
+    A value that is needed after the loop that computed it has ended is kept in an array. In the
+    methods' names, a *total* is a reduction.
     """
 
     def __init__(self, schedule: Schedule, *layout: Any) -> None:

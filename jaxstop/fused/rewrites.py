@@ -11,9 +11,10 @@ from jaxstop.fused.graph import Node, apply, constant, convert, current, equal, 
 
 
 def _noted(result: Node, function: str, *arguments: Node) -> Node:
-    """Record that `result` is a function of these arguments, and return it.
+    """Record that the node `result` is `function(*arguments)`, such as exp(x), and return it.
 
-    An elementary function is many nodes, in which a later rewrite could not otherwise recognise it.
+    Such a function expands into many nodes, so a later simplification, such as log(eˣ) = x, could
+    not otherwise recognise it.
     """
     if result.op != "constant":  # which other expressions share
         current().known[function, result] = arguments
@@ -21,12 +22,15 @@ def _noted(result: Node, function: str, *arguments: Node) -> Node:
 
 
 def _arguments(function: str, x: Node) -> tuple[Node, ...]:
-    """Return the arguments of the call to `function` that gave `x`, or () if there was none."""
+    """Return the arguments if the node `x` is a recorded result of "exp" or "pow", or else ().
+
+    `function` says which of the two to look for.
+    """
     return current().known.get((function, x), ())
 
 
 def exp(x: Node) -> Node:
-    """Compute eˣ, and note it for later rewrites."""
+    """Compute eˣ, and record x, so that expressions such as log(eˣ) can be simplified later."""
     return _noted(elementary.exp(x), "exp", x)
 
 
@@ -63,7 +67,11 @@ def power(x: Node, y: Node) -> Node:
 
 
 def multiply(x: Node, y: Node) -> Node:
-    """Multiply floats, with a product by a mask made a select, and eᵃ·eᵇ made exp(a + b)."""
+    """Multiply floats, with XLA's algebraic simplifications.
+
+    A product with a boolean b that was converted to 0 or 1 becomes `where(b, other, 0)`, and eᵃ·eᶜ
+    becomes exp(a + c).
+    """
     if constant(1, x.dtype) in (x, y):  # so a mask is still one, as a gradient needs
         return x * y
     for mask, other in ((x, y), (y, x)):
@@ -75,7 +83,7 @@ def multiply(x: Node, y: Node) -> Node:
 
 
 def divide(x: Node, y: Node) -> Node:
-    """Divide floats, with eᵃ/eᵇ made exp(a − b), and a constant divisor made a factor."""
+    """Divide floats, rewriting eᵃ/eᵇ as exp(a − b), and x / c as x · (1/c) for a constant c."""
     if exponents := _exponents(x, y):
         return exp(exponents[0] - exponents[1])
     if x is constant(1, x.dtype) and (exponent := _arguments("exp", y)):
@@ -91,9 +99,9 @@ def _exponents(x: Node, y: Node) -> tuple[Node, ...]:
 
 
 def _scaled(x: Node, by: Node) -> Node:
-    """Multiply x by `by`, merging two constant factors if one enlarges and the other shrinks.
+    """Multiply x by `by`, rewriting (a·c)·d as a·(c·d) if c and d are constants that offset.
 
-    Nothing can then overflow between the two.
+    That means one is above 1 in magnitude and the other below, so that c·d cannot overflow.
     """
     if by.op == "constant" and x.op == "mul" and x.args[1].op == "constant":
         first, second = x.args[1].detail, by.detail

@@ -20,7 +20,7 @@ _COST_OF_A_CALL = 12
 
 
 class Nest(NamedTuple):
-    """A loop along one axis, with the steps of its body, which may be further nests."""
+    """A generated loop over one array axis. Its body is a list of graph nodes and inner loops."""
 
     axis: Axis
     steps: list["Step"]
@@ -32,7 +32,7 @@ Step: TypeAlias = Node | Nest
 
 
 class Schedule(NamedTuple):
-    """The order in which a graph's nodes are computed, as a list of steps for each loop."""
+    """The order in which a kernel computes its graph's nodes, as steps for each loop body."""
 
     bodies: dict[Loop, list[Step]]
     """The steps of one turn of each loop."""
@@ -44,9 +44,10 @@ class Schedule(NamedTuple):
 
 
 def needed(writes: Iterable[Node]) -> list[Node]:
-    """List the nodes that these writes depend on, in order of creation.
+    """List the graph nodes that a kernel's output `writes` depend on, in order of creation.
 
-    Free nodes, which are computed wherever they are used, are left out.
+    Constants and simple index arithmetic are left out, as they are recomputed wherever they are
+    used.
     """
     found = set(waiting := list(writes))
     while waiting:
@@ -58,9 +59,10 @@ def needed(writes: Iterable[Node]) -> list[Node]:
 
 
 def schedule(nodes: list[Node], most_cached: int) -> Schedule:
-    """Arrange nodes into nests of loops along their axes, within each sequential loop.
+    """Order a graph's nodes for code generation, and group them into nested loops over array axes.
 
-    `most_cached` is how many of a run's values can be kept cheaply.
+    The body of each scan, while or cond is arranged separately. `most_cached` is how many of a
+    run's values fit in fast memory, which guides whether a value is stored or computed again.
     """
     order, by_loop = _Order(nodes, most_cached), defaultdict(list)
     for each in nodes:
@@ -69,7 +71,7 @@ def schedule(nodes: list[Node], most_cached: int) -> Schedule:
 
 
 def _in_order(nodes: Iterable[Node]) -> list[Node]:
-    """Sort nodes by their order of creation, in which each follows those that it waits for."""
+    """Sort graph nodes by their order of creation, which is a topological order."""
     return sorted(nodes, key=attrgetter("number"))
 
 
@@ -167,5 +169,9 @@ def _size(axes: Iterable[Axis]) -> int:
 
 
 def _in_step(arg: Node, user: Node, axis: dict[Node, Axis | None]) -> bool:
-    """Tell whether one turn of a loop can compute `arg` and hand it straight to `user`."""
+    """Tell whether the node `arg` can be passed to `user` within one iteration of a shared loop.
+
+    `axis` gives the array axis that each node is looped over. It must be the same for both, and
+    `arg` must have a value at each index along it, which a sum over that axis does not.
+    """
     return axis.get(arg) in arg.axes and axis.get(user) == axis[arg]

@@ -26,7 +26,10 @@ Index: TypeAlias = tuple[Any, ...]
 
 
 class Tensor:
-    """An array whose entries are made on demand, so a slice of it computes nothing else."""
+    """A lazy array in the fused compiler: a function from an index to that entry's graph node.
+
+    Nodes are made on demand, so reading a slice computes none of the other entries.
+    """
 
     def __init__(self, shape: Iterable[int], dtype: np.dtype, at: Callable[[Index], Node]) -> None:
         self.shape, self.dtype = tuple(map(int, shape)), dtype
@@ -62,7 +65,7 @@ class Tensor:
 
 
 def plain(position: Any) -> Any:
-    """Return a position as a Python integer if it is a constant, or else as the node that it is."""
+    """Return an index as a Python integer if it is a constant, or else as its graph node."""
     if type(position) is Node:
         return int(position.detail) if position.op == "constant" else position
     return int(position)
@@ -70,9 +73,10 @@ def plain(position: Any) -> Any:
 
 @lru_cache(1024)
 def long_axes(shape: Shape) -> tuple[Axis | None, ...]:
-    """Return, for each dimension of a shape, its `Axis`, or None if it is written out.
+    """Decide which dimensions of a shape are looped over, giving an `Axis`, and which are unrolled.
 
-    The shortest dimensions are written out first, while that gives at most 128 entries.
+    An unrolled one gives None. Dimensions of up to 8 are unrolled, shortest first, while the
+    product of their sizes is at most 128.
     """
     axes: list[Axis | None] = [None] * len(shape)
     written_out = 1
@@ -85,20 +89,25 @@ def long_axes(shape: Shape) -> tuple[Axis | None, ...]:
 
 
 def indices(shape: Shape) -> list[Index]:
-    """List indices that cover a shape: numbers in short dimensions, loop indices in long ones."""
+    """List symbolic indices that together cover every entry of a shape.
+
+    A short dimension is enumerated, and a long one is a loop variable. So (2, 100) gives [(0, i),
+    (1, i)], where the node i runs from 0 to 99.
+    """
     pairs = zip(shape, long_axes(shape), strict=True)
     return list(product(*([graph.index_along(a)] if a else range(size) for size, a in pairs)))
 
 
 def axes_of(index: Iterable[Any]) -> list[Axis]:
-    """Return the axes of the loop indices in an index that `indices` gave."""
+    """Return the `Axis` of each loop variable in a symbolic index, such as that of i in (0, i)."""
     return [position.detail for position in index if type(position) is Node]
 
 
 def offset(index: Index, shape: Sequence[int]) -> Any:
     """Compute an index's row-major offset in an array of this shape.
 
-    Plain numbers are added last, so that neighbouring entries share the rest of the sum.
+    The index may mix graph nodes and Python integers. The integers are added last, so that
+    neighbouring entries share the rest of the sum as a common subexpression.
     """
     terms = [position * math.prod(shape[d + 1 :]) for d, position in enumerate(index)]
     return sum(sorted(terms, key=lambda term: type(term) is not Node))
@@ -110,28 +119,29 @@ def filled(shape: Iterable[int], value: Node) -> Tensor:
 
 
 def tabulate(shape: Iterable[int], entry: Callable[[Index], Node]) -> Tensor:
-    """Build a tensor by calling `entry` now, so that it is computed once however it is read."""
+    """Build a tensor eagerly from `entry(index)`, so that no later read computes an entry again."""
     shape = tuple(map(int, shape))
     return from_entries(shape, {index: entry(index) for index in indices(shape)})
 
 
 def settled(tensor: Tensor) -> Tensor:
-    """Tabulate a short tensor, so that a lookup in it selects among its entries.
+    """Make all the entries of a small lazy tensor now, so that a dynamic index selects among them.
 
-    A long or empty one is returned as it is.
+    A tensor that is empty, or has a dimension too long to unroll, is returned as it is.
     """
     return tensor if tensor.is_long or not tensor.size else tabulate(tensor.shape, tensor.at)
 
 
 def from_entries(shape: Shape, entries: dict[Index, Node]) -> Tensor:
-    """Build a tensor from its nodes at the indices that `indices(shape)` gives."""
+    """Build a tensor from a dict of its graph nodes, keyed by the indices in `indices(shape)`."""
     return Tensor(shape, next(iter(entries.values())).dtype, _Entries(shape, entries).at)
 
 
 class _Entries:
-    """The computed entries of a tensor, with the means to read them at any other index.
+    """The graph nodes already made for a tensor's entries, with a method to read any index.
 
-    A read at a computed index selects among a few entries, or else goes through memory.
+    An index known only at run time becomes a chain of selects if there are few entries to choose
+    from. Otherwise the tensor is stored in memory, and the entry is loaded.
     """
 
     def __init__(self, shape: Shape, entries: dict[Index, Node]) -> None:
@@ -191,7 +201,7 @@ def read(memory: IndexedArray, start: Any, shape: Shape) -> Tensor:
 def store(
     memory: IndexedArray, start: Any, tensor: Tensor, within: Shape | None = None
 ) -> list[Node]:
-    """Return the writes that put a tensor in `memory`, from the offset `start`.
+    """Return the graph nodes that write a tensor to the flat array `memory`, from offset `start`.
 
     With `within`, it is stored as a block of a larger array of that shape.
     """
@@ -202,7 +212,11 @@ def store(
 
 
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
-    """Join tensors along an existing axis, through memory only if that index is computed."""
+    """Join tensors along an existing axis.
+
+    Reading the result at a constant index on that axis reads the right part directly. Only a
+    variable index makes the parts be copied to memory.
+    """
     ends = np.cumsum([part.shape[axis] for part in parts]).tolist()
     starts = [0, *ends[:-1]]
     shape = replaced(parts[0].shape, axis, ends[-1])

@@ -19,7 +19,10 @@ _SHORTEST_SPREAD = 16
 
 
 class Lanes(NamedTuple):
-    """A CPU kernel's layout: the width of its vectors, and whether they hold runs or entries."""
+    """How a CPU kernel uses SIMD: the number of lanes, and what they hold.
+
+    Each lane holds either a different run, or a different entry of one run's arrays.
+    """
 
     width: int
     axes: frozenset[Axis] = frozenset()
@@ -36,10 +39,11 @@ class Lanes(NamedTuple):
 
 
 def choose_lanes(nodes: list[Node], runs: int, width: int) -> Lanes:
-    """Choose between lanes of runs and of entries, by the instructions on the busiest core.
+    """Choose whether a CPU kernel is vectorised across runs, or along axes of each run's arrays.
 
-    Spreading a shorter axis changes how its sums are rounded. Only a handful of runs do that, since
-    they would otherwise leave most lanes idle.
+    It compares the instructions that each way would take on the busiest core. Vectorising a short
+    axis changes how sums along it are rounded. That is therefore allowed only for a handful of
+    runs, which would otherwise leave most lanes idle.
     """
     runs_a_core = max(1, -(-runs // cores()))
     by_run = Lanes(min(width, 1 << (runs_a_core - 1).bit_length()))
@@ -50,7 +54,11 @@ def choose_lanes(nodes: list[Node], runs: int, width: int) -> Lanes:
 
 
 def _spreadable(nodes: list[Node]) -> set[Axis]:
-    """Find the axes that are always outermost, and along which no scatter could collide."""
+    """Find the array axes whose loops can be vectorised.
+
+    Such a loop is never nested in another axis's loop, and holds no scatter, whose lanes could
+    write to the same entry.
+    """
     outermost = {each.nest[0] for each in nodes if each.nest}
     inner = {axis for each in nodes for axis in each.nest[1:]}
     scattered = {axis for x in nodes if x.op == "write" and x.detail[1] for axis in x.nest}
@@ -58,7 +66,7 @@ def _spreadable(nodes: list[Node]) -> set[Axis]:
 
 
 def _instructions(nodes: list[Node], lanes: Lanes) -> int:
-    """Estimate the instructions in one pass through the kernel, with this layout."""
+    """Estimate the instructions in one pass through a CPU kernel, vectorised as `lanes` says."""
 
     def count(node: Node) -> int:
         by_lane = node.op in ("load", "write", "libm")
@@ -69,9 +77,9 @@ def _instructions(nodes: list[Node], lanes: Lanes) -> int:
 
 
 def differing_by_run(nodes: list[Node]) -> set[Node | IndexedArray]:
-    """Find the nodes and arrays that depend on the run's number, and so must be vectors.
+    """Find the graph's nodes and arrays that can differ between runs, and so must be SIMD vectors.
 
-    The dependence is followed through arithmetic, carries and memory.
+    Dependence on the run's number is followed through arithmetic, loop-carried values and memory.
     """
     flows: dict[Node | IndexedArray, list[Node | IndexedArray]] = defaultdict(list)
     for each in nodes:

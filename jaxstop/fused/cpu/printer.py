@@ -28,7 +28,7 @@ class CpuSource(NamedTuple):
 
 
 def print_kernel(nodes: list[Node], lanes: Lanes, architecture: str) -> CpuSource:
-    """Schedule the nodes, and print them as a function that loops over a range of runs."""
+    """Generate a CPU kernel's LLVM IR from a graph, as a function that loops over runs."""
     printer = _LanePrinter(nodes, lanes)
     body = printer.print_run()
     flush, restore = FLUSH_DENORMALS[architecture]
@@ -57,7 +57,10 @@ def print_kernel(nodes: list[Node], lanes: Lanes, architecture: str) -> CpuSourc
 
 
 class _LanePrinter(Printer, VectorEmitter):
-    """A printer that puts the runs, or the entries of the spread axes, in a vector's lanes."""
+    """A generator of vectorised LLVM IR for a CPU.
+
+    Each lane holds either a different run, or a different entry of one run's arrays.
+    """
 
     def __init__(self, nodes: list[Node], lanes: Lanes) -> None:
         super().__init__(schedule(nodes, _MOST_KEPT_IN_CACHE), lanes.width)

@@ -13,7 +13,7 @@ _FEWEST_IN_A_ROW = 3
 
 
 class RowPosition(NamedTuple):
-    """The position of one load within a row of neighbouring loads."""
+    """Where one load lies in a span of neighbouring array entries that is read in one piece."""
 
     row: Node
     """The load of the row's first entry."""
@@ -23,7 +23,11 @@ class RowPosition(NamedTuple):
 
 
 def columns(nodes: list[Node], longest: int) -> dict[Node, RowPosition]:
-    """Find the loads that lie in rows of at most `longest` entries, and the place of each."""
+    """Group loads of neighbouring entries, such as x[i], x[i + 1] and x[i + 2], into rows.
+
+    A row spans at most `longest` entries, and can be read in one piece instead of by gathers. The
+    result maps each grouped load to its row and its position there.
+    """
     by_start: dict[object, dict[Node, int]] = defaultdict(dict)
     for load in nodes:
         if load.op == "load" and load.detail.argument is not None and load.dtype != BOOL:
@@ -41,5 +45,5 @@ def columns(nodes: list[Node], longest: int) -> dict[Node, RowPosition]:
 
 
 def _terms(offset: Node) -> list[Node]:
-    """Flatten an offset into the terms of which it is the sum."""
+    """List the terms of an array offset that is a nested sum, so (a + b) + 2 gives [a, b, 2]."""
     return [x for arg in offset.args for x in _terms(arg)] if offset.op == "add" else [offset]

@@ -23,7 +23,10 @@ def stored_type(dtype: np.dtype) -> np.dtype:
 
 
 class VectorEmitter(Emitter):
-    """An emitter of scalars and of vectors of `lanes`, which also lays out scratch memory."""
+    """A builder of a CPU's LLVM IR, on scalars and on vectors that are `lanes` wide.
+
+    It also lays out each thread's scratch memory.
+    """
 
     def __init__(self, lanes: int) -> None:
         super().__init__()

@@ -23,7 +23,7 @@ WARPS_A_MULTIPROCESSOR = 12
 class Card(Device):
     """A real GPU, reached by calling `libcuda` through ctypes.
 
-    Kernels are loaded apart from any context, so they also run on this host's other cards.
+    Kernels are not tied to a CUDA context, so they also run on this host's other GPUs.
     """
 
     platform = "CUDA"

@@ -22,24 +22,26 @@ _LAUNCHES_A_TURN, _EQUATIONS_A_LAUNCH = 2, 50
 
 
 def fused_time(program: Program, runs: int, device: Device) -> float:
-    """Estimate a fused kernel's time, in warp instructions.
+    """Estimate how long a fused GPU kernel takes, in units of one warp's instruction.
 
-    It is one run's own time, until there are more warps than the device can take at once.
+    The runs are parallel, so this is the time of one, until they need more warps than the GPU runs
+    at once. Beyond that it grows in proportion.
     """
     one_run = program.instructions + _SLOW_ACCESS * program.footprint.slow_accesses
     return one_run * max(1, -(-runs * program.width // WARP) / device.warps)
 
 
 def xla_time(jaxpr: Any, instructions: float, runs: int, device: Device) -> float:
-    """Estimate XLA's time for the same runs, in warp instructions: its launches plus its work.
+    """Estimate how long XLA takes for `runs` runs of a jaxpr, in units of one warp's instruction.
 
-    `instructions` are those of one run. XLA spreads them all over the whole card.
+    It adds the cost of the kernel launches to that of the arithmetic, which XLA spreads over the
+    whole GPU. `instructions` is the count for one run.
     """
     return _LAUNCH * _launches(jaxpr) + _XLA_SLOWDOWN * instructions * runs / WARP / device.warps
 
 
 def _launches(jaxpr: Any) -> float:
-    """Estimate how many kernels XLA would launch for a jaxpr, counting each turn of its loops."""
+    """Estimate how many GPU kernels XLA would launch for a jaxpr, over all loop iterations."""
     total = len(jaxpr.eqns) / _EQUATIONS_A_LAUNCH
     for equation in jaxpr.eqns:
         name, parameters = equation.primitive.name, equation.params

@@ -14,12 +14,14 @@ WARP = 32
 
 
 class GpuSource(NamedTuple):
-    """A GPU kernel's LLVM IR: a function `team`, which every device runs unchanged.
+    """A GPU kernel's LLVM IR: one function, `team`, which a real GPU and the emulator both run.
 
-    It takes its thread's number, its block's, the count of blocks and that of runs, all as int32;
-    then the address of the stop flag, those of its arrays, and that of its memory off the chip. The
-    device defines the functions `barrier`, `divide` and `root`, and those of the C library, whose
-    names here begin `libm.`.
+    Its int32 arguments are the thread's index, the block's index, the number of blocks and the
+    number of runs. Then come the addresses of a flag that interrupts it, of its arrays, and of its
+    scratch in global memory.
+
+    The device must define the functions `barrier`, `divide` and `root`, and those of the C library,
+    whose names here begin `libm.`.
     """
 
     text: str
@@ -38,7 +40,10 @@ Launch: TypeAlias = Callable[[int, int, Sequence[int], Callable[[], int]], None]
 
 
 class Device(ABC):
-    """Something that can compile and launch a GPU kernel, with the facts that size its work."""
+    """The interface of a GPU or its emulator, which compiles and launches fused kernels.
+
+    It also has the facts by which a launch is sized, such as how many warps keep it busy.
+    """
 
     platform: str
     """XLA's name for where its arrays lie."""

@@ -24,7 +24,7 @@ launches: dict[int, Launch] = {}
 
 
 def _structure(**fields: Any) -> Any:
-    """Define a ctypes structure that begins, as most of XLA's do, with a size and extensions."""
+    """Define a ctypes structure for XLA's FFI: `struct_size`, `extension`, then these fields."""
     listed = [("struct_size", c_size_t), ("extension", c_void_p), *fields.items()]
     return type("Structure", (ctypes.Structure,), {"_fields_": listed})
 
@@ -66,7 +66,11 @@ _StreamArguments = _structure(context=c_void_p, stream=c_void_p)
 def call(
     kernel: int, blocks: int, runs: int, inputs: Sequence[Any], outputs: Sequence[Any]
 ) -> Sequence[jax.Array]:
-    """Launch one of `launches` on these arrays, and on new ones of the `outputs`' shapes."""
+    """Launch a compiled GPU kernel from within JAX, through XLA's FFI, and return its outputs.
+
+    `kernel` is its key in the registry `launches`, and `outputs` are the shapes and dtypes of the
+    arrays that it fills.
+    """
     launch = np.array([kernel, blocks, runs], np.int64)
     return jax.ffi.ffi_call(_TARGET, outputs)(*inputs, launch=launch)
 

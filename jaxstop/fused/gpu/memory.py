@@ -42,7 +42,7 @@ class Footprint(NamedTuple):
 
 @dataclass
 class _Array:
-    """One scratch array of a kernel, with a count of a thread's reads and writes of it in a run."""
+    """One scratch array of a GPU kernel, and how often a thread reads or writes it in one run."""
 
     size: int
     dtype: np.dtype
@@ -55,7 +55,11 @@ class _Array:
 
 
 class Arrays:
-    """The scratch arrays of a kernel, which are counted as it is printed and placed afterwards."""
+    """The scratch arrays of a GPU kernel, and the choice of memory for each.
+
+    Their accesses are counted while the code is generated. The most used then go on the stack or in
+    shared memory, and the rest in global memory.
+    """
 
     def __init__(self, threads: int) -> None:
         self._threads, self._arrays = threads, dict[str, _Array]()
@@ -104,7 +108,7 @@ class Arrays:
 
 
 def _heat(array: _Array) -> float:
-    """Compute an array's accesses per byte, by which arrays compete for room on the chip."""
+    """Compute a scratch array's accesses per byte. The highest get a GPU's on-chip memory first."""
     return array.accesses / array.bytes
 
 

@@ -25,7 +25,7 @@ _BETWEEN_LOOKS = 2**20
 
 
 class Program(NamedTuple):
-    """A GPU kernel as printed for one width of team, with the figures that estimate its cost."""
+    """A GPU kernel's code for `width` threads per run, with figures to estimate its cost."""
 
     source: GpuSource
     width: int
@@ -38,9 +38,10 @@ class Program(NamedTuple):
 
 
 def print_kernel(nodes: list[Node], width: int, outputs: range) -> Program:
-    """Schedule the nodes, and print them as a kernel for teams of `width` threads.
+    """Generate a GPU kernel's LLVM IR from a graph, with `width` threads sharing each run.
 
-    `outputs` are the places, among the translation's arrays, of those that it writes.
+    The graph's arrays are numbered: inputs, then outputs, then constants. `outputs` is the range of
+    numbers that the kernel writes.
     """
     printer = _TeamPrinter(nodes, width)
     body = printer.print_run()
@@ -85,7 +86,10 @@ def print_kernel(nodes: list[Node], width: int, outputs: range) -> Program:
 
 
 class _TeamPrinter(Printer, ThreadEmitter):
-    """A printer that spreads each outermost loop along an axis over the threads of a team."""
+    """A generator of a GPU's LLVM IR, in which a team of threads shares each run.
+
+    The iterations of each outermost loop over an array axis are divided among the team.
+    """
 
     def __init__(self, nodes: list[Node], width: int) -> None:
         super().__init__(schedule(nodes, width * CACHED_A_THREAD // 4), width)
@@ -222,6 +226,6 @@ class _TeamPrinter(Printer, ThreadEmitter):
 
 
 def _nodes_of(steps: list[Step]) -> Iterator[Node]:
-    """Yield every node in these steps, including those in nested loops along axes."""
+    """Yield every graph node in a scheduled list of steps, descending into its nested loops."""
     for step in steps:
         yield from _nodes_of(step.steps) if isinstance(step, Nest) else [step]

@@ -23,7 +23,7 @@ _CALL, _DIVISION, _BARRIER_A_WARP = 12, 3, 4
 
 
 class ThreadEmitter(Emitter):
-    """An emitter of scalar code for a GPU thread, which counts its instructions in one run."""
+    """A builder of scalar LLVM IR for one GPU thread, which counts the instructions in a run."""
 
     def __init__(self, width: int) -> None:
         super().__init__()

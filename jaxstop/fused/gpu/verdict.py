@@ -27,13 +27,13 @@ _TOLERANCE = 1e-4
 
 
 def _arithmetic(key: Any, x: Any) -> Any:
-    """Exercise random bits, the C library, and a loop whose length differs between threads."""
+    """Test a GPU on random bits, math functions, and a loop whose length varies by thread."""
     turns, y = jax.lax.while_loop(lambda c: c[1] < 9, lambda c: (c[0] + 1, c[1] * 2), (0, x[0]))
     return jax.random.bits(key), turns, jnp.tanh(x[1] / y) + jnp.exp(x[2]) * jnp.sqrt(x[3]), x > 1
 
 
 def _totals(key: Any, x: Any) -> Any:
-    """Exercise reductions across a team, and carried arrays that are too large for the chip."""
+    """Test a GPU on reductions across threads, and on arrays too large for on-chip memory."""
 
     def turn(row: Any, _: None) -> tuple[Any, Any]:
         return row[::-1] - row.mean(), row
@@ -47,7 +47,10 @@ _TRIALS = [(_arithmetic, 200, 4, 1), (_totals, 3, 250, 32), (_totals, 2, 250, 12
 
 
 def trusted_device(*, emulated: bool) -> Device:
-    """Return JAX's first card or the emulator, or raise `DeviceFailure` if it fails its trials."""
+    """Return JAX's first GPU, or the emulator, once small test kernels on it have matched XLA.
+
+    It raises `DeviceFailure` if they do not match, or cannot be run.
+    """
     if isinstance(found := _device_or_failure(emulated), str):
         raise DeviceFailure(found)
     return found
@@ -55,10 +58,10 @@ def trusted_device(*, emulated: bool) -> Device:
 
 @cache
 def _device_or_failure(emulated: bool) -> Device | str:
-    """Open and test the device once in each process, and return it or the reason for failure.
+    """Open and self-test the GPU or emulator once a process, and return it or why it failed.
 
-    The verdict on its answers is kept on disk. An error is not, since it may pass, as a full card
-    does.
+    Whether its answers matched XLA's is also cached on disk. An exception is not, since its cause,
+    such as full GPU memory, may be temporary.
     """
     try:
         device = Emulator() if emulated else Card(jax.local_devices()[0].local_hardware_id)
@@ -70,7 +73,7 @@ def _device_or_failure(emulated: bool) -> Device | str:
 
 
 def _disagreement(device: Device) -> bytes:
-    """Run every trial, and return a message if any differs from XLA, or else empty bytes."""
+    """Run the self-test kernels, and return a message if any differs from XLA, or else b""."""
     for trial in _TRIALS:
         with (
             jax.ensure_compile_time_eval(),
@@ -83,7 +86,10 @@ def _disagreement(device: Device) -> bytes:
 
 
 def _agrees(device: Device, function: Callable[..., Any], runs: int, size: int, width: int) -> bool:
-    """Tell whether a function, fused for teams of `width`, gives XLA's answers on random inputs."""
+    """Tell whether a function, as a fused GPU kernel, gives XLA's answers on random inputs.
+
+    Each run gets a key and `size` floats, and is shared by `width` threads.
+    """
     keys = jax.random.split(jax.random.key(0, impl="threefry2x32"), runs)
     x = np.random.default_rng(0).uniform(0.01, 2, (runs, size)).astype(np.float32)
     traced = jax.make_jaxpr(function)(keys[0], x[0])

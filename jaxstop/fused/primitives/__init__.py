@@ -33,9 +33,9 @@ _HINTS = {
 
 
 def parameters_for(name: str, rule: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Select the parameters of a primitive that its rule reads.
+    """Pick from a JAX primitive's parameters those that `rule`, the function translating it, takes.
 
-    Any other must be None or a known hint, or else this raises `Unsupported`.
+    Any other must be None or safe to ignore, as `sharding` is, or else this raises `Unsupported`.
     """
     read = _parameter_names(rule)
     for key, value in given.items():
@@ -46,5 +46,5 @@ def parameters_for(name: str, rule: Callable[..., Any], given: Mapping[str, Any]
 
 @lru_cache(256)
 def _parameter_names(rule: Callable[..., Any]) -> frozenset[str]:
-    """Return the names of a rule's arguments."""
+    """Return the argument names of a function that translates a JAX primitive."""
     return frozenset(inspect.signature(rule).parameters)

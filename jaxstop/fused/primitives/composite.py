@@ -15,7 +15,7 @@ from jaxstop.fused.graph import Unsupported
 
 
 def _sampler(*names: str) -> Callable[..., Any]:
-    """Find JAX's private implementation of a sampler, by the first of these names that exists."""
+    """Find a private sampler of `jax.random`, such as `_gamma_impl`, trying each name in turn."""
     module = import_module("jax._src.random.core")
     found = next(getattr(module, name) for name in names if hasattr(module, name))
     return lambda *operands, out_sharding=None, **parameters: found(*operands, **parameters)
@@ -30,7 +30,10 @@ COMPOSITES: dict[str, Callable[[Any], Callable[..., Any]]] = {
 
 
 def written_out(equation: Any) -> Any:
-    """Trace a composite primitive's implementation, to a jaxpr that does what the equation does."""
+    """Expand an equation, such as a `random_gamma`, into an equivalent jaxpr of simpler primitives.
+
+    It does so by tracing JAX's own implementation of the primitive.
+    """
     shapes = [jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in equation.invars]
     try:
         function = COMPOSITES[equation.primitive.name](equation.primitive)

@@ -35,7 +35,7 @@ def broadcast(x: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 
 def each(function: Callable[..., Node], *operands: Tensor) -> Tensor:
-    """Apply a function of nodes to tensors entry by entry, with broadcasting."""
+    """Map a scalar `function`, from graph nodes to a node, over tensors, with broadcasting."""
     shapes = {x.shape for x in operands if x.shape}
     shape = tuple(map(max, zip(*shapes, strict=True)))
     spread = [broadcast(x, shape) for x in operands]
@@ -43,7 +43,10 @@ def each(function: Callable[..., Node], *operands: Tensor) -> Tensor:
 
 
 def combine(op: str, x: Node, y: Node) -> Node:
-    """Apply a binary operation, such as those of reductions and scatters, to nodes of any dtype."""
+    """Build the binary operation `op`, such as "add" or "max", on two scalar nodes of one dtype.
+
+    Booleans get its logical counterpart, and a product of floats is simplified as XLA would.
+    """
     if op == "mul" and x.dtype.kind == "f":
         return rewrites.multiply(x, y)
     return apply(on_type(op, x.dtype), x, y)
@@ -170,9 +173,9 @@ _FUNCTIONS: dict[str, Callable[..., Node]] = {
 
 
 def _reduce_precision(x: Tensor, *, exponent_bits: int, mantissa_bits: int) -> Tensor:
-    """Pass an array through `reduce_precision`, if that asks for no less than it has.
+    """Translate `jax.lax.reduce_precision` where it changes nothing, as in `jax.checkpoint`.
 
-    `jax.checkpoint` makes such requests. Real rounding is unsupported.
+    Asking for fewer bits than the dtype has raises `Unsupported`.
     """
     info = np.finfo(x.dtype)
     if exponent_bits < info.nexp or mantissa_bits < info.nmant:

@@ -33,9 +33,10 @@ _MOST_COPIED_AN_UPDATE = 512
 
 
 class _Window:
-    """A block of an array at computed starts, clamped so that all of it is inside.
+    """The block of an array that a dynamic slice, update, gather or scatter reads or writes.
 
-    `unmoved` is the node that says whether it was inside already.
+    Its `starts` are known only at run time, and are clamped so that the whole block lies within the
+    array. `unmoved` is a boolean node that is true if no start needed clamping.
     """
 
     def __init__(self, shape: Shape, sizes: Sequence[int], starts: dict[int, Node]) -> None:
@@ -69,7 +70,7 @@ def _spread(values: Sequence[Any], dimensions: Sequence[int], rank: int, rest: A
 
 
 def _starts(vectors: Tensor, which: Sequence[Any], dimensions: Sequence[int]) -> dict[int, Node]:
-    """Read one index vector of a gather or scatter, as the start for each indexed dimension."""
+    """Read `vectors[which]`, an index vector of a gather or scatter, as {dimension: start}."""
     return {d: vectors.at((*which, place)) for place, d in enumerate(dimensions)}
 
 
@@ -80,9 +81,10 @@ def _dynamic_slice(x: Tensor, *starts: Tensor, slice_sizes: Shape) -> Tensor:
 
 
 def _note_update(x: Tensor, update: Tensor) -> None:
-    """Mark the graph as slow if a small update would copy a large array that a loop carries.
+    """Note that XLA would be faster if `update` is a small part of `x`, a large loop-carried array.
 
-    XLA updates such an array in place.
+    XLA updates such an array in place, where a fused kernel copies all of it in every iteration.
+    The note is the `slow` flag of the graph being built.
     """
     graph.current().slow |= x.is_carried and x.size > _MOST_COPIED_AN_UPDATE * update.size
 
@@ -108,7 +110,10 @@ def _gather(
     mode: GatherScatterMode,
     fill_value: Any,
 ) -> Tensor:
-    """Gather slices at computed starts. One out of bounds is clamped or filled, as `mode` says."""
+    """Translate `jax.lax.gather`, which takes slices of `x` at the start indices in `vectors`.
+
+    A slice that is out of bounds is moved within them, or filled with `fill_value`, as `mode` says.
+    """
     offset_dims, collapsed, indexed, batching, vectors_batching = dimension_numbers
     kept = without(range(len(x.shape)), [*collapsed, *batching])
     shape = list(vectors.shape[:-1])
@@ -139,9 +144,10 @@ def _scatter(
     mode: GatherScatterMode,
     update_jaxpr: Any,
 ) -> Tensor:
-    """Combine updates into a tensor at computed starts, by `op`, or replace entries if "set".
+    """Translate a `jax.lax` scatter, which applies `updates` to `x` at the indices in `vectors`.
 
-    A few updates become selects, and many become writes to a copy in memory.
+    `op` is "set", or an operation such as "add". A few updates become a chain of selects for each
+    entry of `x`. Many become writes to a copy of `x` in memory.
     """
     if op == "set" and update_jaxpr is not None:
         raise Unsupported("`.at[...].apply`")

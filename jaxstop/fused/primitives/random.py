@@ -23,9 +23,9 @@ def _wide(high: Node, low: Node) -> Node:
 
 
 def _join(first: Node, second: Node) -> Node:
-    """Pack a key's two words into one entry, and remember them so that unpacking is free.
+    """Pack a PRNG key's two 32-bit words into one uint64, and note them so that unpacking is free.
 
-    The first word is the low one, so that a key lies in memory as JAX's two words do.
+    The first word is the low half, so that the key lies in memory as JAX's two words do.
     """
     key = _wide(second, first)
     current().known["words", key] = first, second
@@ -44,9 +44,10 @@ def _encrypt(key: Node, counter: Any) -> tuple[Node, Node]:
 
 
 def _blocks(keys: Tensor, shape: Shape, finish: Callable[..., Node]) -> Callable[[Index], Node]:
-    """Return the function that gives each entry of a random array of `shape`, for each key.
+    """Return a function from an index to that entry of a random array of [*keys.shape, *shape].
 
-    An entry's counter is its own row-major offset, and `finish` makes the entry from the two words.
+    The entry's row-major offset within `shape` is encrypted by Threefry under its key, and `finish`
+    makes the entry from the two resulting words.
     """
     if not jax.threefry_partitionable.value:
         raise Unsupported("random numbers with jax_threefry_partitionable turned off")
@@ -57,7 +58,7 @@ def _blocks(keys: Tensor, shape: Shape, finish: Callable[..., Node]) -> Callable
 def _split(keys: Tensor, *, shape: Shape) -> Tensor:
     """Split each key into an array of new keys, as `jax.random.split` does.
 
-    Many keys are each made where they are used, so a key for every step takes no memory.
+    In a long array, each new key is computed only where it is used, so the array takes no memory.
     """
     split = Tensor((*keys.shape, *shape), KEY, _blocks(keys, shape, _join))
     return split if any(long_axes(shape)) else tabulate(split.shape, split.at)

@@ -73,9 +73,9 @@ def _arg_best(op: str, x: Tensor, *, axes: Sequence[int], index_dtype: np.dtype)
 def _dot_general(
     x: Tensor, y: Tensor, *, dimension_numbers: Any, preferred_element_type: Any
 ) -> Tensor:
-    """Compute a general matrix product, as a sum of products of entries.
+    """Translate `jax.lax.dot_general`, the general matrix product, as sums of products of entries.
 
-    A large one marks the graph as slow, since XLA has a far better method.
+    XLA has a far better method for large matrices, so those set the graph's `slow` flag.
     """
     dtype = np.dtype(preferred_element_type or x.dtype)
     (x_summed, y_summed), (x_batch, y_batch) = dimension_numbers
