@@ -27,7 +27,7 @@ _rates = jax.jit(jax.vmap(rate))  # compiling it anew would take longer than a G
 
 
 class _Summary(NamedTuple):
-    """The five fields that a `Baseline` unpacks as: the extremes, mean, best and histogram."""
+    """The scores of many random policies, summarised: the named tuple that `Baseline` extends."""
 
     max: float
     min: float
@@ -39,7 +39,7 @@ class _Summary(NamedTuple):
 
 
 class Baseline(_Summary):
-    """The simulated scores of random policies. It unpacks as the five fields of its summary."""
+    """The simulated scores of random policies. It unpacks as (max, min, mean, best, histogram)."""
 
     bin_width: float
     engine: str
@@ -117,11 +117,11 @@ def random_baseline(
 
 
 def summarise(scores: Any, means: Means) -> tuple[Any, ...]:
-    """Reduce a chunk's scores, in NumPy or JAX.
+    """Summarise the scores of one chunk of random policies, in NumPy or JAX.
 
     Returns:
-        Whether all the scores and means are finite, the least score, the greatest and its index,
-        and the float64 sum.
+        Whether all the scores and `means` (of reward and time) are finite, the least score, the
+        greatest and its index, and the scores' float64 sum.
     """
     xp = scores.__array_namespace__()
     finite = xp.isfinite(scores) & xp.isfinite(means.reward) & xp.isfinite(means.time)
@@ -130,7 +130,7 @@ def summarise(scores: Any, means: Means) -> tuple[Any, ...]:
 
 
 def _refuse(scores: np.ndarray, means: Means) -> NoReturn:
-    """Raise an `InputError` that explains why some policy's score is not finite."""
+    """Raise an `InputError` that explains why a random policy's score is not finite."""
     if not np.isfinite(means).all():
         raise InputError("A reward or a time is not finite. check_problem will say where.")
     reward, time = (each[np.isfinite(scores).argmin()] for each in means)

@@ -23,7 +23,10 @@ _FEWEST_EPISODES = 100_000
 
 
 class Tested(NamedTuple):
-    """A policy's results on the test instances, as totals by group, with the objective to apply."""
+    """A policy's reward, cost and stages on the test instances, summed within each group.
+
+    It also holds the objective, so that it can give that objective's value and 95% interval.
+    """
 
     goal: Criterion
     sums: GroupSums
@@ -46,7 +49,7 @@ class Tested(NamedTuple):
 def on_fresh_instances(study: Study, recipe: Recipe, policy: Policy, params: Params) -> Tested:
     """Compute a policy's expected outcomes on a log's test split, or on new simulated instances.
 
-    A simulator draws at least 100,000.
+    For a simulator, at least 100,000 instances are drawn.
     """
     data, problem = recipe.data, recipe.problem(recipe.data.splits[2])
     episodes = None if data.finite else max(recipe.part("score").episodes, _FEWEST_EPISODES)
@@ -64,7 +67,11 @@ def on_fresh_instances(study: Study, recipe: Recipe, policy: Policy, params: Par
 
 @lru_cache(8)
 def _expectation(episodes: int | None, engine: str) -> Callable[[Any, Any], Any]:
-    """Build the cached, mapped function that takes expectations with a study's test key."""
+    """Build the function that computes a policy's expected outcome on each test instance.
+
+    That function takes `(problem, policy, params)` and an array of study seeds, from which it
+    derives the keys that are reserved for testing. It is cached, so that it compiles once.
+    """
 
     def test(tested: Any, seed: jax.Array) -> Any:
         return expectation(*tested, keys(seed)[2], episodes)

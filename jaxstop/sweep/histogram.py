@@ -19,11 +19,11 @@ _FINEST = 2.0**-22  # of the largest value, which is about what float32 resolves
 
 
 class Histogram:
-    """Counts in bins of a given `width` or, with None, of a width that grows to fit the values.
+    """A histogram that is filled one array of values at a time.
 
-    The fitted width is the least power of two that needs at most 128 bins.
-
-    Such bins nest, so the result does not depend on the chunks.
+    If `width` is None, the bins' width is the least power of two that needs at most 128 bins. It
+    doubles as values arrive, by merging pairs of bins, so the result does not depend on how the
+    values were split into arrays.
     """
 
     def __init__(self, width: float | None) -> None:
@@ -56,9 +56,9 @@ class Histogram:
 
 
 def count_bins(values: Any, width: float, first: float) -> Any:
-    """Count the values in each of 256 bins of `width`, from the bin numbered `first`, on a GPU.
+    """Histogram values on a GPU, into 256 bins of `width` that start at `first` · `width`.
 
-    It compares every value with every bin, since a million additions to a few counters would queue.
+    It compares every value with every bin, since atomic additions to so few counters would contend.
     """
     index = (jnp.floor(values.astype(float) / width) - first).astype(jnp.int32)
     return (index == jnp.arange(_MOST_BINS_ON_A_GPU, dtype=jnp.int32)[:, None]).sum(1, jnp.int32)

@@ -157,9 +157,11 @@ def _open(
 
 
 def batch_size(runs: int, in_sweep: int) -> int:
-    """Choose how many of a group's `runs` go in one saved batch, in a sweep of `in_sweep` runs.
+    """Choose how many training runs a sweep saves to disk together, as one batch.
 
-    A GPU takes all that fit. On a CPU wider batches are no faster, and a kill should lose few runs.
+    `runs` counts those that share one compilation, and `in_sweep` all of the sweep's. A GPU takes
+    all that fit. On a CPU, larger batches are no faster, and lose more work if the process is
+    killed.
     """
     devices = jax.device_count()
     most = backend().widest_batch * devices

@@ -34,9 +34,10 @@ _USUAL = Outputs("png", report=False)
 
 @lru_cache(1024)
 def _first_traced(structure: Any) -> dict[str, Any]:
-    """Return the dict that notes which code was first traced for a problem and a policy.
+    """Return the process-wide dict that notes which version of a user's code JAX first traced.
 
-    They are keyed by their pytree structure, as JAX's own caches know them.
+    There is one for each pytree `structure` of a (problem, policy) pair, since that is what JAX's
+    caches go by. A later study reads it to tell whether those caches are stale.
     """
     return {}
 

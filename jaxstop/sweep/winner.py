@@ -87,10 +87,11 @@ def _goal(recipe: Recipe, tested: Tested) -> dict[str, Any]:
 def _evidence(
     study: Study, recipe: Recipe, fitted: FittedPolicy, params: Params, tested: Tested
 ) -> dict[str, Any]:
-    """Measure what reports and drift checks need of a winner, on its test instances.
+    """Measure a winning policy on its test instances, for the evidence that is saved in its file.
 
-    A simulator logs only the first of them. This raises `InputError` if there can be no such
-    evidence.
+    Reports and drift checks read that evidence. For a simulator, the figures that need whole traces
+    come from only the first of those instances. It raises `InputError` if an outcome is not finite,
+    or if the problem is an image cascade.
     """
     if not np.isfinite(tested.totals).all():
         raise InputError("A reward or a cost of a test instance is not finite.")

@@ -32,8 +32,8 @@ def save_plots(
 ) -> None:
     """Draw a sweep's plots, and write them to its folder.
 
-    There are always learning curves. A varied setting adds the sensitivity plot, and two grids add
-    a heat map of the two that have the most values.
+    There are always learning curves. If any setting varies, the objective is plotted against it. If
+    two or more vary over grids, the two with the most values also get a heat map.
     """
     changes_the_task, mean = plan.spec.changes_the_task, summary["mean"]
     keys = [key for key, column in plan.columns.items() if len(column.values) > 1]
@@ -131,10 +131,11 @@ def _heat_maps(plan: Plan, tasks: Tasks, mean: np.ndarray, across: str, up: str)
 
 
 def _cells(plan: Plan, key: str, other: str) -> tuple[list[Any], np.ndarray]:
-    """Return the labels along one side of a heat map, and each configuration's cell on that side.
+    """Return a heat map's labels for the setting `key`, and each configuration's index among them.
 
-    A configuration whose kind lacks the setting gets -1, which stands for the whole side, if it has
-    a row or column to itself. Otherwise it gets an extra first cell, labelled "none".
+    `other` is the setting on the other axis. Some configurations may lack `key`, as when only one
+    of the optimisers has it. They get -1, meaning the whole row or column, if they share that with
+    none that has `key`. Otherwise they get an extra first position, labelled "none".
     """
     (values, codes), has = plan.columns[key], plan.applies(key)
     lines = np.where(plan.applies(other), plan.columns[other].codes, -1)

@@ -96,9 +96,10 @@ def blank_panels(
 
 
 def place_axis(axes: Axes, values: list[Any], span: Range | None) -> np.ndarray:
-    """Set up the x axis for a setting's values, and return the position of each along it.
+    """Set up a plot's x axis for a setting's values, and return the x position of each.
 
-    Names and short grids are spaced evenly. Values drawn from a range, `span`, keep its scale.
+    Text values and short grids are spaced evenly. If the values were drawn from a range, `span`,
+    the axis has that range's linear or log scale.
     """
     if span is None and (len(values) <= _MOST_TICKS or any(isinstance(x, str) for x in values)):
         label_ticks(axes.xaxis, values)

@@ -20,13 +20,13 @@ _NAME = "unfinished.npz"
 
 
 class Checkpoint:
-    """The saved state of one batch in training, which also reports the batch's progress.
+    """A saver and restorer of a partly trained batch of runs, which also reports its progress.
 
     Args:
         folder: The study's folder, or None in a process that does not write it.
         runs: The numbers of the batch's runs.
         steps: The number of steps that each run takes in all.
-        under_way: Is told how many runs' worth of steps have been taken.
+        under_way: Called with the progress in runs, such as 5.0 when ten runs are half done.
     """
 
     def __init__(

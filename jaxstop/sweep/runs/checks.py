@@ -26,7 +26,8 @@ from jaxstop.sweep.spec.recipe import Recipe
 def check_recipe(recipe: Recipe) -> None:
     """Raise `InputError` if a configuration's problem and policy are faulty or do not fit together.
 
-    The built-in parts are only traced. A user's own are also run, which takes a second or so.
+    Built-in problems and policies are only traced by JAX. A user's own are also run, which takes a
+    second or so.
     """
     problem = recipe.problem(recipe.data.splits[0])
     if _is_own(recipe.part("problem").function):
@@ -52,10 +53,10 @@ def check_recipe(recipe: Recipe) -> None:
 
 
 def first_state_shapes(recipe: Recipe, numbers: dict[str, Any]) -> Any:
-    """Trace the optimiser, and return the shapes and dtypes of its initial state.
+    """Return the shapes and dtypes of a configuration's initial optimiser state, by tracing it.
 
-    `numbers` are the settings that will be traced. Unless the optimiser is a usual one, this also
-    checks a step.
+    `numbers` are the float settings that vary between runs. It also checks that a step is well
+    formed, except for plain Adam, plain SGD and the built-in population methods.
     """
     part = recipe.part("optimizer")
     usual = part.has_population or getattr(part, "transform", None) in ("adam", "sgd")
@@ -100,9 +101,10 @@ def _is_own(code: Any) -> bool:
 
 
 def _corners(recipe: Recipe) -> Iterator[dict[str, Any]]:
-    """Yield extreme values of the policy's traced settings, since tracing would skip their checks.
+    """Yield combinations of extreme values of the policy's varied float settings, to validate.
 
-    Each setting is tried at each end of its range, with all the others at their opposite ends.
+    In training these settings are JAX tracers, so the policy cannot check them. Each is tried at
+    each end of its range, with all the others at their opposite ends.
     """
     ends = {key: recipe.spec.ends(key) for key in recipe.spec.traced if key.startswith("policy.")}
     for key in ends:

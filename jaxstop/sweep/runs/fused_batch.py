@@ -19,9 +19,9 @@ _MOST_GROWTH = 8
 
 
 class FusedBatch:
-    """A trainer that launches `timed_stretch` repeatedly, and adapts its length to the time taken.
+    """A trainer of a batch of runs on a GPU's fused engine, a stretch of steps per kernel launch.
 
-    Where the stretches are cut changes no result.
+    It adapts the stretches' length so that a launch takes about 0.3 s, which changes no result.
     """
 
     def __init__(self, fused: FusedRuns) -> None:

@@ -35,9 +35,10 @@ def digest_of(traced: Any) -> str:
 
 
 def _of_parameter(name: str, value: Any) -> str:
-    """Reduce one parameter of an equation to text that is the same in every process.
+    """Turn one parameter of a jaxpr equation into text to hash, the same in every process.
 
-    Nested jaxprs, arrays and callbacks are hashed. Labels and differentiation rules count as empty.
+    Nested jaxprs, arrays and callbacks give their own hashes. Mere labels, and functions such as
+    differentiation rules, give "".
     """
     if hasattr(getattr(value, "jaxpr", value), "eqns"):
         return digest_of(value)

@@ -26,7 +26,7 @@ CURVE_POINTS = 20
 
 
 def keys(seed: ArrayLike) -> PRNGKeyArray:
-    """Derive a study's three keys: to train, to score all runs alike, and to test a winner."""
+    """Derive a study's three PRNG keys: for training, for scoring every run, and for testing."""
     return jax.random.split(jax.random.key(seed), 3)
 
 
@@ -39,7 +39,7 @@ def curve_steps(first: int, last: int) -> np.ndarray:
 
 
 class Shared(NamedTuple):
-    """The arguments that are the same for all the runs of a batch."""
+    """The data splits, study seed and step schedule that all training runs of a batch share."""
 
     splits: Any
     """The finite problems to train on and to score on, which are None for a simulator."""
@@ -49,7 +49,7 @@ class Shared(NamedTuple):
 
 
 class RunArguments(NamedTuple):
-    """The arguments that differ between the runs of a batch, and each run's progress so far."""
+    """A training run's own float settings and seed, with its optimiser state and curve so far."""
 
     numbers: Any
     """Its settings that are traced."""
@@ -61,7 +61,7 @@ class RunArguments(NamedTuple):
 
 
 class Trained(NamedTuple):
-    """The results of training, with a row for each run."""
+    """Training's scores, learning curve, parameters and optimiser state, with a row per run."""
 
     scores: Any
     """The objective, the mean reward and the mean time. All are NaN if the run diverged."""
@@ -74,9 +74,9 @@ class Trained(NamedTuple):
 
 
 def whole_run(recipe: Recipe, shared: Shared, run: RunArguments) -> Trained:
-    """Train one run from the first of `shared.steps` to the last, and score it.
+    """Train one run through all of `shared.steps` in a single call, and score it.
 
-    The loops' lengths are traced, so that one compilation serves any span of steps.
+    The first and last steps are run-time values, so one compilation serves any number of steps.
     """
     trained = finish(recipe, shared, _advance(recipe, shared, run, shared.steps))
     return trained._replace(state=None) if run.state is None else trained
@@ -85,12 +85,14 @@ def whole_run(recipe: Recipe, shared: Shared, run: RunArguments) -> Trained:
 def timed_stretch(
     recipe: Recipe, given: tuple[Shared, Array], run: RunArguments
 ) -> tuple[Any, Trained]:
-    """Train one run over a traced span of steps, whose length the host chooses by timing.
+    """Train one run from a first step to a last, and score it if that completes its training.
 
-    `given` is the shared arguments, and the span's first and last steps.
+    `given` is `(shared, (first, last))`. The two steps are run-time values, so that the caller can
+    adapt a stretch's length to how long it takes, without recompiling.
 
     Returns:
-        The run's state and curve totals, and results that are valid only if training has ended.
+        The optimiser's state and the learning curve's running sums, as a pair; and the run's
+        results, which are valid only if training has ended.
     """
     shared, (first, last) = given
     run = _advance(recipe, shared, run, shared.steps.clip(first, last))
@@ -99,7 +101,10 @@ def timed_stretch(
 
 
 def _advance(recipe: Recipe, shared: Shared, run: RunArguments, steps: Array) -> RunArguments:
-    """Train from the first of `steps` to the last, adding to each point of the curve in turn."""
+    """Train one run from `steps[0]` to `steps[-1]`, and accumulate its learning curve.
+
+    The optimiser's values between each two consecutive `steps` are summed into one point of it.
+    """
     state, step = _resume(recipe, shared, run, steps[0])
 
     def add_step(index: Array, carry: Any) -> Any:
@@ -124,10 +129,10 @@ def stretch(
     *,
     sharded: bool = False,
 ) -> RunArguments:
-    """Train one run for `length` steps from step `first`. Any that are past the end change nothing.
+    """Train one run for `length` steps from step `first`, ignoring any past the end of training.
 
-    The length is static because a GPU must ask the host, on every turn, whether a loop of unknown
-    length goes on.
+    `length` is fixed at compile time, because XLA on a GPU synchronises with the host in every
+    iteration of a loop whose length is unknown.
     """
     state, step = _resume(recipe, shared, run, first, sharded)
 
@@ -181,9 +186,9 @@ def _resume(
 
 
 def _score(recipe: Recipe, shared: Shared, params: Params) -> Array:
-    """Compute the objective, mean reward and mean time of parameters, on the scoring instances.
+    """Compute trained parameters' objective, mean reward and mean time, on the scoring instances.
 
-    The mail sorter is integrated exactly instead.
+    For the built-in `MailSorter` problem, the means are exact integrals instead.
     """
     judged = recipe.judged(recipe.policy(recipe.problem(shared.splits[0])))
     problem = recipe.problem(shared.splits[1])

@@ -23,9 +23,10 @@ from jaxstop.sweep.spec.recipe import Recipe
 
 
 def program_digests(recipe: Recipe, numbers: Mapping[str, Any]) -> dict[str, str]:
-    """Hash the trace of each section that runs a user's code, and return the digests by section.
+    """Hash the jaxpr of each user-written problem, policy, objective or optimiser in a spec.
 
-    `numbers` are the settings that are traced.
+    The hashes are returned by section name, and show whether that code has changed. `numbers` are
+    the float settings that vary between runs, which are inputs of the jaxpr.
     """
 
     def digest(part: Callable[..., Any]) -> str:
@@ -40,14 +41,21 @@ def program_digests(recipe: Recipe, numbers: Mapping[str, Any]) -> dict[str, str
 
 
 def _problem(recipe: Recipe, problem: Any, key: Array, x: Array, stage: Array) -> Any:
-    """Return the values that define a problem: its first state, a step, its sizes and its names."""
+    """Exercise a problem on dummy inputs, so that hashing the jaxpr detects any change to it.
+
+    It returns the first state, one step, the number of stages, the overhead and the feature names.
+    """
     state = problem.start(problem.draw(jnp.full(problem.num_uniforms, x), Address(key, 0, 0)))
     names = np.frombuffer(repr(problem.feature_names).encode(), np.uint8)  # a policy may pick one
     return state, problem.step(state, stage), problem.stages, problem.overhead, names
 
 
 def _policy(recipe: Recipe, problem: Any, key: Array, x: Array, stage: Array) -> Any:
-    """Return the values that define a policy: its prior, decisions, probabilities and gradients."""
+    """Exercise a policy on dummy inputs, so that hashing the jaxpr detects any change to it.
+
+    It returns the prior, the breakpoints, the hard decisions, and the probabilities with their
+    gradients.
+    """
     policy = recipe.policy(problem)
     params, seen = _any_params(policy, x), (stage, jnp.full(len(problem.feature_names), x))
     soft = policy.continue_probability, policy.answer_probabilities
@@ -60,14 +68,14 @@ def _policy(recipe: Recipe, problem: Any, key: Array, x: Array, stage: Array) ->
 
 
 def _objective(recipe: Recipe, problem: Any, key: Array, x: Array, stage: Array) -> Any:
-    """Return the values that define an objective: its value and gradient at stand-in means."""
+    """Evaluate an objective and its gradient at dummy means, for a jaxpr that is hashed."""
     return _with_gradient(recipe.objective(), Means(x, x + 1))
 
 
 def _optimizer(recipe: Recipe, problem: Any, key: Array, x: Array, stage: Array) -> Any:
-    """Return the values that define an optimiser: a step on a stand-in function.
+    """Step an optimiser on a dummy function, so that hashing the jaxpr detects any change to it.
 
-    A user's own estimator is included, with its gradient.
+    If the user wrote the gradient estimator, its value and gradient are returned too.
     """
 
     def value(params: Params, key: PRNGKeyArray) -> Array:
@@ -87,16 +95,16 @@ _PARTS = {"problem": _problem, "policy": _policy, "objective": _objective, "opti
 
 
 def _any_params(policy: Policy, x: Array) -> Params:
-    """Build stand-in parameters from `x`, each array different so that a trace tells them apart."""
+    """Build dummy policy parameters, filled with x, x + 1, …, so a jaxpr tells the arrays apart."""
     leaves, structure = jax.tree.flatten(policy.prior().mean)
     filled = (jnp.full(np.shape(leaf), x + n) for n, leaf in enumerate(leaves))
     return jax.tree.unflatten(structure, filled)
 
 
 def _with_gradient(function: Callable[..., Any], first: Any, *rest: Any) -> Any:
-    """Call a function, and add its vector-Jacobian product in the first argument if it has one.
+    """Return `function(first, *rest)`, paired with its VJP in `first` if it is differentiable.
 
-    A custom derivative would not appear in a trace of the value alone.
+    This exposes any custom derivative, which a jaxpr of the value alone would not show.
     """
     with suppress(NotImplementedError, TypeError, ValueError):  # it may have none, and need none
         value, pull_back = jax.vjp(lambda x: function(x, *rest), first)

@@ -38,7 +38,7 @@ from jaxstop.sweep.spec.recipe import Recipe
 
 
 class Runner:
-    """A compiled trainer for all the runs that differ only in their seeds and traced settings.
+    """A compiled trainer for all the runs that differ only in their seeds and float settings.
 
     Call `compile` once, and then the runner itself for each set of runs.
     """

@@ -25,10 +25,10 @@ Examples = Callable[[int], tuple[Shared, RunArguments]]
 
 
 class XlaBatch:
-    """A trainer compiled by XLA for all of `runs`, or for an equal share that fits in memory.
+    """A trainer of many runs at once, compiled by XLA and sized to fit in memory.
 
-    `memory` is in bytes for each device. `width` is the number of runs that it takes at once, and
-    `length` the steps in a stretch.
+    Its `width` is the number of runs that it takes at once: all of `runs`, or an equal part of them
+    if they would need more than `memory` bytes on a device. Its `length` is the steps in a stretch.
     """
 
     def __init__(

@@ -40,10 +40,11 @@ class Trial:
 
 
 def halve(study: Study, batch: list[Trial]) -> None:
-    """Train a batch of trials by successive halving, and update each in place.
+    """Train a batch of a search's trials by successive halving, and update each in place.
 
-    At each rung the best 1/factor go on from where they are, for factor times the steps. It ends
-    early once a trial reaches the spec's target.
+    After each round, or rung, the best 1/factor of them train on, to factor times as many steps.
+    The factor is the spec's `tune.factor`. It ends early once a trial's score reaches
+    `tune.target`.
     """
     options, steps = tuning_options(study.spec), study.spec.fixed["optimizer.steps"]
     factor, done = options.factor, 0
@@ -69,7 +70,7 @@ def halve(study: Study, batch: list[Trial]) -> None:
 
 
 def _advance(study: Study, runner: Runner, group: list[Trial], first: int, last: int) -> None:
-    """Train the trials that share a runner from step `first` to `last`, and score them."""
+    """Train trials that share one compiled `runner` from step `first` to `last`, and score them."""
     seeds = study.spec.seeds
     numbers = {
         key: np.repeat([c.settings[key] for c in group], len(seeds)) for key in study.spec.traced
@@ -91,9 +92,10 @@ def target_of(spec: Spec) -> float:
 
 
 def _width(spec: Spec) -> int:
-    """Choose how many runs a search trains at once.
+    """Choose how many runs a hyperparameter search trains at once.
 
-    One width serves every rung, so that it compiles once. Idle lanes are free, except on a CPU.
+    The same number serves every round of successive halving, so that it compiles once. Padding a
+    batch with unused runs costs time only on a CPU.
     """
     options = tuning_options(spec)
     runs = options.batch * len(spec.seeds)

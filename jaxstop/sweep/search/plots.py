@@ -83,7 +83,7 @@ def _sensitivity(spec: Spec, trials: Trials, keys: list[str]) -> Figure:
 
 
 def _curves(trials: Trials) -> Figure:
-    """Plot each trial's score at every rung that it reached, and name the best three."""
+    """Plot each trial's score after every round of halving that it ran, and name the best three."""
     ranked = sorted(trials.values(), key=lambda trial: (-max(trial.scores), -trial.score))
     labels = [panels.settings_label(f"{n + 1}", x.settings) for n, x in enumerate(ranked[:_NAMED])]
     figure, ((axes,),) = panels.blank_panels(1, 1, [""], below=panels.room_for_legend(labels))
@@ -100,9 +100,9 @@ def _curves(trials: Trials) -> Figure:
 
 
 def _scatter(axes: Axes, places: np.ndarray, trials: Trials, rungs: list[int]) -> None:
-    """Plot trials' scores at these x positions, coloured by the rung at which each ended.
+    """Plot trials' scores at the x positions `places`, coloured by how many steps each trained.
 
-    The `rungs` are those of the whole search, since one legend serves every panel.
+    `rungs` lists those step counts for the whole search, since one legend serves every panel.
     """
     steps, scores = np.transpose([(max(trial.scores), trial.score) for trial in trials.values()])
     for rung, count in reversed(list(enumerate(rungs))):
@@ -119,7 +119,10 @@ def _scatter(axes: Axes, places: np.ndarray, trials: Trials, rungs: list[int]) -
 
 
 def _room_for(trials: Trials, more_lines: int) -> float:
-    """Return the margin, in inches, for a legend with a line for each rung and `more_lines`."""
+    """Return the margin, in inches, for the legend of a search's plot.
+
+    The legend has a line for each step count at which trials ended, and `more_lines` besides.
+    """
     return panels.room_for_legend(["line"] * (len(_rungs(trials)) + more_lines))
 
 

@@ -79,7 +79,11 @@ def tune(
 
 
 def _check(study: Study) -> None:
-    """Refuse what cannot be searched, and any shape that cannot be built, before training."""
+    """Raise `InputError`, before any training, if a spec cannot be used for a search.
+
+    It also builds each combination of the settings that are not floats (only the ends of a range),
+    so that a bad one fails now.
+    """
     spec = study.spec
     searched = [*spec.grids, *spec.ranges]
     if not searched:

@@ -142,5 +142,8 @@ def _with_inner(code: CodeType) -> Iterator[CodeType]:
 
 
 def _in_a_library(thing: Any) -> bool:
-    """Tell whether a class or function is from a library whose upgrades should change no study."""
+    """Tell whether a class or function is from a library whose source a study's hash ignores.
+
+    Upgrading such a library then does not make a study look changed.
+    """
     return (thing.__module__ or "").partition(".")[0] in _LIBRARIES

@@ -17,7 +17,7 @@ MOST_GROUPS = 200
 
 
 class VariedSetting(NamedTuple):
-    """The value that one varied setting takes in each configuration, as codes into a list."""
+    """One swept setting's value in each configuration, as a list of values and indices into it."""
 
     values: list[Any]
     codes: NDArray[np.intp]
@@ -27,8 +27,9 @@ class VariedSetting(NamedTuple):
 class Plan:
     """A numbered list of a sweep's configurations and runs.
 
-    A configuration is a point of the grid with one draw from the ranges, and a run adds a seed. For
-    each configuration, `group` numbers its compilation, and `task` its problem and objective.
+    A configuration is a point of the grid with one draw from the ranges, and a run adds a seed. The
+    arrays `group` and `task` have a number for each configuration. Those with the same `group`
+    share a compilation, and those with the same `task` share a problem and an objective.
 
     Runs are numbered as nested loops would: the grids in the spec's order, the draws, the seeds.
     """

@@ -19,9 +19,9 @@ from jaxstop.sweep.spec.units import in_natural_units, typical_sizes
 
 
 class Recipe(NamedTuple):
-    """One configuration's settings and data, with the methods that build its parts.
+    """One configuration, with methods that build its problem, policy, objective and optimiser.
 
-    The settings that are floats may be traced.
+    It holds the settings and the loaded data. The settings that are floats may be JAX tracers.
     """
 
     spec: Spec

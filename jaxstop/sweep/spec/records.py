@@ -31,11 +31,10 @@ _IN_WORDS: dict[type, str] = {
 
 
 class Part(Struct, frozen=True, kw_only=True):
-    """The base of the typed records that hold one section's settings, for one configuration.
+    """The base of the structs that hold one section of a spec, such as [policy], for one run.
 
-    A subclass's fields are the settings of its kind.
-
-    Those that are floats may be traced, and so vary within one compilation.
+    A subclass's fields are the settings of one `kind`, such as the optimiser "dga". Those that are
+    floats may be JAX tracers, and so can vary between runs within one compilation.
     """
 
     function: Any = None
@@ -60,7 +59,11 @@ class ScoreSettings(Part, frozen=True):
 
 
 class Tune(Part, frozen=True):
-    """The settings of [tune]: the trials in all and in a batch, the halving, and a target score."""
+    """The settings of a spec's [tune] section, which controls a search by successive halving.
+
+    It tries `trials` configurations, `batch` at a time, in up to `rungs` rounds that each keep the
+    best 1/`factor`. It ends early if a score reaches `target`.
+    """
 
     trials: Annotated[int, Meta(ge=1, le=100_000)] = 256
     batch: Annotated[int, Meta(ge=1, le=100_000)] = 64
@@ -72,7 +75,11 @@ class Tune(Part, frozen=True):
 
 
 class Kind(NamedTuple):
-    """One choice for a section's `kind`: its record type, and any function with its settings."""
+    """One value that `kind` can take in a section of a spec, such as "dga" in [optimizer].
+
+    `record` is the struct type that holds its settings. `function`, if any, builds the object, and
+    `further` describes the settings that are passed on as keyword arguments.
+    """
 
     record: Any
     function: Callable[..., Any] | None = None
@@ -97,7 +104,7 @@ class Kind(NamedTuple):
 
 
 def setting(name: str, annotation: Any, default: Any = msgspec.NODEFAULT) -> FieldInfo:
-    """Describe a setting that is not a record's field, by its name, type and any default."""
+    """Describe a function's argument as a setting of a spec, in the form of a msgspec field."""
     return FieldInfo(name, name, annotation, default)
 
 

@@ -17,16 +17,19 @@ _EPISODES = 256
 
 
 def typical_sizes(problem: Problem, policy: Policy) -> Means:
-    """Estimate the mean absolute reward and time under the prior's mean. A 0 counts as 1."""
+    """Estimate a policy's mean absolute reward and time, with its parameters at the prior's mean.
+
+    They serve as scales, so one that is 0 is replaced by 1.
+    """
     outcome = expectation(problem, policy, policy.prior().mean, jax.random.key(0), _EPISODES)
     return Means(*(_or_one(jnp.abs(values).mean()) for values in (outcome.reward, outcome.time)))
 
 
 def in_natural_units(objective: Objective, typical: Means) -> tuple[Objective, Array]:
-    """Return the objective divided by its natural unit, and that unit.
+    """Rescale an objective to be of order 1, and return it with the scale that it was divided by.
 
-    For the rate, the unit is the typical reward over the typical time. For any other objective f,
-    it is |r ∂f/∂r| + |T ∂f/∂T| at the typical values.
+    `typical` is a typical reward r and time T. For the rate, the scale is r / T. For any other
+    objective f, it is |r ∂f/∂r| + |T ∂f/∂T| at those values.
     """
     if objective is rate:  # apart, the two stay within float32
         unit = typical.reward / typical.time

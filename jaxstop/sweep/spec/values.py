@@ -56,7 +56,7 @@ def grid_or_range(
 
 
 def read_seeds(given: Any) -> list[int]:
-    """Read a spec's `seeds`, which is a list of them or a count from 0."""
+    """Read a spec's `seeds`, which is a list of them, or a count n that means 0 to n − 1."""
     if not isinstance(given, list | tuple | range):
         return list(range(checked("seeds", RunCount, given)))
     if len(given) == 0:

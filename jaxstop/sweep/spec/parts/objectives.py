@@ -16,14 +16,14 @@ from jaxstop.sweep.spec.records import Kind, NonNegative, Part
 
 
 class Rate(Part, frozen=True):
-    """The settings of the objective "rate", E[r] / E[T], which has none."""
+    """A spec's [objective] section of kind "rate", E[r] / E[T]. It has no settings."""
 
     def objective(self) -> Objective:
         return rate
 
 
 class Reward(Part, frozen=True):
-    """The settings of the objective "reward", E[r], which has none."""
+    """A spec's [objective] section of kind "reward", E[r]. It has no settings."""
 
     def objective(self) -> Objective:
         return reward
@@ -39,7 +39,7 @@ class Priced(Part, frozen=True, kw_only=True):
 
 
 class Own(Part, frozen=True):
-    """A user's own objective, which is checked to give one number."""
+    """A spec's [objective] section for a user's function, which is checked to give one number."""
 
     def objective(self) -> Objective:
         objective = call(self, "a function of Means", callable)
@@ -56,20 +56,20 @@ _BUILT_IN = {"rate": Rate, "price": Priced, "reward": Reward}
 
 
 def names() -> list[str]:
-    """List the built-in kinds of objective. The first is the default."""
+    """List the built-in values of `kind` in a spec's [objective] section, the default first."""
     return list(_BUILT_IN)
 
 
 def named(name: str, given: Mapping[str, Any]) -> Kind:
-    """Return the built-in kind of objective that has this name."""
+    """Return the built-in `kind` with this name, for a spec's [objective] section."""
     return Kind(_BUILT_IN[name])
 
 
 def own(target: Any, given: Mapping[str, Any]) -> Kind:
-    """Make a kind of a user's `function(means, **settings)`, or of a function that builds one.
+    """Describe a user's objective as a `kind` for a spec's [objective] section.
 
-    The second form is `function(**settings)`. They are told apart by the arguments that the spec
-    gives.
+    `target` is either `function(means, **settings)`, or a `function(**settings)` that returns an
+    objective. They are told apart by which of its arguments the spec has `given`.
     """
     if not callable(target):
         raise InputError(f"an objective's target must be a function, not {target!r:.80}.")
@@ -83,9 +83,10 @@ def own(target: Any, given: Mapping[str, Any]) -> Kind:
 
 
 def _gives_a_function(target: Any, arguments: int) -> bool:
-    """Tell whether a function returns another when it is called with ones.
+    """Tell whether a user's function builds an objective, instead of being one.
 
-    If so, its first argument is a setting that the spec has forgotten, and not the means.
+    It is called with 1.0 for each of its `arguments`. If it returns a function, its first argument
+    is not the mean reward and time, but a setting that the spec has left out.
     """
     try:
         return callable(target(*[1.0] * arguments))

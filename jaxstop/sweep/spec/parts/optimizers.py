@@ -28,9 +28,10 @@ _ESTIMATORS = ("exact_sum", "score_function", "stage_baseline")
 
 
 class OptimizerPart(Part, frozen=True):
-    """The settings that every optimiser has, and the record of a user's own optimiser.
+    """The settings of a spec's [optimizer] section that every optimiser has.
 
-    `batch` is the number of episodes for each value. With 0, every training instance is used.
+    The built-in optimisers subclass it, and a user's own uses it as it is. `batch` is the number of
+    episodes in each estimate of the objective. With 0, every training instance is used.
     """
 
     steps: Count = 200
@@ -153,14 +154,15 @@ _BUILT_IN = {
 
 
 def names() -> list[str]:
-    """List the built-in kinds of optimiser. The first is the default."""
+    """List the built-in values of `kind` in a spec's [optimizer] section, the default first."""
     return list(_BUILT_IN)
 
 
 def named(name: str, given: Mapping[str, Any]) -> Kind:
-    """Return the built-in kind of optimiser that has this name.
+    """Return the built-in `kind` with this name, for a spec's [optimizer] section.
 
-    For "dga", its settings include the keyword arguments of each transform that is `given`.
+    `given` is that section. For "dga", the kind's settings include the keyword arguments of each
+    Optax optimiser that the section names as its `transform`.
     """
     if (record := _BUILT_IN[name]) is not GradientAscent:
         return Kind(record)
@@ -172,9 +174,10 @@ def named(name: str, given: Mapping[str, Any]) -> Kind:
 
 
 def own(target: Any, given: Mapping[str, Any]) -> Kind:
-    """Make a kind of a user's `function(value, **settings)`, which returns an `Optimizer`.
+    """Describe a user's optimiser as a `kind` for a spec's [optimizer] section.
 
-    `steps`, `estimator` and `batch` remain the sweep's own settings.
+    `target` is `function(value, **settings)`, which returns an `Optimizer` of the function `value`.
+    `steps`, `estimator` and `batch` keep their usual meanings, and are not among its `settings`.
     """
     if not callable(target):
         raise InputError(

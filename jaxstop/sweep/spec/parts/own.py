@@ -17,7 +17,7 @@ _KEYWORDS = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_O
 
 
 def label(thing: Any) -> str:
-    """Return the name by which results show a value that is neither a number nor text."""
+    """Name a spec's value that is neither a number nor text, such as a function, for results."""
     if thing is None or isinstance(thing, list | tuple):
         return f"{thing!r:.60}"
     return getattr(getattr(thing, "func", thing), "__name__", type(thing).__name__)
@@ -32,10 +32,10 @@ def keywords_of(function: Any, *, after: int = 0) -> dict[str, inspect.Parameter
 def settings_of(
     function: Any, given: Mapping[str, Any], *, after: int = 0
 ) -> tuple[FieldInfo, ...]:
-    """Describe a function's arguments, `after` the first few, as the settings of a section.
+    """Turn a user's function's keyword parameters into typed settings for a section of a spec.
 
-    Each is typed like the values that are `given` for it. One that is not given is required, unless
-    the function has a default.
+    The first `after` parameters are skipped. A setting's type is inferred from the section's
+    values, `given`. One that is not given is required, unless the function has a default.
     """
     parameters = inspect.signature(function).parameters.values()
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
@@ -66,9 +66,10 @@ def _type_like(given: Any) -> Any:
 
 
 def call(part: Part, wanted: str, fits: Callable[[Any], bool], *leading: Any) -> Any:
-    """Call a part's function with `leading` and its settings, and check the result with `fits`.
+    """Build a spec's problem, policy, objective or optimiser, by calling the section's function.
 
-    Any failure is an `InputError`, in which `wanted` describes the right result.
+    The call is `part.function(*leading, **part.arguments)`, and its result must satisfy `fits`. Any
+    failure is an `InputError`, in which `wanted` describes the right result, as in "a Policy".
     """
     name = label(part.function)
     try:
@@ -83,7 +84,7 @@ def call(part: Part, wanted: str, fits: Callable[[Any], bool], *leading: Any) ->
 
 
 def failure(name: str, error: Exception) -> InputError:
-    """Build the `InputError` for an exception in a user's code, with any advice on tracing."""
+    """Build the `InputError` for an exception in a user's code, with advice on any JAX tracer."""
     traced = "Tracer" in f"{type(error).__name__} {error}" or "Concret" in type(error).__name__
     advice = " Use jnp, not np or `if`: means and varied floats arrive as traced values." * traced
     reason = next(iter(str(error).splitlines()), "").rstrip(".")

@@ -17,7 +17,10 @@ _BOUNDED = {float: Number, float | None: Number | None}
 
 
 class PolicyPart(Part, frozen=True):
-    """The record of any kind of policy. `start` is the prior's mean, or a random draw from it."""
+    """The settings of a spec's [policy] section, for any family.
+
+    `start` says whether training begins at the prior's "mean", or at a "random" draw from it.
+    """
 
     start: Literal["mean", "random"] = "mean"
 
@@ -31,7 +34,10 @@ def names() -> list[str]:
 
 
 def named(name: str, given: Mapping[str, Any]) -> Kind:
-    """Return the kind for a registered family, with the settings that its `for_problem` takes."""
+    """Describe a registered policy family as a `kind` for a spec's [policy] section.
+
+    Its settings are the keyword arguments of the family's `for_problem` constructor.
+    """
     family = registry.family_named(name)
     if not family.__module__.startswith("jaxstop.") or "for_problem" not in _own_members(family):
         return own(family, given)
@@ -44,7 +50,10 @@ def named(name: str, given: Mapping[str, Any]) -> Kind:
 
 
 def own(target: Any, given: Mapping[str, Any]) -> Kind:
-    """Make a kind of a user's policy, subclass of `Policy`, or `function(problem, **settings)`."""
+    """Describe a user's policy as a `kind` for a spec's [policy] section.
+
+    `target` is a `Policy`, a subclass of it, or a `function(problem, **settings)` that returns one.
+    """
     if isinstance(target, Policy):
         return Kind(PolicyPart, lambda _: target)
     if not callable(target):

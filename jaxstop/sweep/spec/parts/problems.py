@@ -51,7 +51,10 @@ class DataFile(NamedTuple):
 
 
 class Data(NamedTuple):
-    """What is read from a problem's file, once for all the runs. A simulator has none."""
+    """The training, scoring and test splits of a problem's file, read once for all the runs.
+
+    For a simulator, which has no file, the splits are None.
+    """
 
     splits: tuple[Any, Any, Any] = (None, None, None)
     """Three finite problems: for training, for scoring and for testing."""
@@ -69,7 +72,10 @@ class Data(NamedTuple):
 
 
 class ProblemPart(Part, frozen=True):
-    """The record of a user's own simulator, and the base of every other kind of problem."""
+    """The settings of a spec's [problem] section, with the methods that load and build it.
+
+    The built-in kinds of problem subclass it, and a user's own simulator uses it as it is.
+    """
 
     usual_policy: ClassVar = "logistic"
     choose_data: ClassVar[tuple[str, ...]] = ()
@@ -233,23 +239,26 @@ _BUILT_IN = {"mail_sorter": Sorter, "table": LoggedTable, "cascade": LoggedCasca
 
 
 def names() -> list[str]:
-    """List the built-in kinds of problem. The first is the default."""
+    """List the built-in values of `kind` in a spec's [problem] section, the default first."""
     return list(_BUILT_IN)
 
 
 def named(name: str, given: Mapping[str, Any]) -> Kind:
-    """Return the built-in kind of problem that has this name."""
+    """Return the built-in `kind` with this name, for a spec's [problem] section."""
     return Kind(_BUILT_IN[name])
 
 
 def own(target: Any, given: Mapping[str, Any]) -> Kind:
-    """Make a kind of a user's problem, or of a `function(**settings)` that returns one."""
+    """Describe a user's problem as a `kind` for a spec's [problem] section.
+
+    `target` is a problem, or a `function(**settings)` that returns one.
+    """
     function = target if callable(target) else lambda: target
     return Kind(ProblemPart, function, settings_of(function, given))
 
 
 def _as_section(settings: Mapping[str, Any]) -> str:
-    """Word suggested arguments of `read_traces` as the TOML keys of a [problem] section."""
+    """Format `read_traces` arguments for an error's advice, as '[problem] with key = value'."""
 
     def toml(value: Any) -> str:
         if isinstance(value, dict):
@@ -260,7 +269,7 @@ def _as_section(settings: Mapping[str, Any]) -> str:
 
 
 def _digest(path: Path) -> str:
-    """Hash a data file, or the names and contents of the parts in a folder."""
+    """Hash a data file or, for a data set that is a folder of files, their names and contents."""
     digest = hashlib.sha256()
     for part in folder_parts(path) if path.is_dir() else [path]:
         digest.update(os.fsencode(part.relative_to(path)) if path.is_dir() else b"")
