@@ -24,7 +24,11 @@ MOST_IN_SHORT_BATCH = 48
 
 
 class _Forms(NamedTuple):
-    """A function between lists of arrays, written both for one run and for many runs at once."""
+    """A function from arrays to arrays, with a second version that is batched over many runs.
+
+    It is the parameter of the JAX primitive behind `summarise_episodes`, whose `vmap` rule calls
+    the batched version.
+    """
 
     one_run: Callable[[Leaves], Leaves]
     many_runs: Callable[[int, list[bool], Leaves], Leaves]
@@ -37,11 +41,11 @@ class _Forms(NamedTuple):
 def summarise_episodes(
     episode: Callable[[Any], Any], summary: Callable[[Any], Any], count: int
 ) -> Any:
-    """Compute `episode(i)` for each i below `count`, and apply `summary` to the stacked results.
+    """Compute `summary(vmap(episode)(arange(count)))`, in a form that stays fast under `vmap`.
 
-    The results are stacked on the first axis.
-
-    `summary` must carry along a last axis of runs, and close over nothing that is traced.
+    If the call is vmapped over many runs and has few episodes, the runs' axis is put last, where
+    XLA can vectorise it. So `summary` must reduce the first axis, of episodes, and pass through any
+    extra last axis. It must not close over a tracer.
     """
     indices = jnp.arange(count, dtype="uint32")
     if count > MOST_IN_SHORT_BATCH or not tracing_for_xla():
@@ -79,10 +83,10 @@ def summarise_episodes(
 
 
 def _derivative(forms: _Forms, count: int, varied: list[int], mode: Callable, types: Any) -> _Forms:
-    """Build the forward or reverse derivative of `forms` with respect to some of its arguments.
+    """Build the JVP or VJP of a function, in both its single-run and its batched version.
 
     Args:
-        forms: The function to differentiate.
+        forms: The two versions of the function to differentiate.
         count: How many arrays it takes. The derivative takes those, and then the tangents or
             cotangents.
         varied: The positions of the arrays to differentiate with respect to.
@@ -119,7 +123,10 @@ def _pull_back(function: Callable, values: Leaves, cotangents: Leaves) -> Leaves
 
 
 def _jvp(leaves: Sequence[Any], tangents: Sequence[Any], *, forms: _Forms) -> tuple[Leaves, Leaves]:
-    """Differentiate the summary primitive in forward mode, by binding it with its derivative."""
+    """Apply the JVP rule of the JAX primitive behind `summarise_episodes`.
+
+    The tangents come from the same primitive, bound with the derivative of the function in `forms`.
+    """
     varied = [place for place, each in enumerate(tangents) if type(each) is not ad.Zero]
     derivative = partial(_derivative, forms, len(leaves), varied)
     backward = derivative(_pull_back, [jax.typeof(leaves[place]) for place in varied])
@@ -130,7 +137,7 @@ def _jvp(leaves: Sequence[Any], tangents: Sequence[Any], *, forms: _Forms) -> tu
 
 
 def _transpose(cotangents: Leaves, *arrays: Any, forms: _Forms) -> Leaves:
-    """Transpose a forward derivative of the summary primitive, which gives reverse mode."""
+    """Apply the transpose rule of the primitive behind `summarise_episodes`, for reverse mode."""
     assert forms.transposed is not None, "only a derivative is linear"
     leaves = arrays[: -len(forms.transposed.result_types)]
     pulled = _summary_p.bind(
@@ -141,7 +148,7 @@ def _transpose(cotangents: Leaves, *arrays: Any, forms: _Forms) -> Leaves:
 
 
 def _batch(leaves: Leaves, axes: Sequence[int | None], *, forms: _Forms) -> tuple[Leaves, Leaves]:
-    """Apply `vmap` to the summary primitive, by calling its form for many runs."""
+    """Apply the `vmap` rule of the primitive behind `summarise_episodes`, by its batched form."""
     pairs = list(zip(leaves, axes, strict=True))
     runs = next(x.shape[axis] for x, axis in pairs if axis is not None)
     moved = [x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in pairs]
@@ -150,7 +157,7 @@ def _batch(leaves: Leaves, axes: Sequence[int | None], *, forms: _Forms) -> tupl
 
 
 def _one_run(*leaves: Any, forms: _Forms) -> Leaves:
-    """Evaluate the summary primitive outside `vmap`. This also serves as its lowering."""
+    """Evaluate or lower the primitive behind `summarise_episodes`, where it is not vmapped."""
     return forms.one_run(list(leaves))
 
 

@@ -23,10 +23,10 @@ _MOST_BLOCKS_TO_UNROLL = 3
 
 
 class Address(NamedTuple):
-    """The coordinates that fix an episode's random numbers.
+    """The key and counters from which all of one episode's random numbers are generated.
 
-    `seed` comes from `seed_from`, `member` is the policy's number in its population, and `episode`
-    counts that policy's episodes from 0.
+    `seed` is two words that `seed_from` derives from a PRNG key, `member` is the policy's number in
+    its population, and `episode` counts that policy's episodes from 0.
     """
 
     seed: UInt32[Array, "2"]
@@ -36,10 +36,10 @@ class Address(NamedTuple):
 
 @jax.jit
 def seed_from(key: PRNGKeyArray) -> UInt32[Array, "2"]:
-    """Derive the two 32-bit words of an `Address`'s seed from a PRNG key.
+    """Derive from a PRNG key the two 32-bit words that seed every episode's random numbers.
 
-    The result equals `jax.random.bits(key, (2,))`. For Threefry keys it is written out, so that it
-    fuses with the code around it.
+    The result equals `jax.random.bits(key, (2,))`. For Threefry keys it is computed by plain
+    arithmetic, which XLA can fuse with the code around it.
     """
     key = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
     if key.shape or jax.random.key_impl(key) != "threefry2x32":
@@ -50,9 +50,10 @@ def seed_from(key: PRNGKeyArray) -> UInt32[Array, "2"]:
 
 
 def threefry(*words: Array) -> tuple[Array, Array]:
-    """Apply the Threefry-2x32 block cipher elementwise, in the form that suits the engine.
+    """Apply the Threefry-2x32 block cipher elementwise.
 
     `words` are the key's two uint32 words and then the counter's two. The result is two such words.
+    XLA gets plain arithmetic, which it can fuse, and the fused engine gets JAX's own primitive.
     """
     if tracing_for_xla():
         return written_out(*words)  # XLA makes a loop of JAX's own, which does not fuse
@@ -77,10 +78,12 @@ def _three_uniforms(address: Address, index: ArrayLike) -> list[Array]:
 def uniforms(address: Address, count: int, *, scalar: bool = False) -> Float[Array, " count"]:
     """Return an episode's first `count` uniform random numbers, strictly between 0 and 1.
 
-    On a CPU, XLA must be kept from copying the generator into each kernel that reads them. That is
-    slow, and where a copy is constant over a kernel's loop, LLVM's vectoriser walks every path
-    through it, which takes hours. XLA copies neither a loop nor a division. An episode that is all
-    `scalar` work has no such loop, and saves the division.
+    On a CPU, XLA would duplicate the generator in every kernel that reads them. That is slow, and a
+    copy that is invariant in a kernel's loop can take LLVM's vectoriser hours to compile. So the
+    numbers pass through a loop or a division by 1, neither of which XLA duplicates.
+
+    `scalar` says that the episode works only on scalars. Its kernels then have no loops, and the
+    division is skipped.
     """
     blocks, three = range(1, 1 + -(-count // 3)), partial(_three_uniforms, address)
     if len(blocks) > _MOST_BLOCKS_TO_UNROLL:

@@ -60,9 +60,10 @@ class Coins(NamedTuple):
 
 
 def draw(problem: Problem, address: Address, *, scalar: bool = False) -> tuple[Any, Coins]:
-    """Draw the instance of the episode at `address`, and the uniforms for the policy's choices.
+    """Draw an episode's random instance, and the two uniforms that decide its stop and answer.
 
-    `scalar` says that the episode works on scalars only, which lets `uniforms` skip a safeguard.
+    `address` fixes the episode's random numbers. `scalar` says that the episode works only on
+    scalars, so that a workaround for XLA's CPU compiler can be skipped.
     """
     # The answer's coin comes last, so that its bits are not computed unless it is used.
     pool = uniforms(address, problem.num_uniforms + 2, scalar=scalar)
@@ -135,14 +136,15 @@ def expect_episode(
 def expect_drawn_episode(
     problem: Problem, policy: Policy, params: Params, address: Address
 ) -> Outcome:
-    """Draw the instance at `address`, and compute the policy's expected outcome on it."""
+    """Draw a random instance, fixed by `address`, and compute a policy's expected outcome on it."""
     return expect_episode(problem, policy, params, draw(problem, address)[0])
 
 
 def _suits_all_at_once(params: Params, stages: int) -> bool:
     """Tell whether to compute an episode's stages in parallel instead of in a loop.
 
-    That pays for a long problem on XLA on a GPU, if a copy of the parameters for each stage fits.
+    That is faster when XLA runs many stages on a GPU. It takes a copy of the parameters for each
+    stage, so they must also be small enough.
     """
     size = sum(map(jnp.size, jax.tree.leaves(params)))
     is_long = stages > MOST_STAGES_TO_UNROLL

@@ -164,9 +164,10 @@ def _estimate(
     key: PRNGKeyArray,
     episodes: int,
 ) -> Means:
-    """Run `episode` at `episodes` addresses from `key`, and reduce the results with `summary`.
+    """Estimate a policy's mean reward and time, by running `episode` `episodes` times.
 
-    The means are NaN if any parameter is.
+    Each call gets its own random numbers from `key`, and `summary` reduces the stacked results to
+    the two means. They are NaN if any parameter is.
     """
     require_count("episodes", episodes)
     check_params(policy, params)

@@ -42,7 +42,7 @@ _LARGEST_ON_A_GPU = 2**31  # bytes, in any one value of a chunk
 
 
 class Simulation(NamedTuple):
-    """The inputs that every run of a population's simulation shares."""
+    """The problem, policy family, parameters and key for simulating a population of policies."""
 
     problem: Problem
     policy: Policy
@@ -154,9 +154,10 @@ def simulate_in_chunks(
 
 
 def _add_blocks(totals: Means, sums: Means, *, blocks: int, kept: int) -> Means:
-    """Add a chunk's sums, flattened from [blocks, policies], to each policy's float64 totals.
+    """Add partial sums of reward and time to each simulated policy's float64 totals.
 
-    Only the first `kept` blocks count. The rest are padding.
+    Each sum covers one block of a policy's episodes, and they come flattened from [blocks,
+    policies]. Only the first `kept` blocks count. The rest are padding.
     """
 
     def add(total: Any, flat: Any) -> Any:
@@ -166,21 +167,24 @@ def _add_blocks(totals: Means, sums: Means, *, blocks: int, kept: int) -> Means:
 
 
 def _divide(totals: Means, episodes: int, *, count: int, dtype: Any) -> Means:
-    """Turn the totals of the first `count` policies into means of the given dtype."""
+    """Divide the first `count` policies' total reward and time by `episodes`, as `dtype`."""
     return Means(*((total[:count] / episodes).astype(dtype, copy=False) for total in totals))
 
 
 def even_part(total: int, most: int) -> int:
-    """Return the size of the fewest equal parts that cover `total`, if none may exceed `most`."""
+    """Return the chunk size that splits `total` most evenly into the fewest chunks of up to `most`.
+
+    For example, 10 with at most 8 gives 5.
+    """
     parts = -(-total // most)
     return -(-total // parts)
 
 
 def _block_size(episodes: int) -> int:
-    """Choose how many of a policy's episodes one run sums in float32.
+    """Choose how many of a policy's episodes are summed in float32 before a float64 total is used.
 
-    The size is a multiple of the number that are interleaved. It also divides `episodes`, if a size
-    near the largest does.
+    The size is at most 125, and a multiple of 5, since five episodes are simulated side by side. It
+    also divides `episodes`, if a size near the largest does.
     """
     even = even_part(episodes, _MOST_EPISODES_IN_BLOCK)
     even += -even % _EPISODES_INTERLEAVED
@@ -189,7 +193,7 @@ def _block_size(episodes: int) -> int:
 
 
 def _runs_at_once(simulation: Simulation, fuser: Fuser, fused: bool) -> int:
-    """Choose how many runs one device takes at once.
+    """Choose how many blocks of episodes, each of one policy, a device simulates at once.
 
     That is enough to keep it busy, and fewer for a policy with many parameters.
     """
@@ -202,7 +206,10 @@ def _runs_at_once(simulation: Simulation, fuser: Fuser, fused: bool) -> int:
 
 @lru_cache(2)
 def _places(shape: tuple[int, int], *, on_device: bool) -> tuple[Any, ...]:
-    """Return the block index and the policy index of each run in a chunk of [blocks, policies]."""
+    """Return the row and column indices of every cell in a [blocks, policies] grid, flattened.
+
+    Each cell is one unit of simulation: one policy on one block of its episodes.
+    """
     return tuple((jnp if on_device else np).indices(shape, np.int32).reshape(2, -1))
 
 
@@ -213,7 +220,11 @@ def _row(population: Params, place: Array) -> Params:
 
 @lru_cache(32)
 def compilers(block_size: int, episodes: int, engine: str) -> tuple[Fuser, Callable[..., Means]]:
-    """Return the two cached ways to sum blocks of episodes: a `Fuser`, and an XLA function."""
+    """Return two cached implementations of summing reward and time over blocks of episodes.
+
+    The first is a `Fuser`, which tries the fused engine. The second is a jitted XLA function to
+    fall back on.
+    """
     sum_block = partial(_sum_block, block_size, episodes)
 
     def sum_blocks(shared: Any, shape: tuple[int, int]) -> Means:

@@ -36,9 +36,10 @@ class Moments(NamedTuple):
 def moment_sums(
     outcome: Float[Array, "episodes 2"], score: Float[Array, "episodes params"]
 ) -> Moments:
-    """Sum the terms of `Moments` over a batch, without dividing by the number of episodes.
+    """Sum over episodes the products from which a gradient and its confidence radius are found.
 
-    An episode of zeros adds nothing, so padding is harmless.
+    With an `outcome` x = (r, T) and a `score` s, they are x, x xᵀ, x sᵀ and x xᵀ‖s‖². An episode of
+    zeros adds nothing, so padding is harmless.
     """
     factors = (outcome, score, outcome * (score**2).sum(axis=1, keepdims=True))
     return Moments(
@@ -126,10 +127,11 @@ def gradient_and_radius(
 
 
 class Frame(NamedTuple):
-    """A change of coordinates, to (r − slope·T, T) at about unit size, that suits float32 moments.
+    """A change of an episode's (reward r, time T) to (r − slope·T, T), scaled to about unit size.
 
-    Where r is nearly proportional to T, raw moments would cancel and lose the variance. The rate
-    only shifts by `slope`, and a price is the first coordinate's mean, so nothing else changes.
+    Where r is nearly proportional to T, float32 moments of the raw pair would cancel and lose the
+    variance. No gradient is affected: the rate only shifts by `slope`, and with a price as the
+    `slope`, the objective E[r] − price·E[T] is the first coordinate's mean.
     """
 
     slope: ArrayLike

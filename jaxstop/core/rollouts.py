@@ -23,7 +23,7 @@ from jaxstop.policies import Params, Policy
 def _drawn(
     episode: Callable[[Address], Outcome], params: Params, key: PRNGKeyArray, count: int
 ) -> Outcome:
-    """Run `episode` at the first `count` addresses that `key` gives, and stack the outcomes."""
+    """Stack the outcomes of `count` calls of `episode`, each with its own draws from `key`."""
     seed = seed_from(key)
     outcome = jax.vmap(lambda index: episode(Address(seed, 0, index)))(jnp.arange(count))
     return _spoiled_if_diverged(outcome, params)

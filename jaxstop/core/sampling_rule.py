@@ -134,7 +134,10 @@ def sample_until_certain(
 
 @dataclass(frozen=True)
 class _Rule(Node):
-    """The settings of a sequential test of a gradient. `price` is None for the rate."""
+    """The settings for sampling episodes until a gradient estimate is accurate enough.
+
+    The objective is E[r] − `price`·E[T] or, if `price` is None, the rate.
+    """
 
     looks: np.ndarray
     """The counts of episodes at which the radius is tested."""
@@ -155,7 +158,7 @@ class _Rule(Node):
 
 
 class _SoFar(NamedTuple):
-    """The running state of the sampling loop: the moments of the episodes drawn so far."""
+    """The running moments of the episodes sampled so far for one gradient estimate."""
 
     moments: Moments
     lost: Moments
@@ -175,7 +178,7 @@ def _price_of(objective: Objective) -> ArrayLike | None:
 
 
 def _checked(estimate: BoundedGradient) -> BoundedGradient:
-    """Return the estimate, or raise `InputError` if its status reports a value out of range."""
+    """Return a gradient estimate, or raise `InputError` if an episode broke its declared bounds."""
     check_status(estimate.status)
     return estimate
 
@@ -184,10 +187,11 @@ def _checked(estimate: BoundedGradient) -> BoundedGradient:
 def _sample(
     rule: _Rule, problem: Problem, policy: Policy, params: Params, key: PRNGKeyArray
 ) -> BoundedGradient:
-    """Draw batches of episodes until the gradient is certain, a range is broken or the cap is met.
+    """Estimate a gradient from batches of episodes, until its confidence radius is small enough.
 
-    The radius is tested at each of `rule.looks`, with δ divided equally among them. The last look
-    is the cap.
+    The radius is tested at each count of episodes in `rule.looks`, with δ divided equally among the
+    tests. Sampling also ends at the last of those counts, or if an episode's reward, time or score
+    is outside its bounds.
     """
     check_params(policy, params)
     point, unravel = ravel_pytree(params)
@@ -264,16 +268,17 @@ def _sample(
 
 
 def _rough_rate(problem: Problem, policy: Policy, params: Params, key: PRNGKeyArray) -> Array:
-    """Estimate the rate from 256 episodes, as the slope of the `Frame` that holds the moments.
+    """Estimate a policy's rate roughly, from 256 episodes, or return 0 if it is not finite.
 
-    Any slope would do for the mathematics, but one near the rate keeps the arithmetic accurate.
+    The gradient's moments are then taken of r − rate·T instead of the reward r. Any multiple of T
+    would be correct, but one near the rate avoids cancellation in float32.
     """
     estimate = rate(rollout(problem, policy, params, key, episodes=256).means())
     return jnp.where(jnp.isfinite(estimate), estimate, 0)
 
 
 def _feature_norm(problem: Problem, seed: Array) -> Array | None:
-    """Return the greatest length of a feature vector in the declared range, or None if none is."""
+    """Bound a feature vector's norm by the problem's declared range, or return None without one."""
     if problem.ranges.features is None:
         return None
     instance, _ = draw(problem, Address(seed, 0, 0))

@@ -26,9 +26,10 @@ _BITS_COMPARED = 16
 
 
 def default_start(policy: Policy, stuck: NDArray[np.bool_] | None, key: PRNGKeyArray) -> Params:
-    """Return the prior's mean, with random draws from the prior for any parameters that are stuck.
+    """Return the initial parameters for training: the prior's mean, with symmetry broken.
 
-    `stuck` is the mask over the flattened parameters that `stuck_at_the_mean` gives.
+    `stuck` is None, or a mask of the flattened parameters that gradient ascent from the mean would
+    leave at zero or equal to each other. Those are drawn at random from the prior instead.
     """
     if stuck is None:
         return policy.prior().mean
@@ -56,12 +57,13 @@ def stuck_at_the_mean(problem: Problem, policy: Policy) -> NDArray[np.bool_] | N
 
 
 def _gradients(problem: Problem, policy: Policy) -> Array:
-    """Probe a policy's gradients at its prior's mean, and at slightly jittered parameters.
+    """Sample a policy's gradients near its prior's mean, to find parameters that cannot learn.
 
-    Each probe differentiates a random weighted sum of the policy's probabilities. The result has
-    the shape [2, probes, parameters], with the unjittered gradients first.
+    Each probe differentiates a random weighted sum of the policy's probabilities. The result is [2,
+    probes, parameters]: first from the mean itself, and then from a slightly jittered mean.
 
-    Each comes after a few small steps, since one layer of zeros only holds back the first.
+    Each gradient is taken after a few small ascent steps, because a single layer of zero weights
+    blocks the other layers' gradients only on the first step.
     """
     mean, unravel = ravel_pytree(float_params(policy.prior().mean))
     seed, index = seed_from(jax.random.key(0)), jnp.arange(problem.stages)
@@ -95,7 +97,10 @@ def _gradients(problem: Problem, policy: Policy) -> Array:
 
 
 def _twins(gradients: np.ndarray) -> NDArray[np.intp]:
-    """Count for each parameter those with the same gradients in every probe, up to rounding."""
+    """Count for each parameter how many have the same gradients as it, up to rounding.
+
+    `gradients` is [samples, parameters], and a parameter counts itself.
+    """
     mantissa, exponent = np.frexp(gradients)
     rounded = np.ldexp(np.round(mantissa * 2**_BITS_COMPARED), exponent) + 0
     _, which, counts = np.unique(rounded, axis=1, return_inverse=True, return_counts=True)

@@ -48,7 +48,10 @@ _FAULTS = {
 def range_fault(
     ranges: Ranges, score_bound: ArrayLike, outcome: Outcome, path: Path, score: Array
 ) -> Array:
-    """Check one episode's reward, time and score against the bounds that the radius assumes.
+    """Check one episode against the bounds that a gradient's confidence radius assumes.
+
+    They bound its reward, its time and the norm of its `score`, which is the gradient of its
+    log-probability.
 
     Returns:
         The `Status` code of the first that is out of range by more than rounding, or 0.
