@@ -66,10 +66,10 @@ def compile_for_devices(function: Callable[..., Any], *examples: Any) -> Any:
 
 
 def in_float64(function: Callable[..., Any], *arrays: Any, **static: Any) -> Any:
-    """Call a function that accepts both NumPy and JAX arrays, with float64 available and no copy.
+    """Call a function in float64 where its arrays already are, without copying them.
 
-    On a CPU it runs in NumPy. On a GPU it is jitted with 64-bit types enabled, and the keyword
-    arguments are static.
+    The function must accept both NumPy and JAX arrays. On a CPU it runs in NumPy. On a GPU it is
+    jitted with 64-bit types enabled, and the keyword arguments are static.
     """
     if not backend().has_own_memory:
         return function(*jax.device_get(arrays), **static)

@@ -38,11 +38,11 @@ def gpu() -> Device | None:
 class FusedRuns:
     """A function `(shared, run) → result`, mapped over runs by one fused kernel.
 
-    The kernel is laid out for the example arguments, and then takes any number of runs. Building
-    one raises `Unsupported` if the fused engine cannot run the function.
+    The kernel is specialised to the example arguments `shared` and `batch`, and then takes any
+    number of runs. Building one raises `Unsupported` if the fused engine cannot run the function.
 
-    With `everywhere`, the runs are shared among all the devices of all the processes. It gives
-    NumPy's arrays on a CPU, and on a GPU arrays that are still there.
+    With `everywhere`, the runs are divided among all the devices of all the processes. The results
+    are NumPy arrays on a CPU, and JAX arrays that stay on the device on a GPU.
     """
 
     def __init__(

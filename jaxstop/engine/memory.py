@@ -15,8 +15,8 @@ from jax.extend.core import Jaxpr, jaxprs_in_params
 def bytes_needed(compiled: Any) -> int:
     """Return the bytes that a compiled XLA program needs for its temporaries and its results.
 
-    This leaves room for the two results before, which a caller may still hold. It is 0 if XLA gives
-    no analysis.
+    The results count three times, since a caller may still hold those of the last two calls. It is
+    0 if XLA gives no memory analysis.
     """
     usage = compiled.memory_analysis()
     return usage.temp_size_in_bytes + 3 * usage.output_size_in_bytes if usage else 0

@@ -17,7 +17,8 @@ def hosts_under_open_mpi(environment: Mapping[str, str]) -> str | None:
 
     The result is None if Open MPI 5 did not start the process.
 
-    The job's name, as in `prterun-node1-4321@1`, holds the only host that every process is told.
+    Across hosts, and without `JAX_COORDINATOR_ADDRESS`, HOST is parsed from the job's name, as in
+    `prterun-node1-4321@1`. That is the only host name that Open MPI gives to every process.
     """
     if "OMPI_COMM_WORLD_SIZE" not in environment or "OMPI_MCA_orte_hnp_uri" in environment:
         return None

@@ -56,10 +56,10 @@ def map_runs(function: Callable[..., Any], *, engine: str = "auto") -> Callable[
 
 
 def map_sharing(function: Callable[[Any, Any], Any], engine: str) -> Callable[[Any, Any], Any]:
-    """Map `function(shared, run)` over a batch of runs, on the chosen engine.
+    """Return `function(shared, run)` mapped over a batch of runs, on the chosen engine.
 
-    Unlike a value that a function given to `map_runs` closes over, `shared` is an argument, so new
-    values of it compile nothing.
+    It is like `jit(vmap(function, (None, 0)))`. Since `shared` is an argument and not a closed-over
+    constant, new values of it cause no recompilation.
     """
     fuser, on_xla = Fuser(function, engine), jax.jit(jax.vmap(function, (None, 0)))
 
@@ -79,9 +79,11 @@ def _as_jax_array(array: Any) -> jax.Array:
 
 
 class Fuser:
-    """A cache that chooses the engine for `function(shared, run)`, once for each set of shapes.
+    """A cache of fused kernels for `function(shared, run)`, one for each set of argument shapes.
 
-    With `everywhere`, all the processes must ask. They get the same answer, and share the runs.
+    Calling it with example arguments gives the kernel, or None if XLA should run them instead. With
+    `everywhere`, every process must make the call: they all get the same choice, and divide the
+    runs among them.
     """
 
     def __init__(

@@ -21,9 +21,9 @@ def for_the_fused_engine() -> AbstractContextManager[None]:
 
 
 def tracing_for_xla() -> bool:
-    """Tell whether code is being traced for XLA, and so should steer its choice of kernels.
+    """Tell whether the code that JAX is tracing will run on XLA, and not on the fused engine.
 
-    On the fused engine, such steering would only cost time.
+    Callers use it to apply workarounds for XLA's compiler, which would only slow the fused engine.
     """
     return _fused_backend.value is None
 
