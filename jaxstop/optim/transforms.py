@@ -20,14 +20,17 @@ _KEEP_TWO_POINTS = ScheduleFreeState, optax.LookaheadState, SAMState
 
 
 class AscentState(NamedTuple):
-    """The parameters and the Optax state, for a transform that keeps one set of parameters."""
+    """The parameters and the Optax state, for an optimiser that deploys the point it updates."""
 
     params: Params
     transform: optax.OptState
 
 
 class TwoPointState(NamedTuple):
-    """The state of gradient ascent for a transform whose answer is not the point it updates."""
+    """The state of an Optax optimiser that updates one point but deploys another.
+
+    Schedule-free, lookahead and SAM optimisers do so. `params` gives the point to deploy.
+    """
 
     moved: Any
     """What the transform's updates apply to."""
@@ -46,7 +49,11 @@ Ascent: TypeAlias = AscentState | TwoPointState
 
 
 def first_state(transform: optax.GradientTransformation, params: Params) -> Ascent:
-    """Initialise a transform at `params`, and return the kind of state that suits it."""
+    """Initialise an Optax optimiser at `params`, and return its state together with them.
+
+    The result is a `TwoPointState` for a schedule-free, lookahead or SAM optimiser, and otherwise
+    an `AscentState`.
+    """
     # Only its state tells a lookahead apart, and it complains of being started on plain parameters.
     (logger := logging.getLogger("absl")).addFilter(_is_not_lookaheads)
     try:
@@ -60,16 +67,20 @@ def first_state(transform: optax.GradientTransformation, params: Params) -> Asce
 
 
 def gradient_point(state: Ascent) -> Params:
-    """Return the parameters at which the next gradient must be taken."""
+    """Return the parameters at which an optimiser needs its next gradient.
+
+    They may differ from those to deploy: for a lookahead optimiser, they are the fast weights.
+    """
     return state[0].fast if isinstance(state[0], optax.LookaheadParams) else state[0]
 
 
 def stepped(
     transform: optax.GradientTransformation, state: Ascent, gradient: Params, **of_the_loss: Any
 ) -> Ascent:
-    """Return the state after one update by the transform, given the gradient of a loss to minimise.
+    """Return the state after one step of an Optax optimiser, given the gradient of a loss.
 
-    `of_the_loss` holds the `value` and `value_fn` that some transforms also read.
+    `of_the_loss` holds the keyword arguments `value` and `value_fn`, which some optimisers also
+    read.
     """
     moved, inner = state
     update = optax.with_extra_args_support(transform).update
@@ -78,9 +89,10 @@ def stepped(
 
 
 def _wanted(state: optax.OptState, gradient: Params, of_the_loss: dict[str, Any]) -> dict[str, Any]:
-    """Choose the extra keyword arguments for a transform's `update`.
+    """Choose the extra keyword arguments for an Optax optimiser's `update`.
 
-    SAM alone refuses those that it has no use for, so it gets only `grad_fn`.
+    Most ignore those that they do not use. Sharpness-aware minimisation (SAM) refuses them, so it
+    gets only `grad_fn`.
     """
     if not any(isinstance(each, SAMState) for each in _two_point_states(state)):
         return {"grad": gradient, **of_the_loss}
@@ -104,10 +116,10 @@ def _two_point_states(state: optax.OptState) -> list[Any]:
 
 
 def _evaluated(state: Any, params: Params) -> Params:
-    """Replace the parameters that one schedule-free or SAM state manages by that state's answer.
+    """Return the parameters to deploy, given the `state` of a schedule-free or SAM optimiser.
 
-    That is the schedule-free average, or SAM's point before its adversarial steps. Masked
-    parameters are left as they are.
+    They are the schedule-free average, or SAM's point before its adversarial steps. Parameters that
+    a mask hides from that optimiser are left as they are in `params`.
     """
 
     def averaged(own: Any, y: Any) -> Any:
