@@ -42,7 +42,7 @@ def sigmoid(x: Array) -> Array:
 
 
 def shared_row(stage: Array, rows: int) -> Array:
-    """Return the row of parameters that a stage uses, which is min(stage, rows − 1)."""
+    """Return which row of a policy's per-stage parameters a stage uses: min(stage, rows − 1)."""
     last = rows - 1
     return stage - (stage > last) * (stage - last) if last else 0
 

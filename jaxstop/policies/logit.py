@@ -40,10 +40,10 @@ class ByLogit(Policy, name="_by_logit"):
 
 @dataclass(frozen=True)
 class LogitPolicy(ByLogit, name="_logit"):
-    """The base of `Logistic` and `MLP`, which checks their sizes and bounds their scores.
+    """The base of `Logistic` and `MLP`, which checks their sizes and bounds their gradients.
 
-    `features` is the number of inputs, and `stages` the number of stages with parameters of their
-    own.
+    The bound is on the gradient of an episode's log-probability. `features` is the number of
+    inputs, and `stages` the number of stages with parameters of their own.
     """
 
     features: int = field(metadata=STATIC)

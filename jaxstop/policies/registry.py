@@ -14,9 +14,9 @@ _names: dict[type, str] = {}
 def register(family: type, name: str | None) -> None:
     """Record a policy family under `name`, or by default under the name of its class.
 
-    A later class takes a name over, as when a notebook's cell is run again. A built-in family keeps
-    its name: asking for it is refused, and a class that merely shares it is prefixed with its
-    module.
+    A later class replaces an earlier one of the same name, as when a notebook's cell is run again.
+    Built-in families are never replaced. Passing one's name as `name` raises `InputError`, and a
+    class that happens to have it is recorded as "module.Class".
     """
     stored = name or family.__name__
     if stored in _by_name and _by_name[stored].__module__.startswith("jaxstop."):
@@ -49,7 +49,10 @@ def name_of(family: type) -> str:
 
 
 def check_name_is_its_own(family: type) -> None:
-    """Refuse a family whose name another module has taken, as its file would load wrongly."""
+    """Raise `InputError` if another module has since registered a family under this one's name.
+
+    A saved policy holds only that name, and so would load as the other family.
+    """
     holder = _by_name[_names[family]]
     own, other = (each.__module__.removeprefix("_jaxstop_") for each in (family, holder))
     if own.rpartition(".")[2] != other.rpartition(".")[2]:

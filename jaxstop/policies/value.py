@@ -20,11 +20,12 @@ from jaxstop.policies.words import Input, weightiest
 
 @dataclass(frozen=True)
 class Value(ByLogit, name="value-regression"):
-    """A policy whose logit of stopping is minus the predicted gain of going on.
+    """A policy that stops when a regression predicts no gain from going on.
 
-    The stages are grouped into consecutive bands, each with its own `Basis` and weights.
-    `level_columns` and `bend_columns` give the input of each indicator and each knot, and `waves`
-    is the number of random Fourier features. Only `fit` makes one.
+    Its logit of stopping is minus that gain. The stages are grouped into consecutive `bands`, each
+    with its own regression on the inputs, indicators of categories, piecewise-linear terms and
+    `waves` random Fourier features. `level_columns` says which input each indicator reads, and
+    `bend_columns` the same for each piecewise-linear term. Only `fit` makes one.
     """
 
     features: int = field(metadata=STATIC)

@@ -46,10 +46,10 @@ def by_span(conditions: Iterable[str]) -> Conditions:
 
 
 def sentence(given: Input, spans: Conditions, otherwise: str) -> str:
-    """Write the sentence "Stop when … is …" for a policy that reads one input.
+    """Write a sentence such as "Stop when x is above 0.8", for a policy that reads one input.
 
-    It lists the condition for each span of stages. If there are too many, it uses `otherwise`,
-    which is the condition in general terms.
+    `spans` pairs ranges of stages with their conditions, as in ("2 to 4", "above 0.8"). If there
+    are too many to list, it uses `otherwise`, which is the condition in general terms.
     """
     if len(spans) > _MOST_SPANS:
         return f"Stop when {given.name} is {otherwise}."
