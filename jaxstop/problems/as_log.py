@@ -40,7 +40,10 @@ def log_every_stage(
 
 @lru_cache
 def _logger(engine: str) -> Callable[[Any, Any], Any]:
-    """Build the cached, mapped function that gives each episode's stages and stopping decisions."""
+    """Build the function that runs every stage of many random instances, cached for each engine.
+
+    For each stage, that function also gives whether the hard policy would stop there.
+    """
 
     def log(shared: Any, episode: jax.Array) -> Any:
         problem, policy, params, key = shared

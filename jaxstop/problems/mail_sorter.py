@@ -131,5 +131,5 @@ class MailSorter(Problem):
 
 
 def _pay(x: Array) -> Array:
-    """Integrate the expected reward √min(p, 1) over the shown legibility p, from 0 to x."""
+    """Integrate the mail sorter's expected reward √min(p, 1) over the legibility p, from 0 to x."""
     return 2 / 3 * jnp.minimum(x, 1) ** 1.5 + jnp.maximum(x - 1, 0)

@@ -108,10 +108,10 @@ class Table(Problem):
 
 
 class PaddedTable(Table):
-    """A table padded to a fixed shape, so that several can be stacked and compiled once.
+    """A table of traces padded to a fixed shape, so that several can share one compilation.
 
-    Its arrays begin [instances, stages], and the first `count` instances are real. It is only ever
-    drawn from.
+    Its arrays are given as [instances, stages, ...], and only the first `count` instances are real.
+    It serves only to sample random instances, and not for a pass over all of them.
     """
 
     _count: int
@@ -133,10 +133,11 @@ class PaddedTable(Table):
 
 
 def weighted_complete_instances(log: Traces) -> Traces:
-    """Return the complete instances of a log, weighted to represent them all, with no `stopped`.
+    """Return a log's instances that were not cut short, weighted to stand for all of them.
 
-    If the log is censored and has no sound audit, it is refused. If its traces could have ended
-    naturally, there is only a warning, and each is taken as complete.
+    The result has no `stopped` column. If some were cut short and the log has no valid audit, this
+    raises `InputError`. But if those traces could have ended of their own accord, it only warns,
+    and takes each as complete.
     """
     if fault := audit_fault_in_words(log):
         advice = "Let a random share run every stage, as start(audit=0.05) does, and keep all rows."
@@ -147,9 +148,10 @@ def weighted_complete_instances(log: Traces) -> Traces:
 
 
 def _by_length(lengths: np.ndarray) -> tuple[Bucket, ...]:
-    """Group instances into buckets by length, with one bucket for each doubling.
+    """Group instances into buckets by their number of stages, with a bucket for each doubling.
 
-    A pass over the table then runs at most twice the stages of any long trace.
+    Each bucket is run for its longest trace's stages, so padding at most doubles a long trace's
+    work.
     """
     sizes = np.ceil(np.log2(np.maximum(lengths, MOST_STAGES_TO_UNROLL)))
     members = (np.flatnonzero(sizes == size) for size in np.unique(sizes))
