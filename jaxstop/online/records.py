@@ -35,7 +35,7 @@ class Record:
 
 
 class StackedRecords(NamedTuple):
-    """Finished records as arrays, with the instances on the first axis."""
+    """The histories of finished live instances, as arrays with the instances on the first axis."""
 
     features: ArrayLike
     length: ArrayLike
@@ -47,7 +47,7 @@ class StackedRecords(NamedTuple):
 
 
 def stack(records: Sequence[Record], stages: int, overhead: float) -> StackedRecords:
-    """Stack finished records into arrays, with features padded to [instances, stages, features]."""
+    """Stack finished instances' histories, padding features to [instances, stages, features]."""
     features = np.zeros((len(records), stages, len(records[0].features[0])))
     for padded, record in zip(features, records, strict=True):
         padded[: len(record.features)] = record.features
@@ -61,12 +61,14 @@ def stack(records: Sequence[Record], stages: int, overhead: float) -> StackedRec
 def batch_value(
     policy: Policy, objective: Objective, batch: StackedRecords, params: Params
 ) -> Array:
-    """Estimate the objective at `params` from a batch, by self-normalised importance sampling.
+    """Estimate the objective at `params` from finished live instances, by importance sampling.
 
-    Each record is weighted by the likelihood ratio of its choices.
+    Each instance is weighted by the likelihood ratio of its choices, under `params` and under the
+    parameters that made them, and the weights are normalised to sum to 1. This corrects for rewards
+    that arrived after the parameters were updated.
 
-    At the parameters that made the choices the weights are equal, and the gradient of the rate is
-    the paper's Ĝ. The ratio corrects for outcomes that came after the parameters had moved on.
+    With no such update the weights are equal, and the gradient of the rate is the paper's estimate
+    Ĝ.
     """
     now = jax.vmap(lambda record: _log_probability(policy, params, record))(batch)
     weights = jax.nn.softmax(now - batch.log_probability)
@@ -74,7 +76,11 @@ def batch_value(
 
 
 def _log_probability(policy: Policy, params: Params, record: StackedRecords) -> Array:
-    """Compute the log-probability, under `params`, of one record's decisions and its answer."""
+    """Compute the log-probability, under `params`, of the choices made for one live instance.
+
+    They are to go on at each stage before its last, to stop there unless that was forced, and its
+    answer.
+    """
     features = jnp.asarray(record.features)
     stage, last = jnp.arange(len(features)), jnp.asarray(record.length) - 1
     with full_precision():

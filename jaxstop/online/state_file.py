@@ -90,7 +90,11 @@ def load_state(path: PathLike, like: Ascent, settings: dict[str, Any]) -> Learne
 
 
 def _restored(stored: _LearnerFile, like: Ascent, stages: int) -> LearnerState:
-    """Rebuild a learner's state from its file, after checking that the records are consistent."""
+    """Rebuild an online learner's state from its parsed file.
+
+    It raises `InputError` if a saved instance has an impossible number of stages or features, or is
+    finished without an answer and a reward.
+    """
     for record in [*stored.pending.values(), *stored.finished]:
         stopped, width = record.answer is not None, stored.num_features
         if not stopped <= len(record.features) <= stages - (not stopped):
