@@ -22,10 +22,11 @@ def wins_bet(
 ) -> NDArray[np.bool_]:
     """Test at level `delta` whether the mean of each row of outcomes is above zero.
 
-    The test bets on the outcomes in turn, and passes if its wealth grows by 1/`delta`. Wealth
-    beyond that target, or left over short of it, is power thrown away. So each stake is the hedge
-    of an option that pays the target or nothing when the outcomes run out, which in the limit is as
-    strong as a z-test.
+    This is testing by betting: it stakes part of its wealth on each outcome in turn, and passes if
+    the wealth grows by a factor of 1/`delta`. Ending above that target, or with wealth left but
+    short of it, wastes statistical power. So the stakes are those that would hedge a binary option,
+    which pays the target or nothing after the last outcome. With many outcomes, that is as powerful
+    as a z-test.
 
     Args:
         outcomes: [tests, outcomes], independent within a row, and each at least −1.
@@ -60,10 +61,10 @@ def wins_bet(
 
 
 def outcomes_needed(outcomes: NDArray[np.float64], delta: float) -> float:
-    """Estimate how many outcomes like these `wins_bet` would need to pass half the time.
+    """Estimate the sample size for 50% power in `wins_bet`, a test that a mean is positive.
 
-    Some go to outweigh their noise, and some to rule out a rare loss of everything. The result is
-    infinite if their mean is not positive.
+    `outcomes` is a pilot sample. The size is what a z-test would need, plus enough to rule out a
+    rare outcome of −1, the worst possible. It is infinite if the sample's mean is not positive.
     """
     if len(outcomes) == 0 or (mean := outcomes.mean()) <= 0:
         return np.inf

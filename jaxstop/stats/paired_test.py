@@ -30,12 +30,13 @@ def loses_less(drops: NDArray[np.float64], limit: float, delta: float) -> NDArra
 
 @lru_cache(64)
 def most_losses(pairs: int, limit: float, delta: float) -> NDArray[np.float64]:
-    """Compute the paired test's critical values: for each count of gains, the most losses that
-    pass.
+    """Compute the critical values of a test that a mean paired drop in reward is below `limit`.
+
+    Each of the `pairs` is a loss (a drop of 1), a gain (−1) or neither. Entry g of the result, for
+    g from 0 to `pairs`, is the most losses that pass the test when there are g gains.
 
     The boundary is a number of standard errors below the limit. That number is found by bisection,
-    so that a wrong pass has a chance below δ whatever the chance of a gain. The result has `pairs`
-    + 1 entries.
+    so that a wrong pass has a chance below δ whatever the chance of a gain.
     """
     counts = np.arange(pairs + 1)
     gain = (1 - limit) / 2 * np.linspace(0, 1, _CHANCES_OF_A_GAIN)[:, None] ** 3
