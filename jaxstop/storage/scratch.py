@@ -36,9 +36,9 @@ def scratch_file(folder: Path) -> Iterator[Path]:
 
 
 def remove_leftovers(folder: Path, *, of_a_study: bool = False) -> None:
-    """Delete the temporary files in a folder that no live process holds.
+    """Delete jaxstop's temporary files in a folder, except those that a live process has locked.
 
-    In a study's folder (`of_a_study`), those with the older names that lack "jaxstop" go too.
+    With `of_a_study`, it also deletes those of older versions, whose names lack "jaxstop".
     """
     names = _NAME_IN_A_STUDY if of_a_study else _NAME
     with suppress(OSError):

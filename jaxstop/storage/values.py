@@ -16,9 +16,10 @@ def _refuse(value: Any) -> Any:
 
 
 def pack(value: Any, other: Callable[[Any], dict[str, Any]] = _refuse) -> Any:
-    """Convert a value to JSON that `unpack` turns back into an equal one, or raise `TypeError`.
+    """Convert a value to JSON data that `unpack` restores, keeping tuples, dict keys and dtypes.
 
-    `other` may pack further types, each as a dict.
+    A value of any unknown type is passed to `other`, which returns a dict for it or, by default,
+    raises `TypeError`.
     """
     if value is None or type(value) in (bool, int, float, str):
         return value
