@@ -26,13 +26,15 @@ def reworded(
     word_name: Callable[[str], str],
     word_values: Callable[[dict[str, Any]], str],
 ) -> str:
-    """Translate the backticked arguments in a message into the caller's own terms.
+    """Rewrite the Python arguments that a message quotes in backticks, such as `name` or `name=1`.
+
+    A caller with another syntax, such as the command line, uses it to show its own.
 
     Args:
         message: An error or a warning from the library.
         names: The arguments to translate. Any other backticked text is left as it is.
         word_name: Gives the new text for a name that stands alone.
-        word_values: Gives the new text for arguments with values, as `keywords` wrote them.
+        word_values: Gives the new text for `name=value` arguments, from a dict of them.
     """
 
     def reword(found: re.Match[str]) -> str:

@@ -75,9 +75,8 @@ def as_array(given: Any) -> np.ndarray:
 def as_floats(name: str, given: Any, *, lenient: bool = False) -> NDArray[np.float64]:
     """Convert an array of any library and dtype, or nested lists of them, to float64.
 
-    `name` is what the `InputError` calls it if that fails.
-
-    If `lenient`, as for logs, None is missing too, and digits may be text.
+    `name` is what the `InputError` calls it if that fails. If `lenient`, as for logs, None becomes
+    NaN, and text such as "1.5" is parsed.
     """
     try:
         return _as_floats(given, lenient)
@@ -88,10 +87,10 @@ def as_floats(name: str, given: Any, *, lenient: bool = False) -> NDArray[np.flo
 
 
 def held_as_float(value: Any) -> Any:
-    """Convert a number or an array, perhaps traced, to the floats that a problem or policy holds.
+    """Convert a number, array or JAX tracer to floats, to store in a problem's or policy's field.
 
-    JAX would wrap a large integer round to fit 32 bits. What is no number is left for the holder's
-    own check to refuse.
+    Left as an integer, a large value would overflow JAX's 32 bits. Anything that is not numeric is
+    returned unchanged, for that class's own check to refuse.
     """
     if hasattr(value, "aval"):
         return value if value.dtype in (np.float32, np.float64) else value.astype(float)

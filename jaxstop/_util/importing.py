@@ -81,5 +81,5 @@ class Importer:
 
 
 def _is_ours(name: str) -> bool:
-    """Tell whether a module is jaxstop's own, which is local to a user in its checkout."""
+    """Tell whether a module is jaxstop's, so it is not taken for a user's in the working folder."""
     return name.partition(".")[0] == "jaxstop"

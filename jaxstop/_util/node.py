@@ -62,7 +62,10 @@ class Node:
 
 
 def stored_fields(node: Node) -> dict[str, Any]:
-    """Return the fields of a node to save or hash, less any `ADDED_LATER` that has its default."""
+    """Return the fields of a pytree dataclass that are saved or hashed, by name.
+
+    A field marked `ADDED_LATER`, which older files lack, is left out while it has its default.
+    """
     later = {x.name: x.default for x in dataclasses.fields(node) if x.metadata.get("added later")}
     return {k: value for k, value in vars(node).items() if k not in later or value != later[k]}
 
