@@ -18,9 +18,11 @@ _SPREADSHEET_ERRORS = ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!
 
 
 def spelled_as(sheet: Sheet, column: str, answers: Sequence[Sequence[str]]) -> list[str]:
-    """Respell each row's cell as the commonest of that row's sampled `answers` that means the same.
+    """Read a column of right answers, each spelled as the model's samples spell it.
 
-    So a truth saved as `1200.0` matches the answer `1200`. A missing value becomes empty.
+    `answers` holds each row's sampled answers. A cell that is not among them becomes the commonest
+    one of equal value, so a right answer saved as `1200.0` matches the sample `1200`. A missing
+    value becomes empty.
     """
     cells = sheet.text(column).to_pylist()
     unmet = np.array([cell not in given for cell, given in zip(cells, answers, strict=True)])
@@ -39,7 +41,11 @@ def spelled_as(sheet: Sheet, column: str, answers: Sequence[Sequence[str]]) -> l
 
 
 def _as_among(cell: str, answers: Sequence[str], mark: str) -> str:
-    """Return the commonest answer that has a cell's value, or else that value written plainly."""
+    """Return the commonest of the `answers` that equals `cell` in value, as "12" does "12.0".
+
+    If none does, return the cell, with a number written as a plain decimal. `mark` is the cell's
+    decimal mark.
+    """
 
     def meaning(text: str, mark: str = ".") -> object:
         number = exact_number(plain := plain_id(text), mark)

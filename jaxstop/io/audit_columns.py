@@ -25,10 +25,11 @@ _ERRORS = 5.0  # standard errors
 def audit_roles_in(
     sheet: Sheet, roles: Collection[str], named: Sequence[str], instance: NDArray[np.intp]
 ) -> list[str]:
-    """List the audit's columns that a sheet has: by their own names, or as the user gave them.
+    """List the columns of a table that record stops and audits, such as `audit_chance`.
 
-    One that the user has `named` for another use keeps that use. So does a `stopped` that is about
-    something else, since it is not 0 or 1, or an instance goes on after it.
+    They may have their standard names, or be mapped to them in `roles`. A column that the user has
+    `named` for another use, such as a feature, is left out. So is a `stopped` that is not in
+    `roles` and must mean something else, because it is not 0 or 1, or an instance goes on after it.
     """
     found = [x for x in AUDIT_ROLES if x in sheet.columns and x not in map(canonical, named)]
     if "stopped" in found and "stopped" not in roles and not _marks_stops(sheet, instance):
@@ -50,9 +51,10 @@ def read_audit(
     last_rows: NDArray[np.intp],
     lengths: NDArray[np.intp],
 ) -> dict[str, Any]:
-    """Give the audit's fields of `Traces`, from each instance's last row.
+    """Read `stopped`, `audit_chance` and `audit_share` for `Traces`, one value per instance.
 
-    An empty cell means that no rule acted. An instance that has lost rows counts as stopped.
+    Each comes from the instance's last row, where an empty cell means that no stopping rule acted.
+    An instance with fewer rows than its `audit_rows` says were logged counts as stopped.
     """
     fields = {}
     if "stopped" in numbers:
@@ -79,9 +81,11 @@ def read_audit(
 
 
 def _as_filtered(fields: Mapping[str, Any], drawn: NDArray[np.float64]) -> dict[str, Any]:
-    """Correct the chance and the share for what was filtered out of a log, by its `drawn` column.
+    """Correct `audit_chance` and `audit_share` for a served log that was filtered afterwards.
 
-    Logs that were joined are told apart by their shares, and each is judged alone.
+    `drawn` says which instances were drawn for an audit, and so shows whether only those were kept,
+    or too few of them. If several logs were concatenated, the instances of each `audit_share` are
+    judged separately.
     """
     share, is_drawn = fields["audit_share"], drawn != 0
     if (drawn == 1).all() and share.min() > 0:  # a plain random sample, whose weights are relative
@@ -97,7 +101,10 @@ def _as_filtered(fields: Mapping[str, Any], drawn: NDArray[np.float64]) -> dict[
 
 
 def _marks_stops(sheet: Sheet, instance: NDArray[np.intp]) -> bool:
-    """Tell whether the column `stopped` can mean that: it is 0 or 1, and never falls back to 0."""
+    """Tell whether a table's column `stopped` can be the flag that a policy stopped an instance.
+
+    It must be 0 or 1, and never go from 1 back to 0 within an instance.
+    """
     if not holds_numbers(sheet, "stopped"):
         return False
     numbers = read_numbers(sheet, ["stage"], ["stopped"])

@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 
 class ColumnChoice(NamedTuple):
-    """The columns that the user named, by their use."""
+    """The columns that a call of `read_traces` names, sorted into features, segments and so on."""
 
     roles: dict[str, str]
     """The column's name for each role that must be there."""
@@ -111,12 +111,19 @@ class ColumnChoice(NamedTuple):
 
 
 def extra_key(name: str) -> str:
-    """Give the key of a segment or a second cost. It is no name, so a column may serve twice."""
+    """Return the key under which a segment's or a second cost's column is kept while reading.
+
+    It is the name after a space. No real column has such a key, so the same column can also be read
+    for another use, such as a feature.
+    """
     return f" {name}"
 
 
 def _roles(columns: Mapping[str, str], features: Sequence[str]) -> dict[str, str]:
-    """Give the column's name for each role, and refuse a column that is named for two uses."""
+    """Map each role in a trace table, such as "stage" or "reward", to its column's name.
+
+    `columns` holds the user's own names for them. A column that is named for two uses is refused.
+    """
     roles = {role: role for role in _REQUIRED} | {canonical(r): n for r, n in columns.items()}
     if unknown := [role for role in roles if role not in _ROLES]:
         raise InputError(
@@ -136,7 +143,11 @@ def _roles(columns: Mapping[str, str], features: Sequence[str]) -> dict[str, str
 
 
 def _advice(roles: Mapping[str, str], header: Sequence[str]) -> str:
-    """Say what to do about a missing role: read the table as wide, or name the column."""
+    """Word the advice for a table that lacks a required column, such as `reward`.
+
+    It shows how to read the table as wide, with one row per instance, if the header looks so.
+    Otherwise it shows how to give the column's own name.
+    """
     renaming = f" If one has another name, say so, as in {keywords(columns={'reward': 'correct'})}."
     return wide_advice(header, roles) or renaming
 

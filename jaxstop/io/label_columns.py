@@ -13,7 +13,10 @@ MOST_CATEGORIES = 10_000
 
 
 def read_category(sheet: Sheet, column: str) -> tuple[NDArray[np.float64], tuple[str, ...]]:
-    """Return each row's place among a column's sorted labels, or NaN if it is empty; and those."""
+    """Read a categorical column as each row's code, and the sorted labels that the codes index.
+
+    An empty cell's code is NaN.
+    """
     return _coded(_encoded(sheet, column, MOST_CATEGORIES, "categories"))
 
 
@@ -23,7 +26,7 @@ def read_answers(sheet: Sheet) -> NDArray[np.float64]:
 
 
 def read_segments(sheet: Sheet, column: str) -> tuple[NDArray[np.str_], NDArray[np.intp]]:
-    """Return a column's distinct labels, and each row's place among them."""
+    """Return a column's distinct labels, sorted, and the index among them of each row's label."""
     encoded = _encoded(sheet, column, MOST_SEGMENTS, "segments")
     labels, places = np.unique(
         list(map(plain_id, encoded.dictionary.to_pylist())), return_inverse=True
@@ -32,7 +35,7 @@ def read_segments(sheet: Sheet, column: str) -> tuple[NDArray[np.str_], NDArray[
 
 
 def _encoded(sheet: Sheet, column: str, most: int, kind: str) -> pa.DictionaryArray:
-    """Encode a column by its distinct cells, and refuse it if there are over `most` of them."""
+    """Dictionary-encode a column, and refuse it if it has more than `most` distinct values."""
     encoded = sheet.text(column).dictionary_encode()
     if len(encoded.dictionary) > most:
         raise InputError(
@@ -43,7 +46,10 @@ def _encoded(sheet: Sheet, column: str, most: int, kind: str) -> pa.DictionaryAr
 
 
 def _coded(encoded: pa.DictionaryArray) -> tuple[NDArray[np.float64], tuple[str, ...]]:
-    """Number an encoded column's labels, as a live run does, and list them."""
+    """Turn a dictionary-encoded column into each row's code, and the sorted labels they index.
+
+    Labels are normalised as a deployed policy normalises them, so both give a label one code.
+    """
     cells = encoded.dictionary.to_pylist()
     labels = tuple(sorted({label for label in map(label_of, cells) if label is not None}))
     codes = {label: code for code, label in enumerate(labels)}

@@ -86,7 +86,10 @@ class RowOrder(NamedTuple):
 
 
 def number_ids(sheet: Sheet, column: str) -> NDArray[np.intp]:
-    """Rank each row's id: shorter ids first, which puts whole numbers in their own order."""
+    """Replace each row's id by its rank among the distinct ids, sorted by length and then text.
+
+    So "9" comes before "10".
+    """
     cells = sheet.text(column)
     sheet.refuse(column, pc.utf8_length(cells).to_numpy() == 0, ". Fill it in on every row.")
     encoded = cells.dictionary_encode()

@@ -30,9 +30,9 @@ def ran_by_all(
 def order_shown(
     instance: NDArray[np.intp], stage: NDArray[np.intp], likely: list[int]
 ) -> list[int] | None:
-    """Order the stages as every instance's rows do, or return None if two instances disagree.
+    """Find an order of stages that agrees with the order of every instance's rows, or else None.
 
-    Where the rows leave a choice, the stages come as they do in `likely`.
+    This is a topological sort. Where the rows leave a choice, it follows the order in `likely`.
     """
     rows, count = np.argsort(instance, kind="stable"), len(likely)
     steps = np.c_[stage[rows[:-1]], stage[rows[1:]]][np.diff(instance[rows]) == 0]
@@ -48,9 +48,10 @@ def order_shown(
 def what_can_be_used(
     instance: NDArray[np.intp], stage: NDArray[np.intp], names: Sequence[str]
 ) -> str:
-    """Say, in a few sentences, which instances or stages of such a table could be fitted on.
+    """Word the advice for a table in which different instances skipped different stages.
 
-    No choice is made for the user, since a table does not say why a stage was run.
+    It says which instances, or which stages, could still be fitted on. The choice is left to the
+    user, since a table does not say why a stage was run.
     """
     pairs = np.unique(instance.astype(np.int64) * len(names) + stage)
     whole = np.count_nonzero(np.bincount(pairs // len(names)) == len(names))
@@ -72,7 +73,11 @@ def what_can_be_used(
 def only_stopped_skip(
     stage: NDArray[np.float64], continues: NDArray[np.bool_], stopped: NDArray[np.bool_]
 ) -> bool:
-    """Tell whether sorted rows skip stages only in stopped instances, as a router's log does."""
+    """Tell whether some instances skip stages, and all of those are marked `stopped`.
+
+    A deployed router's log is like that. The rows are sorted, and `continues` marks each that
+    belongs to the same instance as the row before.
+    """
     step = stage - np.where(continues, np.roll(stage, 1), min(stage.min(), 1) - 1)
     return bool((step > 0).all() and (step > 1).any() and stopped[step > 1].all())
 

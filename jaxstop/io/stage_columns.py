@@ -23,7 +23,10 @@ ID_COLUMN = re.compile(r"(.*[\s_])?(id|idx|qid|uid|uuid)|instance|index|level_0"
 
 
 def measure_of(column: str, stage: str) -> str | None:
-    """Return what is left of a column's name without a stage's, if it starts or ends with that."""
+    """Strip a stage's name from the start or end of a column's: "cost_2" and "2" give "cost".
+
+    The result is "" if the column is named for the stage alone, and None if it is not that stage's.
+    """
     name = rf"{_GAP}+".join(map(re.escape, stage.split()))
     if stage.isdecimal():
         first = rf"(?:{_WORD}{_GAP}*)?{name}"
@@ -37,7 +40,10 @@ def measure_of(column: str, stage: str) -> str | None:
 
 
 def stages_by_measure(header: Sequence[str]) -> dict[str, list[str]]:
-    """List, for each measure that a header could name, its stages. Numbered ones are in order."""
+    """Group a wide table's column names by quantity: cost_1 and cost_2 give {"cost": ["1", "2"]}.
+
+    Every way to split a name into a quantity and a stage is included. Numbered stages are sorted.
+    """
     found: dict[str, dict[str, None]] = defaultdict(dict)
     for column in header[:MOST_COLUMNS]:
         for measure, stage in _splits(" ".join(column.split())[:200]):
@@ -49,7 +55,11 @@ def stages_by_measure(header: Sequence[str]) -> dict[str, list[str]]:
 
 
 def wide_reading(header: Sequence[str], roles: Mapping[str, str]) -> dict[str, Any] | None:
-    """Guess the arguments of `read_traces` for a header that looks wide, to suggest them."""
+    """Guess the arguments with which `read_traces` could read a wide table, from its header.
+
+    A wide table has one row per instance, and columns such as `cost_1` and `cost_2`. The guess is
+    for an error message to suggest, and is None if the header does not look wide.
+    """
     names = {canonical(name): name.strip() for name in header if not is_index(canonical(name))}
     if canonical(roles["stage"]) in names or canonical(roles["reward"]) in names:
         return None
@@ -72,7 +82,10 @@ def wide_reading(header: Sequence[str], roles: Mapping[str, str]) -> dict[str, A
 
 
 def _models(names: Mapping[str, str], measures: Mapping[str, list[str]], cost: str) -> list[str]:
-    """List the columns that may each hold a model's rewards under its name alone."""
+    """List the columns of a wide table that may be named for a model, and hold its rewards.
+
+    For example, `small` is one if there is also a column `small_cost`.
+    """
     beside = {m: [s for s in stages if canonical(s) in names] for m, stages in measures.items()}
     if (costed := _likeliest(beside, cost, _COST)) and beside[costed]:
         return beside[costed]
@@ -84,9 +97,11 @@ def _models(names: Mapping[str, str], measures: Mapping[str, list[str]], cost: s
 
 
 def _likeliest(measures: Mapping[str, list[str]], name: str, usual: re.Pattern[str]) -> str | None:
-    """Choose the measure so named, or one with a `usual` name.
+    """Choose which quantity in a wide table's column names is the reward, or the cost.
 
-    A usual name counts as a whole, so `total_cost` is not the cost of a stage `total`.
+    `measures` maps each quantity, such as the "cost" of `cost_2`, to its stages. The choice is the
+    one called `name`, or one that matches the pattern of `usual` names. A longer usual name wins
+    over a part of it, so `total_cost` is not read as the cost of a stage `total`.
     """
     if canonical(name) in measures and not usual.fullmatch(canonical(name)):
         return canonical(name)
@@ -99,7 +114,7 @@ def _likeliest(measures: Mapping[str, list[str]], name: str, usual: re.Pattern[s
 
 
 def _splits(column: str) -> Iterator[tuple[str, str]]:
-    """Yield each way to read a column's name as a measure and a stage."""
+    """Yield each way to split a column's name into (quantity, stage), as cost_2 into cost and 2."""
     stages = re.findall(r"\d+$", column)
     for gap in re.finditer(rf"{_GAP}+", column):
         for part in (column[: gap.start()], column[gap.end() :].rstrip(")]")):

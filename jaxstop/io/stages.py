@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 
 def stage_names(given: Any) -> list[str]:
-    """Check the user's list of stages, and return each one's name in its plain spelling."""
+    """Check that the user's `stages` names each stage once, and return the normalised names."""
     names = [plain_id(str(name)) for name in as_list("`stages`", as_python(given))]
     if (
         isinstance(given, str)
@@ -35,13 +35,14 @@ def stage_names(given: Any) -> list[str]:
 def with_stages_numbered(
     sheet: Sheet, stages: Sequence[str] | None, instance: NDArray[np.intp], cumulative: bool
 ) -> tuple[Sheet, NDArray[np.intp]]:
-    """Replace stages' names by their places in `stages`, from 1.
+    """Replace the names in a table's stage column by their positions in `stages`, from 1.
 
-    A stage that only some instances ran may be left out, if they all ran those that are named. No
-    instance is then lost or cut short, and a misspelt name cannot pass for such a stage.
+    The rows of a stage that `stages` omits are dropped, but only if `stages` lists exactly the
+    stages that every instance ran. So no instance is lost or cut short, and a misspelt name raises
+    an error.
 
     Returns:
-        The sheet, and the instance of each row that it still has.
+        The table, and the instance of each row that it still has.
     """
     if stages is None and holds_numbers(sheet, "stage"):
         return sheet, instance
@@ -90,7 +91,11 @@ def check_stages(
     stage: NDArray[np.float64],
     names: Sequence[str] | None,
 ) -> None:
-    """Refuse an instance whose rows, in this `order`, do not count up from the first stage."""
+    """Raise an `InputError` unless each instance's stages count up with no gap or repeat.
+
+    They may all start at 0 or all at 1. `order` sorts the table's rows, and `continues` marks each
+    sorted row that belongs to the same instance as the one before.
+    """
     first = 0 if np.mean(stage[~continues] == 0) >= 0.5 else 1
     expected = np.where(continues, np.roll(stage, 1) + 1, first)
     if (stage == expected).all():
@@ -117,7 +122,7 @@ def check_stages(
 
 
 def wide_advice(header: Sequence[str], roles: Mapping[str, str]) -> str:
-    """Return a sentence that shows how to read the table, if its header looks wide."""
+    """Return a sentence on how to read a table that seems to have one row per instance, or ""."""
     reading = wide_reading(header, {"cost": "cost", **roles})
     if reading is None or len(reading.get("stages", ())) > MOST_SUGGESTED:
         return ""
@@ -130,7 +135,10 @@ def wide_advice(header: Sequence[str], roles: Mapping[str, str]) -> str:
 def _order_advice(
     sheet: Sheet, instance: NDArray[np.intp], stage: NDArray[np.intp], found: Sequence[str]
 ) -> str:
-    """Suggest an order for named stages: that of the rows, or else from the cheapest."""
+    """Word the advice on how to order a table's named stages, for an error message.
+
+    It suggests the order of the rows or, if they show none, the order of mean cost.
+    """
     if not all(found) or len(found) > MOST_SUGGESTED:
         return _naming(found)
     if all(map(str.isdecimal, found)):

@@ -133,10 +133,11 @@ def _read_numbers(
     audit: list[str],
     second_cost: list[str],
 ) -> tuple[dict[str, NDArray[np.float64]], dict[str, tuple[str, ...]]]:
-    """Read every numeric column at once, so that they all settle the decimal mark.
+    """Read a trace table's numeric columns together, so that one decimal mark holds for all.
 
     Returns:
-        Each column's numbers, where a category's are places among its labels; and those labels.
+        Each column's numbers, by name; and each categorical column's labels, which its numbers
+        index.
     """
     ungraded = ["reward"] * ({*AUDIT_ROLES} <= {*audit})  # a stopped instance needs no reward
     roles = [x for x in ("stage", "cost", "reward") if x in selection.roles and x not in ungraded]

@@ -15,14 +15,20 @@ _REWARDS = ("accuracy", "agreement")
 
 
 def vote_columns_in(sheet: Sheet) -> list[str]:
-    """List a sheet's columns of a vote. Without `vote_compare`, the others are features."""
+    """List the columns that describe a table's majority vote, such as `vote_samples`.
+
+    The list is empty unless the table has `vote_compare`. The others are then ordinary features.
+    """
     return [x for x in VOTE_COLUMNS if x in sheet.columns and VOTE_COLUMNS[0] in sheet.columns]
 
 
 def read_voting(
     sheet: Sheet, order: NDArray[np.intp], continues: NDArray[np.bool_]
 ) -> dict[str, Any]:
-    """Give a vote's fields of `Traces`, for rows sorted by `order`."""
+    """Read a table's `vote_` columns as the `voting`, `wave_sizes` and `request_cost` of `Traces`.
+
+    `order` sorts the rows by instance and stage. A table that is no vote gives an empty dict.
+    """
     if not (present := vote_columns_in(sheet)):
         return {}
     agreement = "vote_reward" in present and _one_of(sheet, "vote_reward", _REWARDS) == "agreement"
@@ -45,7 +51,7 @@ def read_voting(
 
 
 def voting_columns(traces: Traces) -> dict[str, Any]:
-    """Give the columns that `read_voting` reads, or none if the traces are not a vote's."""
+    """Build the `vote_` columns that save how a vote was made, or none for other traces."""
     if traces.voting is None and not traces.has_waves:
         return {}
     voting, request = traces.voting or Voting(), traces.request_cost

@@ -25,12 +25,15 @@ logger = logging.getLogger(__name__)
 def lengthen(
     sheet: Sheet, roles: Mapping[str, str], stages: Sequence[str] | None, named: Sequence[str]
 ) -> tuple[Sheet, Sequence[str]]:
-    """Give a wide table a row for each instance and stage, and a column for each measure.
+    """Reshape a wide table, with one row per instance, to one row per instance and stage.
+
+    Columns such as `cost_1` and `cost_2` become one column, `cost`.
 
     Args:
         sheet: The wide table.
-        roles: The name of each role's column or measure. It has no cost if the user gives those.
-        stages: Their names in order, or None if they are numbered.
+        roles: The table's own name for "reward", "cost" and so on. It lacks "cost" if the user
+            gives fixed costs.
+        stages: The stages' names in order, or None if they are numbered.
         named: The other columns that the user has named.
 
     Returns:
@@ -75,13 +78,13 @@ def lengthen(
 def _sources(
     sheet: Sheet, stages: Sequence[str], rewarded: Sequence[str], reward: str, kept: set[str]
 ) -> tuple[dict[str, str], dict[str, dict[int, str]]]:
-    """Sort a wide table's columns by measure and by stage.
+    """Work out the quantity and the stage of each column of a wide table, such as `cost_2`.
 
-    The columns of a stage that is `rewarded`, but is not one of `stages`, are left out.
+    `rewarded` lists the stages that have a reward column. Those not in `stages` are left out.
 
     Returns:
-        The spellings of the measures and of the columns of no stage; and for each measure, its
-        column by the stage's place.
+        The original spelling of each quantity, and of each column that belongs to no stage; and for
+        each quantity, a dict from a stage's index to its column.
     """
     places = {canonical(stage): place for place, stage in enumerate(stages)}
     # The longest first, as gpt-4-mini_cost is not gpt-4's.
@@ -132,7 +135,10 @@ def _tells_rows_apart(sheet: Sheet, name: str) -> bool:
 
 
 def _stacked(sheet: Sheet, sources: Mapping[int, str], stages: int) -> pa.Array:
-    """Join one measure's columns, stage after stage. It is missing for a stage that has none."""
+    """Concatenate one quantity's columns of a wide table, such as `cost_1` and `cost_2`.
+
+    `sources` maps a stage's index to its column. A stage that has none gets nulls.
+    """
     kind = (
         pa.float64()
         if all(is_typed(sheet.columns[c]) for c in sources.values())
@@ -148,9 +154,10 @@ def _stacked(sheet: Sheet, sources: Mapping[int, str], stages: int) -> pa.Array:
 
 
 def _ran(sheet: Sheet, roles: Mapping[str, str], stages: Sequence[str]) -> np.ndarray:
-    """Mark the rows of stages that ran: up to an instance's last with a reward or a cost.
+    """Mark the rows of a reshaped wide table whose stage really ran.
 
-    An instance may skip none before that, unless the log is audited and so may be ungraded.
+    An instance ran up to its last stage that has a reward or a cost. An empty stage before that is
+    refused, unless the log has audit columns, since a served log may not have been graded.
     """
     outcomes = [canonical(roles[role]) for role in ("reward", "cost") if role in roles]
     logged = ~np.all([look_missing(sheet.text(name)) for name in outcomes], axis=0)

@@ -45,7 +45,7 @@ def _arrow_table(path: str | Path, content: bytes) -> pa.Table:
 
 
 def read_folder(folder: str, wanted: Wanted) -> Sheet:
-    """Read a folder of Parquet parts, or of a saved dataset's Arrow shards, as one table."""
+    """Read a folder of Parquet files, or a saved Hugging Face dataset, as one table."""
     parts = folder_parts(folder)
     if parts[0].suffix != ".arrow":
         return _read_parquet_parts(folder, list(map(str, parts)), wanted)
@@ -94,7 +94,10 @@ def folder_parts(folder: str | Path) -> list[Path]:
 
 
 def _shards(folder: Path) -> list[Path]:
-    """List the shards that a saved dataset names. Its folder may hold caches and older shards."""
+    """List the Arrow files of a saved Hugging Face dataset, as its own metadata names them.
+
+    The folder may also hold caches and older shards, which are not part of it.
+    """
     with unpacking(str(folder), "dataset"):
         if (folder / _SPLITS).exists():
             splits = json.loads(read_bytes(folder / _SPLITS, MOST_BYTES))["splits"]
@@ -112,7 +115,7 @@ def _shards(folder: Path) -> list[Path]:
 
 
 def _parquet_parts(folder: Path) -> list[Path]:
-    """List a folder's Parquet files, but not writers' notes, which start with _ or a dot."""
+    """List the Parquet files under a folder, skipping names that start with _ or a dot."""
     return [
         path
         for path in sorted(folder.rglob("*"))
@@ -123,7 +126,10 @@ def _parquet_parts(folder: Path) -> list[Path]:
 
 
 def _columns(path: str, schema: pa.Schema, rows: int, wanted: Wanted) -> list[str]:
-    """Name the columns of a schema to read, so that a fault in them is found before any row is."""
+    """List the wanted columns of an Arrow schema, and check them before any row is decoded.
+
+    A missing or repeated column is refused, as is a table that is too large.
+    """
     header = flattened(schema.empty_table()).column_names
     named = wanted.positions(path, header)
     check_size(path, rows, len(named))

@@ -46,7 +46,11 @@ def read_delimited(path: str, lines: TextIO, wanted: Wanted, delimiters: str = D
 def _records(
     path: str, reader: Iterator[list[str]], row: int, width: int
 ) -> Iterator[tuple[int, list[str]]]:
-    """Yield the number and cells of each filled row after `row`. Each must have `width` cells."""
+    """Yield the row number and the cells of each non-blank row from a CSV `reader`.
+
+    `row` is the number of the row before the first. A row must have `width` cells, and any beyond
+    those must be empty.
+    """
     try:
         for cells in reader:
             row += 1

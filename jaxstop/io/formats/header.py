@@ -52,7 +52,11 @@ def filled_width(cells: Sequence[str]) -> int:
 
 
 def find_header(path: str, lines: Iterable[str], wanted: Wanted, delimiters: str) -> Header:
-    """Find the first row that has the most required names or, with none, that spans the table."""
+    """Find the row of column names in CSV or TSV text, which may have titles above it.
+
+    It is the first row that has the most of the required names. If none is required, it is found by
+    the usual names, or else as the first row that is as wide as the table.
+    """
     start = list(islice(lines, LINES_SEARCHED))
     if not any(line.strip(DELIMITERS + ' "\r\n\xa0') for line in start):
         needs = f"the columns {', '.join(wanted.required)}" if wanted.required else "some rows"
@@ -70,7 +74,7 @@ def find_header(path: str, lines: Iterable[str], wanted: Wanted, delimiters: str
 
 
 def _by_names(lines: list[str], wanted: Wanted, delimiters: str) -> Header:
-    """Try every early line with every delimiter, and take the one that lacks the fewest names."""
+    """Find the header and delimiter, as the line and split that lack the fewest wanted names."""
 
     def guess(row: int, delimiter: str) -> Header:
         reader = split_cells(lines[row - 1 :], delimiter, strict=True)
@@ -119,7 +123,11 @@ def _by_shape(path: str, lines: list[str], delimiters: str) -> Header:
 
 
 def _header_place(rows: list[list[str]], width: int, numeric: list[int]) -> int:
-    """Find the first row that spans the table, or its neighbour if that names the numbers."""
+    """Return the index of the header among a table's first `rows`, judged by their shape alone.
+
+    It is the first row with `width` cells filled, unless the row just before or after it is the one
+    that has words over the `numeric` columns.
+    """
     first = next(place for place, cells in enumerate(rows) if filled_width(cells) >= width)
 
     def names_them(place: int) -> bool:

@@ -36,7 +36,7 @@ def read_json_lines(path: str, lines: Iterable[str], wanted: Wanted) -> Sheet:
 
 
 def read_json_array(path: str, text: str, wanted: Wanted) -> Sheet:
-    """Read the wanted keys of an array of JSON objects. Messages count those from 1."""
+    """Read a JSON array of objects as a table. Error messages number the objects from 1."""
     objects = _array(path, text, _DECODER.decode)
     plain = json.loads(text) if wanted.whole else [{}] * len(objects)
     return _read(path, enumerate(map(_flatten, objects, plain), start=1), wanted)
@@ -55,7 +55,10 @@ def _array(path: str, text: str, parse: Callable[[str], Any]) -> list[Any]:
 
 
 def _read(path: str, objects: _Objects, wanted: Wanted) -> Sheet:
-    """Gather objects into columns. An absent key is an empty cell; a nested one `outer.inner`."""
+    """Gather flattened JSON objects into a table, with a row for each and a column for each key.
+
+    A key that an object lacks gives an empty cell. A nested key's column is named `outer.inner`.
+    """
     kept = (
         None if wanted.optional is None else {*map(canonical, (*wanted.required, *wanted.optional))}
     )
@@ -88,7 +91,10 @@ def _read(path: str, objects: _Objects, wanted: Wanted) -> Sheet:
 def _records(
     path: str, objects: _Objects, spellings: dict[str, str]
 ) -> Iterator[tuple[int, dict[str, str | None]]]:
-    """Yield each row's number and its cells by column, and add new columns to `spellings`."""
+    """Yield each JSON object's row number, and a dict of its values by normalised key.
+
+    The first spelling met of each key is added to `spellings`.
+    """
     names: dict[str, str] = {}
     for row, cells in objects:
         record = {}
@@ -103,7 +109,7 @@ def _records(
 
 
 def read_objects(path: PathLike, encoding: str | None) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Yield each object of JSON Lines or of one array as Python's own values, with its number."""
+    """Yield the number and the dict of each object in a JSON Lines file, or in a JSON array."""
     name = os.fspath(path)
     text = as_text(name, read_unpacked(name), encoding)
     if re.match(r"\s*\[\s*\{", text):
@@ -131,16 +137,20 @@ def _parsed(
 
 
 def _cells(line: str, lists: bool) -> list[tuple[str, str | None]]:
-    """List one JSON object's keys with their values as text. Its `lists` are kept only if asked."""
+    """Parse one line of JSON into (key, value as text) pairs, with dots for nested keys.
+
+    A value that is a list becomes its JSON text if `lists` is true, and otherwise "[…]".
+    """
     return list(_flatten(_DECODER.decode(line), json.loads(line) if lists and "[" in line else {}))
 
 
 def _flatten(
     pairs: Iterable[tuple[str, Any]], plain: Any, prefix: str = ""
 ) -> Iterator[tuple[str, str | None]]:
-    """Yield an object's keys, with dots for nesting, and their values as text.
+    """Flatten a JSON object's key-value `pairs`, so {"a": {"b": 1}} yields ("a.b", "1").
 
-    A list is written out if `plain`, which is the same object as Python's own values, has it.
+    `plain` is the same object as `json.loads` parses it, and is used to write each list as JSON
+    text. If it is empty, a list becomes the placeholder "[…]".
     """
     for key, value in pairs:
         same = plain.get(key) if isinstance(plain, dict) else None

@@ -27,10 +27,10 @@ def without_units(sheet: Sheet) -> Sheet:
 
 
 def without_summaries(sheet: Sheet, ids: str, stages: str | None = None) -> Sheet:
-    """Drop last rows whose id is a word such as "Total", which would pass for instances.
+    """Drop a spreadsheet's final rows of totals, known by a word such as "Total" in column `ids`.
 
-    In a table with a column of `stages`, such a row is kept if it looks like a real instance: it
-    has several rows, or a stage that others ran.
+    They would otherwise be read as instances. If `stages` names a stage column, such a row is kept
+    when it looks like a real instance: an earlier row has the same id, or the same stage.
     """
 
     def repeats(column: str, row: int) -> bool:

@@ -28,7 +28,10 @@ _DOUBTFUL = (
 
 
 def _number(decimal: str) -> str:
-    """Return a pattern for numbers with this decimal mark, and the other only between thousands."""
+    """Return a regular expression for a number whose decimal mark is `decimal`, "." or ",".
+
+    The other of the two marks may only separate thousands.
+    """
     mark, other = re.escape(decimal), "," if decimal == "." else "."
     whole = rf"(\d+|[1-9]\d{{0,2}}([{other}{_SPACES}]\d{{3}})+)"
     return rf"[+−-]?({whole}({mark}\d*)?|{mark}\d+)(e[+-]?\d+)?"
@@ -51,7 +54,10 @@ def is_typed(cells: pa.Array) -> bool:
 
 
 def holds_numbers(sheet: Sheet, column: str, share: float = 0.5) -> bool:
-    """Tell whether this share of a column's filled cells are meant as numbers, with any unit."""
+    """Tell whether at least this `share` of a column's filled cells look like numbers.
+
+    A number with a unit, such as "$3" or "20 ms", counts too.
+    """
     if is_typed(cells := sheet.columns[column]):
         return cells.null_count < len(cells)
     cells = sheet.text(column)
@@ -69,7 +75,7 @@ def read_numbers(
         sheet: The table.
         complete: The columns in which every cell must be filled.
         with_gaps: Those in which a missing value is allowed, and becomes NaN.
-        otherwise: Ends the advice on a bad cell in one of the latter.
+        otherwise: More advice, for the end of the error about a bad cell in `with_gaps`.
 
     Returns:
         An array of [rows] for each of those columns.
@@ -120,7 +126,10 @@ def _without_unit(cells: pa.Array) -> pa.Array:
 def refuse_accounting(
     sheet: Sheet, column: str, among: NDArray[np.bool_], otherwise: str = ""
 ) -> None:
-    """Refuse a cell, `among` those marked, such as `(3)` or `3-`, which accounts use for −3."""
+    """Raise an `InputError` for a cell such as `(3)` or `3-`, which accountants write for −3.
+
+    Only the rows in the mask `among` are checked. `otherwise` is added to the error's advice.
+    """
     if among.any():
         wrong = among & _matches(sheet.text(column), _AS_IN_ACCOUNTS)
         advice = "Write it as a plain number, with any minus sign first"
@@ -128,7 +137,7 @@ def refuse_accounting(
 
 
 def exact_number(text: str, decimal: str = ".") -> Decimal | None:
-    """Return the number that a text spells, if any. With leading zeros it is a code, and none."""
+    """Parse text as a `Decimal`, or return None if it is no number or is a code such as "007"."""
     if not re.fullmatch(
         rf"(?!0\d)(?!.*e.?\d{{4}}){_number(decimal)}", text, re.IGNORECASE | re.ASCII
     ):
@@ -138,7 +147,10 @@ def exact_number(text: str, decimal: str = ".") -> Decimal | None:
 
 
 def mark_among_text(sheet: Sheet, column: str) -> str:
-    """Tell the decimal mark of a column that may hold text too, in which "1,2" could be a pair."""
+    """Infer the decimal mark, "." or ",", of a column that may mix numbers with other text.
+
+    A comma alone does not settle it, since "1,2" could be a pair of numbers.
+    """
     cells = sheet.text(column)
     point, comma = (_matches(cells, _number(mark)) for mark in ".,")
     if (point & ~comma).any():

@@ -33,7 +33,10 @@ def canonical(name: str) -> str:
 
 
 def plain_id(text: str) -> str:
-    """Give ids that look alike one spelling, or a group could fall on both sides of a split."""
+    """Normalise an id's spacing and Unicode form, and turn "7.0" into "7".
+
+    Otherwise two spellings of one group's id could put it on both sides of a train-test split.
+    """
     visible = text if text.isascii() else text.translate(_LOOK_ALIKES)
     return re.sub(r"^(\d+)\.0$", r"\1", " ".join(normalize("NFC", visible).split()))
 
@@ -50,7 +53,10 @@ def is_index(name: str) -> bool:
 
 @dataclass(frozen=True)
 class Sheet:
-    """A table's columns by canonical name, with the place in its source of every row."""
+    """A table as read from any source: its columns by normalised name, and its row numbers.
+
+    The row numbers are those of the source, so that an error can point there.
+    """
 
     source: str
     names: dict[str, str]
@@ -105,7 +111,7 @@ class Sheet:
 
 
 class Wanted(NamedTuple):
-    """The columns that a reader should keep, by which it also finds the header."""
+    """The names of the columns to read from a file, which also serve to find its header row."""
 
     required: Sequence[str]
     optional: Sequence[str] | None = None

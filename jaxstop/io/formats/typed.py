@@ -55,7 +55,10 @@ def flattened(table: pa.Table) -> pa.Table:
 def _sheet(
     source: str, header: Sequence[str], columns: Sequence[Any], wanted: Wanted, first_row: int
 ) -> Sheet:
-    """Make a sheet of the wanted columns, without the rows in which all of them are empty."""
+    """Build a `Sheet` from the wanted ones of these typed `columns`, dropping empty rows.
+
+    `first_row` is the number that error messages give to the first row.
+    """
     named = wanted.positions(source, header)
     try:
         counts = {len(columns[position]) for position in named.values()}
