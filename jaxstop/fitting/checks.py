@@ -19,7 +19,7 @@ MOST_FOLDS = 1_000
 
 
 def check_table(traces: Traces) -> None:
-    """Refuse a table that passes one of `fit`'s sizes, or from which nothing can be held out."""
+    """Refuse a table that exceeds `fit`'s limits on size, or has only one group to split."""
     traces.require_one_reward()
     traces.refuse(
         traces.stage >= MOST_STAGES,
@@ -42,7 +42,7 @@ def check_table(traces: Traces) -> None:
 
 
 def check_limits_can_be_kept(mode: Mode, limits: Mapping[str, float]) -> None:
-    """Refuse a limit on the second cost that even a policy of one stage would pass."""
+    """Refuse a limit on the second cost that even a policy of one stage would exceed."""
     traces, starts = mode.complete, mode.first_stages
     if limits and traces.second_cost is None:
         raise InputError(f"{traces.source}: name the column to limit, with `second_cost`.")

@@ -92,10 +92,10 @@ class WithinBudget(Criterion):
 
 
 def _chord(front: ParetoFront, cost: float) -> float:
-    """Estimate the front's slope at a cost, by a chord.
+    """Estimate a Pareto front's slope, in reward per unit of cost, at this `cost`.
 
-    It runs from half of that cost's excess over the cheapest candidate's to twice the excess, as
-    the slope between neighbouring candidates is too noisy.
+    The slope between neighbouring candidates is too noisy. So if `cost` is d above the cheapest
+    candidate's, this is the slope of the chord from d / 2 to 2d above it.
     """
     costs = front.cost[0] + (cost - front.cost[0]) * np.array([0.5, 2])
     gain = np.diff(np.interp(costs, front.cost, front.reward))[0]

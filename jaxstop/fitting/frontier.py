@@ -22,7 +22,10 @@ _ORACLE_PRICES = 40
 
 
 def frontier_budgets(traces: Traces, least: float) -> list[WithinBudget]:
-    """Spread budgets from the `least` cost to that of every stage, closest where costs are low."""
+    """Choose the budgets of mean cost at which the frontier is measured.
+
+    They are spaced on a log scale, from `least` to the cost of running every stage.
+    """
     most = traces.mean(traces.spent_at_once[traces.ends])
     start = max(least, most / 1000)
     budgets = np.geomspace(start, most, _BUDGETS) if most > 0 else np.zeros(1)
@@ -32,7 +35,11 @@ def frontier_budgets(traces: Traces, least: float) -> list[WithinBudget]:
 def held_out_curves(
     criteria: Sequence[WithinBudget], fitted: NDArray[np.float64], tuned: NDArray[np.float64]
 ) -> dict[str, Any]:
-    """Give the held-out curves of `fit` and of the tuned baseline, from means for each budget."""
+    """Format the held-out curves of reward against cost, as a policy's evidence stores them.
+
+    `fitted` holds the means of `fit`'s choice at each budget in `criteria`, and `tuned` those of
+    the baseline with a tuned threshold.
+    """
     budgets = _rounded(np.array([criterion.budget for criterion in criteria]))
     return {
         "fit": {"budget": budgets, **_curve(fitted)},

@@ -21,10 +21,11 @@ _SURE = 1.645  # standard errors: a limit then holds on new data about 95 times 
 
 
 class DecisionRows:
-    """The rows of a log that have a stage after them, with what running that stage adds.
+    """A training set, as the rows of a log at which a policy must choose to stop or go on.
 
-    `inputs` is [decisions, inputs]. `gain` and `cost` are [decisions]: the next stage's change in
-    reward, and its cost. They include the instances' weights, so their plain means are the table's.
+    Those are all but each instance's last. `inputs` is [decisions, inputs]. `gain` and `cost` are
+    [decisions]: the next stage's change in reward, and its cost. Both are already multiplied by the
+    instances' weights, so they can be summed as they are.
     """
 
     def __init__(self, traces: Traces, limits: Sequence[Limit] = ()) -> None:
@@ -129,9 +130,10 @@ class DecisionRows:
 def _surely_within(
     limit: Limit, mean: NDArray[np.float64], square: NDArray[np.float64], traces: Traces
 ) -> NDArray[np.bool_]:
-    """Tell whether policies keep a limit by a margin of 1.645 standard errors.
+    """Tell whether each policy keeps a limit on the second cost by 1.645 standard errors.
 
-    `mean` and `square` are the first two moments of each policy's constrained value on `traces`.
+    `mean` and `square` are each policy's first two moments, on `traces`, of what the limit bounds:
+    the second cost itself or, for a percentile, the indicator that it is too high.
     """
     groups = effective_count(np.bincount(traces.groups, traces.weights))
     error = np.sqrt(np.maximum(square - mean**2 * (1 + 1e-9), 0) / groups)
@@ -155,7 +157,7 @@ def policies_within_limits(
 
 
 def spread_stages(lengths: NDArray[np.intp], most: int) -> NDArray[np.intp]:
-    """Choose up to `most` stage numbers from 1 to the last, closest together early on."""
+    """Choose up to `most` stage numbers, from 1 to the longest trace's last, densest early on."""
     if lengths.max() <= most:
         return np.arange(1, lengths.max() + 1)
     usual = np.quantile(lengths, 0.99)

@@ -53,10 +53,12 @@ def normal_curve(
 def _stand_in(
     scaled: NDArray[np.float64], regret: NDArray[np.float64], when_missing: NDArray[np.float64]
 ) -> float:
-    """Impute a missing input: the scaled value whose regret, on a fitted line, matches its own.
+    """Choose the scaled value that a policy reads in place of a missing input.
 
-    A missing value often means something, such as "no answer yet". The result is shrunk towards the
-    mean by the noise in that estimate, so one that means nothing reads as a typical value.
+    A missing value often means something, such as "no answer yet". So `regret`, what stopping at a
+    row gives up, is regressed on the known `scaled` values. The result is where that line reaches
+    the mean of `when_missing`, the regrets of the rows that lack the input. It is shrunk towards
+    the mean by the noise in that estimate, so a gap that means nothing reads as a typical value.
     """
     slope = np.mean((scaled - scaled.mean()) * regret) / scaled.var()
     excess = when_missing.mean() - regret.mean()

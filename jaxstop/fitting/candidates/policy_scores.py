@@ -20,10 +20,10 @@ _ROWS_AT_ONCE = 4096
 
 @dataclass(frozen=True, eq=False)
 class _PolicyScore(Score):
-    """A score that is a trained policy's logit of stopping.
+    """A trained policy's logit of stopping, used as the score that a stopping rule thresholds.
 
-    If the policy has no logit to shift, it is not `graded`, and the score is its hard decision as 0
-    or 1.
+    `graded` is false for a policy whose logit cannot be shifted to move its threshold. The score is
+    then its hard decision, as 0 or 1.
     """
 
     policy: Any
@@ -63,7 +63,10 @@ class _PolicyScore(Score):
 def score_of(
     policy: Policy, params: Params, scaling: tuple[Curve, ...], reads_stage_index: bool
 ) -> Score:
-    """Wrap a trained policy as a `Score`, which is graded if the policy's logit can be shifted."""
+    """Wrap a trained policy as a `Score`, the number that a stopping rule compares to a threshold.
+
+    That is its logit of stopping if the policy can shift it, and otherwise its 0/1 decision.
+    """
     graded = policy.with_logit_raised(params, 0.0) is not None
     return _PolicyScore(policy, params, scaling, graded, reads_stage_index)
 

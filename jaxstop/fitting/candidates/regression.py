@@ -75,9 +75,9 @@ def scale_of(
 
 
 class Layout(NamedTuple):
-    """The terms of a regression: which inputs get indicators, knots and Fourier features.
+    """Which inputs of a regression get indicator terms, hinge terms and random Fourier features.
 
-    The knots and frequencies themselves depend on the rows, and `basis` sets them.
+    The hinges' knots and the frequencies depend on the training rows, so `basis` sets those.
     """
 
     scales: Sequence[Scale]

@@ -72,13 +72,16 @@ STAGE = InputScore(STAGE_COLUMN, 1)
 
 
 def feature_scores(traces: Traces) -> list[InputScore]:
-    """List the scores that read one feature: each that is no category, with either sign."""
+    """List the scores for a threshold on one feature: each numeric feature, and its negative."""
     columns = [x for x, name in enumerate(traces.feature_names) if name not in traces.categories]
     return [InputScore(column, sign) for column in columns for sign in (1, -1)]
 
 
 class Scorer:
-    """The inputs of one set of rows, with a cache of the costly scores computed on them."""
+    """The policy inputs of some rows of a log, on which stopping rules' scores are computed.
+
+    Costly scores and rescaled inputs are cached, so that rules can share them.
+    """
 
     def __init__(self, inputs: NDArray[np.float64]) -> None:
         self.inputs = inputs
@@ -102,7 +105,7 @@ class Scorer:
 
 
 class Replay:
-    """A table, with the derived arrays that all candidates share when they are replayed on it."""
+    """A log on which candidates are evaluated, with a cache of the arrays that they all need."""
 
     def __init__(self, traces: Traces) -> None:
         self.traces = traces

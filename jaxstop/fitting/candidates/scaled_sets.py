@@ -23,9 +23,10 @@ _HUGE = 1e12  # float32 can still square it
 
 
 class ScaledSet(NamedTuple):
-    """One training set, as arrays of [instances, stages], with the prices to train it at.
+    """A training set, rescaled for gradient ascent, with the prices of cost to train it at.
 
-    `spent` and `reward` are measured from the first stage's. A short instance repeats its last row.
+    Its arrays are [instances, stages, ...]. The cost so far, `spent`, and `reward` are relative to
+    the first stage's. A shorter trace is padded with its last row.
     """
 
     names: tuple[str, ...]
@@ -41,10 +42,11 @@ class ScaledSet(NamedTuple):
 
 
 def scaled_set(decisions: DecisionRows, price: float, most_stages: int | None) -> ScaledSet:
-    """Scale a training set for gradient ascent, and choose the price and start of each run.
+    """Rescale a training set for gradient ascent, and choose each training run's price and start.
 
-    The goal's `price` is run twice: from a start that stops early, and from a late one. Long traces
-    keep only `most_stages`, and large tables only some of their instances.
+    The goal's `price` gets two runs: one starts from a policy that stops early, and one from a
+    policy that stops late. Long traces are thinned to `most_stages`, and large tables to some of
+    their instances.
     """
     traces, scaling = decisions.traces.with_stage_and_cost(), normal_scores(decisions)
     stages = spread_stages(traces.lengths, most_stages or decisions.longest)
@@ -71,7 +73,10 @@ def scaled_set(decisions: DecisionRows, price: float, most_stages: int | None) -
 
 
 def as_tables(sets: Sequence[ScaledSet]) -> tuple[Callable[[ScaledSet], PaddedTable], int]:
-    """Return a function that pads any of these sets to one shape, and the episodes for a step."""
+    """Return a function that pads any of these training sets to one shared shape.
+
+    Also return how many episodes each gradient step should sample.
+    """
     most, stages = np.max([each.reward.shape for each in sets], axis=0).tolist()
     stages = _padded_length(stages)
     # Shapes do not follow the table's size, so that its parts share one compilation.
@@ -96,7 +101,7 @@ def as_tables(sets: Sequence[ScaledSet]) -> tuple[Callable[[ScaledSet], PaddedTa
 
 
 def _padded_length(stages: int) -> int:
-    """Round a number of stages up to a multiple of 4, unless it is few enough to unroll."""
+    """Round a number of stages up to a multiple of 4, unless a loop over so few is unrolled."""
     return stages + -stages % 4 if stages > MOST_STAGES_TO_UNROLL else stages
 
 

@@ -29,9 +29,10 @@ def fixed_stages(decisions: DecisionRows) -> ParetoFront:
 
 
 def cut_points(scores: NDArray[np.float64], most: int) -> NDArray[np.float64]:
-    """Choose thresholds to try: −∞, about `most` that lie midway between `scores`, and ∞.
+    """Choose thresholds to try: −∞, about `most` midpoints between neighbouring `scores`, and ∞.
 
-    Midway, rounding flips no decision. Of too many, it keeps an even spread, and the widest gaps.
+    At a midpoint, rounding flips no decision. If there are too many, it keeps an even spread of
+    them, and those in the widest gaps.
     """
     ordered = np.sort(scores[~np.isnan(scores)])
     gaps = np.flatnonzero(np.diff(ordered) > 1e-13 * np.abs(ordered[1:]))
@@ -43,7 +44,7 @@ def cut_points(scores: NDArray[np.float64], most: int) -> NDArray[np.float64]:
 
 
 def _records(decisions: DecisionRows, score: Score) -> NDArray[np.intp]:
-    """Find the decision rows whose score is the highest of their instance so far."""
+    """Return the indices of the rows whose score is a new running maximum within their instance."""
     pairs = np.empty(len(decisions.rows), complex)  # ordered by instance, then by score
     pairs.real, pairs.imag = decisions.instance, np.fmax(decisions.scores(score), -np.inf)
     peaks = np.maximum.accumulate(pairs)
@@ -56,11 +57,12 @@ def levels_of(thresholds: NDArray[np.float64], scores: NDArray[np.float64]) -> N
 
 
 def scan_thresholds(decisions: DecisionRows, score: Score, *, capped: bool) -> ParetoFront:
-    """Return the Pareto front of one threshold on a score, with any cap if it is `capped`.
+    """Return the Pareto front of the rules that stop once `score` passes a single threshold.
 
-    An instance goes on from a row once the threshold reaches its highest score so far and the cap
-    passes its stage. So the means are running sums over a table of thresholds and caps, and one
-    pass over the rows gives them all.
+    If `capped`, each threshold is also tried with caps on the stages. An instance goes on from a
+    row if its highest score so far is within the threshold, and the cap is not reached. So the
+    rules' means are cumulative sums over a grid of thresholds and caps, and one pass over the rows
+    gives them all.
     """
     traces, scores = decisions.traces, decisions.scores(score)
     caps = spread_stages(traces.lengths, _MOST_CAPS)[0 if capped else -1 :]
@@ -151,7 +153,10 @@ def thresholds_by_stage(
 def _levels_by_stage(
     decisions: DecisionRows, score: Score
 ) -> tuple[NDArray[np.float64], NDArray[np.int16]]:
-    """Choose the thresholds that every stage may use, and find each row's level among them."""
+    """Choose one grid of thresholds on a score, from which each stage's own is to be picked.
+
+    Also return, for each row, the index of the lowest threshold that its score does not pass.
+    """
     scores = decisions.scores(score)
     telling = (scores, scores[_records(decisions, score)])  # every row, and the rare high ones
     points = np.union1d(*(cut_points(each, _THRESHOLDS_A_STAGE // 2) for each in telling))
@@ -159,9 +164,10 @@ def _levels_by_stage(
 
 
 def middle_of_best(values: NDArray[np.float64]) -> NDArray[np.intp]:
-    """Return each row's argmax. Of tied entries it takes the middle, furthest from the data.
+    """Return each row's argmax, taking the middle one of tied entries.
 
-    A tie that includes the first or the last entry goes to that end.
+    The columns are thresholds in order, so the middle one is furthest from the scores at which the
+    result changes. A tie that includes the first or the last entry goes to that end.
     """
     best = values == values.max(axis=1, keepdims=True)
     rank = best.cumsum(axis=1)

@@ -94,10 +94,11 @@ class DropTest(NamedTuple):
 def drop_tests(
     log: Traces, guarantee: Guarantee, references: Sequence[int | None]
 ) -> list[DropTest]:
-    """List the tests that a guarantee needs: one for each reference policy and each segment.
+    """List the hypothesis tests for a certificate: one for each reference policy and segment.
 
-    A policy must pass them all, so it passes wrongly no more often than it passes one wrongly. The
-    `log` includes its stopped instances, which count towards the bounds on weights.
+    A policy must pass them all, so its chance of a false pass is at most that of one test, and no
+    correction is needed. `log` includes the stopped instances, which count towards the bounds on
+    weights.
     """
     is_binary = np.isin(log.reward[~np.isnan(log.reward)], guarantee.reward_range).all()
     # Of any segment, as a small one may happen to have had none stopped.

@@ -47,9 +47,9 @@ class Contender(NamedTuple):
 
 @dataclass(frozen=True)
 class _Losing:
-    """A target for training: the cheapest candidate whose mean loss is at most `loss`.
+    """A training target: the cheapest candidate that loses at most `loss` of mean reward.
 
-    The rewards that it judges must be measured from those of the reference policy.
+    The rewards that it is given must already have the reference policy's subtracted.
     """
 
     loss: float
@@ -64,11 +64,12 @@ class _Losing:
 
 
 def build_ladder(training: Traces, tests: Sequence[DropTest], learn: Training) -> list[Contender]:
-    """Order the policies to test: the surest to pass first, and each cheaper than the last.
+    """Train and order the policies that a certificate will test, the likeliest to pass first.
 
-    The *safe* ones are trained with no credit for beating the reference policy, so they rarely
-    differ from it and pass on few groups. Those trained on the true reward save more where answers
-    flip both ways, but may owe it to luck, so they are placed as if they had been lucky.
+    Each is cheaper than the one before. Some are trained with no credit for beating the reference
+    policy, so they rarely differ from it, and need few groups to pass. The rest are trained on the
+    true reward. They save more where later stages spoil answers as well as mend them, but that may
+    be luck, so they are ranked with a penalty.
     """
     references = (Outcomes.reference(training, stage) for stage in learn.mode.references)
     reference = max(references, key=lambda each: training.mean(each.reward))
@@ -92,10 +93,11 @@ def build_ladder(training: Traces, tests: Sequence[DropTest], learn: Training) -
 def _sureness(
     test: DropTest, training: Traces, outcomes: Sequence[Outcomes], safe: int
 ) -> NDArray[np.float64]:
-    """Estimate by how many standard errors each contender would pass a test.
+    """Estimate by how many standard errors each policy would pass a certificate's test.
 
-    The first `safe` contenders were trained with no credit for gains. The others are marked down
-    for luck.
+    `outcomes` holds each policy's results on `training`. The first `safe` policies were trained
+    with no credit for beating the reference policy. The others' estimates are lowered, as their
+    gains may be luck.
     """
     lossless, measured = test.margins(training).sum(), []
     for each in outcomes:
@@ -110,9 +112,10 @@ def _sureness(
 
 
 def _descent(training: Traces, aim: _Losing, learn: Training) -> list[Contender]:
-    """Train the families for a target loss, and list the best one's policies by falling cost.
+    """Train each family for a target loss of reward, and list the best one's policies to certify.
 
-    They run from nearly every stage to the best one for the `aim`, and on to cheaper ones.
+    They come by falling cost: from one that runs nearly every stage, to the cheapest that meets the
+    `aim`, and on to cheaper ones.
     """
     selection = Selection(training, _FOLDS, nested=False)
     trained = selection.train(learn._replace(price_near=aim.price_near))
@@ -136,7 +139,11 @@ def _descent(training: Traces, aim: _Losing, learn: Training) -> list[Contender]
 def _with_steps(
     front: ParetoFront, chosen: NDArray[np.intp], decisions: DecisionRows
 ) -> Iterator[Candidate]:
-    """Yield the `chosen` candidates of a front, with rules between wherever the cost would jump."""
+    """Yield the candidates at the indices `chosen` of a Pareto front, from dear to cheap.
+
+    Wherever the cost would jump, interpolated rules come between, so that a certificate's ladder
+    has small steps.
+    """
     traces, saved, cap = decisions.traces, 0.0, decisions.longest
     full = traces.mean(Outcomes.reference(traces).cost) or 1
     for index in chosen:
@@ -155,10 +162,11 @@ def _with_steps(
 def _approach_in_waves(
     candidate: WaveCandidate, decisions: DecisionRows, count: int, share: float
 ) -> list[WaveCandidate]:
-    """List the steps that lead down to a vote's candidate, from dearer ones.
+    """List dearer versions of a vote's `candidate`, for a certificate to test before it.
 
-    They use the same waves, and must save enough to be worth their requests. The steps to a single
-    request are larger single requests.
+    They have the same waves and more cautious rules, and must save enough to be worth their extra
+    requests. For a candidate that makes a single request, they are larger single requests. `share`
+    is the part of its saving that the policy tested before them already makes.
     """
     traces = decisions.traces
     if len(candidate.waves) == 1:
@@ -177,10 +185,11 @@ def _approach_in_waves(
 def _approach(
     rule: Rule, decisions: DecisionRows, count: int, share: float, cap: int
 ) -> list[Rule]:
-    """Interpolate `count` rules that lead evenly to this `rule` from a more cautious one.
+    """Interpolate `count` stopping rules, in even steps from a more cautious rule to `rule`.
 
-    That one has this `cap`, and makes this `share` of the rule's stops. Steps are needed because
-    the best rules on the training groups lie just short of each mistake, and far apart.
+    The cautious one has this `cap`, and makes this `share` of `rule`'s stops. A certificate's
+    ladder needs such steps, because the rules that are best in training lie far apart, each just
+    short of making one more mistake.
     """
     if count <= 0:
         return []

@@ -132,9 +132,10 @@ def _descents(
     rewards: Sequence[NDArray[np.float64]],
     folds: int,
 ) -> NDArray[np.intp]:
-    """Count the contenders that pass a test in a row, given each one's `rewards`.
+    """Count how many policies of a certificate's ladder pass a `test` before the first fails.
 
-    The result is [folds + 1]: a count with each fold of the groups left out, and then one with all.
+    `rewards` holds each policy's rewards on the `calibration` instances. The result is [folds + 1]:
+    a count with each fold of those groups left out, and then one with all of them.
     """
     fold = test.groups(calibration) % folds
     passed, step = np.zeros(folds + 1, np.intp), max(_MARGINS_AT_ONCE // max(len(fold), 1), 1)
@@ -153,10 +154,10 @@ def _leading(passes: NDArray[np.bool_]) -> int:
 def _groups_needed(
     test: DropTest, calibration: Traces, reward: NDArray[np.float64] | None
 ) -> float:
-    """Estimate the calibration groups with which this `reward` would pass half the time.
+    """Estimate how many calibration groups a policy needs to pass a `test` half the time.
 
-    The count includes groups that have no instance of the test's segment. A `reward` of None loses
-    nothing.
+    `reward` is its reward on each calibration instance, or None for a policy that loses nothing.
+    The count includes groups that have no instance of the test's segment.
     """
     margins = test.margins(calibration, reward)
     share = max(len(margins), 1) / (np.ptp(calibration.groups) + 1)
@@ -168,9 +169,10 @@ def _groups_needed(
 def _more_groups(needs: NDArray[np.float64], groups: int) -> int | None:
     """Estimate how many more groups must be logged to get a certificate.
 
-    That is to pass the first contender, and those after it that need at most twice as many. `needs`
-    holds the calibration groups for a policy that loses nothing, and then for each contender. The
-    result is None if there are groups enough already, and even the first contender loses too much.
+    `needs` holds the calibration groups that a policy with no loss would need, and then those for
+    each policy of the ladder. The aim is to pass the ladder's first, and those after it that need
+    at most twice as many. The result is None if more groups would not help: there are enough
+    already, and even the first policy loses too much.
     """
     needed, *contenders = needs
     if hopeful := bool(contenders) and contenders[0] < math.inf:

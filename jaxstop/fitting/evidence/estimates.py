@@ -186,7 +186,8 @@ def _quantile(
 ) -> tuple[float, NDArray[np.float64]]:
     """Estimate a quantile of the second cost, and the ends of its 95% interval.
 
-    The interval is Woodruff's: that of the share below the quantile, read back as costs.
+    It uses Woodruff's method: find an interval for the share of instances below the quantile, and
+    convert its ends to costs by the quantile function.
     """
     value = quantile_of(traces, spent := outcomes.second_cost, level)
     below = (spent <= value) * 1.0

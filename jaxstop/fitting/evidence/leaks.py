@@ -14,10 +14,11 @@ _UNEXPLAINED = 0.25
 
 
 def giveaways(traces: Traces) -> list[str]:
-    """Name the features that all but settle a row's reward, or that of its last stage.
+    """Name the features that leak the reward: that of their own stage, or of the last one.
 
-    Within a stage, rows that are neighbours in such a feature have nearly the same reward, while
-    two rows taken at random do not. That holds for any function of the label, and with some noise.
+    A feature leaks if, within a stage, rows with neighbouring values of it have nearly the same
+    reward, while two rows taken at random do not. This catches any function of the label, even with
+    some noise.
     """
     early = np.delete(np.arange(len(traces.cost)), traces.ends)
     rows = np.random.default_rng(0).permutation(early)[:_MOST_ROWS]

@@ -68,7 +68,7 @@ def _comparisons(trainer: FamilyTrainer, choice: Chosen) -> Evidence:
 def _warnings(
     trainer: FamilyTrainer, goal: Goal, choice: Chosen, evidence: Evidence
 ) -> Iterator[str]:
-    """Yield every warning for a fit: about censoring, the goal, the mode and the table."""
+    """Yield every warning for a fit: on censoring, the goal, the kind of decision and the table."""
     mode, comparison = trainer.mode, choice.comparison
     if mode.censoring:
         yield about_censoring(mode.censoring, mode.log, certifying="certified" in evidence)
@@ -155,7 +155,7 @@ def _baselines(
 ) -> dict[str, Any]:
     """Tabulate each family's held-out figures for the goal, and how far `fit`'s choice leads it.
 
-    Of many families, only those are listed that won a fold, or that are to be there `always`.
+    If there are many families, it lists only those that some fold chose, and those in `always`.
     """
 
     def figures(totals: Totals) -> dict[str, Any]:

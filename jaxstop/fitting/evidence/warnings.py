@@ -47,7 +47,7 @@ def about_table(traces: Traces, goal: Mapping[str, Any], *, routed: bool = False
 
 
 def about_censoring(censoring: str, log: Traces, *, certifying: bool) -> str:
-    """Follow a sentence on what cut a log short with the harm that it does, and the remedy."""
+    """Word the warning for a censored log: the sentence `censoring`, its harm, and the remedy."""
     harm = "Every figure counts those stages as worth nothing."
     if certifying:
         harm = "What those stages would earn is unknown, so no drop can be certified."

@@ -13,10 +13,10 @@ from jaxstop.fitting.candidates.pareto import ParetoFront
 
 
 class Family(ABC):
-    """A way to train candidates on a training set, which gives their Pareto front.
+    """A kind of policy that `fit` can train. Each training set gives a Pareto front of candidates.
 
     `fit` trains it on many sets, in three steps: `prepare` each, `learn` them together, and
-    `finish` each. A family that needs only the first gives its `ParetoFront` there.
+    `finish` each. A family that needs only the first step returns its `ParetoFront` from `prepare`.
     """
 
     name: str

@@ -170,9 +170,10 @@ _Origin = tuple[Params, PRNGKeyArray]
 def _train_all(
     family: GradientFamily, episodes: int, policy: Policy, origin: _Origin, sets: Any
 ) -> Params:
-    """Train every set at every price, on the fused engine if it takes them and else on XLA.
+    """Train a policy by gradient ascent on each training set, at each price of cost.
 
-    The result is the parameters, as NumPy arrays of [sets, prices, ...].
+    It uses the fused engine if that accepts the job, and otherwise XLA. The result is the
+    parameters, as NumPy arrays of [sets, prices, ...].
     """
     shape, shared = sets[1].shape, (policy, origin, sets)
     places = tuple(np.indices(shape, np.int32).reshape(2, -1))
@@ -186,9 +187,9 @@ def _train_all(
 def train_on_xla(
     family: GradientFamily, episodes: int, policy: Policy, origin: _Origin, *sets: Any
 ) -> Params:
-    """Train every set at every price in one XLA program.
+    """Train a policy on each training set at each price of cost, all in one XLA program.
 
-    A set's prices stay together, so that they share its lookups.
+    The prices are the inner `vmap`, so that the runs on one set share its lookups of rows.
     """
     run = partial(_train_one, family, episodes, policy, origin)
     return jax.vmap(jax.vmap(run, in_axes=(None, 0, 0, None)))(*sets)
@@ -196,7 +197,7 @@ def train_on_xla(
 
 @lru_cache(16)
 def _fuser(family: GradientFamily, episodes: int) -> Fuser:
-    """Make the fused engine's trainer for a family, with a run for each set and price."""
+    """Make the fused engine's trainer for a family, with a run for each training set and price."""
 
     def run(shared: Any, places: tuple[Array, Array]) -> Params:
         (policy, origin, sets), (which, start) = shared, places

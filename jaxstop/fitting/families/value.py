@@ -40,7 +40,11 @@ _ROWS_AT_ONCE = 2048
 
 @dataclass(frozen=True, eq=False)
 class _Model:
-    """The fitted regressions of the loss from going on: one for each band of stages and price."""
+    """Fitted regressions that predict how much better it is to stop than to go on.
+
+    That is measured in reward − price · cost. There is a regression for each price and each *band*,
+    a run of neighbouring stages.
+    """
 
     scaling: tuple[Curve, ...]
     layout: InputLayout
@@ -66,7 +70,10 @@ class _Model:
 
 @dataclass(frozen=True)
 class _ValueScore(Score):
-    """A score that is the predicted loss from going on, at the price of one index."""
+    """A stopping rule's score: how much better a regression predicts stopping is than going on.
+
+    `price` is the index of one of the prices of cost that the `model` was fitted at.
+    """
 
     model: _Model
     price: int
@@ -103,9 +110,9 @@ class _ValueScore(Score):
 
 @dataclass(frozen=True)
 class _Value(Family):
-    """The family of rules that stop when a regression predicts a loss from going on.
+    """The family of rules that stop when a regression predicts that going on would not pay.
 
-    If it `remembers`, the regression also reads the features of earlier stages.
+    If `remembers` is true, the regression also reads the features of earlier stages.
     """
 
     name: str
@@ -127,10 +134,11 @@ class _Value(Family):
 def _regress_backwards(
     decisions: DecisionRows, prices: NDArray[np.float64], history: int
 ) -> _Model:
-    """Regress the loss from going on at each price, from the last band of stages to the first.
+    """Regress the advantage of stopping over going on, by backward induction, at each price.
 
-    Of many stages, only the first of each band is trained on, as if the rest had no choice.
-    `history` is the number of earlier stages whose features are read.
+    Neighbouring stages of a long trace share one regression. It is trained on the first of them, as
+    if a policy could not stop at the rest. `history` is the number of earlier stages whose features
+    are read.
     """
     traces, bands = decisions.traces, _bands(decisions.longest)
     trained = np.isin(decisions.stage, bands)
@@ -167,9 +175,10 @@ def _regress_backwards(
 
 
 def _bands(longest: int) -> tuple[int, ...]:
-    """Group the stages that have a choice into bands, and return the first of each, from 0.
+    """Divide all stages but the last into *bands*, runs of stages that share one regression.
 
-    Up to eight stages get a band each. Of more, the early bands are the shortest.
+    It returns each band's first stage, counted from 0. Up to eight stages get a band each. If there
+    are more, the early bands are the shortest.
     """
     if longest - 1 <= _MOST_BANDS:
         return tuple(range(longest - 1))
@@ -178,7 +187,10 @@ def _bands(longest: int) -> tuple[int, ...]:
 
 
 def _scales(decisions: DecisionRows, trained: NDArray[np.bool_]) -> list[Scale]:
-    """Decide how to read each feature, the stage and the cost, from the rows that are `trained`."""
+    """Choose how a regression scales and encodes each feature, the stage and the cost so far.
+
+    It looks only at the rows in the mask `trained`.
+    """
     traces, regret = decisions.traces, decisions.regret[trained]
     most = MOST_LEVELS if decisions.longest <= _FEW_STAGES else _MOST_LEVELS_OF_A_COUNT
     *features, stage, cost = decisions.inputs[trained].T

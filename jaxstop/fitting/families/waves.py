@@ -60,9 +60,10 @@ class _OneRequest(Family):
 
 @dataclass(frozen=True)
 class InWaves(Family):
-    """A stopping family that is trained on a vote's samples joined into one schedule of waves.
+    """A family for votes: a stopping `family`, trained with samples asked for in these `waves`.
 
-    Its front keeps only the rules that adapt and save enough, together with the single requests.
+    Its Pareto front keeps a rule only if its stop depends on the answers, and it saves enough to be
+    worth further requests. The policies that make a single request are added to it.
     """
 
     family: Family
@@ -98,15 +99,18 @@ def decisions_in_waves(decisions: DecisionRows, waves: Waves) -> DecisionRows:
 
 
 def most_worth_paying(decisions: DecisionRows) -> float:
-    """Return the highest mean cost at which a policy that makes further requests is kept.
+    """Return the highest mean cost at which a vote that makes several requests is worthwhile.
 
-    It must save 5% of the cost of one request for all the samples.
+    That is 95% of the cost of one request for all the samples.
     """
     return (1 - _LEAST_SAVING) * decisions.traces.mean(Outcomes.reference(decisions.traces).cost)
 
 
 def request_sizes(traces: Traces) -> list[int]:
-    """List the numbers of samples at which every question has a row, or has run out."""
+    """List the sample counts at which a logged vote could have been stopped for every question.
+
+    At such a count, each question has just ended a wave, or has no more samples.
+    """
     after = np.where(traces.stage > 0, np.roll(traces.samples, 1), 0)
     sizes = np.unique(traces.samples)
     passed = np.sort(after).searchsorted(sizes) - np.sort(traces.samples).searchsorted(
@@ -143,10 +147,10 @@ def _single_requests(decisions: DecisionRows) -> ParetoFront:
 
 
 def _adapts(rule: Rule) -> bool:
-    """Tell whether a rule's stop can depend on the answers. If not, one request would do."""
+    """Tell whether a vote's stopping rule depends on the answers. If not, one request would do."""
     return rule.cap > 1 and bool(np.isfinite(rule.thresholds[: rule.cap - 1]).any())
 
 
 def wave_sizes(ends: np.ndarray) -> Waves:
-    """Give each wave's samples, from the number that the vote has when each wave ends."""
+    """Turn a vote's running totals of samples into wave sizes, as [4, 16] into (4, 12)."""
     return tuple(np.diff(ends, prepend=0).astype(int).tolist())

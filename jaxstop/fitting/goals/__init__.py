@@ -16,12 +16,12 @@ GOALS: tuple[type[Goal], ...] = (rate.Rate, price.Price, budget.Budget, max_drop
 
 
 def make_goal(goal: Mapping[str, Any] | None = None, **arguments: Any) -> Goal:
-    """Make the goal that `fit` was given, and check its numbers.
+    """Build the `Goal` that the arguments of `fit` ask for, and check its numbers.
 
     Args:
-        goal: As a policy holds it, with its name as `objective`.
-        arguments: Those of `fit`, which are None if they were not given. Without a `goal`, one such
-            as `price` names the goal too. Otherwise they replace its numbers.
+        goal: A dict such as a policy's `goal`, with the goal's name under "objective".
+        arguments: The keywords of `fit`, each None if it was not given. Without a `goal`, one such
+            as `price` also selects the goal. With one, they override its values.
     """
     by_name = {each.name: each for each in GOALS}
     if goal is not None and not (isinstance(goal, Mapping) and "objective" in goal):

@@ -22,7 +22,7 @@ from jaxstop.traces.table import Traces
 
 
 class Chosen(NamedTuple):
-    """The candidate that a goal chose, with what is needed to measure it honestly."""
+    """The candidate that a goal chose, with the held-out results from which to measure it."""
 
     candidate: Candidate
     family: Family
@@ -41,8 +41,9 @@ class Chosen(NamedTuple):
 class Goal(ABC):
     """What a policy is fitted for. Its fields are the keys of the policy's `goal`.
 
-    A subclass needs a `name`, `words`, a field for each of its numbers, and a `criterion`. If no
-    candidate may meet its constraint, it also refuses such a policy in `conclude`.
+    A subclass needs a `name`, `words` that describe it in a report, a field for each of its
+    numbers, and a `criterion` that ranks candidates. If it has a constraint that all candidates
+    might break, its `conclude` should raise for a policy that does.
     """
 
     name: ClassVar[str]

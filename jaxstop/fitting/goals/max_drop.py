@@ -99,7 +99,7 @@ class MaxDrop(Goal):
 
 
 def _why_not_certified(goal: MaxDrop, evidence: Evidence) -> str:
-    """Say what the policy does instead, and what would bring a certificate."""
+    """Word the warning for a failed certificate: what the policy does, and what may help."""
     more, largest = evidence["certificate"]["more_groups"], evidence["certificate"]["largest_group"]
     sentences = [
         f"A drop of at most {goal.max_drop:g} could not be certified, so this policy runs "

@@ -15,7 +15,7 @@ MODES: tuple[type[Mode], ...] = (RouteMode, VoteMode, StopMode)
 
 
 def make_mode(log: Traces, options: ModeOptions) -> Mode:
-    """Set up the kind of decision that this log and these arguments of `fit` call for."""
+    """Choose between stopping, voting in waves and routing, from a log and `fit`'s arguments."""
     if options.round_trips is not None and not log.has_waves:
         raise InputError(
             f"`round_trips` limits a vote's waves, and {log.source} has none. Make the table "

@@ -21,7 +21,7 @@ from jaxstop.traces.table import Traces
 
 
 class ModeOptions(NamedTuple):
-    """The arguments of `fit` that choose a mode, and its families."""
+    """The arguments of `fit` that choose its families and its kind of decision, such as routing."""
 
     families: Sequence[Any] | None = None
     history: bool = False
@@ -44,7 +44,10 @@ class ModeOptions(NamedTuple):
 
 
 class Mode(ABC):
-    """One kind of decision, set up for one log."""
+    """A kind of decision that `fit` can learn, such as stopping or routing, set up for one log.
+
+    It says which families to train, what to compare them with, and how to deploy the winner.
+    """
 
     families: tuple[Family, ...]
     """Those that may be chosen, from the simplest."""

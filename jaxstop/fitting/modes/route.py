@@ -33,10 +33,10 @@ _LOOKING_BACK = "agree_prev", "run_length", "n_agree", *VOTE_FEATURES
 
 
 class RouteMode(Mode):
-    """Fits a `Router`, which is measured against one stage alone.
+    """How `fit` learns a `Router`, whose saving and loss are measured against one stage alone.
 
-    Unless the user names that stage, it is the one with the most reward, and a certificate holds
-    against every single stage, so that it holds against the truly best.
+    Unless the user names that stage, it is the one with the most reward in the log. A certificate
+    is then tested against every single stage, so that it holds against the truly best.
     """
 
     against: int
@@ -120,7 +120,10 @@ def _among(families: tuple[Family, ...], given: Sequence[Any] | None) -> tuple[F
 
 
 def _known_before(traces: Traces, before: Sequence[str]) -> tuple[str, ...]:
-    """Check that the features in `before` never change in a trace, and return the log's names."""
+    """Check that the features named in `before` keep one value through each instance's stages.
+
+    A router may then read them before any stage runs. It returns them as the log spells them.
+    """
     if isinstance(before, str):
         raise InputError("Give `before` as a list of names, even for one.")
     spellings = {canonical(name): name for name in traces.feature_names}

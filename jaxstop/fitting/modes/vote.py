@@ -67,7 +67,11 @@ class VoteMode(StopMode):
 
 
 def _schedules_to_try(table: Traces, round_trips: int | None) -> tuple[Waves, list[Waves]]:
-    """Give the schedule that people would choose, and all of them with the fewest waves first."""
+    """List the ways to divide a vote's samples into waves that `fit` should try.
+
+    It returns the schedule that one would choose by hand, and the list of all, with the fewest
+    waves first. A table that was logged in waves gets only those. `round_trips` is the most waves.
+    """
     if table.wave_sizes is not None:
         logged = waves_of(table)
         usual = _limited(np.cumsum(logged), round_trips or len(logged))
@@ -78,10 +82,10 @@ def _schedules_to_try(table: Traces, round_trips: int | None) -> tuple[Waves, li
 
 
 def _schedules(samples: int, most: int) -> Iterator[Waves]:
-    """Yield schedules of at most `most` waves that add up to so many `samples`.
+    """Yield ways to divide so many `samples` into at most `most` waves, as tuples of sizes.
 
-    For each size of first wave, the rest come at once, in waves that grow, or in even ones. A last
-    schedule goes on one sample at a time.
+    For each size of first wave, the rest come at once, in growing waves, or in equal ones. The last
+    schedule follows its first wave with one sample at a time.
     """
     firsts = [first for first in _FIRST_WAVES if 2 * first <= samples] or [min(2, samples)]
     for first in firsts[:_MOST_FIRST_WAVES]:

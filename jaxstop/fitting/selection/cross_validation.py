@@ -28,7 +28,10 @@ _TIE = 0.5  # standard errors, between two of the others
 
 
 class HeldOut(NamedTuple):
-    """The results, for each criterion, of policies on groups that they were not trained on."""
+    """Cross-validated results of policies, for each criterion by which one may be chosen.
+
+    A criterion is, for example, the most reward within a budget.
+    """
 
     chosen: Totals
     """[criteria, …]: with the family chosen inside each training set."""
@@ -41,10 +44,10 @@ class HeldOut(NamedTuple):
 
 
 class Selection:
-    """Cross-validation of a mode's families on one table, whose groups are already shuffled.
+    """The choice among families by cross-validation, on a table whose groups are shuffled.
 
     It lists every training set that the folds need, as `sets`, and trains them together. If it is
-    `nested`, `held_out` can also judge the choice of family.
+    `nested`, `held_out` can also measure that choice on outer folds.
     """
 
     def __init__(self, traces: Traces, folds: int, *, nested: bool) -> None:

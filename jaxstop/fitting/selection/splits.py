@@ -21,8 +21,9 @@ def shuffled(
 ) -> Traces:
     """Put a table's groups in a random order, and number them from 0 in that order.
 
-    A shuffle that starts from an order `by_content` is the same whatever the ids are. It depends on
-    the units of rewards and costs only if `in_units`, as studies of format 1 were split.
+    With `by_content`, the groups are first sorted by a hash of their rows, so the result does not
+    depend on their ids. That hash depends on the units of rewards and costs only with `in_units`,
+    which reproduces the splits of studies saved in format 1.
     """
     group = np.unique(traces.groups, return_inverse=True)[1]
     number = np.random.default_rng(seed).permutation(group.max() + 1)
@@ -35,9 +36,9 @@ def shuffled(
 
 
 def _fingerprints(traces: Traces) -> NDArray[np.uint64]:
-    """Hash each instance by its features, and by its outcomes' rank among those with the same.
+    """Hash each instance, in a way that does not depend on the units of rewards and costs.
 
-    Ranks do not depend on the units of rewards and costs.
+    It uses the features, and the rank of its rewards and costs among instances with equal features.
     """
     rows = _hash_rows(traces, traces.features.T)
     features = _mix(np.add.reduceat(rows, traces.starts))

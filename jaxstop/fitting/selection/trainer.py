@@ -31,7 +31,10 @@ class CrossValidation(NamedTuple):
 
 
 class FamilyTrainer:
-    """Trains a mode's families on its complete instances, within any limits on a second cost."""
+    """Trains and cross-validates the families for one log, within any limits on a second cost.
+
+    It uses only the instances that ran every stage.
+    """
 
     def __init__(
         self,

@@ -71,5 +71,9 @@ class Training(NamedTuple):
 
 
 def _rough(decisions: DecisionRows, family: Family) -> Any:
-    """Prepare a family with no price to aim at, as the pilot and those that use none are."""
+    """Run a family's `prepare` on one training set, with no price of cost to aim at.
+
+    This is for the quick family that is trained first to estimate that price, and for families that
+    use none.
+    """
     return family.prepare(decisions, np.nan)

@@ -55,16 +55,20 @@ def means_alone(traces: Traces) -> tuple[NDArray[np.float64], NDArray[np.float64
 
 
 def prices_near(decisions: DecisionRows, price: float) -> NDArray[np.float64]:
-    """Choose prices of cost over the whole frontier, and more around `price` unless it is NaN."""
+    """Choose the prices of cost at which to train routers.
+
+    They span the whole frontier, with more around the goal's `price` unless that is NaN.
+    """
     low, high = decisions.price_range()
     near = np.zeros(0) if np.isnan(price) else price * np.geomspace(0.5, 2, 7)
     return np.unique(np.r_[np.geomspace(low, 3 * high, 11), near])
 
 
 def stages_to_combine(decisions: DecisionRows) -> list[int]:
-    """Choose the stages, counted from 1, that routes may combine, in order of mean cost.
+    """Choose the stages that a router may run in sequence, counted from 1 and cheapest first.
 
-    Of more than seven, it keeps those of the most promising pairs, as judged with hindsight.
+    If there are more than seven, it keeps those that make the best two-stage cascades, as estimated
+    from the logged rewards.
     """
     traces = decisions.traces
     order = np.argsort(means_alone(traces)[1].astype(np.float32), kind="stable").tolist()
@@ -87,9 +91,10 @@ def stages_to_combine(decisions: DecisionRows) -> list[int]:
 
 
 def _half_wise(gain: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Estimate what a real rule gets of each instance's `gain` from a second stage.
+    """Estimate how much of each instance's `gain` from a second stage a real rule would get.
 
-    That is midway between hindsight's, and that of the better of always and never running it.
+    It is the mean of what an oracle gets, and what the better of always and never running that
+    stage gets.
     """
     return (gain.clip(min=0) + gain * (gain.mean() > 0)) / 2
 
@@ -99,11 +104,11 @@ def pareto_front(
     candidates: Sequence[Routes],
     utilities: Sequence[tuple[float, float]] = (),
 ) -> ParetoFront:
-    """Return the Pareto front of these routing candidates and of each stage alone.
+    """Return the Pareto front of these routing candidates and of each stage run alone.
 
-    Candidates that overfit their own instances come with `utilities`: for each, a price and an
-    honest mean of reward − price · cost, which caps its reward here. Those that break a limit are
-    dropped, unless all do: then the one with the least second cost stays.
+    Candidates whose training reward is overfitted come with `utilities`: for each, a price and an
+    honest estimate of mean reward − price · cost, which caps the reward it is credited with.
+    Candidates that break a limit are dropped. If all do, the one with the least second cost stays.
     """
     traces = decisions.traces
     candidates = [*map(Routes.alone, range(1, decisions.longest + 1)), *candidates]

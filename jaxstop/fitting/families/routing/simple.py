@@ -58,7 +58,10 @@ class ThresholdChain(Family):
 
 
 def _best_features(decisions: DecisionRows) -> list[tuple[str, int]]:
-    """Find the features, each with its sign, that give the best chain at one of a few prices."""
+    """Choose the features on which a cascade of thresholds does best, at a few prices of cost.
+
+    Each comes as its name and a sign: 1 to stop where it is high, or −1 where it is low.
+    """
     traces, prices = decisions.traces, np.geomspace(*decisions.price_range(), 5)[1:-1]
     names = [name for name in traces.feature_names if name not in traces.categories]
     options = [(name, sign) for name in (*names, "cost") for sign in (1, -1)]
@@ -73,9 +76,10 @@ def _best_chains(
     sign: int,
     before: tuple[str, ...] = (),
 ) -> list[tuple[float, Routes]]:
-    """Find the best chain of thresholds on one signed feature, at each price.
+    """Find, at each price, the best cascade that stops when `sign` × feature `name` is high.
 
-    Each comes after its utility, which is reward − price · cost summed over the instances.
+    Each result is a pair: reward − price · cost summed over the instances, and the cascade.
+    `before` names the features that are known before any stage.
     """
     traces, stages = decisions.traces, decisions.once(stages_to_combine)
     reward, cost = (

@@ -55,9 +55,10 @@ class RouteValue(Family):
 
 
 class _Induction:
-    """Backward induction over routes, which fits each decision node at all prices together.
+    """Fits a router's decision nodes by backward induction, at all prices of cost together.
 
-    It starts from the longest routes. A route takes its stages in order of their mean cost.
+    There is a node for each sequence of stages that may have run, and the longest are fitted first.
+    A sequence takes its stages in order of their mean cost.
     """
 
     def __init__(
