@@ -17,7 +17,10 @@ Features = Mapping[str, ArrayLike]
 
 
 class Columns(NamedTuple):
-    """A reader of arguments that hold one value for all of `size` instances, or one for each."""
+    """A checker of the features and costs that are given for a batch of `size` instances.
+
+    Each may be one value for them all, or have one for each.
+    """
 
     size: int
 

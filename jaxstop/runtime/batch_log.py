@@ -15,9 +15,9 @@ from jaxstop.runtime.served_rows import audit_columns, checked_audit, draws_audi
 
 
 class BatchLog:
-    """The audit draws and logged rows of one batch.
+    """Which instances of a live batch are audited, and the rows that they log at each stage.
 
-    It makes the draws that `size` single runs would make in turn, and keeps the rows they would.
+    Its random draws and its rows are the same as if the `size` instances had run one by one.
     """
 
     def __init__(self, policy: Any, size: int, audit: float | None, rng: Any) -> None:

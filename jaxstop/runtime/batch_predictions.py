@@ -17,9 +17,10 @@ from jaxstop.runtime.batch_columns import Columns
 def predictions(
     before: Prediction, given: str, outputs: Any, size: int
 ) -> tuple[Prediction, dict[str, Any]]:
-    """Return the new predictions and the features of one stage's `outputs` for `size` instances.
+    """Compute a batch's predicted classes and confidence features from one stage's `outputs`.
 
-    `given` is a key of `TO_PROBABILITIES`, and says what the outputs are.
+    `given` says what the outputs are, such as "logits" or "logprobs". `before` holds the previous
+    stage's predictions for the same `size` instances.
     """
     try:
         values = as_floats(given, outputs)
@@ -44,7 +45,11 @@ def predictions(
 def _one_by_one(
     before: Prediction, given: str, outputs: Any, size: int
 ) -> tuple[Prediction, dict[str, Any]]:
-    """Compute predictions and features an instance at a time, for outputs that fit no one array."""
+    """Compute a batch's predicted classes and confidence features, one instance at a time.
+
+    This is for outputs that are not one full array, such as dicts by label or rows of unequal
+    length.
+    """
     if len(outputs) != size:
         raise Columns(size).wrong_size(given, (len(outputs),))
     earlier = map(Prediction, *(np.broadcast_to(each, size).tolist() for each in before))

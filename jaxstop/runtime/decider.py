@@ -12,12 +12,13 @@ from jaxstop.runtime.scaling import along_curve
 
 
 class Decider:
-    """The part of a stopping decision that all families share.
+    """The base class that decides, for one instance, whether a stopping policy stops.
 
     It applies the cap on stages, rescales the inputs, and goes on if a value is still missing. A
     subclass supplies the family's own arithmetic.
 
-    Its `inputs` are a row of its `layout`, and its `stage` is counted from 0.
+    In its methods, `inputs` is a list of numbers in the order that its `layout` gives, and `stage`
+    is counted from 0.
     """
 
     features: tuple[str, ...]

@@ -21,7 +21,7 @@ Kind = Literal["stop", "vote", "route"]
 
 
 class Seen(NamedTuple):
-    """The values that a policy reads of one feature, over the stages that it runs on a log."""
+    """Every value of one feature that a policy reads when it is replayed on a log."""
 
     name: str
     values: NDArray[np.float64]

@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 
 class Check(NamedTuple):
-    """One figure of the newer logs, and the range in which it was expected."""
+    """One drift check: a statistic of newer logs, and the range that the fit led one to expect."""
 
     kind: str
     """One of reward, cost, drop, limit and feature."""
@@ -76,10 +76,10 @@ def check_drift(fitted: Deployed, traces: Traces, *, natural_ends: bool = False)
 
 
 def _checks(fitted: Deployed, traces: Traces, whole: Traces | None) -> list[Check]:
-    """Run every check that the policy's evidence allows.
+    """Run every drift check on newer `traces` for which the policy's evidence has a baseline.
 
-    `whole` holds the log's complete instances, on which a certified drop is checked. It is None for
-    a censored log.
+    `whole` holds the instances that ran every stage, on which a certified drop in reward is
+    checked. It is None for a censored log.
     """
     evidence, outcomes = fitted.evidence, fitted.replay(traces)
     profiles = evidence.get("profiles", {})
@@ -170,10 +170,11 @@ def _limit_checks(
 
 
 def _feature_check(profile: Profile, seen: Seen, traces: Traces, reach: Any) -> Check:
-    """Compare a feature's distribution with its stored profile, and return the worst share.
+    """Check one feature for drift, against the `profile` of its distribution that the fit saved.
 
-    That is the one furthest outside its range, or nearest to leaving it. `reach` turns the old and
-    the new standard errors into the range's half-width.
+    It compares the share of values that are missing, and the share below each saved cut point. It
+    returns the comparison that is furthest outside its expected range, or nearest to leaving it.
+    `reach` turns the old and the new standard errors into that range's half-width.
     """
     shares, errors = shares_below(profile["cuts"], seen, traces)
     name, groups = seen.name, len(np.unique(traces.groups[seen.instances]))

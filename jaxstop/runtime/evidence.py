@@ -36,7 +36,7 @@ class SegmentFigures(TypedDict):
 
 
 class SecondCost(TypedDict):
-    """A further cost, such as latency, by statistic: "mean", "p95" and any that has a limit."""
+    """Estimates of a second cost, such as latency: its "mean", "p95" and any limited statistic."""
 
     name: str
     statistics: dict[str, IntervalEstimate]
@@ -61,7 +61,7 @@ class ReferenceStage(TypedDict):
 
 
 class Certificate(TypedDict, total=False):
-    """How a bound on the drop in reward was tested, and what more logs would bring."""
+    """How a policy's certificate was tested, and what logging more groups would gain."""
 
     training_groups: int
     calibration_groups: int
@@ -77,7 +77,11 @@ class Certificate(TypedDict, total=False):
 
 
 class Profile(TypedDict):
-    """The `shares` of a feature's values that are missing, and then below each of the `cuts`."""
+    """A feature's distribution at the time of the fit, saved for drift checks.
+
+    `shares` holds the share of values that are missing, and then the share below each of the
+    `cuts`. `errors` holds their standard errors.
+    """
 
     cuts: list[float]
     shares: list[float]

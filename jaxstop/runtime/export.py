@@ -197,7 +197,10 @@ def _plain_settings(policy: Policy) -> dict[str, Any]:
 
 
 def _plain_form(policy: Policy) -> str:
-    """Build the source of a class that holds the family's `plain_` methods, which use no arrays."""
+    """Build the source of a class, for an exported file, with a policy's `plain_` methods.
+
+    Those, such as `plain_should_stop`, repeat its arithmetic on lists, with no array library.
+    """
     family = type(policy)
     needed = ["plain_should_stop", *["plain_answer"] * policy.picks_an_answer()]
     if missing := [name for name in needed if not hasattr(family, name)]:
@@ -216,7 +219,8 @@ def _plain_form(policy: Policy) -> str:
 def _check_agreement(fitted: FittedPolicy, source: str) -> None:
     """Run an exported `source` on random inputs, and raise unless it decides as `fitted` does.
 
-    The `plain_` methods are a second copy of the arithmetic, and a subclass may inherit stale ones.
+    An exported file uses the family's `plain_` methods, which repeat its arithmetic without arrays.
+    A subclass that changes the arithmetic may inherit ones that no longer match.
     """
     random, name = np.random.default_rng(0), type(fitted.policy).__name__
     shape = _PROBES, fitted.layout._replace(stage_and_cost=True).width

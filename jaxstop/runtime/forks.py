@@ -19,11 +19,10 @@ Route: TypeAlias = tuple[int, ...]
 
 
 class Reading(NamedTuple):
-    """One input of a router's decision node.
+    """Names one input of a router's decision node: the value called `name` at a `stage`.
 
-    It is a feature or the "cost" of a stage, or whether its "answer" is that of an `earlier` stage.
-
-    Stage 0 holds what is known before any stage.
+    `name` is a feature, or "cost" for the stage's cost, or "answer" for whether the stage gave the
+    same answer as the stage `earlier`. Stage 0 holds what is known before any stage runs.
     """
 
     stage: int
@@ -34,10 +33,10 @@ class Reading(NamedTuple):
 class Fork(NamedTuple):
     """A router's decision node, which chooses the next stage to run or the answer to give.
 
-    An action s runs stage s, and −s gives its answer. A node with no readings has just one action.
-
-    With a `basis`, the action of the highest value is taken. Without, the second is taken if the
-    one reading passes a threshold: if its product with the one weight, plus the bias, is above 0.
+    The action s runs stage s, and −s ends with stage s's answer. `readings` names the node's
+    inputs, and a node with none has just one action. With a regression `basis`, it takes the action
+    of the highest predicted value. Without, it has one input x, and takes the second of two actions
+    if weight · x + bias > 0.
     """
 
     actions: tuple[int, ...]

@@ -66,7 +66,10 @@ def load_policy(
 
 
 def encode_policy(fitted: FittedPolicy | Router) -> tuple[bytes, dict[str, Any]]:
-    """Return a policy file's bytes, checked to read back, and the settings that it leaves out."""
+    """Encode a policy as the bytes of its file, and check that they load again.
+
+    It also returns the family's settings that a file cannot hold, such as functions, by name.
+    """
     left_out: dict[str, Any] = {}
     shared = {
         "categories": dict(fitted.categories),
@@ -118,7 +121,7 @@ def reading_evidence() -> Iterator[None]:
 
 
 def _data_in(policy: Policy) -> dict[str, Any]:
-    """Return the stored form of each of a family's attributes that is data."""
+    """Return those attributes of a policy that a file can hold, by name and as it holds them."""
     data = {}
     for name, value in vars(policy).items():
         with suppress(TypeError):
@@ -127,7 +130,7 @@ def _data_in(policy: Policy) -> dict[str, Any]:
 
 
 def _packed(value: Any) -> Any:
-    """Convert a setting to its stored form, taking an array with no axes as a number."""
+    """Convert a policy's setting to the form that its file holds. A 0-d array becomes a number."""
     return pack(value.item() if getattr(value, "shape", None) == () else value)
 
 
@@ -150,7 +153,10 @@ def _describe(policy: Policy, left_out: dict[str, Any]) -> dict[str, Any]:
 
 
 def _build(described: dict[str, Any], given: Mapping[str, Any]) -> Policy:
-    """Rebuild a family from its stored name and settings, with those `given` that were left out."""
+    """Rebuild a `Policy` from the family name and the settings in its file.
+
+    `given` supplies the settings that the file could not hold, such as functions.
+    """
     if (family := family_named(described["family"])) is None:
         raise Unsuitable(
             f"holds the family {described['family']!r:.80}, but the family must be one that this "

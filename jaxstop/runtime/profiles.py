@@ -15,7 +15,10 @@ _QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9, 1)
 
 
 def feature_profiles(fitted: Deployed, traces: Traces) -> dict[str, Profile]:
-    """Profile each feature that the policy reads, over the stages that it runs on this log."""
+    """Summarise the distribution of each feature that a policy reads, for later drift checks.
+
+    Only the values at the stages that the policy would run on `traces` are counted.
+    """
     profiles = {}
     for seen in fitted.features_seen(traces):
         cuts = _cuts(seen.values)
@@ -25,10 +28,11 @@ def feature_profiles(fitted: Deployed, traces: Traces) -> dict[str, Profile]:
 
 
 def shares_below(cuts: list[float], seen: Seen, traces: Traces) -> NDArray[np.float64]:
-    """Give the shares of values that are missing and below each cut, and their standard errors.
+    """Compute the share of a feature's values that are missing, and the share below each cut.
 
     Returns:
-        An array of [2, 1 + cuts]. The errors count groups, not rows.
+        An array of [2, 1 + cuts]: the shares, and their standard errors, which are clustered by
+        group.
     """
     groups, weights = numbered(traces.groups[seen.instances]), traces.weights[seen.instances]
     marks = [np.isnan(seen.values), *(seen.values < cut for cut in cuts)]
@@ -36,7 +40,11 @@ def shares_below(cuts: list[float], seen: Seen, traces: Traces) -> NDArray[np.fl
 
 
 def _cuts(values: NDArray[np.float64]) -> list[float]:
-    """Place cuts near fixed quantiles but between observed values, so rounding moves no share."""
+    """Choose the cut points at which a feature's distribution is saved for drift checks.
+
+    They lie near fixed quantiles, but between observed values, so that rounding moves no value
+    across one.
+    """
     if not len(known := np.sort(values[~np.isnan(values)])):
         return []
     levels = np.quantile(known, _QUANTILES, method="lower")

@@ -15,7 +15,10 @@ from jaxstop.traces.table import Traces
 
 
 class RouteTable:
-    """A complete log that, called with a `Reading`, returns its value for every instance."""
+    """A lookup of a router's inputs in a log in which every instance ran every stage.
+
+    Called with a `Reading`, such as stage 2's confidence, it returns that for every instance.
+    """
 
     def __init__(self, traces: Traces, categories: Mapping[str, Sequence[str]]) -> None:
         require_every_stage(traces, int(traces.lengths.max()))
@@ -33,7 +36,10 @@ class RouteTable:
 
 
 def answer_codes(traces: Traces) -> NDArray[np.float64] | None:
-    """Return each row's coded answer, from its own column or a feature "answer", or else None."""
+    """Return a number for each row's answer, equal where answers are, or None if none is logged.
+
+    They come from the traces' `answer_codes`, or else from a feature named "answer".
+    """
     if traces.answer_codes is None and "answer" in traces.feature_names:
         return traces.features[:, traces.feature_names.index("answer")]
     return traces.answer_codes

@@ -255,9 +255,10 @@ def wave_of(answers: Any) -> list[Any]:
 
 
 def vote_columns(policy: Any, stage: int, request_cost: Any) -> dict[str, Any]:
-    """Return the columns that a vote logs at this stage: its comparison, wave size and request.
+    """Return the `vote_` columns that a live vote logs at this stage.
 
-    With them, a policy that is fitted on the log is again the same kind of vote.
+    They say how answers are compared, how many samples the wave had, and a request's cost and most
+    samples. With them, a policy that is fitted on the log is again the same kind of vote.
     """
     if not (policy.waves or policy.compare != "text"):
         return {}
@@ -282,7 +283,11 @@ def _one_row(values: Any) -> Any:
 
 
 def read_feature(features: Mapping[str, Any], name: str, codes: Mapping[str, Any]) -> float:
-    """Read one feature as a float: its number or, if it is among the `codes`, its label's code."""
+    """Read the feature `name` of a live instance as a float.
+
+    `codes` maps each categorical feature's labels to numbers. Any other feature must be a finite
+    number or NaN.
+    """
     try:
         value = features[name]
     except KeyError:

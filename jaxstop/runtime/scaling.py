@@ -67,7 +67,10 @@ def along_curve(
 
 
 def rescale(scaling: Sequence[Curve], inputs: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Put each input on the last axis through its curve. With no curves they stay as they are."""
+    """Rescale `inputs`, of [..., inputs], each by its own piecewise linear curve in `scaling`.
+
+    If `scaling` is empty, they are returned as they are.
+    """
     if not scaling:
         return inputs
     scaled = np.empty((len(scaling), *inputs.shape[:-1]))  # so that each input is contiguous

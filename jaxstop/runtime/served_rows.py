@@ -30,16 +30,17 @@ def draws_audit(audit: float | None, rng: Any) -> bool:
 
 
 def require_audit(audit: float | None) -> float:
-    """Return the chance of an audit, or raise if the run had none and so has kept no rows."""
+    """Return a run's chance of an audit, or raise if it is None, as such a run logs no rows."""
     if audit is None:
         raise InputError("To keep rows, start with audit=0.05 or so. With audit=0, none runs on.")
     return audit
 
 
 def audit_columns(policy: Any, audit: float, audited: Any, rows: Any) -> dict[str, Any]:
-    """Return the columns that say how a run, or an array of runs, was audited.
+    """Return the logged columns `audit_share`, `audit_drawn` and `audit_rows` of live runs.
 
-    A policy that never stops early counts as auditing every run.
+    They are the chance of an audit, whether the run was drawn for one, and its number of rows. A
+    policy that never stops early counts as auditing every run.
     """
     if not policy.may_stop_early:
         audit, audited = 1.0, audited | True
@@ -49,7 +50,7 @@ def audit_columns(policy: Any, audit: float, audited: Any, rows: Any) -> dict[st
 def graded_rows(
     rows: Sequence[Mapping[str, Any]], instance: Any, rewards: Any, audit: Mapping[str, Any]
 ) -> list[dict[str, Any]]:
-    """Complete a run's rows with its id, its rewards if any, and its `audit` columns."""
+    """Add to a live run's logged rows its `instance` id, any `rewards`, and its `audit` columns."""
     if rewards is not None and len(rewards := as_python(rewards)) != len(rows):
         raise InputError(f"Give a reward for each of the {len(rows)} stage(s) that ran.")
     instance = str(instance) if plain_value(instance) is None else plain_value(instance)
@@ -61,10 +62,11 @@ def graded_rows(
 
 
 def logged_row(roles: Mapping[str, Any], features: Any, needed: Sequence[str]) -> dict[str, Any]:
-    """Build one stage's row from its `roles`, such as the stage and cost, and its features.
+    """Build the row that a live run logs for one stage.
 
-    The roles come first, and no feature replaces one. Features that are no mapping are read only
-    under the `needed` names.
+    `roles` holds the standard columns, such as the stage and the cost. They come first, and no
+    feature replaces one. If `features` is not a mapping, only the `needed` names are looked up in
+    it.
     """
     names = features if isinstance(features, Mapping) else needed
     own = {name: plain_value(features[name]) for name in names}
