@@ -58,12 +58,13 @@ def audit_fault_in_words(traces: Traces) -> str | None:
 
 
 def shows_no_stop(traces: Traces) -> bool:
-    """Tell whether a served log lacks any instance that its policy would have stopped.
+    """Tell whether a served log has no instance that its policy stopped, or would have stopped.
 
     That suggests that the stopped instances were filtered out.
 
-    Logs that were joined are told apart by their audited shares. One that is audited in full cannot
-    show its stops, and a small part may happen to have none.
+    If logs were concatenated, the instances of each `audit_share` are judged separately. A part
+    that is audited in full is ignored, as it cannot show stops. So is a small one, which may have
+    none by chance.
     """
     if traces.stopped is None or traces.audit_chance is None:
         return False
@@ -74,9 +75,9 @@ def shows_no_stop(traces: Traces) -> bool:
 
 
 def most_weight(traces: Traces) -> float:
-    """Return the largest weight that any instance of the logged population can have.
+    """Return the largest inverse-probability weight that an instance like the log's could have.
 
-    It counts 1 / `audit_share` too, as the log need not hold an instance that was audited.
+    That includes 1 / `audit_share`, even if no logged instance happens to have that weight.
     """
     shares = traces.audit_shares
     return float(max(traces.weights.max(), 1 / shares[shares > 0].min(initial=1)))
@@ -103,9 +104,9 @@ def as_logged(traces: Traces) -> Traces:
 
 
 def keeps_every_stop(traces: Traces) -> bool:
-    """Tell whether a log has about as many stopped instances as its audited ones imply.
+    """Tell whether a served log still has its stopped instances, with their rewards.
 
-    They must all have rewards, too. A log with no audit passes.
+    There must be about as many as the number of audited ones implies. A log with no audit passes.
     """
     if traces.audit_chance is None or np.isnan(traces.reward).any():
         return traces.audit_chance is None

@@ -25,7 +25,10 @@ _MOST_ROWS_TO_BLEND = 20_000
 
 
 class _Rows(NamedTuple):
-    """The rows of a log after which another stage could have run, with a value to test for each."""
+    """The rows of a log at which a stopping rule could have ended a trace, and whether it `ended`.
+
+    `values` holds a quantity that such a rule may have read, such as a feature.
+    """
 
     instance: NDArray[np.intp]
     stage: NDArray[np.intp]
@@ -51,11 +54,11 @@ def end_marker(traces: Traces) -> str | None:
 
 
 def could_be_natural(traces: Traces) -> bool:
-    """Tell whether the log allows that its short traces simply came to an end.
+    """Tell whether a log's short traces may have had no further stage, rather than been stopped.
 
-    It does if it has no `stopped` column. A column that marks every instance may only mean that
-    each came to an end. One that marks none may be true too, unless the log says that it had no
-    audit.
+    They may if it has no `stopped` column. They may too if that column is 1 for every instance, as
+    it may then just mean "finished"; or if it is 0 for every instance, unless the log says that it
+    had no audit.
     """
     if traces.stopped is None or (traces.audit_chance is None and traces.stopped.all()):
         return True
@@ -65,9 +68,10 @@ def could_be_natural(traces: Traces) -> bool:
 def censoring_in_words(traces: Traces, natural_ends: bool = False) -> str | None:
     """Say in a sentence what has censored the traces, or seems to have, or return None.
 
-    A log with a `stopped` column is judged by its audit. Any other is searched for the edge that a
-    stopping rule leaves. `natural_ends` is the user's word that short traces simply ended, and is
-    taken wherever the log allows it.
+    A log with a `stopped` column is judged by its audit. Any other is searched for the sign of a
+    stopping rule: a sharp threshold, such as on a feature, that decides where traces end.
+    `natural_ends` is the user's claim that short traces had no further stage, and is believed
+    unless the log contradicts it.
     """
     if natural_ends and could_be_natural(traces):
         return None
@@ -91,10 +95,11 @@ def censoring_in_words(traces: Traces, natural_ends: bool = False) -> str | None
 
 
 def _readings(traces: Traces) -> Iterator[tuple[str, _Rows]]:
-    """Yield each quantity on which a rule may have stopped, as a phrase and its known values.
+    """Yield each quantity that an unknown stopping rule may have thresholded to end these traces.
 
-    They are each feature and its negative, the cost so far, and a fitted blend of the features.
-    Each is signed so that the rule would stop where it is high.
+    They are each feature and its negative, the cost so far, and a fitted blend of the features,
+    each signed so that the rule would stop where it is high. Each comes as a phrase, such as
+    "'margin' is high", and the rows at which it is known.
     """
     instance = np.repeat(np.arange(len(traces.lengths)), traces.lengths)
     ended = traces.stage + 1 == traces.lengths[instance]
@@ -131,9 +136,10 @@ def _blend(rows: _Rows, fitting: NDArray[np.bool_]) -> NDArray[np.float64]:
 
 
 def _surprise(rows: _Rows) -> float:
-    """Return −log of the p-value of the sharpest edge above which these rows end their traces.
+    """Measure the evidence that a threshold on `rows.values` ended traces, as −log of a p-value.
 
-    It tries one edge for all stages, and an edge for each stage.
+    It looks for a value above which every trace ends, or below which none does. It tries one
+    threshold for all stages and one for each stage, and returns the strongest result.
     """
     found = [0.0]
     for level in (np.zeros_like(rows.stage), rows.stage) if rows.ended.any() else ():
@@ -150,7 +156,10 @@ def _surprise(rows: _Rows) -> float:
 def _beyond_the_rest(
     values: NDArray[np.float64], kind: NDArray[np.bool_], level: NDArray[np.intp]
 ) -> NDArray[np.bool_]:
-    """Mark the rows of one `kind` whose values exceed those of all other rows at their `level`."""
+    """Mark the rows whose value exceeds that of every row outside the mask `kind`.
+
+    Rows are compared only with those of the same `level`, such as the same stage.
+    """
     highest = np.full(level.max() + 1, -np.inf)
     np.maximum.at(highest, level[~kind], values[~kind])
     return values > highest[level]
@@ -162,10 +171,11 @@ def _unlikeliness(
     kind: NDArray[np.bool_],
     level: NDArray[np.intp],
 ) -> float:
-    """Return −log of the chance that the top rows of each `level` are all of one `kind`.
+    """Return −log of the p-value that the rows of highest value all lie in the mask `kind`.
 
-    The top rows are those that `beyond` marks. They are compared only with the rows just below
-    them, as natural ends may well rise with a feature. Fisher's method combines the levels.
+    `beyond` marks those top rows within each `level`, such as a stage, and `kind` marks, say, the
+    rows that end a trace. They are compared only with the rows just below them, as natural ends may
+    well grow likelier with a feature. Fisher's method combines the levels.
     """
     top = np.bincount(level, beyond).astype(int)
     order = np.lexsort((-values, level))

@@ -26,7 +26,7 @@ _BY_ROW = ("features", "cost", "reward", "second_cost", "answer_codes", "wave_si
 
 
 class Voting(NamedTuple):
-    """How a table of votes was made, where it matters to its policy or to its report."""
+    """How a logged vote compared answers, what its reward is, and its server's cap on samples."""
 
     compare: str = "text"
     """One of `COMPARISONS`."""

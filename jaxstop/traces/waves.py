@@ -17,10 +17,10 @@ _MEAN_COST = "log_mean_tokens"
 
 
 def in_waves(traces: Traces, waves: Sequence[int]) -> Traces:
-    """Join a vote's stages into waves of these sizes, and recompute their costs.
+    """Merge a logged vote's stages into waves of these sizes, and recompute their costs.
 
-    Any samples that are left make one more wave, as an audit asks for them. A table that says
-    nothing of waves is taken to be in these already.
+    Samples beyond the last wave make one more, since an audit would ask for them. A table that
+    records nothing about waves or requests is returned as it is.
     """
     if not (len(waves) and traces.has_waves):
         return traces
@@ -72,7 +72,7 @@ def waves_of(traces: Traces) -> tuple[int, ...]:
 
 
 def at_once(traces: Traces) -> Traces:
-    """Reprice a vote so that stopping at a stage costs one request for all samples up to there."""
+    """Recompute a vote's costs as if the samples up to each stage had come in a single request."""
     if traces.request_cost is None:
         return traces
     cost = own_costs(traces.spent_at_once, traces.stage > 0)
