@@ -30,7 +30,10 @@ def label_of(value: Any) -> str | None:
 
 
 def code_of(value: Any, codes: Mapping[str, int]) -> float:
-    """Return a category's code as a feature: NaN if it is missing, `UNKNOWN` if it is new."""
+    """Return the number in `codes` for a category's label, as a float.
+
+    It is NaN for a missing value, and `UNKNOWN` for a label that is not in `codes`.
+    """
     if (label := label_of(value)) is None:
         return float("nan")
     if label not in codes and re.fullmatch(r"-?\d+\.\d{8,}", label):

@@ -14,9 +14,9 @@ from jaxstop.errors import InputError
 
 
 class Prediction(NamedTuple):
-    """The likeliest class, and for how many stages in a row it has been so.
+    """A classifier's likeliest class, and for how many stages in a row it has been the likeliest.
 
-    This is the memory that passes from stage to stage. For a batch, both are arrays.
+    Each stage passes it to the next, to compute features. For a batch, both fields are arrays.
     """
 
     answer: Any = -1
@@ -74,7 +74,8 @@ def from_logits(logits: Any) -> Any:
 def from_logprobs(logprobs: Any) -> dict[Any, float]:
     """Convert log-probabilities to a dict of probabilities, by token or by class index.
 
-    The tokens "A" and " A" are one. The probability of all that is not listed is under None.
+    Tokens that differ only in surrounding space, as "A" and " A", are added together. The key None
+    holds the probability of everything that is not listed.
     """
     found: dict[Any, float] = {}
     try:
@@ -119,10 +120,11 @@ def _pairs(logprobs: Any) -> list[tuple[Any, Any]]:
 
 
 def _of_labels(probabilities: Mapping[Any, Any]) -> tuple[Any, ...]:
-    """Summarise a dict of probabilities by label, in the form that `_of_list` returns.
+    """Summarise a dict of class probabilities by label.
 
-    The entry under None is all other labels together, so it is never the answer. It stands in for
-    the runner-up only if just one label is listed.
+    The result is the likeliest label, the two highest probabilities, the entropy, and a logarithm
+    function that accepts 0. The key None holds all unlisted labels together, so it is never the
+    answer. It stands in for the runner-up only if just one label is listed.
     """
     entropy = _of_list([*probabilities.values(), 0.0])[3]
     labels = [label for label in probabilities if label is not None]

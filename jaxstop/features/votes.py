@@ -39,9 +39,10 @@ class Counts(NamedTuple):
 
 
 class TopTwo(NamedTuple):
-    """The two highest counts of a vote, with the binomial sum that gives its confidence.
+    """The two highest counts in a majority vote, from which its confidence is computed.
 
-    The sum is over n = first + second + 1, and is updated exactly, in integers.
+    That needs the sum C(n, 0) + … + C(n, second), where n = first + second + 1. The sum is updated
+    with each vote, exactly, in integers.
     """
 
     first: int = 0
@@ -146,10 +147,11 @@ def as_same(compare: Callable[..., Any]) -> Same:
 
 
 def choose_same(fitted_with: str, given: Any, built_in: Same | None) -> Same | None:
-    """Return the function by which a run compares answers, or None to compare them as text.
+    """Return the function by which a live vote compares answers, or None to compare their text.
 
-    A policy file cannot hold a function. So a policy that was `fitted_with` one must be `given` it
-    again, and any other uses its `built_in` comparison.
+    `fitted_with` names the comparison in the policy's file, and `built_in` is its function. A file
+    cannot hold a user's own, so if the name is "function", that must be `given` again. A function
+    that is given is always used.
     """
     if callable(given):
         return as_same(given)
