@@ -223,7 +223,10 @@ def _asked(model: Model, prompt: Any, samples: int = 1, so_far: int = 0) -> dict
 
 
 def _caps(outputs: list[dict[str, Any]]) -> Iterator[int]:
-    """Yield each cap on a request's samples that one prompt's saved requests show."""
+    """Yield each sign, in one prompt's saved responses, of the server's most samples per request.
+
+    A response may state that cap. Otherwise it shows as several responses of one size.
+    """
     yield from filter(None, (output.get("cap") for output in outputs))
     # A recording that does not say shows it in a run of equal responses. Two large ones are no
     # sign, as they also come of doubling `samples`.
@@ -232,9 +235,10 @@ def _caps(outputs: list[dict[str, Any]]) -> Iterator[int]:
 
 
 def _chain(models: Sequence[Model], stages: Sequence[Callable[[Any, Any], Any]]) -> Chain:
-    """Make the `Chain` that records these models' `stages`, and grades only their costs.
+    """Build the `Chain` of `stages` with which these models' responses are recorded.
 
-    Answers and features are read from the saved responses each time, so they can be changed.
+    It saves each response's cost, but no reward or features. Those are read from the saved
+    responses each time, so that the way to extract answers can change.
     """
     by_name = {_name(model): model for model in models}
 
@@ -254,7 +258,10 @@ def _name(model: Model) -> str:
 def _outputs(
     chain: Chain, prompts: list[Any], path: PathLike, pace: Pace
 ) -> dict[int, list[dict[str, Any]]]:
-    """Make the missing requests, and return the saved ones of each complete prompt, by index."""
+    """Make the requests that the recording at `path` lacks, and return its saved responses.
+
+    They come by the prompt's index. A prompt whose requests did not all succeed is left out.
+    """
     ended = make_calls(chain, prompts, path, pace, retry=True, regrade=True)
     whole = {index: calls for index, calls in ended.items() if chain.is_whole(calls)}
     if failed := [calls[-1] for index, calls in ended.items() if index not in whole]:

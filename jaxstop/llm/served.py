@@ -165,7 +165,7 @@ class Served(ABC):
 
 
 async def _as_it_is(result: Any) -> Any:
-    """Pass on a blocking client's result, and refuse an async one's. This is a `Wait`."""
+    """Return the result of a blocking client's call, and raise if the client was async instead."""
     if inspect.iscoroutine(result):
         result.close()
     if inspect.isawaitable(result):

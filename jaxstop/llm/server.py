@@ -140,7 +140,7 @@ class Server:
 
 
 async def resolved(pending: Any) -> Any:
-    """Await a client's result if it needs that. This is the `Wait` for use in an event loop."""
+    """Return the result of a client's call, after awaiting it if the client is async."""
     return await pending if inspect.isawaitable(pending) else pending
 
 
@@ -163,7 +163,7 @@ def _may_refuse_n(error: Exception) -> bool:
 
 
 def _reseeded(settings: Mapping[str, Any], so_far: int) -> dict[str, Any]:
-    """Copy a request's settings, with any fixed seed moved on by the samples `so_far`.
+    """Copy a request's settings, with any fixed seed offset by the number of samples `so_far`.
 
     With one fixed seed, each request of a vote would repeat the first.
     """

@@ -198,7 +198,7 @@ async def acascade(
 def _cascade_or_route(
     policy: Any, models: Any, prompt: Any, before: Any = None, audit: float = 0.0, rng: Any = None
 ) -> Served:
-    """Set up a cascade or a route, and find whatever is wrong before anything is paid for."""
+    """Set up one prompt's serving by a cascade or a router, and check it before any request."""
     by_kind: dict[Any, Callable[..., Served]] = {"stop": _Cascade, "route": _Route}
     if (start := by_kind.get(getattr(policy, "kind", None))) is None:
         raise InputError("Give a policy or a router that was fitted on models, and not on votes.")
@@ -214,7 +214,7 @@ def _require_models(models: Sequence[Model], stages: int) -> None:
 
 
 def _require_features(policy: Any, *given: Sequence[str]) -> None:
-    """Raise an `InputError` if the policy reads a feature in none of the `given` lists."""
+    """Raise an `InputError` if the policy needs a feature that none of the `given` lists names."""
     if missing := [name for name in policy.features if not any(name in each for each in given)]:
         raise InputError(
             f"The policy reads {missing[0]!r}, which these replies do not give. Fit it on traces "

@@ -34,7 +34,10 @@ def _is_batch(line: Mapping[str, Any]) -> bool:
 
 
 def _lines(log: LogFile) -> Lines:
-    """Yield a `Line` for each request of a batch, except those that failed with no bill."""
+    """Read the answers and costs of each request in a batch API's results, as a `Line` each.
+
+    Requests that failed and were not billed are skipped.
+    """
     failed: list[Any] = []
     replies: list[Reply] = []
 
@@ -63,10 +66,10 @@ def _lines(log: LogFile) -> Lines:
 
 
 def _by_question(lines: list[tuple[int, Line]], path: str) -> Lines:
-    """Name each request's question by its id less a final count: "q7" for "q7-2".
+    """Group a batch's requests into questions by their ids, so "q7-2" is a sample of "q7".
 
-    Ids such as algebra_1 and algebra_2 may be two questions, and not two samples of one. So they
-    are refused if their prompts differ in length, or if they would make the batch one question.
+    But algebra_1 and algebra_2 may be two questions, and not two samples of one. So such ids are
+    refused if their prompts differ in length, or if they would make the whole batch one question.
     """
     first: dict[str, Line] = {}
     for row, line in lines:

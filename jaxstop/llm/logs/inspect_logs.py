@@ -40,10 +40,10 @@ def _is_inspect_log(path: str) -> bool:
 
 
 def _lines(log: LogFile) -> Lines:
-    """Yield a `Line` for each epoch of each question in a log of Inspect.
+    """Read an Inspect evaluation log, as a `Line` for each epoch (repeat) of each question.
 
-    Without an answer pattern, any answer that its scorer passed counts as right, beside the
-    targets.
+    The right answers are the question's targets and, if the user gave no answer pattern, any answer
+    that Inspect's scorer marked correct.
     """
     lines: list[Line] = []
     accepted: dict[Any, list[Any]] = defaultdict(list)
@@ -85,9 +85,10 @@ def _lines(log: LogFile) -> Lines:
 def _refuse_sentences(
     path: str, passed: str, accepted: Sequence[str], targets: Sequence[str]
 ) -> None:
-    """Raise an `InputError` if the answers that a scorer passed look like whole replies.
+    """Raise an `InputError` if Inspect's scorer reports whole sentences as the correct answers.
 
-    A scorer such as `match` may pass those, and their wording would split the vote.
+    A scorer such as `match` may, and then different wordings of one answer would split the vote.
+    `passed` is the newest such answer, and `accepted` holds the earlier ones and the `targets`.
     """
     if " " in passed and passed not in targets and (others := {*accepted} - {*targets, passed}):
         raise InputError(
@@ -113,7 +114,7 @@ def _samples(path: str) -> Sequence[Any]:
 
 
 def _billed_outputs(sample: Any) -> list[Any]:
-    """List the outputs of the model calls that the solver made for one sample.
+    """List the outputs of the model calls that Inspect's solver made for one sample.
 
     A grader's calls come later and are left out, as they will not be made in service.
     """
@@ -125,9 +126,10 @@ def _billed_outputs(sample: Any) -> list[Any]:
 
 
 def _line(sample: Any, calls: Sequence[Reply], score: Any, log: LogFile) -> Line:
-    """Make the `Line` of one epoch from its model calls, and its `score` if that has the answer.
+    """Make the `Line` of one Inspect sample in one epoch, from the model `calls` that it made.
 
-    The last call gives the answer, the first the prompt, and all of them the cost.
+    The first call gives the prompt's cost, and all of them the total. The answer is the one in
+    Inspect's `score`, if that is given, and otherwise the last call's.
     """
     first, line = calls[0].usage, line_of(sample.id, calls[-1], log)
     request = first.prompt_cost(log.prices)

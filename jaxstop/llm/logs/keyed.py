@@ -31,7 +31,10 @@ _INTO_USAGE = re.compile(r"(.*usage)\.(?:completion|output)_tokens")
 
 
 def _lines(log: LogFile) -> Lines:
-    """Yield a `Line` for each JSON object, with its fields found under the user's `keys`."""
+    """Read a JSON Lines log of any layout, as a `Line` for each object.
+
+    The user's `keys` give the dotted path to each field, such as the answers and their tokens.
+    """
     keys, prices = log.keys, log.prices
     replies: list[Reply] = []
 
@@ -76,10 +79,10 @@ def _lines(log: LogFile) -> Lines:
 
 
 def _value(found: dict[str, Any], path: str) -> Any:
-    """Look up a dotted path in a line, taking more care where it leads into a response.
+    """Look up a dotted path in a logged JSON object, which may lead into an API's response.
 
-    A path to a choice's text gives the whole `Choice`. One to the completion's token count gives
-    all the output tokens that were billed.
+    A path to a choice's text gives the whole `Choice`, which also says how the reply ended. A path
+    to the count of completion tokens gives all the output tokens that were billed.
     """
     if into := _INTO_A_CHOICE.fullmatch(path):
         is_one = not isinstance(given := value_at(found, into[1]), list)
@@ -92,9 +95,9 @@ def _value(found: dict[str, Any], path: str) -> Any:
 
 
 def _choices(found: dict[str, Any], answers: list[Any]) -> list[Choice]:
-    """Wrap each of a line's answers as a `Choice`, marked if it ran out of tokens.
+    """Wrap each answer of a logged JSON object as a `Choice`, marked if it ran out of tokens.
 
-    A line's own `finish_reason` may hold anything, so only one for running out is heeded.
+    The object's own `finish_reason` may hold anything, so every other reason is ignored.
     """
     given = found.get("finish_reason", found.get("stop_reason"))
     each = (

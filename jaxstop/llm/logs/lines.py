@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 
 class Line(NamedTuple):
-    """Some samples of one question, as one entry of a log gives them."""
+    """One entry of a language model's log: sampled answers to one question, and their costs."""
 
     question: Any
     """None if the line is a whole question with no id."""
@@ -83,9 +83,9 @@ class LogFormat(NamedTuple):
 
 
 def line_of(question: Any, reply: Reply, log: LogFile, truth: Any = None) -> Line:
-    """Make the `Line` of one response: its answers, their costs and the prompt's cost.
+    """Turn one API response into a `Line`: its answers, their costs and the prompt's cost.
 
-    A response that was billed and holds no reply is a sample with no answer.
+    A response that was billed but holds no reply counts as one sample with no answer.
     """
     usage, prices = reply.checked().usage, log.prices
     answers = reply.answers(log.extract, log.keep_cut_off) or [None]
@@ -118,7 +118,10 @@ def plain_number(answer: Any) -> Any:
 
 
 def read_each(log: LogFile, read: Callable[[Any], Line | None]) -> Lines:
-    """Apply `read` to each JSON object and yield its line, adding the file and row to errors."""
+    """Yield the row number of each JSON object in a log, with the `Line` that `read` makes of it.
+
+    A result of None is skipped, and an `InputError` gets the file and the row added.
+    """
     for row, found in log.objects:
         try:
             if (line := read(found)) is not None:

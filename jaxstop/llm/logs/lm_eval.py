@@ -29,9 +29,10 @@ logger = logging.getLogger(__name__)
 
 
 def _lines(log: LogFile) -> Lines:
-    """Yield a `Line` for each document in a file of lm-evaluation-harness.
+    """Read the samples that lm-evaluation-harness saved, as a `Line` for each question.
 
-    The file repeats each document for each filter, of which one is read.
+    The file repeats each question for each *filter*, the harness's way to extract answers from
+    replies. Only one filter's entries are read.
     """
     chosen, prices = _chosen_filter(log), log.prices
     # With think_end_token, the harness takes off all thinking that finished, marker and all.
@@ -71,15 +72,19 @@ def _lines(log: LogFile) -> Lines:
 
 
 def _prompt(found: Mapping[str, Any]) -> str:
-    """Return a document's prompt, or "" if it has none. For a chat API it is the messages' JSON."""
+    """Return the prompt in a line of lm-evaluation-harness's log, or "" if it has none.
+
+    For a chat API it is the messages' JSON.
+    """
     places = (f"arguments.{x}{y}" for x in ("gen_args_0.arg_0", "0.0") for y in ("", ".0"))
     return next((text for x in places if isinstance(text := value_at(found, x), str)), "")
 
 
 def _filtered(reply: str, answer: Any) -> Any:
-    """Return the answer that a filter took from a reply, or None if it is no real answer.
+    """Return the `answer` that lm-evaluation-harness extracted from a `reply`, or None if invalid.
 
-    A filter knows nothing of thinking, so it may have found its answer only there.
+    It is invalid if the harness says so, if the reply is nothing but the model's thinking, or if
+    the answer appears only in that thinking.
     """
     if not isinstance(answer, str):
         return answer
@@ -89,7 +94,10 @@ def _filtered(reply: str, answer: Any) -> Any:
 
 
 def _targets(found: Mapping[str, Any]) -> list[Any]:
-    """List a document's accepted answers, which the harness may have saved as a list's `repr`."""
+    """List the right answers in a line of lm-evaluation-harness's log.
+
+    The harness may have saved several as one string, the `repr` of a list.
+    """
     if not isinstance(target := found.get("target"), str):
         return target if isinstance(target, list) else [target]
     if target.startswith("["):
@@ -104,7 +112,10 @@ def _targets(found: Mapping[str, Any]) -> list[Any]:
 
 
 def _chosen_filter(log: LogFile) -> str:
-    """Choose the filter to read: the user's, or else one that kept every sample's answer."""
+    """Choose which of lm-evaluation-harness's *filters*, its answer extractors, to read.
+
+    It is the one that the user named, or else one that kept an answer for every sample.
+    """
     filters = {_filter_of(found): found for _, found in log.objects}
     if log.filter is not None:
         if log.filter not in filters:
@@ -122,12 +133,12 @@ def _chosen_filter(log: LogFile) -> str:
 
 
 def _filter_of(found: Mapping[str, Any]) -> str:
-    """Return the name of the filter that a line was saved for."""
+    """Return the name of the answer-extracting filter in a line of lm-evaluation-harness's log."""
     return str(found.get("filter")).strip()
 
 
 def _has_every_sample(found: Mapping[str, Any]) -> bool:
-    """Tell whether a line's filter kept an answer for each of the sampled replies."""
+    """Tell whether a line of lm-evaluation-harness has an extracted answer for each reply."""
     replies, filtered = value_at(found, "resps.0"), value_at(found, "filtered_resps.0")
     return (
         isinstance(filtered, list) and isinstance(replies, list) and len(filtered) == len(replies)

@@ -54,7 +54,7 @@ class Samples(NamedTuple):
 
 @dataclass
 class _Gathered:
-    """What has been read so far of one question, from all its lines."""
+    """One question's right answers, samples and costs, as gathered so far from a log's entries."""
 
     truths: tuple[str, ...]
     answers: list[Any] = field(default_factory=list)
@@ -147,9 +147,9 @@ def read_votes(
 def _gather(
     lines: Sequence[tuple[int, Line]], path: str, labelled: bool, pattern: str | None
 ) -> dict[str, _Gathered]:
-    """Join the lines of each question, by its id or the part of that which `pattern` matches.
+    """Merge a log's entries by question id, or by the part of the id that `pattern` matches.
 
-    A line with no id is a question of its own, under its row.
+    An entry with no id is a question of its own, with a key such as "row 7".
     """
     questions: dict[str, _Gathered] = {}
     naming = None if pattern is None else checked_pattern(pattern)

@@ -24,10 +24,11 @@ def read_truths(
     answers: Mapping[str, Sequence[str | None]],
     encoding: str | None,
 ) -> dict[str, str]:
-    """Read a table of right answers, and return them by question id for those that have one.
+    """Read a table of right answers, and return them by question id.
 
-    `answers` holds each question's samples, by its id. The ids are taken from the column that has
-    most of them, and the right answers from `column`, or else from one with a usual name.
+    `answers` maps each question's id to its sampled answers. The table's id column is the one that
+    holds most of those ids. The right answers are in `column`, or else in one with a usual name. A
+    question that has none is left out.
     """
     questions = list(answers)
     sheet = read_sheet(path, Wanted([column] if column else [], usual=_USUAL_NAMES), encoding)

@@ -15,11 +15,11 @@ Extract = Callable[[str], Any]
 
 
 def extractor(answer: Any) -> Extract:
-    """Make the function that takes the answer from a reply, from a function or a pattern.
+    """Make the function that extracts the answer from a model's reply.
 
-    Of a pattern, the last match counts, or that match's first group. With None, the whole text
-    does. None of them sees the thinking, unless it is a pattern that looks for the end of the
-    thinking.
+    `answer` is a function of the text, or a regular expression, or None for the whole text. A
+    regular expression gives its last match, or that match's first group. The model's thinking is
+    removed first, unless the expression itself looks for the marker that ends it.
     """
     if answer is None or callable(answer):
         find = answer or str.strip

@@ -192,9 +192,10 @@ def _texts_in(content: Any) -> tuple[str, str]:
 
 
 def _shared_out(choices: Sequence[Choice], usage: Usage) -> list[float]:
-    """Divide a response's completion tokens among its choices.
+    """Estimate each choice's tokens, by dividing up the response's count of completion tokens.
 
-    Each gets one token and an even share of any hidden reasoning. The rest go by size.
+    Each gets one token, and an even share of any hidden reasoning. The rest are divided in
+    proportion to the choices' lengths.
     """
     hidden = 0 if any(each.shows_thinking for each in choices) else usage.reasoning
     beyond_one = [each.size - 1 for each in choices]
@@ -221,7 +222,11 @@ def _counts_only_the_first(
 def _scaled_from_the_first(
     choices: Sequence[Choice], counted: float, limit: int | None
 ) -> Iterator[float]:
-    """Estimate each choice's tokens, where only the first one's were `counted`."""
+    """Estimate each choice's tokens, when a server `counted` only those of the first choice.
+
+    The others are counted by their log-probabilities, or else scaled by length. `limit` is the
+    request's most tokens for a reply.
+    """
     first, *others = choices
     most = counted if first.ending in OUT_OF_TOKENS else limit
     yield counted

@@ -130,9 +130,10 @@ def fewest_tokens(text: str) -> int:
 
 
 def _cache_apart(usage: Mapping[str, Any], given: Usage, unexplained: float | None) -> float:
-    """Count the cached tokens that a provider's count of the prompt leaves out.
+    """Count the cached tokens that a provider left out of its count of prompt tokens.
 
-    `unexplained` is by how much any total passes the counts of the prompt and the completion.
+    `usage` is the response's own JSON, and `given` the counts read from it. `unexplained` is its
+    total less its prompt and completion tokens, or None if it has no total.
     """
     cache = given.cached + given.cache_written
     if not {*usage} & {"prompt_tokens", "input_tokens_details"}:  # as Anthropic and Inspect count

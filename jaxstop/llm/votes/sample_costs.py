@@ -12,7 +12,7 @@ import numpy as np
 
 
 class RequestCost(NamedTuple):
-    """What one question's requests cost, besides their samples."""
+    """What a question's first request, and each later one, costs besides its samples' tokens."""
 
     first: float
     later: float
@@ -20,13 +20,19 @@ class RequestCost(NamedTuple):
 
 
 class SampleCost(float):
-    """A float like any other, with its question's `request`."""
+    """The cost of one sampled answer: a float that also carries its question's `request` cost.
+
+    So the prompt's cost survives however a user slices or joins lists of these.
+    """
 
     request: RequestCost
 
 
 class _SampleCosts(list[float]):
-    """A list of `SampleCost` that keeps their request costs when NumPy makes an array of it."""
+    """A list of samples' costs, from which NumPy makes an array of objects and not of floats.
+
+    Floats would lose the cost of the request, which each `SampleCost` carries.
+    """
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         """An array of floats would lose the requests, so NumPy gets the objects themselves."""
@@ -36,9 +42,11 @@ class _SampleCosts(list[float]):
 def with_requests(
     costs: Iterable[float], requests: Sequence[float], *, cached: bool
 ) -> list[float]:
-    """Return one question's sample costs, each marked with what its `requests` cost.
+    """Attach the cost of a question's `requests` to each of its samples' `costs`.
 
-    If the prompt was `cached`, the dearest request came first, whatever its place in a log.
+    Each becomes a `SampleCost`, a float that also holds the cost of a first and of a later request.
+    Both are the mean, unless the prompt was `cached`. Then the dearest request is taken as the
+    first, whatever its place in the log.
     """
     request = RequestCost(fmean(requests), fmean(requests))
     if cached and len(requests) > 1:
@@ -51,5 +59,5 @@ def with_requests(
 
 
 def request_of(costs: Iterable[Any]) -> RequestCost | None:
-    """Return the request cost that a question's sample costs carry, or None if they are plain."""
+    """Return the request cost attached to a question's sample costs, or None for plain numbers."""
     return next((each.request for each in costs if isinstance(each, SampleCost)), None)

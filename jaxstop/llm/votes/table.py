@@ -122,9 +122,9 @@ def accepted_answers(truth: Any) -> tuple[str, ...]:
 
 
 def is_right(answer: Any, truths: tuple[str, ...], same: Same | None) -> bool:
-    """Tell whether an answer is one of the `truths`, as text or by `same`.
+    """Tell whether an answer matches one of the `truths`, as text or by the function `same`.
 
-    Where no answer is accepted, as when a full vote has none, giving none is right.
+    A missing answer is right only if `truths` is empty, as when the full vote has no answer either.
     """
     if (key := answer_key(answer)) is None:
         return not truths
@@ -137,10 +137,10 @@ def _vote(
     request: RequestCost,
     same: Same | None,
 ) -> tuple[np.ndarray, tuple[str, ...], str | None]:
-    """Play one question's vote through `waves`, which list the indices of their samples.
+    """Replay one question's majority vote, with its samples taken in these `waves` of indices.
 
-    The result is a row for each wave, of its size, cost, reward and features; the features' names;
-    and the final leader.
+    The result is an array with a row for each wave, of its size, cost, reward and features; the
+    features' names; and the answer that finally wins.
     """
     vote, rows, leaders = Vote(), [], []
     for index, wave in enumerate(waves):

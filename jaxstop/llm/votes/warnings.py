@@ -27,10 +27,11 @@ logger = logging.getLogger(__name__)
 def warn_about_votes(
     questions: Sequence[Any], winners: Sequence[str | None], voting: Voting, *, ever_right: bool
 ) -> None:
-    """Log a warning for each sign that a table's answers are being miscounted.
+    """Log a warning for each sign that the answers in a table of votes are being miscounted.
 
-    The signs are that no vote is ever right, that equal numbers are counted apart, that a
-    placeholder wins, and that no two samples agree. `winners` are the answers of the full votes.
+    The signs are that no vote is ever right, that equal numbers are counted as different answers,
+    that a stand-in for "no answer" wins votes, and that no two samples agree. `winners` holds each
+    question's answer after all its samples.
     """
     if not ever_right:
         logger.warning(
