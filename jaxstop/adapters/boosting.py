@@ -143,9 +143,10 @@ def _shares(probabilities: np.ndarray) -> np.ndarray:
 
 
 def _leads(probabilities: np.ndarray) -> dict[str, np.ndarray]:
-    """Compute the features `confidence` and `margin` from a model's own probabilities.
+    """Compute `confidence` and `margin`: the top probability, and its lead over the second.
 
-    One-against-all probabilities do not sum to 1, and normalising them would change these two.
+    They use the model's probabilities as they are. One-against-all probabilities do not sum to 1,
+    and normalising them would change both.
     """
     ordered = np.sort(probabilities, axis=-1)
     return {"confidence": ordered[..., -1], "margin": ordered[..., -1] - ordered[..., -2]}

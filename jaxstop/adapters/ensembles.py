@@ -20,7 +20,7 @@ Link: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
 
 class Ensemble(NamedTuple):
-    """A boosted classifier of any library, of which any span of rounds can be run alone."""
+    """A boosted classifier of any library, in a form that can run any range of boosting rounds."""
 
     rounds: int
     trees_a_round: int
@@ -146,9 +146,10 @@ def _xgboost(model: Any, booster: Any) -> Ensemble:
 
 
 def _scikit_learn(model: Any) -> Ensemble:
-    """Wrap one of scikit-learn's gradient boosting classifiers.
+    """Wrap one of scikit-learn's gradient boosting classifiers as an `Ensemble`.
 
-    It cannot run a span of trees, so each block is a shallow copy that holds only those.
+    scikit-learn cannot run just a range of trees, so each range is a shallow copy of the model that
+    holds only those.
     """
     trees = "_predictors" if hasattr(model, "_predictors") else "estimators_"
 

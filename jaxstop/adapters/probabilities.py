@@ -85,10 +85,10 @@ def traces_from_probabilities(
 
 
 def _together(stages: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """Compute answers and features from probabilities of [stages, instances, classes].
+    """Compute predicted classes and features from an array of [stages, instances, classes].
 
-    The result is the answers and the features, both [instances, stages, …], and the features'
-    names.
+    It holds probabilities. The result is the classes and the features, both [instances, stages, …],
+    and the features' names.
     """
     prediction, answers, columns = Prediction(), [], []
     for number, stage in enumerate(stages, start=1):
@@ -104,10 +104,11 @@ def _together(stages: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[str]]:
 def _one_by_one(
     stages: Any, convert: Callable[[Any], Any], labels: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """Compute answers and features where each instance has its own labels or number of classes.
+    """Compute predicted classes and features, where instances differ in their sets of classes.
 
-    `convert` turns one output into probabilities. The result is the answers and the features, both
-    [instances, stages, …], and the features' names.
+    `stages` holds a list of model outputs for each stage, and `convert` turns one into
+    probabilities. The result is the classes and the features, both [instances, stages, …], and the
+    features' names.
     """
     stages = [as_list("A stage's probabilities", x) for x in as_list("probabilities", stages)]
     counts = {*map(len, stages), *([] if labels is None else [labels.size])}

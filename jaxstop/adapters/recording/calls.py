@@ -33,7 +33,10 @@ logger = logging.getLogger(__name__)
 
 
 class Failed(Exception):
-    """An error that a stage raises to say what its failure cost, and to have any `output` saved."""
+    """An error that a stage raises while being recorded, to report what the failed call cost.
+
+    Any `output` that it carries is saved too.
+    """
 
     def __init__(self, error: Exception, cost: float, output: Any = None) -> None:
         self.error, self.cost, self.output = error, cost, output
@@ -57,7 +60,7 @@ class Chain(NamedTuple):
 
 
 class Pace(NamedTuple):
-    """How a recording runs: its calls at once, its cap on cost, and whether it shows progress."""
+    """The settings for recording stages: the concurrency, the cap on cost, and the progress bar."""
 
     concurrency: int
     max_cost: float | None
@@ -69,10 +72,11 @@ class Pace(NamedTuple):
 def make_calls(
     chain: Chain, examples: list[Any], path: PathLike, pace: Pace, *, retry: bool, regrade: bool
 ) -> dict[int, list[Entry]]:
-    """Make the calls that the journal at `path` lacks, and return those of each ended example.
+    """Run each stage on each example, except for the calls already saved in the file at `path`.
 
-    An example ends with its last stage, or with one that raised. `retry` runs those that raised
-    again, and `regrade` grades the saved outputs anew.
+    It returns, by index, the saved calls of each example that has reached its last stage or one
+    that raised. `retry` runs those that raised again, and `regrade` recomputes the rewards,
+    features and costs from the saved outputs.
     """
     require_count("concurrency", pace.concurrency, most=_MOST_AT_ONCE)
     cap = math.inf if pace.max_cost is None else finite_number("max_cost", pace.max_cost, 0)
@@ -115,7 +119,10 @@ def make_calls(
 
 
 class _Recording:
-    """A recording under way, which makes, saves and grades each example's remaining calls."""
+    """A recording in progress, which runs the stages that each example lacks.
+
+    It saves each call's output, and then grades it with a reward, features and a cost.
+    """
 
     def __init__(self, journal: Journal, chain: Chain, retry: bool) -> None:
         self._journal, self._chain, self._retry = journal, chain, retry
@@ -227,9 +234,10 @@ def stage_name(stage: Any) -> str:
 
 
 def digest_of(value: Any) -> str | None:
-    """Hash a value's plain parts, so that a resumed recording can tell that it is the same.
+    """Hash a value such as an example, so that a resumed recording can tell if it has changed.
 
-    Other objects count only by their type. The result is None if JSON cannot hold the value.
+    JSON's types and NumPy arrays count by their content, and other objects only by their type. The
+    result is None if JSON cannot hold the value.
     """
 
     def plain(other: Any) -> Any:

@@ -24,9 +24,11 @@ _STARTING = Lock()
 
 
 def run_jobs(jobs: Iterable[Job], concurrency: int, may_call: Callable[[], bool]) -> None:
-    """Run jobs with up to `concurrency` calls under way, for as long as `may_call()` allows.
+    """Run `jobs`, each a generator that yields functions to call and is sent their results.
 
-    Only the calls leave this thread. After an error or Ctrl-C, those under way still finish.
+    Up to `concurrency` calls run at once, and a new one starts only while `may_call()` is true. The
+    generators themselves stay on this thread. After an error or Ctrl-C, calls under way still
+    finish.
     """
     running: dict[Future[Any], Job] = {}
     caller = _CALLER.get()
@@ -70,9 +72,10 @@ def awaited(pending: Awaitable[Any]) -> Any:
 
 
 async def in_thread(work: Callable[[], Any]) -> Any:
-    """Await blocking `work` in a thread, and run its jobs' async calls on the caller's loop.
+    """Await a blocking function, such as a recording, by running it in a thread.
 
-    If this is cancelled, the work starts no further call.
+    The async stages that it calls run on the caller's event loop. If this is cancelled, it starts
+    no further stage.
     """
     context, cancelled = copy_context(), Event()
     context.run(_CALLER.set, (loop := asyncio.get_running_loop(), cancelled))

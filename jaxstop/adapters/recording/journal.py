@@ -24,7 +24,7 @@ _LATEST = 1000
 
 
 class _Line(Struct):
-    """The fields that every line of a journal has. The rest depend on how the call went."""
+    """The fields of every line in a recording's file. Other fields depend on how the call went."""
 
     call: str
     example: Whole
@@ -37,7 +37,10 @@ class _Line(Struct):
 
 
 class Journal:
-    """An open recording, with its calls by example and their cost. Threads may add to it."""
+    """The open file of a recording, which logs each call of a stage on an example.
+
+    It also holds the calls by example, and their total cost. Threads may add to it.
+    """
 
     def __init__(self, log: AppendLog) -> None:
         self.path, self._log, self._lock = log.path, log, Lock()
@@ -74,13 +77,13 @@ class Journal:
 
 
 def _paid(entry: Entry) -> float:
-    """Return what a call is known to have cost: its graded cost, its failure's, or else 0."""
+    """Return what a recorded call cost, whether it succeeded or failed, or 0 if that is unknown."""
     return entry["cost"] if "reward" in entry else entry.get("paid", 0.0)
 
 
 @contextmanager
 def open_journal(path: PathLike, stages: list[str]) -> Iterator[Journal]:
-    """Open or create the journal of these `stages`, and refuse one that recorded others."""
+    """Open or create the file that records these `stages`, and refuse one made for other stages."""
     with open_log(path, _FORMAT, {"stages": stages}) as log:
         if (recorded := log.header["stages"]) != stages:
             raise InputError(

@@ -103,9 +103,9 @@ def _numbers_in(output: Any) -> dict[str, Any]:
 def _as_traces(
     examples: dict[int, list[Entry]], groups: np.ndarray, path: PathLike, timed: bool
 ) -> Traces:
-    """Build traces from each example's calls, with seconds as the costs if they are `timed`.
+    """Build `Traces` from each example's recorded calls. If `timed`, the costs are their seconds.
 
-    A stage that raised keeps the reward of the one before. An example whose first stage raised is
+    A stage that raised gets the reward of the one before. An example whose first stage raised is
     left out.
     """
     kept = [index for index, calls in examples.items() if "error" not in calls[0]]
