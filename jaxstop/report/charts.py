@@ -118,10 +118,10 @@ def as_images(chart: Callable[[Any, float], Figure], evidence: Mapping[str, Any]
 
 
 def _this_policy(evidence: Mapping[str, Any]) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
-    """Return the saved policy's mean reward and cost, and their intervals, for the chart.
+    """Return where the fitted policy goes on the frontier chart: mean reward, cost and intervals.
 
-    A certified policy was tested on fewer groups than the curves were. So it is placed by its
-    saving and loss from the reference.
+    A certified policy was measured on fewer groups than the chart's curves. So it is placed
+    relative to the reference policy, by its measured saving and loss.
     """
     if not (evidence.get("certified") and "saving" in evidence):
         return evidence["held_out"], evidence["interval"]

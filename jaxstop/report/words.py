@@ -17,7 +17,7 @@ _RARELY = 0.005
 
 
 def figure(value: float | None) -> str:
-    """Format a number to four significant digits, or all its whole ones. None is a dash."""
+    """Format a number to four significant digits, or as a whole number from 1,000. None is "-"."""
     if value is None:
         return "-"
     return f"{value:,.0f}" if 999.95 <= abs(value) < 1e15 else f"{value:#.4g}"
@@ -102,7 +102,7 @@ def second_cost_in_words(second: SecondCost, unit: str) -> str:
 
 
 def segment_rows(segments: Sequence[SegmentFigures]) -> list[list[str]]:
-    """Format a table row for each segment, under `SEGMENT_HEADER`, greatest loss first."""
+    """Format each segment's name, size, saving and loss as a table row, greatest loss first."""
     return [
         [
             f"{each['column']} = {each['label'] or '(empty)'}",
@@ -115,7 +115,11 @@ def segment_rows(segments: Sequence[SegmentFigures]) -> list[list[str]]:
 
 
 def stage_rows(router: Deployed) -> list[list[str]]:
-    """Format a table row for each of a router's stages, under `STAGE_HEADER`."""
+    """Format a table row for each of a router's stages.
+
+    It has the stage's name, reward and cost, and the shares of instances that it runs on and
+    answers.
+    """
     return [
         [
             router.name_of(index + 1),
@@ -129,7 +133,10 @@ def stage_rows(router: Deployed) -> list[list[str]]:
 
 
 def route_rows(router: Deployed) -> list[list[str]]:
-    """Format a table row for each of a router's commonest routes, under `ROUTE_HEADER`."""
+    """Format a table row for each of the sequences of stages that a router runs most often.
+
+    It has those stages, the one that answers, the share of instances, the reward and the cost.
+    """
     names = router.evidence["stage_names"] or range(1, router.stages + 1)
     return [
         [
@@ -144,7 +151,10 @@ def route_rows(router: Deployed) -> list[list[str]]:
 
 
 def _reference(fitted: Deployed) -> tuple[str, Mapping[str, Any]]:
-    """Give the name and the means of what a saving and a loss are measured from."""
+    """Return the name and the means of the baseline for a policy's saving and loss.
+
+    That is running every stage or, for a router, one stage alone.
+    """
     evidence = fitted.evidence
     return fitted.reference_in_words(), evidence.get("against") or evidence["all_stages"]
 
@@ -178,7 +188,10 @@ def _trade(fitted: Deployed) -> str:
 
 
 def _guarantee(fitted: Deployed) -> list[str]:
-    """State a policy's certificate, or that it failed. A goal that has none gives no sentence."""
+    """Word a policy's certificate, or its failure, as a list of one sentence.
+
+    The list is empty if no certificate was asked for.
+    """
     goal, evidence = fitted.goal, fitted.evidence
     if not evidence.get("certified"):
         return ["Not certified."] * ("certified" in evidence)
