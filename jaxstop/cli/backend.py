@@ -47,7 +47,10 @@ MemoryOption = Annotated[
 
 
 def join_hosts(hosts: str | None) -> bool:
-    """Connect to the processes that --hosts names. Tell whether this is the first, which prints."""
+    """Join the multi-process JAX job that --hosts describes, if any.
+
+    It returns whether this is the job's first process, the one that should print results.
+    """
     if hosts is None:
         if any(int(os.environ.get(size, 1)) > 1 for size in _SIZES):
             logger.warning("Each of this job's tasks does all the work alone. Give --hosts auto.")
@@ -99,7 +102,10 @@ def join_hosts(hosts: str | None) -> bool:
 
 
 def _own_gpus(visible: list[str], place: LocalRank) -> list[int] | None:
-    """Choose this process's GPUs. JAX would take one under Slurm, and all of them otherwise."""
+    """Choose this process's share of its host's `visible` GPUs, or None if the user has set that.
+
+    Left alone, JAX would take one under Slurm, and all of them otherwise.
+    """
     if "JAX_LOCAL_DEVICE_IDS" in os.environ:
         return None
     share = share_of_gpus(visible, place, os.environ)

@@ -17,7 +17,7 @@ _MOST = 2_000_000_000
 
 
 class _Task(NamedTuple):
-    """What random policies are drawn from, and scored on."""
+    """The problem, policy family and objective with which random policies are drawn and scored."""
 
     problem: Any
     policy: Any
@@ -115,7 +115,7 @@ def _check_paths(
 
 
 def _papers_task() -> _Task:
-    """Return the paper's task: a grid of logits on the mail sorter, scored by its rate."""
+    """Return the paper's setting for random policies: `SigmoidGrid` on the mail sorter, by rate."""
     from jaxstop.core.objectives import rate
     from jaxstop.policies import SigmoidGrid
     from jaxstop.problems.mail_sorter import MailSorter
@@ -129,7 +129,10 @@ def _papers_task() -> _Task:
 
 
 def _task_of(spec: Path, encoding: str | None, seed: int, engine: str) -> _Task:
-    """Return the one task of a spec, whose winner is tested on new instances as a sweep's is."""
+    """Read the problem, family and objective for random policies from a spec that has one task.
+
+    The best random policy is then tested on new instances, as a sweep's winner is.
+    """
     from jaxstop.problems.mail_sorter import MailSorter
     from jaxstop.sweep.fresh_test import on_fresh_instances
     from jaxstop.sweep.spec.sections import read_spec
@@ -151,7 +154,10 @@ def _task_of(spec: Path, encoding: str | None, seed: int, engine: str) -> _Task:
 
 
 def _save_histogram(path: Path, result: Any, found: dict[str, Any], score: str, title: str) -> None:
-    """Plot the scores, with marks at their mean, their maximum and the winner's true score."""
+    """Save a histogram of random policies' scores, marking the mean, the best and its true score.
+
+    If the best one's exact score is unknown, its score on new instances is marked instead.
+    """
     from jaxstop.report.figures import save_figure
     from jaxstop.report.histogram import score_histogram
 
@@ -163,7 +169,7 @@ def _save_histogram(path: Path, result: Any, found: dict[str, Any], score: str, 
 
 
 def _print_scores(found: dict[str, Any], *, beside_paper: bool) -> None:
-    """Print the range of the scores, and how much of the winner's was luck."""
+    """Print a summary of random policies' scores, and the best one's score without its luck."""
     from jaxstop.report.words import figure
 
     rows = [["this run", *(figure(found[name]) for name in _PAPER)]]

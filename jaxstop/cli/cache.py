@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 def cache_compilations() -> None:
-    """Point JAX's cache at the user's cache folder, unless they chose one.
+    """Keep JAX's compilation cache in the user's cache folder, unless they have set another.
 
     Call this before JAX is imported, as it reads these settings only then.
     """
@@ -38,7 +38,10 @@ def cache_compilations() -> None:
 
 
 def _show_or_mend(show: Any, message: Any, *details: Any) -> None:
-    """Show a warning, unless it is of a damaged cache entry: remove that, as JAX never does."""
+    """Pass a Python warning to `show`, unless it reports a damaged entry in JAX's compile cache.
+
+    Then delete that entry, which JAX never does, and log a short note instead.
+    """
     folder = os.environ.get(_FOLDER, "")
     if not (fault := _FAULT.match(str(message))) or not os.path.isdir(folder):
         return show(message, *details)

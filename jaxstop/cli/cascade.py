@@ -93,7 +93,10 @@ def cascade(
 
 
 def print_detectors(figures: Mapping[str, Any]) -> None:
-    """Print the rates and mean stages of a learned detector and of the XML's own thresholds."""
+    """Print a table that compares a learned detector with the OpenCV cascade's own thresholds.
+
+    It has their true and false positive rates, and the mean number of stages that they run.
+    """
     from jaxstop.report.words import figure
 
     names = {"detector": "this detector", "stock": "the XML's thresholds"}

@@ -106,7 +106,10 @@ def evaluate(
 
 
 def _evaluate_detector(detector: Path, responses: Path, as_json: bool) -> None:
-    """Print a detector's results on cached responses, beside those of the XML's thresholds."""
+    """Print how a learned detector, and OpenCV's own thresholds, do on labelled images.
+
+    `responses` is the file of the cascade's cached stage sums for those images.
+    """
     from jaxstop.opencv.cascade.detector_file import load_detector
     from jaxstop.opencv.cascade.responses import load_responses
 

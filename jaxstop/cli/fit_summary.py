@@ -17,7 +17,7 @@ from jaxstop.runtime.deployed import Deployed
 
 
 def print_summary(fitted: Deployed) -> None:
-    """Print a policy's verdict and rule, and a table of its means beside the baselines'."""
+    """Print what a fitted policy saves and how it decides, and its means beside the baselines'."""
     evidence, columns = fitted.evidence, ["reward", "cost", "stages"]
     for line in [*verdict(fitted), fitted.in_words()]:
         print(textwrap.fill(line, 100))

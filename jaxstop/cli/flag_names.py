@@ -19,7 +19,11 @@ _elsewhere: dict[str, str] = {}
 
 
 def speak_for(running: str, commands: Mapping[str, Any]) -> None:
-    """From now on, word messages for the `running` one of Click's `commands`."""
+    """Make later messages name the flags of the `running` command, in place of Python arguments.
+
+    `commands` holds all the Click commands by name, so that another command's flag can be named
+    too.
+    """
     by_command = {
         name: {each.name: each.opts[0] for each in command.params if each.opts[0][:2] == "--"}
         for name, command in commands.items()
@@ -34,7 +38,10 @@ def speak_for(running: str, commands: Mapping[str, Any]) -> None:
 
 
 def with_flags(message: str) -> str:
-    """Replace the arguments that a message names, or suggests values for, with flags."""
+    """Reword a library message for the command line, so that `max_drop` becomes --max-drop.
+
+    A suggested keyword argument becomes a flag with its value.
+    """
     words = _flags | _elsewhere
     return reworded(message, words, words.__getitem__, _command_line)
 
@@ -53,7 +60,7 @@ def _command_line(given: dict[str, Any]) -> str:
 
 
 def note_handler() -> logging.Handler:
-    """Make the handler that prints warnings as notes: each once, though a file is read twice."""
+    """Make the logging handler that prints the library's warnings as notes, each text only once."""
     said: set[str] = set()
 
     def is_new(record: logging.LogRecord) -> bool:

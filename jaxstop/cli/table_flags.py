@@ -56,7 +56,7 @@ IgnoreOption = Annotated[
 
 
 def column_names(pairs: list[str] | None) -> dict[str, str]:
-    """Parse the values of --column into the table's own name for each role."""
+    """Parse the values of --column, such as reward=correct, into a dict by standard column name."""
     return names_by_role("--column", pairs, "reward=correct")
 
 
