@@ -171,12 +171,19 @@ class Cascade:
 
 
 def least_passing(threshold: NDArray[np.floating]) -> NDArray[np.float64]:
-    """Return the least sum that OpenCV lets through a stage with this threshold in its XML."""
+    """Return the least sum that passes a cascade stage whose XML has this `threshold`.
+
+    OpenCV subtracts a small epsilon from it, in float32.
+    """
     return (threshold.astype(np.float32) - _EPSILON).astype(np.float64)
 
 
 def _thresholds_passing_from(least: NDArray[np.float64]) -> NDArray[np.float32]:
-    """Invert `least_passing`: find the float32 thresholds that come nearest to passing `least`."""
+    """Find the float32 thresholds to write in a cascade's XML, so stages pass sums from `least` up.
+
+    This is the nearest inverse of `least_passing`, which allows for the epsilon that OpenCV
+    subtracts.
+    """
     near = (np.clip(least, -_ALWAYS, _ALWAYS) + _EPSILON).astype(np.float32)
     options = np.array([near, np.nextafter(near, -np.inf), np.nextafter(near, np.inf)])
     best = np.abs(least_passing(options) - least).argmin(axis=0)
@@ -248,7 +255,7 @@ def _parse(root: Element, content: bytes) -> Cascade:
 
 
 def _set_text(parent: Element, **values: object) -> None:
-    """Set the text of each child element whose tag is one of the keywords."""
+    """Set the text of an XML element's children by tag, as in `_set_text(root, stageNum=3)`."""
     for child in parent:
         if child.tag in values:
             child.text = str(values[child.tag])

@@ -33,9 +33,9 @@ logger = logging.getLogger(__name__)
 def read_windows(
     images: Images, window: tuple[int, int], shift: int = 0, skip_unreadable: bool = False
 ) -> NDArray[np.uint8]:
-    """Read images as grey windows of this size, in an array of [images, height, width].
+    """Read images in grey at a cascade's `window` size, as an array of [images, height, width].
 
-    An image of another size is moved down by `shift` of its own pixels, and then scaled.
+    An image of another size is first moved down by `shift` of its own pixels, and then scaled.
     """
     check_shift(shift)
     if isinstance(images, np.ndarray) and images.ndim > 2 and images.size:
@@ -126,7 +126,10 @@ def _readings(path: PathLike) -> list[np.ndarray]:
 def _best_reading(
     source: PathLike, readings: list[np.ndarray], window: tuple[int, int]
 ) -> np.ndarray:
-    """Choose the reading of an array whose images are shaped most like the window."""
+    """Choose the axis order in which an array's images have most nearly the `window`'s shape.
+
+    `readings` holds the array in each possible order, as [images, height, width].
+    """
 
     def stretch(images: np.ndarray) -> float:
         ratio = images.shape[1] * window[1] / (images.shape[2] * window[0])

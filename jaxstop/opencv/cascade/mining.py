@@ -79,7 +79,11 @@ def mine_negatives(
 def _beside(
     objects: Boxes, levels: list[Level], places: list[np.ndarray], rng: np.random.Generator
 ) -> NDArray[np.uint8]:
-    """Return, shuffled, the windows at each level's `places` that overlap none of the `objects`."""
+    """Cut background windows from a photograph's pyramid `levels`, and return them shuffled.
+
+    `places` holds the rows and columns to try at each level. A window that lies on one of the boxes
+    in `objects` is dropped.
+    """
     clear = [
         level.windows[*at[(overlaps(level.boxes(at), objects) < _ON_AN_OBJECT).all(axis=1)].T]
         for level, at in zip(levels, places, strict=True)
@@ -88,9 +92,9 @@ def _beside(
 
 
 def spread_first(windows: NDArray[np.uint8], count: int) -> NDArray[np.uint8]:
-    """Reorder windows so that the first `count` are spread evenly through them all.
+    """Reorder negative examples so that the first `count` are an even sample of them all.
 
-    A sweep takes only the first so many negatives, and those should span all the photographs.
+    A sweep takes only the first so many, and those should span all the photographs.
     """
     first = np.linspace(0, len(windows) - 1, min(count, len(windows))).astype(int)
     return np.r_[windows[first], np.delete(windows, first, axis=0)]

@@ -21,9 +21,9 @@ _LEAST_USEFUL_PEAK = 20  # nothing darker can have the deviation of 10 that Open
 
 
 def to_grey(source: str, images: Any) -> Iterator[NDArray[np.uint8]]:
-    """Check each of some images, and yield it in 8-bit grey.
+    """Check a sequence of image arrays, and yield each in 8-bit grey.
 
-    Images of one dtype share one scale, so that a dark one stays dark.
+    The value for white is inferred once for all images of a dtype, so that a dark one stays dark.
     """
     for index, image in enumerate(images):
         shaped = image.ndim >= 2 and image.size and image.shape[2:] in CHANNELS

@@ -183,7 +183,10 @@ def _scaling(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _midway(thresholds: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Move each threshold midway between the scores around it, where rounding flips nothing."""
+    """Move each stage's threshold midway between the nearest `scores` below and above it.
+
+    There, rounding cannot flip the decision on any of those images.
+    """
     below = scores.max(axis=0, where=scores < thresholds, initial=-np.inf)
     above = scores.min(axis=0, where=scores >= thresholds, initial=np.inf)
     middle = np.where(np.isfinite(below) & np.isfinite(above), (below + above) / 2, thresholds)

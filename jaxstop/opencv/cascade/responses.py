@@ -134,7 +134,10 @@ def cascade_responses(
 
 
 def _with_warnings(result: Responses) -> Responses:
-    """Return the responses, after warning if the stock cascade accepts few of the positives."""
+    """Return a cascade's stage sums on labelled images, after warning if the positives look wrong.
+
+    They do if most have too little contrast for OpenCV, or if the unmodified cascade accepts few.
+    """
     positives = result[result.label == 1]
     count, passed = len(positives.label), positives.responses >= least_passing(result.threshold)
     if 2 * positives.low_contrast.sum() > count:

@@ -117,7 +117,10 @@ class Scan:
 
 
 def drawn_places(levels: list[Level], count: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """Draw `count` windows uniformly from all levels, and return each level's rows and columns."""
+    """Draw `count` window positions uniformly from all the levels of an image pyramid.
+
+    It returns an array of [windows, (row, column)] for each level.
+    """
     sizes = np.array([level.window_count for level in levels])
     counts = rng.multinomial(count, sizes / sizes.sum())
     return [
@@ -134,10 +137,11 @@ def as_size(name: str, size: Any) -> tuple[int, int]:
 
 
 def chance_of_visit(rejected_before: Any) -> Any:
-    """Compute the chance that a scan visits a window, from the fate of those to its left.
+    """Compute the chance that OpenCV's sliding-window scan evaluates a window, and not skips it.
 
-    A scan skips the window after one that it visits and that the first stage rejects.
-    `rejected_before[k]` is for the window k + 1 places to the left. Further left, the chance is ½.
+    When the first stage rejects a window, the scan skips the next one. `rejected_before[k]` says
+    whether that stage would reject the window k + 1 places to the left. The leftmost of those is
+    taken to be evaluated with chance ½.
     """
     chance = 0.5
     for rejected in rejected_before[::-1]:
@@ -154,7 +158,7 @@ def overlaps(these: Boxes, those: Boxes) -> NDArray[np.float64]:
 
 
 def matched(these: Boxes, those: Boxes, least: float = 0.5) -> tuple[np.ndarray, np.ndarray]:
-    """Pair two sets of boxes one to one, and return a mask for each of those that are paired.
+    """Match two sets of boxes one to one, and return for each set a mask of its matched boxes.
 
     A pair's intersection over union must be at least `least`.
     """

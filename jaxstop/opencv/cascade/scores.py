@@ -14,9 +14,10 @@ _RIDGE = 10.0  # on weights of raw sums, which boosting already puts on a scale 
 
 
 def _logistic(sums: np.ndarray, label: np.ndarray) -> NDArray[np.float64]:
-    """Fit [stages, stages] weights, whose row k regresses the label on the first k + 1 sums.
+    """Fit, for each stage of a cascade, weights that predict the label from the stage sums so far.
 
-    Each row is a ridge logistic regression, less its intercept.
+    Row k of the [stages, stages] result is a ridge logistic regression on the first k + 1 sums,
+    without its intercept.
     """
     sign, stages = 2.0 * label - 1, sums.shape[1]
     signed = sign[:, None] * np.c_[np.ones(len(sums)), sums - sums.mean(axis=0)]

@@ -19,10 +19,10 @@ _this_thread = threading.local()
 
 
 class StageRunner:
-    """A runner of any one stage of a cascade on windows.
+    """Computes the sum of any single stage of an OpenCV cascade, on image windows.
 
-    OpenCV reports the sum of a cascade's last stage only, so each stage is made a cascade. Its
-    classifiers hold scratch space, so each thread gets its own from `stage_runner`.
+    OpenCV reports only the sum of a cascade's last stage, so each stage is built as a cascade of
+    its own. Those hold scratch space, so each thread gets its own runner from `stage_runner`.
     """
 
     def __init__(self, cascade: Cascade) -> None:
@@ -42,10 +42,10 @@ class StageRunner:
 
 
 class LeafReader:
-    """A reader of the leaf that each of a cascade's first `count` weak classifiers reaches.
+    """Finds which leaf a window reaches in each of a cascade's first `count` weak classifiers.
 
-    A call to OpenCV costs more than its work, so many trees share one: each adds its leaf's index
-    to bits of the sum that are its alone.
+    OpenCV gives only sums, and each call has a high overhead. So many trees share one call: their
+    leaf values are replaced by leaf indices, shifted into separate bits of the sum.
     """
 
     def __init__(self, cascade: Cascade, count: int) -> None:

@@ -35,9 +35,10 @@ def about_decisions(
 
 
 def about_thresholds(cascade: Cascade, low: NDArray[np.float64]) -> None:
-    """Warn if the thresholds `low` would reject every window, or flood a scan with boxes.
+    """Warn if a cascade with the stage thresholds `low` would accept no window, or far too many.
 
-    No table of crops can show an error in a million windows, so this scans a synthetic picture.
+    A set of cropped examples cannot show one false positive in a million windows, so this scans a
+    synthetic picture.
     """
     if (low > cascade.greatest_sums).any():
         logger.warning(_REJECTS, "every window")

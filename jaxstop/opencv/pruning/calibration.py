@@ -32,11 +32,15 @@ def calibrated_cascade(
     rng: np.random.Generator,
     progress: Callable[[float], object],
 ) -> tuple[Cascade, NDArray[np.float64]]:
-    """Return the cascade with its gates, and the least sum that each of its stages passes.
+    """Speed up a cascade, so that it still makes the share `keep` of its detections on new photos.
 
-    Learned gates suit some cascades and overfit others. So each kind is held to the share to `keep`
-    by cross-validation, and the one that leaves less work wins. `photo_of` gives each survey's
-    photograph, so that all the views of one are in one fold.
+    It adds *gates*, short stages that reject background early, and raises thresholds. Learned gates
+    suit some cascades and overfit others, so each kind of gate is tuned by cross-validation, and
+    the kind that leaves less work wins. `surveys` holds the windows recorded from photographs, and
+    `photo_of` each one's photograph, so that a photograph stays in one fold.
+
+    Returns:
+        The cascade with its gates, and the least sum that passes each of its stages.
     """
     stock, seed, allowed = least_passing(cascade.threshold), int(rng.integers(2**31)), 1 - keep
     boxes = np.array([len(survey.detections(stock)) for survey in surveys])
@@ -62,7 +66,11 @@ def calibrated_cascade(
 
 
 def _risk_that_loses(allowed: float, lost_share: Callable[[float], float]) -> float:
-    """Find the risk at which `lost_share(risk)` reaches `allowed`, by isotonic regression."""
+    """Find what share of detections a search may lose in training, to lose `allowed` held out.
+
+    `lost_share(risk)` gives the held-out loss when the training loss is set to `risk`. It is noisy,
+    so it is smoothed by isotonic regression and then inverted.
+    """
     from scipy.optimize import isotonic_regression
 
     risks, losses = [0.0], [0.0]
@@ -76,7 +84,10 @@ def _risk_that_loses(allowed: float, lost_share: Callable[[float], float]) -> fl
 
 
 def _balanced_folds(boxes: np.ndarray) -> NDArray[np.intp]:
-    """Assign photographs to folds with about equal numbers of `boxes`, the most crowded first."""
+    """Assign photographs to cross-validation folds that have about equal numbers of detections.
+
+    `boxes` counts each photograph's. The most crowded are placed first.
+    """
     folds, totals = np.zeros(len(boxes), np.intp), np.zeros(FOLDS)
     for photo in np.argsort(-boxes, kind="stable"):
         folds[photo] = totals.argmin()

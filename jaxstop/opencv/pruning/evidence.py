@@ -121,7 +121,7 @@ def compare(
 
 
 def _ratio(totals: np.ndarray, sizes: np.ndarray) -> Estimate:
-    """Estimate the ratio of two sums over photographs, with Student's interval on its log."""
+    """Estimate sum(`totals`) / sum(`sizes`) over photographs, with a 95% t interval on its log."""
     from scipy.stats import t
 
     value = totals.sum() / sizes.sum()
@@ -131,9 +131,10 @@ def _ratio(totals: np.ndarray, sizes: np.ndarray) -> Estimate:
 
 
 def _share(totals: np.ndarray, sizes: np.ndarray) -> Estimate:
-    """Estimate a share of boxes, from each photograph's `totals` out of its `sizes`.
+    """Estimate the share sum(`totals`) / sum(`sizes`) of boxes, from counts for each photograph.
 
-    The interval is Clopper and Pearson's, on fewer boxes if those of a photograph share their fate.
+    The interval is Clopper-Pearson, with a smaller effective sample if the boxes within a
+    photograph are correlated.
     """
     value, count = totals.sum() / sizes.sum(), sizes.sum()
     if (error := standard_error(influence(totals, sizes), sizes)) > 0:

@@ -23,7 +23,10 @@ _RIDGE = 1e-3
 
 
 class Gate(NamedTuple):
-    """A new stage: some of the cascade's weak classifiers, with new values for their leaves."""
+    """A short stage to insert in a cascade, so that it rejects background sooner.
+
+    It reuses some of the cascade's weak classifiers, with new values for their leaves.
+    """
 
     members: NDArray[np.intp]
     """Indices among the cascade's weak classifiers."""
@@ -41,9 +44,10 @@ GateMaker: TypeAlias = Callable[[Cascade, Sequence[Survey], np.random.Generator]
 def copied_gates(
     cascade: Cascade, surveys: Sequence[Survey], rng: np.random.Generator
 ) -> list[Gate]:
-    """Make a gate of the first third of the second stage, or none if that stage is short.
+    """Make one short extra stage for a cascade, by copying the first third of its second stage.
 
-    It learns nothing, so it cannot overfit the surveys.
+    The list is empty if that stage is already short. Nothing is learned from the photographs'
+    `surveys`, so it cannot overfit them.
     """
     values = _stock_values(cascade)
     if len(cascade.cost) < 2 or cascade.cost[1] < _SHORTEST_TO_COPY:
@@ -55,9 +59,10 @@ def copied_gates(
 def learned_gates(
     cascade: Cascade, surveys: Sequence[Survey], rng: np.random.Generator
 ) -> list[Gate]:
-    """Learn gates of growing size, each a logistic regression on a few weak classifiers.
+    """Learn short extra stages for a cascade, of growing size, that reject background early.
 
-    Each tells the accepted windows from the background that the stage before it lets by.
+    Each is a logistic regression on a few of the cascade's weak classifiers. It separates the
+    windows that the cascade accepts from the background that passes the stage before it.
     """
     accepted = Windows.joined([survey.accepted for survey in surveys])
     background = Windows.joined([survey.background for survey in surveys])
@@ -82,9 +87,10 @@ def learned_gates(
 
 
 def _stock_values(cascade: Cascade) -> NDArray[np.float64]:
-    """Return the leaf values of the weak classifiers that gates may use, as [trees, leaves].
+    """Return the leaf values of the cascade's first `CANDIDATES` trees, as [trees, leaves].
 
-    A tree with fewer leaves than the others repeats them.
+    Those are the weak classifiers that an inserted stage may reuse. A tree with fewer leaves than
+    the others is padded by repeating them.
     """
     trees = cascade.weak_classifiers[:CANDIDATES]
     most = max(len(tree.leaves) for tree in trees)
@@ -92,10 +98,10 @@ def _stock_values(cascade: Cascade) -> NDArray[np.float64]:
 
 
 def _worth(survey: Survey, stock: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Weigh each accepted window of a photograph by how much it matters to keep it.
+    """Weigh each window that a cascade accepts in a photograph, by how much it matters to keep it.
 
-    A detection with few windows needs every one of them. Those of a crowded photograph share its
-    light and its sharpness, so each teaches less.
+    OpenCV groups overlapping windows into a detection, and one with few windows needs them all. The
+    detections of a crowded photograph share its light and sharpness, so each counts for less.
     """
     owners = survey.owners(detections := survey.detections(stock))
     fellows = np.where(owners >= 0, np.bincount(owners + 1)[owners + 1], 1)
@@ -106,10 +112,10 @@ def _worth(survey: Survey, stock: NDArray[np.float64]) -> NDArray[np.float64]:
 def _selected(
     accepted: np.ndarray, background: np.ndarray, size: int
 ) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
-    """Choose `size` weak classifiers and their weights, to tell `accepted` from `background`.
+    """Choose `size` weak classifiers and their weights, by forward stepwise logistic regression.
 
-    Both are votes of [windows, weak classifiers]. This is forward selection for a logistic
-    regression.
+    It separates the `accepted` windows from the `background`. Both hold the classifiers' outputs,
+    as [windows, weak classifiers].
     """
     from scipy.special import expit, logit
 

@@ -116,10 +116,10 @@ def _survey(
     rng: np.random.Generator,
     progress: Progress,
 ) -> tuple[list[Survey], np.ndarray]:
-    """Survey photographs until there are detections enough: each one, and then further views.
+    """Scan photographs with a cascade and record their windows, until there are enough detections.
 
-    A *view* is the photograph shrunk a little. The result is the surveys, and each one's
-    photograph.
+    If one pass gives too few, it scans them again, each shrunk a little. It returns a `Survey` for
+    each scan, and the index of each one's photograph.
     """
     surveyor, stock = Surveyor(cascade, scan, rng), least_passing(cascade.threshold)
     enough = np.clip(_ENOUGH_LOSSES / (1 - keep), 600, 4000)
@@ -142,10 +142,10 @@ def _survey(
 
 
 def _require_detections(found: np.ndarray, keep: float) -> None:
-    """Raise an `InputError` if too few detections were `found` to learn from.
+    """Raise an `InputError` if the photographs have too few detections for pruning to learn from.
 
-    To lose just one must not break the share to `keep`, and each fold needs a photograph that has
-    one.
+    `found` counts each photograph's. Losing a single one must still leave the share `keep`, and
+    each fold of the cross-validation needs a photograph that has one.
     """
     if found.sum() < 1 / (1 - keep) - 1e-9 or np.count_nonzero(found) < FOLDS:
         raise InputError(
@@ -155,7 +155,7 @@ def _require_detections(found: np.ndarray, keep: float) -> None:
 
 
 def _what_is_needed(keep: float) -> str:
-    """Say how many photographs and detections it takes to `keep` this share."""
+    """Say how many photographs and detections pruning needs, to `keep` this share of detections."""
     needed = math.ceil(1 / (1 - keep) - 1e-9)
     return (
         f"To `keep` {keep:g}, give at least {_FEWEST_PHOTOS} photographs, with about "

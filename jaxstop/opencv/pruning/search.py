@@ -52,9 +52,10 @@ class _WindowProblem(Problem):
 
 
 class _Sample(NamedTuple):
-    """A weighted sample of windows, with `sums` and `costs` of [stages, windows].
+    """A weighted sample of image windows, on which a cascade's new thresholds are evaluated.
 
-    The stages that keep their thresholds are joined into a last one.
+    `sums` and `costs` are [stages, windows]. The later stages, whose thresholds are not searched,
+    are merged into one last stage.
     """
 
     sums: Any
@@ -77,10 +78,12 @@ class _Sample(NamedTuple):
 
 
 class Search:
-    """A search for thresholds, with gates, that learns from the surveys `included`.
+    """A search for higher stage thresholds that make a cascade faster and lose few detections.
 
-    The other surveys keep the arrays' shapes, so that every fold shares one compilation. Their
-    detections count for nothing in the search, and `lost` tests on them.
+    It first inserts the short extra stages that `make_gates` builds. It learns only from those
+    `surveys`, the windows recorded from photographs, that the mask `included` marks. The others are
+    held out for `lost` to test on. They stay in the arrays, so that every fold has the same shapes
+    and shares one compilation.
     """
 
     def __init__(
@@ -167,7 +170,10 @@ class Search:
 
 
 def _with_gates(survey: Survey, gates: Sequence[Gate]) -> Survey:
-    """Insert the gates' sums after the first stage's, in all of a survey's windows."""
+    """Add the sums of inserted stages, the `gates`, to the windows recorded from one photograph.
+
+    They go right after the first stage's sum.
+    """
 
     def gated(windows: Windows) -> Windows:
         first, rest = np.hsplit(windows.sums, [1])
@@ -187,10 +193,11 @@ def _run(
     included: Array,
     key: Array,
 ) -> Array:
-    """Search by cross-entropy for each stage's threshold, and return its index among `options`.
+    """Choose each cascade stage's threshold among its `options`, by the cross-entropy method.
 
-    It minimises the log of the work on `background`, with a penalty for passing `risk`. A detection
-    needs `needed` of its `support` windows, and counts only if it is `included`.
+    It minimises the log of the work on the `background` windows, with a penalty for losing more
+    than the share `risk` of detections. A detection survives if `needed` of its `support` windows
+    pass, and counts only if it is `included`. The result is each threshold's index.
     """
 
     def as_chosen(params: Array) -> Array:

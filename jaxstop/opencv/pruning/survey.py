@@ -23,7 +23,11 @@ _SAMPLED = 200  # windows of a photograph
 
 
 class Windows(NamedTuple):
-    """The responses of some windows: their stages' sums, their neighbours' and their leaves."""
+    """What a cascade computes on some image windows.
+
+    That is each stage's sum, the first stage's sum on the windows to the left, which decides
+    whether a scan skips this one, and the leaf that each early weak classifier reaches.
+    """
 
     sums: NDArray[np.float32]
     """[windows, stages]. They are −∞ after the stage at which the stock cascade rejects."""
@@ -45,7 +49,11 @@ class Windows(NamedTuple):
 
 
 class Survey(NamedTuple):
-    """What one view of a photograph shows: its accepted windows, and a sample of them all."""
+    """The record of a cascade's scan of one photograph: the accepted windows, and a sample of all.
+
+    From it, the detections and the work with any higher thresholds can be told without another
+    scan.
+    """
 
     scan: Scan
     accepted: Windows
@@ -73,7 +81,10 @@ class Survey(NamedTuple):
 
 
 class Surveyor:
-    """A maker of surveys, which runs one cascade on photographs with one scan's settings."""
+    """Scans photographs with one cascade and fixed settings, and records each as a `Survey`.
+
+    That holds the stage sums of the accepted windows, and of a random sample of all windows.
+    """
 
     def __init__(self, cascade: Cascade, scan: Scan, rng: np.random.Generator) -> None:
         self._window, self._scan, self._rng = cascade.window, scan, rng
