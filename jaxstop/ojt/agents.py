@@ -132,6 +132,6 @@ def check_roles(agent: object, metric: object) -> None:
 
 
 def _least(penalty: Array, allowed: Array) -> Array:
-    """Return the `allowed` point with the least penalty, or `NONE` if none is allowed."""
+    """Return the index of the least `penalty` in the mask `allowed`, or `NONE` if that is empty."""
     xp = penalty.__array_namespace__()
     return xp.where(allowed.any(), xp.where(allowed, penalty, xp.inf).argmin(), NONE)

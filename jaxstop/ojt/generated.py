@@ -61,7 +61,10 @@ def utility_lesson(key: PRNGKeyArray) -> tuple[Task, Metric]:
 
 
 def _queries(key: PRNGKeyArray) -> Array:
-    """Draw a stream's number of queries: 30 to 130 or, one time in four, 100 to 3,000."""
+    """Draw how many points a practice task asks the agent to classify.
+
+    It is 30 to 130 or, one time in four, 100 to 3,000.
+    """
     long, length = jax.random.split(key)
     is_long = jax.random.bernoulli(long, 0.25)
     low, high = jnp.where(is_long, ROUNDS, 30), jnp.where(is_long, 3000, ROUNDS + 30)
@@ -69,7 +72,10 @@ def _queries(key: PRNGKeyArray) -> Array:
 
 
 def _task(key: PRNGKeyArray, queries: Array) -> Task:
-    """Draw a two-class task whose first rounds bring so many `queries`, up to `ROUNDS`."""
+    """Draw a two-class practice task, in which an agent must classify one point in each round.
+
+    It has `ROUNDS` rounds. If `queries` is fewer, only the first so many have a point.
+    """
     count, rounds = POOL + ROUNDS + HELD_OUT, jnp.arange(ROUNDS)
     stream = jnp.where(rounds < queries, POOL + rounds, NONE)
     return Task(*_labelled_cloud(key, count), jnp.arange(count) < POOL, stream)

@@ -99,7 +99,11 @@ class Ideal(Agent):
 
 
 def _check_tiny(task: Task, queries: Array) -> None:
-    """Raise unless a task has a prompt trainer, distinct queries, and few enough situations."""
+    """Raise an `InputError` unless the ideal agent can plan this task by dynamic programming.
+
+    Labels must come as soon as they are asked for, no point may be queried twice, and the states
+    must be few enough to list.
+    """
     if task.trainer is not None or queries[0] == NONE or len(set(queries)) < len(queries):
         raise InputError("The ideal agent needs a synchronous task, with no query repeated.")
     if (task.classes + 1) ** len(task.labels) * 2 ** len(queries) * len(queries) > MOST_SITUATIONS:

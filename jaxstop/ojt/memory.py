@@ -19,7 +19,7 @@ _ENOUGH_FOR_SIGMA = 100
 
 @dataclass(frozen=True)
 class _OnDemand(Model):
-    """The nearest-neighbour model, with distances computed on each call and not stored."""
+    """The nearest-neighbour label model for points that change, so that no distances are stored."""
 
     points: Array
     sigma: float
@@ -32,9 +32,10 @@ class _OnDemand(Model):
 
 
 class Memory:
-    """A live agent's points, each distinct one in a numbered slot, and its belief about them.
+    """The points that a live agent has met, and what it believes about their labels.
 
-    Old queries give up their slots to new ones, unless they have been kept.
+    Each distinct point has a numbered slot. When too many points have come to be classified, the
+    oldest gives its slot to the next, unless `keep` was called for it.
     """
 
     belief: Belief
@@ -105,7 +106,10 @@ class Memory:
 
 
 def _put(whole: Array, slot: int, one: Array) -> Array:
-    """Set one entry of an array, or of each in a tuple of them. A slot past the end appends it."""
+    """Store the one-row array `one` as row `slot` of `whole`. A slot just past the end appends it.
+
+    Given named tuples of arrays, it does so for each field.
+    """
     if isinstance(whole, tuple):
         return type(whole)(*(_put(each, slot, new) for each, new in zip(whole, one, strict=True)))
     if slot == len(whole):

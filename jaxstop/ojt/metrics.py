@@ -109,7 +109,7 @@ def utility(
 
 
 def _as_table(name: str, cost: Any) -> Array:
-    """Check a cost, and give it the two axes [rounds, points], either of which may be 1 long."""
+    """Check a metric's cost, and return it as a 2-D array that broadcasts to [rounds, points]."""
     cost = cost if hasattr(cost, "shape") else np.asarray(cost)
     require_number(name, cost)
     if cost.ndim > 2 or cost.size == 0:

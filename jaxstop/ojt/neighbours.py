@@ -234,10 +234,11 @@ class NearestNeighbours(Model):
 def nearest_labelled(
     distances: Array, labels: Array, apart: Callable[[Array, Array], Array]
 ) -> tuple[Neighbour, Neighbour, Array, Array]:
-    """Find each point's two nearest labelled neighbours, as a `Belief`'s fields after `labels`.
+    """Find each point's two nearest labelled neighbours.
 
-    `distances` is [points, others], and `labels` are the others'. `apart(i, j)` gives the distances
-    between others.
+    `distances` is [points, others], and `labels` holds the others' labels, or `NONE`. `apart(i, j)`
+    gives the distances between others. The result is the nearest, the second nearest, the distance
+    between those two, and the distance to the nearest whose label differs from the first's.
     """
     xp = distances.__array_namespace__()
 
@@ -256,10 +257,13 @@ def nearest_labelled(
 
 
 def _chances(own: Array, other: Array, between: Array, classes: int) -> tuple[Array, Array]:
-    """Compute the chance that x has a neighbour's label, if the other agrees and if it does not.
+    """Compute the chance that a point has the label of one of its two nearest labelled neighbours.
 
-    The arguments are correlations, exp(−d/σ): the chance that no boundary lies between two points.
-    For two classes this is ½ + (l₁γ₁ + l₂γ₂) / (½ + 2 l₁l₂γ₁₂), where γ is a quarter of that.
+    It returns two: the chance if the two neighbours' labels agree, and if they differ. The
+    arguments are correlations, exp(−d/σ), each the chance that no class boundary lies between two
+    points: the point and its `own` neighbour, the point and the `other`, and `between` the
+    neighbours. For two classes the chance is ½ + (l₁γ₁ + l₂γ₂) / (½ + 2 l₁l₂γ₁₂), where γ is a
+    quarter of a correlation, and l is 1 for the label in question and −1 for the other.
     """
     xp = own.__array_namespace__()
     # No boundary among all three, on the tree that joins them. With two classes it cancels.
@@ -272,9 +276,9 @@ def _chances(own: Array, other: Array, between: Array, classes: int) -> tuple[Ar
 
 
 def _is_nearer(new: Neighbour, old: Neighbour) -> Array:
-    """Tell where the `new` neighbour is nearer than the `old`.
+    """Mark the points whose `new` labelled neighbour is nearer than their `old` one.
 
-    Ties go to the lower index, so that the order of the facts does not matter.
+    Ties go to the lower index, so that the order in which labels arrive does not matter.
     """
     return (new.distance < old.distance) | (
         (new.distance == old.distance) & (new.index < old.index)

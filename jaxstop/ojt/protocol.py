@@ -53,7 +53,11 @@ class History(NamedTuple):
 
 
 class _State(NamedTuple):
-    """What a run carries from round to round: the belief, and what has come and been asked."""
+    """What a simulation of on-the-job training carries from round to round.
+
+    That is the agent's belief about labels, when each requested label is due, which points have
+    come to be classified, and how many questions are left.
+    """
 
     belief: Belief
     due: Int[Array, " points"]
@@ -154,10 +158,10 @@ def run(agent: Agent, task: Task, metric: Metric, *, intervention: bool = True) 
 
 
 def _question_if(needed: Array, agent: Agent, view: View) -> Array:
-    """Return the agent's question if one is `needed`, and otherwise `NONE`.
+    """Return the point whose label the agent asks for, or `NONE` if no question is `needed`.
 
-    Under `vmap`, `cond` would always run the agent. A loop is skipped once no run has a question
-    left.
+    It uses a `while_loop` because, under `vmap`, `cond` would always run the agent. The loop is
+    skipped when no run of the batch needs a question.
     """
     if tracing_for_launches():  # which would have to ask the host about that loop in every round
         return jnp.where(needed, jnp.asarray(agent.question(view), int), NONE)
@@ -171,7 +175,7 @@ def _question_if(needed: Array, agent: Agent, view: View) -> Array:
 
 
 def _add_all(model: Model, belief: Belief, ready: Bool[Array, " points"], labels: Array) -> Belief:
-    """Add to a belief the true label of every point that is `ready` and has none yet."""
+    """Update the agent's belief with the true label of each point in `ready` that it lacks."""
 
     def waiting(belief: Belief) -> Array:
         return ready & (belief.labels == NONE)

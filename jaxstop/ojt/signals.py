@@ -30,9 +30,10 @@ _TINY = 1e-12
 
 
 def shortlist(view: View, count: int) -> Array:
-    """Pick `count` askable points, spread evenly, which differ from round to round.
+    """Pick `count` points whose labels the agent may ask for, as the options that it will weigh.
 
-    They may repeat, and are all `NONE` if no point is askable.
+    They are spread evenly, and differ from round to round. They may repeat, and are all `NONE` if
+    no point may be asked about.
     """
     xp = view.in_pool.__array_namespace__()
     turn = (view.queries_left + view.questions_left) % 4096
@@ -43,11 +44,12 @@ def shortlist(view: View, count: int) -> Array:
 
 
 def signals(view: View, points: Array, is_query: Array) -> tuple[Array, Array]:
-    """Compute the `SIGNALS` of asking about each of `points`, as two arrays of [points, signals].
+    """Compute the features by which the learned agent judges asking for each of `points`' labels.
 
-    They differ only in the price of a question. In the first it is set by how scarce questions are,
-    and in the second by the metric. `is_query` marks a point whose fact would come before its
-    answer.
+    The result is two arrays of [points, features], in the order of `SIGNALS`. They differ only in
+    the price of a question, which comes from how scarce questions are in the first, and from the
+    metric in the second. `is_query` marks a point that is about to be classified, and whose label
+    would arrive in time for that.
     """
     xp, model, belief = view.in_pool.__array_namespace__(), view.model, view.belief
     asking, erring = view.metric.costs(view.round, view.in_pool)

@@ -41,7 +41,10 @@ class _Line(Struct):
 
 
 class Answers:
-    """The labels given so far, kept only in memory, as in a trial."""
+    """The labels given so far for a table's rows, kept in memory and never saved.
+
+    This serves when a column supplies the answers in place of a person.
+    """
 
     def __init__(self) -> None:
         self.history: list[tuple[int, str | None]] = []
@@ -69,9 +72,10 @@ class Answers:
 
 
 class SavedAnswers(Answers):
-    """The labels given so far, saved in a file from which they are read back on resuming.
+    """The labels that a person has given for a table's rows, saved in a file to resume from.
 
-    An answer finds its row by content, so the table may be sorted or extended in between.
+    Each is matched to its row by a hash of the cells, so the table may be sorted or extended
+    between runs.
     """
 
     def __init__(self, log: AppendLog, sheet: Sheet) -> None:

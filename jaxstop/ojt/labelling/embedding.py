@@ -25,9 +25,9 @@ _ID_NAME = re.compile(r"(?i:(.*[_ .-])?(id|uuid|guid|index|row))|.*[a-z]I[dD]")
 
 
 class Embedding(NamedTuple):
-    """A table's usable columns, from which the points of any rows can be made.
+    """A table's numeric and categorical columns, ready to turn any rows into feature vectors.
 
-    Rows become points a few at a time, because one-hot categories make them much wider.
+    The vectors are made a few rows at a time, because one-hot categories make them much wider.
     """
 
     numbers: list[np.ndarray]

@@ -80,9 +80,10 @@ def printable(text: str) -> str:
 
 
 def _read_command(session: Session, sheet: Sheet) -> str:
-    """Read lines until one is a label, or a command that ends or changes the question.
+    """Read typed lines until one is a label, or a command that ends or changes the question.
 
-    It carries out the other commands itself, and queries a label that looks misspelt.
+    It carries out other commands, such as /list, itself. It asks the person to confirm a label that
+    looks misspelt.
     """
     doubted = None
     while True:

@@ -20,9 +20,9 @@ _CELLS_AT_ONCE = 4_000_000
 
 
 class Session:
-    """One labelling of a table, which chooses the rows to ask about and predicts the rest.
+    """Active learning on one table: it chooses rows to ask about, and predicts the rest's labels.
 
-    The `askable` rows come as queries in a seeded order, because files are often sorted.
+    The agent meets the `askable` rows in a seeded random order, because files are often sorted.
     """
 
     def __init__(

@@ -30,7 +30,10 @@ _ANSWERS_SUFFIX = ".answers.jsonl"
 
 
 class Summary(NamedTuple):
-    """The counts of a labelling's rows by their source, its classes, and whether it finished."""
+    """The result of labelling a table: how many rows were asked about, skipped and predicted.
+
+    It also has the classes, and whether the labelling was finished.
+    """
 
     rows: int
     asked: int
@@ -50,7 +53,11 @@ def answers_path(out: Path) -> Path:
 def read_rows(
     path: Path, out: Path, features: Sequence[str], ignore: Sequence[str], encoding: str | None
 ) -> tuple[Sheet, Embedding]:
-    """Read a table and embed its `features` less those to `ignore`, once `out` is seen writable."""
+    """Read a table to be labelled, and prepare its rows' feature vectors.
+
+    It uses the columns in `features`, or all if that is empty, less those in `ignore`. It first
+    checks that the output `out` can be written.
+    """
     check_writable(out, path)
     if out.name.endswith(_ANSWERS_SUFFIX):
         raise InputError(f"{out} is named as typed answers are. Give another --out.")
@@ -92,7 +99,11 @@ def label_with_person(
 def label_with_column(
     sheet: Sheet, embedding: Embedding, budget: int, out: Path, column: str, seed: int
 ) -> Summary:
-    """Run a trial in which `column` gives the answers, write the table, and measure accuracy."""
+    """Simulate labelling a table, with the answers taken from `column` and not from a person.
+
+    It asks up to `budget` questions, writes the table to `out`, and measures the predictions'
+    accuracy.
+    """
     if answers_path(out).exists():
         raise InputError(f"{out} belongs to typed answers. Give the trial another --out.")
     truth = _given_answers(sheet, canonical(column))
