@@ -1,3 +1,5 @@
+"""`python -m jaxstop` runs the command."""
+
 from jaxstop.cli import main
 
 main()

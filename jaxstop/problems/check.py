@@ -92,7 +92,7 @@ def _explained(function: str) -> Iterator[None]:
 
 
 def _check_shapes(problem: Problem, instance: Any) -> None:
-    """Check that `start` and `step` can be traced, and return the right shapes and types."""
+    """Check that a simulator's `start` and `step` trace, and give the right shapes and types."""
     with _explained("start"):
         state = jax.eval_shape(lambda x: problem.start(x), instance)
     with _explained("step"):
