@@ -170,7 +170,7 @@ def test_self_consistency_keeps_its_accuracy_on_a_fraction_of_the_tokens(cli, da
         (HEADER, ["--max-drop", 1], "One point of accuracy is 0.01"),
         (HEADER, ["--max-drop", 0.1, "--confidence", 90], "--confidence must be"),
         (HEADER, ["--max-drop", 0.1, "--reward-range", 1, 0], "--reward-range must be"),
-        (HEADER, ["--confidence", 0.9], "belong to --max-drop"),
+        (HEADER, ["--confidence", 0.9], "belongs to --max-drop"),
         (HEADER, ["--family", "forest"], "among fixed, threshold"),
         (HEADER, ["--column", "reward"], "as in reward=correct"),
         (HEADER, ["--report", "/no/such/folder/r.html"], "does not exist"),

@@ -79,13 +79,11 @@ def test_certificates_are_wrong_no_more_often_than_allowed(population):
 
 
 def test_tables_of_identical_instances_are_no_exception():
-    guarantee, trainer = (
-        Guarantee(0.01, 0.9, (0, 1)),
-        Training(best_at_price(0).price_near, stopping(population, ["fixed"]), 0),
-    )
     rewards = np.ones((100, 633, 2))
     rewards[..., 0] = np.random.default_rng(0).random((100, 633)) > 0.011
-    tables = (js.Traces.from_arrays(np.zeros((633, 2, 0)), [1, 9], each) for each in rewards)
+    tables = [js.Traces.from_arrays(np.zeros((633, 2, 0)), [1, 9], each) for each in rewards]
+    guarantee = Guarantee(0.01, 0.9, (0, 1))
+    trainer = Training(best_at_price(0).price_near, stopping(tables[0], ["fixed"]), 0)
     assert sum(certify(table, guarantee, trainer).certified for table in tables) <= 10
 
 
