@@ -95,8 +95,9 @@ def sample_episode(
         chance = jnp.where(goes_on, go, (1 - go) * answer_chance)
         outcome = Outcome(
             reward=jnp.where(reached, reward, so_far.reward),
-            time=so_far.time + cost,
-            stages=so_far.stages + jnp.where(reached, 1, 0),
+            # Selecting the sum is one masked instruction. Adding a selected 0 would be two.
+            time=jnp.where(reached, so_far.time + stage.cost, so_far.time),
+            stages=jnp.where(reached, so_far.stages + 1, so_far.stages),
         )
         path = Path(reached, cost, jnp.log(jnp.where(reached, chance, 1)))
         return (goes_on, survival, outcome), path
