@@ -34,3 +34,19 @@ class FallingBar(jaxstop.Policy):
     def continue_probability(self, params: Any, stage: Any, features: Any) -> jax.Array:
         bar = params[0] * jnp.exp(-params[1] * features[..., 1])
         return jax.nn.sigmoid(3 * (bar - features[..., 0]))
+
+
+def sequential_test(stages: int = 20) -> jaxstop.Simulator:
+    """A weak signal of unknown sign, observed in noise once at each stage."""
+
+    def start(uniforms: jax.Array) -> Any:
+        noise = jax.scipy.special.ndtri(uniforms[1:].clip(1e-6, 1 - 1e-6))
+        return jnp.where(uniforms[0] < 0.5, 1.0, -1.0), noise, 0.0
+
+    def step(state: Any, stage: Any) -> tuple[Any, jaxstop.Stage]:
+        sign, noise, total = state
+        total += 0.35 * sign + noise[stage]
+        features, is_right = [jnp.abs(total) / 3, stage / stages], total * sign > 0
+        return (sign, noise, total), jaxstop.Stage(features, 1.0, jnp.where(is_right, 1.0, 0.0))
+
+    return jaxstop.Simulator(start, step, stages=stages, uniforms=1 + stages)

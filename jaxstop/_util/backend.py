@@ -34,7 +34,7 @@ class Backend(NamedTuple):
     runs_to_fill: int
     """The runs that fill a device on the fused engine. Fewer at once take about as long."""
     narrowest_batch: int
-    """The runs of a search that fill a device on either engine. Fewer take about as long."""
+    """The runs of a search that keep a device busy. Fewer take about as long."""
     widest_batch: int
     """The most runs of a sweep to train at once, since more are no faster."""
     fewest_batches: int
@@ -53,7 +53,7 @@ _CPU = Backend(
     scatters=True,
     has_own_memory=False,
     runs_to_fill=_WIDEST_VECTOR * cores(),
-    narrowest_batch=32,
+    narrowest_batch=_WIDEST_VECTOR * cores(),
     widest_batch=512,
     fewest_batches=10,
     pauses=False,
@@ -66,7 +66,7 @@ _GPU = Backend(
     scatters=False,
     has_own_memory=True,
     runs_to_fill=2**20,
-    narrowest_batch=_ALL,
+    narrowest_batch=2048,
     widest_batch=_ALL,
     fewest_batches=1,
     pauses=True,

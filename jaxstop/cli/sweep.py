@@ -86,6 +86,11 @@ def sweep(
         print(f"\nThe results are in {out}.")
 
 
+def setting_in_words(key: str, value: Any) -> str:
+    """Write a setting as in a spec, with a float cut to six digits."""
+    return f"{key} = {f'{value:.6g}' if isinstance(value, float) else value}"
+
+
 def print_winner(name: str, best: dict[str, Any]) -> None:
     """Print the settings of a study's best run, its score, and its test on new instances."""
     from jaxstop.report.words import figure
@@ -95,7 +100,7 @@ def print_winner(name: str, best: dict[str, Any]) -> None:
         + (f" and {best['report']}" if "report" in best else "")
     )
     for key, value in best["settings"].items():
-        print(f"  {key} = {f'{value:.6g}' if isinstance(value, float) else value}")
+        print(f"  {setting_in_words(key, value)}")
     how = f" after {best['steps']:,} steps, as a mean over its seeds" if "steps" in best else ""
     print(f"  It scored {figure(best['objective'])}{how}.")
     for label, figures, key in [
@@ -105,6 +110,7 @@ def print_winner(name: str, best: dict[str, Any]) -> None:
             "mean",
         ),
         ("Tested again on new instances", best["test"], "objective"),
+        ("Its settings, trained on new seeds and tested there", best.get("retrained"), "mean"),
     ]:
         if figures and figures["low"] is not None:
             low, high = figure(figures["low"]), figure(figures["high"])

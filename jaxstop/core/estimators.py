@@ -31,7 +31,13 @@ ValueFunction: TypeAlias = Callable[[Params, PRNGKeyArray], Array]
 @with_float_params
 @partial(jax.jit, static_argnames="episodes")
 def score_function(
-    problem: Problem, policy: Policy, params: Params, key: PRNGKeyArray, episodes: int
+    problem: Problem,
+    policy: Policy,
+    params: Params,
+    key: PRNGKeyArray,
+    episodes: int,
+    *,
+    used: ArrayLike | None = None,
 ) -> Means:
     """Estimate E[r] and E[T], and their gradients by the score-function (REINFORCE) method.
 
@@ -46,6 +52,7 @@ def score_function(
         params: The policy's parameters.
         key: The PRNG key for the instances and the policy's choices.
         episodes: The number of episodes to draw.
+        used: How many of those count, as for `exact_sum`.
 
     Returns:
         The batch's mean reward and time, whose derivatives in `params` are the gradient estimates.
@@ -56,13 +63,19 @@ def score_function(
         weights = Means(outcome.reward[:, None], outcome.time[:, None])
         return _with_score_gradient(outcome, weights, path.log_probability)
 
-    return _estimate(sample_episode, summary, problem, policy, params, key, episodes)
+    return _estimate(sample_episode, summary, problem, policy, params, key, episodes, used)
 
 
 @with_float_params
 @partial(jax.jit, static_argnames="episodes")
 def stage_baseline(
-    problem: Problem, policy: Policy, params: Params, key: PRNGKeyArray, episodes: int
+    problem: Problem,
+    policy: Policy,
+    params: Params,
+    key: PRNGKeyArray,
+    episodes: int,
+    *,
+    used: ArrayLike | None = None,
 ) -> Means:
     """Estimate E[r], E[T] and their gradients, with a baseline for each stage to reduce variance.
 
@@ -77,6 +90,7 @@ def stage_baseline(
         params: The policy's parameters.
         key: The PRNG key for the instances and the policy's choices.
         episodes: The number of episodes to draw.
+        used: How many of those count, as for `exact_sum`.
 
     Returns:
         The batch's mean reward and time, whose derivatives in `params` are the gradient estimates.
@@ -93,7 +107,7 @@ def stage_baseline(
         )
         return _with_score_gradient(outcome, weights, path.log_probability)
 
-    return _estimate(sample_episode, summary, problem, policy, params, key, episodes)
+    return _estimate(sample_episode, summary, problem, policy, params, key, episodes, used)
 
 
 @with_float_params
@@ -104,6 +118,8 @@ def exact_sum(
     params: Params,
     key: PRNGKeyArray | None = None,
     episodes: int | None = None,
+    *,
+    used: ArrayLike | None = None,
 ) -> Means:
     """Estimate E[r] and E[T] by summing exactly over the policy's choices on each instance.
 
@@ -117,13 +133,15 @@ def exact_sum(
         key: The PRNG key for the instances.
         episodes: The number of instances to draw. With None it takes all of a table's, and so has
             no noise at all.
+        used: If given, only the first so many of the drawn `episodes` count. It may be traced, so
+            that batches of different sizes share a compilation.
 
     Returns:
         The mean reward and time, which are differentiable in `params`.
     """
     if key is None or episodes is None:
         return expectation(problem, policy, params, key, episodes).means(problem.instance_weights)
-    return _estimate(expect_drawn_episode, _means, problem, policy, params, key, episodes)
+    return _estimate(expect_drawn_episode, _means, problem, policy, params, key, episodes, used)
 
 
 def value_function(
@@ -163,18 +181,26 @@ def _estimate(
     params: Params,
     key: PRNGKeyArray,
     episodes: int,
+    used: ArrayLike | None,
 ) -> Means:
     """Estimate a policy's mean reward and time, by running `episode` `episodes` times.
 
     Each call gets its own random numbers from `key`, and `summary` reduces the stacked results to
-    the two means. They are NaN if any parameter is.
+    the two means. They are NaN if any parameter is. Episodes past `used` are set to zeros.
     """
     require_count("episodes", episodes)
     check_params(policy, params)
     seed = seed_from(key)
-    means = summarise_episodes(
-        lambda index: episode(problem, policy, params, Address(seed, 0, index)), summary, episodes
-    )
+
+    def run(index: Array) -> Any:
+        found = episode(problem, policy, params, Address(seed, 0, index))
+        if used is None:
+            return found
+        return jax.tree.map(lambda x: jnp.where(index < used, x, jnp.zeros_like(x)), found)
+
+    means = summarise_episodes(run, summary, episodes)
+    if used is not None:
+        means = Means(*(mean * jnp.divide(episodes, used) for mean in means))
     return Means(*(mean + nan_if_diverged(params) for mean in means))
 
 

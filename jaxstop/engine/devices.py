@@ -11,10 +11,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.multihost_utils import process_allgather
+from jax.experimental.multihost_utils import broadcast_one_to_all, process_allgather
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxstop._util.backend import backend
+from jaxstop.errors import InputError
 
 _AXIS = "devices"
 
@@ -95,6 +96,28 @@ def across_hosts(function: Callable[[Any], Any], batch: Any) -> Any:
     entries = jax.process_index() * share + np.arange(share)
     own = function(jax.tree.map(lambda leaf: leaf.take(entries, axis=0, mode="clip"), batch))
     return jax.tree.map(lambda leaf: leaf[:count], process_allgather(own, tiled=True))
+
+
+def told_by_the_first(find: Callable[[], bytes]) -> bytes:
+    """Call `find` in the first process alone, and return its result in all of them.
+
+    If it raises an `InputError`, so do the others, which would otherwise wait for ever.
+    """
+    if jax.process_count() == 1:
+        return find()
+    content, refusal = b"", None
+    if jax.process_index() == 0:
+        try:
+            content = find()
+        except InputError as error:
+            refusal = error
+    size, refused = broadcast_one_to_all((len(content), refusal is not None))
+    if refused:
+        raise refusal or InputError("The first process could not use the folder. See its message.")
+    if not size:
+        return b""
+    padded = np.frombuffer(content.ljust(int(size)), np.uint8)
+    return broadcast_one_to_all(padded).astype(np.uint8).tobytes()
 
 
 def least_of_hosts(number: int) -> int:

@@ -14,10 +14,12 @@ from jax.core import Tracer
 
 from jaxstop._util.backend import backend
 from jaxstop.engine.devices import across_devices, across_hosts
+from jaxstop.engine.known import Known
 from jaxstop.engine.tracing import for_the_fused_engine
 from jaxstop.errors import InputError
-from jaxstop.fused import Unsupported, llvm
+from jaxstop.fused import Unsupported, cache, llvm
 from jaxstop.fused.cpu.kernel import CpuKernel
+from jaxstop.fused.cpu.program import CpuProgram
 from jaxstop.fused.gpu.device import Device
 from jaxstop.fused.gpu.kernel import GpuKernel
 from jaxstop.fused.gpu.verdict import trusted_device
@@ -42,25 +44,34 @@ class FusedRuns:
     number of runs. Building one raises `Unsupported` if the fused engine cannot run the function.
 
     With `everywhere`, the runs are divided among all the devices of all the processes. The results
-    are NumPy arrays on a CPU, and JAX arrays that stay on the device on a GPU.
+    are NumPy arrays on a CPU, and JAX arrays that stay on the device on a GPU. On a CPU, a function
+    that is `known` may come from the cache.
     """
 
     def __init__(
-        self, function: Callable[[Any, Any], Any], shared: Any, batch: Any, everywhere: bool
+        self,
+        function: Callable[[Any, Any], Any],
+        shared: Any,
+        batch: Any,
+        everywhere: bool,
+        known: Known | None = None,
     ) -> None:
         leaves = jax.tree.leaves((shared, batch))
         if any(isinstance(leaf, Tracer) for leaf in leaves):
             raise Unsupported("a call under jit, vmap or grad")
         runs, device, self._everywhere = count_runs(batch), gpu(), everywhere
         examples = jax.tree.map(_like, shared), jax.tree.map(lambda x: _like(x, 1), batch)
-        with for_the_fused_engine():
-            # A new function, or JAX gives its trace for another number of runs, with old constants.
-            traced, outputs = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*examples)
-        if any(isinstance(constant, Tracer) for constant in traced.consts):
-            raise Unsupported("a value that the function takes from an outer jit, vmap or grad")
         per_run = [own for own in (False, True) for _ in jax.tree.leaves(examples[own])]
-        self._outputs = jax.tree.structure(outputs)
-        self.kernel: CpuKernel | GpuKernel
+        self.kernel: CpuKernel | CpuProgram | GpuKernel
+        if device is None and known is not None and cache.is_on():
+
+            def build() -> bytes:
+                return CpuKernel(self._trace(function, examples), per_run, runs).program.encode()
+
+            self.kernel = CpuProgram.decode(cache.cached(known.key(examples, runs), build))
+            self._outputs = jax.tree.structure(known.result)
+            return
+        traced = self._trace(function, examples)
         if device is None:
             self.kernel = CpuKernel(traced, per_run, runs)
             return
@@ -72,9 +83,19 @@ class FusedRuns:
         self.launch = jax.jit(partial(self._spread, across_devices))
 
     def __call__(self, shared: Any, batch: Any) -> Any:
-        if isinstance(self.kernel, CpuKernel):
+        if not isinstance(self.kernel, GpuKernel):
             return self._spread(across_hosts, shared, batch)
         return self.kernel.wait_for(partial(self.launch, shared, batch))
+
+    def _trace(self, function: Callable[[Any, Any], Any], examples: Any) -> Any:
+        """Return the jaxpr of one run, and note the structure of its result."""
+        with for_the_fused_engine():
+            # A new function, or JAX gives its trace for another number of runs, with old constants.
+            traced, outputs = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*examples)
+        if any(isinstance(constant, Tracer) for constant in traced.consts):
+            raise Unsupported("a value that the function takes from an outer jit, vmap or grad")
+        self._outputs = jax.tree.structure(outputs)
+        return traced
 
     def _spread(self, across: Callable[..., Any], shared: Any, batch: Any) -> Any:
         """Call the kernel on a batch, sharded by `across` if the runs are shared everywhere."""

@@ -16,6 +16,7 @@ from jax.core import Tracer
 from jaxstop._util.backend import backend
 from jaxstop.engine.devices import least_of_hosts
 from jaxstop.engine.fused_runs import FusedRuns, count_runs, placed_on
+from jaxstop.engine.known import Known
 from jaxstop.engine.tracing import code_version
 from jaxstop.errors import InputError
 from jaxstop.fused import DeviceFailure, Unsupported
@@ -55,13 +56,15 @@ def map_runs(function: Callable[..., Any], *, engine: str = "auto") -> Callable[
     return wraps(function)(lambda *args, **kwargs: mapped(None, (args, kwargs)))
 
 
-def map_sharing(function: Callable[[Any, Any], Any], engine: str) -> Callable[[Any, Any], Any]:
+def map_sharing(
+    function: Callable[[Any, Any], Any], engine: str, known: Known | None = None
+) -> Callable[[Any, Any], Any]:
     """Return `function(shared, run)` mapped over a batch of runs, on the chosen engine.
 
     It is like `jit(vmap(function, (None, 0)))`. Since `shared` is an argument and not a closed-over
     constant, new values of it cause no recompilation.
     """
-    fuser, on_xla = Fuser(function, engine), jax.jit(jax.vmap(function, (None, 0)))
+    fuser, on_xla = Fuser(function, engine, known=known), jax.jit(jax.vmap(function, (None, 0)))
 
     def mapped(shared: Any, batch: Any) -> Any:
         count_runs(batch)
@@ -87,10 +90,16 @@ class Fuser:
     """
 
     def __init__(
-        self, function: Callable[[Any, Any], Any], engine: str, *, everywhere: bool = False
+        self,
+        function: Callable[[Any, Any], Any],
+        engine: str,
+        *,
+        everywhere: bool = False,
+        known: Known | None = None,
     ) -> None:
         check_engine(engine)
         self.function, self._engine, self._everywhere = function, engine, everywhere
+        self._known = known
         self._decided: dict[Any, FusedRuns | None] = {}
 
     def __call__(self, shared: Any, batch: Any) -> FusedRuns | None:
@@ -119,7 +128,7 @@ class Fuser:
     def _fuse(self, shared: Any, batch: Any) -> FusedRuns | None:
         """Compile a fused kernel, or return None if the engine "auto" should fall back on XLA."""
         try:
-            fused = FusedRuns(self.function, shared, batch, self._everywhere)
+            fused = FusedRuns(self.function, shared, batch, self._everywhere, self._known)
             if self._engine == "auto" and not fused.kernel.pays:
                 return None
             fused.kernel.compile()

@@ -44,6 +44,11 @@ def cached(key: str, make: Callable[[], bytes], *, always: bool = False) -> byte
     return content
 
 
+def is_on() -> bool:
+    """Tell whether `cached` keeps anything between processes."""
+    return _folder(always=False) is not None
+
+
 def _entry(path: Path, content: bytes) -> bytes:
     """Build a cache file: a format line, a checksum of its name and content, and the content."""
     return _FORMAT + hashlib.sha256(path.name.encode() + content).digest() + content

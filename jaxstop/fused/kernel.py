@@ -39,7 +39,7 @@ class Kernel(ABC):
         own = [*compress(traced.in_avals, per_run), *traced.out_avals]
         self._most_runs = MOST_INDEXED // max([1, *(x.size for x in own)])
         self._own_bytes = sum(x.size * x.dtype.itemsize for x in own)
-        self._check_size(runs)
+        check_size(runs, self._most_runs)
         writes, self._constants, slow, equations = translate(traced, per_run, platform)
         nodes = contracted(needed(writes))
         self.pays = not slow and len(nodes) <= max(_MOST_NODES, _MOST_NODES_AN_EQUATION * equations)
@@ -62,9 +62,11 @@ class Kernel(ABC):
     def __call__(self, runs: int, inputs: Sequence[Any]) -> list[Any]:
         """Run the kernel, and return the jaxpr's outputs, each with a row for each run."""
 
-    def _check_size(self, runs: int) -> None:
-        if runs > self._most_runs:
-            raise Unsupported("an array of 2³¹ entries or more")
+
+def check_size(runs: int, most_runs: int) -> None:
+    """Refuse more runs than a kernel's 32-bit indices can reach."""
+    if runs > most_runs:
+        raise Unsupported("an array of 2³¹ entries or more")
 
 
 def interruptibly(work: Callable[[], Any], stop: ctypes.c_int32, threads: int = 1) -> Any:

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,15 @@ from jaxstop.io.formats.sheet import canonical
 from jaxstop.io.vote_columns import voting_columns
 from jaxstop.storage.files import PathLike, check_writable, write_atomically
 from jaxstop.traces.table import Traces
+
+
+class Coded(NamedTuple):
+    """A column with few different values, as indices into a list of them."""
+
+    labels: list[Any]
+    codes: np.ndarray
+    applies: np.ndarray
+    """Where this is false, the cell is empty."""
 
 
 def write_traces(traces: Traces, path: PathLike) -> None:
@@ -96,8 +105,8 @@ def as_csv(columns: Mapping[str, Any]) -> bytes:
     for name, cells in table.items():
         if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
             coded = cells.dictionary_encode()
-            safe = map(as_spreadsheet_text, coded.dictionary.to_pylist())
-            table[name] = pa.array(safe, cells.type).take(coded.indices)
+            safe = list(map(as_spreadsheet_text, coded.dictionary.to_pylist()))
+            table[name] = _cells(safe).take(coded.indices) if safe else cells
     content = io.BytesIO()
     csv.write_csv(pa.table(table), content)
     return content.getvalue()
@@ -105,6 +114,27 @@ def as_csv(columns: Mapping[str, Any]) -> bytes:
 
 def _cells(values: Any) -> pa.Array:
     """Convert a column to Arrow. NaN is missing, and a list of mixed types becomes text."""
+    if isinstance(values, Coded):
+        codes = _cells(values.codes)
+        return _cells(values.labels).take(
+            _from_buffers(codes.type, values.applies, *codes.buffers()[1:])
+        )
     if isinstance(values, list) and len({type(v) for v in values if v is not None}) > 1:
         values = [None if value is None else str(value) for value in values]
+    # `pa.array` imports pandas if that is installed, which takes longer than a small sweep trains.
+    if isinstance(values, list) and set(map(type, values)) == {str}:
+        texts = [value.encode() for value in values]
+        ends = np.cumsum([0, *map(len, texts)], dtype=np.int64)
+        return _from_buffers(pa.large_string(), np.ones(len(texts), bool), ends, b"".join(texts))
+    if isinstance(values, list) and set(map(type, values)) in ({int}, {float}):
+        values = np.array(values)
+    if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "iuf":
+        kind = pa.from_numpy_dtype(values.dtype)
+        return _from_buffers(kind, ~np.isnan(values), np.ascontiguousarray(values))
     return values if isinstance(values, pa.Array) else pa.array(values, from_pandas=True)
+
+
+def _from_buffers(kind: pa.DataType, is_present: np.ndarray, *content: Any) -> pa.Array:
+    """Make an Arrow array from the memory of its values, with nulls where they are not present."""
+    buffers = map(pa.py_buffer, (np.packbits(is_present, bitorder="little"), *content))
+    return pa.Array.from_buffers(kind, len(is_present), list(buffers))

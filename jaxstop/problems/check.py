@@ -50,11 +50,22 @@ def check_problem(
         objective: If given, it must not divide by the time of a problem that takes none.
     """
     require_count("episodes", episodes)
-    key = jax.random.key(0)
-    seed = seed_from(key)
-    instances = jax.vmap(lambda i: draw(problem, Address(seed, 0, i))[0])(jnp.arange(episodes))
-    _check_shapes(problem, jax.tree.map(lambda leaf: leaf[0], instances))
+    stages = checked_stages(problem, episodes, objective)
+    if policy is not None:
+        check_policy(problem, policy, stages)
+
+
+def checked_stages(
+    problem: Problem, episodes: int = 256, objective: Objective | None = None
+) -> Stage:
+    """Check a problem as `check_problem` does, and return its stages as [episodes, stages, ...]."""
+
+    def instance(index: Any) -> Any:
+        return draw(problem, Address(seed_from(jax.random.key(0)), 0, index))[0]
+
+    _check_shapes(problem, jax.eval_shape(instance, 0))
     _ = problem.feature_names  # which must be as many as the features
+    instances = jax.jit(jax.vmap(instance))(np.arange(episodes))
     stages = _run_all_stages(problem, instances)
     faults = list(_value_faults(stages))
     again = _run_all_stages(problem, instances)
@@ -71,8 +82,7 @@ def check_problem(
         )
     if faults:
         raise InputError("\n".join(faults))
-    if policy is not None:
-        _check_policy(problem, policy, stages, key)
+    return stages
 
 
 @contextmanager
@@ -149,9 +159,9 @@ def _map_within_bounds(function: Callable[[Any], Any], inputs: Any, advice: str)
     return jax.tree.map(np.asarray, outputs)
 
 
-def _check_policy(problem: Problem, policy: Policy, stages: Stage, key: jax.Array) -> None:
-    """Check that a policy can be traced, fits the problem, and gives valid probabilities."""
-    name = type(policy).__name__
+def check_policy(problem: Problem, policy: Policy, stages: Stage) -> None:
+    """Check that a policy can be traced, fits the problem, and gives probabilities at `stages`."""
+    name, key = type(policy).__name__, jax.random.key(0)
     policy.check_sizes(problem.stages, stages.features.shape[-1])
     for field, value in vars(policy).items():
         if isinstance(value, str) and any(leaf is value for leaf in jax.tree.leaves(policy)):

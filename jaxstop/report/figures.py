@@ -24,6 +24,10 @@ def check_figure_path(path: PathLike) -> None:
 def save_figure(figure: Figure, path: PathLike) -> None:
     """Write a figure atomically, in the format that the path's suffix names."""
     check_figure_path(path)
-    content = io.BytesIO()
-    figure.savefig(content, format=Path(path).suffix[1:], dpi=130)
-    write_atomically(path, content.getvalue())
+    write_atomically(path, encode_figure(figure, Path(path).suffix[1:]))
+
+
+def encode_figure(figure: Figure, suffix: str) -> bytes:
+    """Return the content of a figure's file, in a format such as "png"."""
+    figure.savefig(content := io.BytesIO(), format=suffix, dpi=130)
+    return content.getvalue()

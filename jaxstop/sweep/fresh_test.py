@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxstop.core.episode import Outcome
 from jaxstop.core.rollouts import expectation
+from jaxstop.engine.known import Known
 from jaxstop.engine.runs import map_sharing
 from jaxstop.fitting.criteria import Criterion
 from jaxstop.fitting.group_sums import GroupSums, Totals
@@ -53,7 +55,7 @@ def on_fresh_instances(study: Study, recipe: Recipe, policy: Policy, params: Par
     """
     data, problem = recipe.data, recipe.problem(recipe.data.splits[2])
     episodes = None if data.finite else max(recipe.part("score").episodes, _FEWEST_EPISODES)
-    run = _expectation(episodes, study.wanted_engine)
+    run = _expectation(episodes, study.wanted_engine, is_built_in=not study.spec.own_sections)
     outcome = run((problem, policy, params), np.array([study.seed], np.uint32))
     reward, time, stages = (np.asarray(each, np.float64)[0] for each in outcome)
     groups, weights = np.arange(len(reward)), np.ones(len(reward))
@@ -66,7 +68,9 @@ def on_fresh_instances(study: Study, recipe: Recipe, policy: Policy, params: Par
 
 
 @lru_cache(8)
-def _expectation(episodes: int | None, engine: str) -> Callable[[Any, Any], Any]:
+def _expectation(
+    episodes: int | None, engine: str, *, is_built_in: bool
+) -> Callable[[Any, Any], Any]:
     """Build the function that computes a policy's expected outcome on each test instance.
 
     That function takes `(problem, policy, params)` and an array of study seeds, from which it
@@ -76,4 +80,5 @@ def _expectation(episodes: int | None, engine: str) -> Callable[[Any, Any], Any]
     def test(tested: Any, seed: jax.Array) -> Any:
         return expectation(*tested, keys(seed)[2], episodes)
 
-    return map_sharing(test, engine)
+    known = Known(f"test on {episodes}", Outcome(*np.zeros(3))) if is_built_in else None
+    return map_sharing(test, engine, known)

@@ -5,15 +5,16 @@ sweep gives the same files.
 """
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from jaxstop.io.write import write_csv
+from jaxstop.io.write import Coded, write_csv
 from jaxstop.stats.intervals import student_half_width
+from jaxstop.sweep.plots.drawing import Drawer
+from jaxstop.sweep.plots.views import Column, LearningCurve, SweepView, Task
 from jaxstop.sweep.runs.folder import finished_batches, write_summary
 from jaxstop.sweep.runs.one_run import CURVE_POINTS, SCORES, curve_steps
 from jaxstop.sweep.spec.plan import Plan
@@ -21,18 +22,17 @@ from jaxstop.sweep.study import Study
 from jaxstop.sweep.winner import save_winner
 
 MOST_WINNERS = 20
+_MOST_TASKS_PLOTTED = 4
 
 logger = logging.getLogger(__name__)
 
 
-def write_results(folder: Path, study: Study, plan: Plan) -> dict[str, Any]:
+def write_results(folder: Path, study: Study, plan: Plan, drawer: Drawer) -> dict[str, Any]:
     """Write a sweep's CSV tables, winners, plots and summary to its folder.
 
     Returns:
         The count of runs that `diverged`, and the `best` run of each task.
     """
-    from jaxstop.sweep.plots.grids import save_plots
-
     seeds = len(plan.spec.seeds)
     scores = np.empty((plan.runs, len(SCORES)), np.float32)
     curve_sums = np.zeros((2, plan.configurations, CURVE_POINTS))  # of values and of squares
@@ -54,7 +54,7 @@ def write_results(folder: Path, study: Study, plan: Plan) -> dict[str, Any]:
         return steps, mean, _half_width(count * np.maximum(squares - mean**2, 0), count)
 
     run, configuration = np.arange(plan.runs), np.arange(plan.configurations)
-    status = pa.array(["ok", "diverged"]).take(np.isnan(scores[:, 0]).astype(np.int8))
+    status = Coded(["ok", "diverged"], np.isnan(scores[:, 0]).astype(int), np.ones(plan.runs, bool))
     by_run = {
         "seed": np.resize(plan.spec.seeds, plan.runs),
         **dict(zip(SCORES, scores.T, strict=True)),
@@ -67,26 +67,48 @@ def write_results(folder: Path, study: Study, plan: Plan) -> dict[str, Any]:
             **{f"{100 * (n + 1) // CURVE_POINTS}%": curves[:, n] for n in range(CURVE_POINTS)},
         },
     }
-    for name, columns in tables.items():
-        write_csv(columns, folder / name)
-
-    result = {
-        "diverged": int(summary["diverged"].sum()),
-        "best": _winners(folder, study, plan, objective, summary),
-    }
-    save_plots(folder, study.outputs, plan, summary, curve_of)
+    with drawer.drawing(_view(plan, summary, curve_of), folder):
+        for name, columns in tables.items():
+            write_csv(columns, folder / name)
+        best = _winners(folder, study, plan, objective, summary)
+    result = {"diverged": int(summary["diverged"].sum()), "best": best}
     write_summary(folder, {"runs": plan.runs, **result})
     return result
 
 
+def _view(
+    plan: Plan, summary: Mapping[str, np.ndarray], curve_of: Callable[[int], tuple[np.ndarray, ...]]
+) -> SweepView:
+    """Choose what a sweep's plots show. A few tasks get panels of their own, and more share one."""
+    spec, mean = plan.spec, summary["mean"]
+    keys = [key for key, column in plan.columns.items() if len(column.values) > 1]
+    apart, task = list(filter(spec.changes_the_task, keys)), plan.task
+    if task.max() >= _MOST_TASKS_PLOTTED or apart == keys:
+        apart, task = [], 0 * task
+    keys = [key for key in keys if key not in apart]
+
+    def among(wanted: list[str], configuration: int) -> dict[str, Any]:
+        return {key: value for key, value in plan.varied(configuration).items() if key in wanted}
+
+    tasks = []
+    for members in (np.flatnonzero(task == number) for number in range(task.max() + 1)):
+        scored = members[np.isfinite(mean[members])]
+        ranked = scored[np.argsort(-mean[scored], kind="stable")]
+        places = [(0, "best"), (len(ranked) - 1, "worst"), (len(ranked) // 2, "median")]
+        curves = [
+            LearningCurve(rank, among(keys, ranked[place]), *curve_of(ranked[place]))
+            for place, rank in sorted(places[: len(ranked)])
+        ]
+        tasks.append(Task(among(apart, members[0]), ranked, curves))
+    columns = {x: Column(*plan.columns[x], plan.applies(x), spec.ranges.get(x)) for x in keys}
+    return SweepView(tasks, columns, summary, len(spec.seeds))
+
+
 def _settings(plan: Plan, configurations: np.ndarray) -> dict[str, Any]:
     """Build a table's columns of varied settings, with nulls where a setting does not apply."""
-    columns = {"configuration": configurations}
+    columns: dict[str, Any] = {"configuration": configurations}
     for key, (values, codes) in plan.columns.items():
-        alike = values if len(set(map(type, values))) == 1 else list(map(str, values))
-        columns[key] = pa.array(alike).take(
-            pa.array(codes[configurations], mask=~plan.applies(key)[configurations])
-        )
+        columns[key] = Coded(values, codes[configurations], plan.applies(key)[configurations])
     return columns
 
 

@@ -5,25 +5,27 @@ runs, a `Runner` trains those of each shape, and `results` sums them up.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental.multihost_utils import broadcast_one_to_all
 from numpy.typing import NDArray
 
 from jaxstop._util.backend import backend
 from jaxstop.core.population import even_part
+from jaxstop.engine.devices import told_by_the_first
 from jaxstop.errors import InputError
 from jaxstop.storage.files import PathLike
+from jaxstop.sweep.plots.drawing import Drawer
 from jaxstop.sweep.plots.outputs import Outputs
 from jaxstop.sweep.results import write_results
 from jaxstop.sweep.runs.checkpoint import Checkpoint
-from jaxstop.sweep.runs.folder import Finished, claim, finished_batches, save_batch
+from jaxstop.sweep.runs.folder import Finished, claim_for_all, finished_batches, save_batch
 from jaxstop.sweep.runs.one_run import curve_steps
 from jaxstop.sweep.runs.runner import Runner
+from jaxstop.sweep.runs.written import Written
 from jaxstop.sweep.spec.plan import Plan
 from jaxstop.sweep.spec.sections import read_spec
 from jaxstop.sweep.study import Study
@@ -83,9 +85,14 @@ def run_sweep(
     if out is None:
         raise InputError("Give a folder for the results as `out`, or ask for a `dry_run`.")
 
+    identity = study.identity("sweep", leaving_out=lambda key: key.startswith("tune."))
     with study.tracing(), ExitStack() as stack:
-        folder, done = _open(stack, out, study, plan)
+        done = _finished(folder := claim_for_all(stack, out, identity), plan)
         resumed, finished = int(done.sum()), 0
+        written = Written(folder, study.outputs, [])
+        if done.all() and (results := written.summary()) is not None:
+            return {**counts, "resumed": resumed, "engine": None, **results}
+        drawer = stack.enter_context(closing(Drawer(study.outputs, ahead=folder is not None)))
 
         def report_progress(runs: float) -> None:
             progress((finished + runs) / (plan.runs - resumed))
@@ -101,7 +108,8 @@ def run_sweep(
                     save_batch(folder, batch)
                 finished += len(batch.runs)
                 report_progress(0)
-        results = {} if folder is None else write_results(folder, study, plan)
+        results = {} if folder is None else write_results(folder, study, plan, drawer)
+        written.note()
     return {**counts, "resumed": resumed, "engine": study.engine, **results}
 
 
@@ -128,32 +136,17 @@ def _train(
         checkpoint.discard()
 
 
-def _open(
-    stack: ExitStack, out: PathLike, study: Study, plan: Plan
-) -> tuple[Path | None, NDArray[np.bool_]]:
-    """Claim the sweep's folder in the first process, and tell every process which runs are done.
+def _finished(folder: Path | None, plan: Plan) -> NDArray[np.bool_]:
+    """Return a mask of the runs that the folder holds, in every process."""
 
-    Returns:
-        The folder, or None in the processes that do not write, and a mask of the finished runs.
-    """
-    folder, done, refusal = None, np.zeros(plan.runs, bool), None
-    identity = study.identity("sweep", leaving_out=lambda key: key.startswith("tune."))
-    if jax.process_index() == 0:
-        try:
-            folder = stack.enter_context(claim(out, identity))
-            for batch in finished_batches(folder):
-                done[batch.runs] = True
-        except InputError as error:
-            refusal = error
-    if jax.process_count() > 1:
-        done, refused = broadcast_one_to_all((done, refusal is not None))
-        if refused:
-            refusal = refusal or InputError(
-                f"The first process could not use {out}. See its message."
-            )
-    if refusal:
-        raise refusal
-    return folder, done
+    def read() -> bytes:
+        assert folder is not None
+        done = np.zeros(plan.runs, bool)
+        for batch in finished_batches(folder):
+            done[batch.runs] = True
+        return done.tobytes()
+
+    return np.frombuffer(told_by_the_first(read), bool)
 
 
 def batch_size(runs: int, in_sweep: int) -> int:

@@ -14,14 +14,13 @@ from typing import Any
 import jax
 from jax.experimental.multihost_utils import broadcast_one_to_all
 
-from jaxstop.core.starts import stuck_at_the_mean
 from jaxstop.engine.devices import least_of_hosts
 from jaxstop.engine.runs import check_engine
 from jaxstop.engine.tracing import code_version
 from jaxstop.errors import InputError, require_count, require_number
 from jaxstop.storage.files import PathLike
 from jaxstop.sweep.plots.outputs import Outputs
-from jaxstop.sweep.runs.checks import check_recipe
+from jaxstop.sweep.runs.checks import Checker
 from jaxstop.sweep.runs.folder import Identity, stored_version
 from jaxstop.sweep.runs.runner import Runner
 from jaxstop.sweep.spec.parts.problems import Data, DataFile
@@ -75,7 +74,7 @@ class Study:
             version = int(broadcast_one_to_all(version))
         self._source = DataFile(spec.folder, spec.encoding, self.seed, version == 1)
         self._chooses_the_start = "policy.start" in spec.defaults and version > 2
-        self._stuck: dict[str, Any] = {}
+        self._checker = Checker()
         self._data: dict[str, Data] = {}
         self._runners: dict[str, Runner] = {}
 
@@ -103,7 +102,7 @@ class Study:
         """
         own = [x for x in self.spec.own_sections if x in ("problem", "policy")]
         runners, changed = self._runners.values(), False
-        version = tuple(sorted({runner.programs[x] for runner in runners for x in own}))
+        version = tuple(sorted(digest for x in own for digest in self._checker.programs[x]))
         for recipe in (runner.recipe for runner in runners if own):
             problem = recipe.problem(recipe.data.splits[0])
             first = _first_traced(jax.tree.structure((problem, recipe.policy(problem))))
@@ -126,34 +125,24 @@ class Study:
             if not key.startswith("optimizer.") and key != "policy.start":
                 raise spec.error(f"a baseline is for one task, but {key} varies. Give one value.")
         try:
-            check_recipe(recipe := self.recipe(spec.fixed | {k: x[0] for k, x in varied.items()}))
+            recipe = self.recipe(spec.fixed | {key: x[0] for key, x in varied.items()})
+            self._checker.check(recipe)
         except InputError as error:
             raise spec.error(error) from error
         return recipe
 
     def runner(self, settings: Mapping[str, Any]) -> Runner:
         """Return the runner for a configuration's shapes, checking and making it on first use."""
-        traced = self.spec.traced
-        key = repr([item for item in settings.items() if item[0] not in traced])
-        if key not in self._runners:
-            try:
-                check_recipe(recipe := self.recipe(settings))
-                recipe = recipe._replace(stuck=self._stuck_in(recipe))
-                self._runners[key] = Runner(recipe, self.seed, self.wanted_engine)
-            except InputError as error:
-                raise self.spec.error(error) from error
+        try:
+            recipe = self.recipe(settings)
+            if (key := recipe.shape("")) not in self._runners:
+                state = self._checker.check(recipe)
+                if self._chooses_the_start and not recipe.part("optimizer").has_population:
+                    recipe = recipe._replace(stuck=self._checker.stuck(recipe))
+                self._runners[key] = Runner(recipe, state, self.seed, self.wanted_engine)
+        except InputError as error:
+            raise self.spec.error(error) from error
         return self._runners[key]
-
-    def _stuck_in(self, recipe: Recipe) -> Any:
-        """Return the mask of parameters that must start at random to get a gradient, or None."""
-        if not self._chooses_the_start or recipe.part("optimizer").has_population:
-            return None
-        shaping = (x for x in recipe.settings if x.startswith(("problem.", "policy.")))
-        key = repr([recipe.settings[x] for x in shaping if x not in self.spec.traced])
-        if key not in self._stuck:
-            problem = recipe.problem(recipe.data.splits[0])
-            self._stuck[key] = stuck_at_the_mean(problem, recipe.policy(problem))
-        return self._stuck[key]
 
     def identity(self, command: str, leaving_out: Callable[[str], bool]) -> Identity:
         """Describe all that the results depend on, less the fixed settings in `leaving_out`.
@@ -161,13 +150,13 @@ class Study:
         Call it in every process, once the runners have been made. It refuses processes that
         disagree.
         """
-        spec, runners, data = self.spec, self._runners.values(), self._data.values()
+        spec, checker, data = self.spec, self._checker, self._data.values()
         ranges = {key: span._asdict() for key, span in spec.ranges.items()}
         # Each is left out unless it holds. A folder that then lacks it has results without it.
         treatments = {
             "the weights of an audited log": any(each.audited for each in data),
-            "the optimizer's averaged parameters": any(each.has_two_points for each in runners),
-            "the start of a network": any(each.recipe.stuck is not None for each in runners),
+            "the optimizer's averaged parameters": checker.has_two_points,
+            "the start of a network": checker.has_stuck_start,
         }
         described = {
             "the command": command,
@@ -182,9 +171,7 @@ class Study:
             **{name: True for name, holds in treatments.items() if holds},
         }
         programs = {
-            f"the {section}'s file or the code that it calls": sorted(
-                {each.programs[section] for each in runners}
-            )
+            f"the {section}'s file or the code that it calls": sorted(checker.programs[section])
             for section in spec.own_sections
         }
         sources = {f"the {section}'s code": each for section, each in spec.digests.items()}
@@ -193,4 +180,6 @@ class Study:
         check = zlib.crc32(json.dumps([described, programs]).encode()) >> 1
         if least_of_hosts(check) != -least_of_hosts(-check):
             raise spec.error("the processes have different specs, data or code. Give all the same.")
-        return Identity(json.loads(json.dumps(described)), spec.defaults, programs, sources)
+        return Identity(
+            json.loads(json.dumps(described)), spec.defaults, programs, sources, leaving_out
+        )

@@ -53,7 +53,7 @@ def save_winner(
     """
     recipe = study.recipe(settings)
     part, policy = recipe.part("problem"), recipe.policy(recipe.problem(recipe.data.splits[0]))
-    params, hard = _unflatten(flat, policy.prior().mean), recipe.part("score").hard
+    params, hard = unflatten(flat, policy.prior().mean), recipe.part("score").hard
     tested = on_fresh_instances(study, recipe, recipe.judged(policy), params)
     path = subfolder(folder, "best") / f"{name}.json"
     result = {"test": tested.figures(), "file": f"best/{path.name}"}
@@ -120,7 +120,7 @@ def _evidence(
     }
 
 
-def _unflatten(flat: np.ndarray, like: Params) -> Params:
+def unflatten(flat: np.ndarray, like: Params) -> Params:
     """Reshape a flat vector into float32 parameters with the structure and shapes of `like`."""
     leaves, structure = jax.tree.flatten(like)
     parts = np.split(np.float32(flat), np.cumsum(list(map(np.size, leaves)))[:-1])

@@ -18,7 +18,7 @@ from jaxstop.fused.gpu.costs import WATCHDOG, fused_time, xla_time
 from jaxstop.fused.gpu.device import WARP, Device
 from jaxstop.fused.gpu.printer import print_kernel
 from jaxstop.fused.graph import DeviceFailure, Node, Unsupported
-from jaxstop.fused.kernel import MOST_INDEXED, Kernel, interruptibly
+from jaxstop.fused.kernel import MOST_INDEXED, Kernel, check_size, interruptibly
 
 _WAVES = 8  # of blocks. With more runs than that, a team takes several in turn.
 _MOST_OFF_CHIP = 2**30  # bytes, unless one block needs more
@@ -80,7 +80,7 @@ class GpuKernel(Kernel):
         return max(1, min(-(-runs * self.program.width // threads), most))
 
     def __call__(self, runs: int, inputs: Sequence[Any]) -> list[Any]:
-        self._check_size(runs)
+        check_size(runs, self._most_runs)
         outputs, blocks = self._traced.out_avals, self._blocks(runs)
         constants = (x.reshape(-1).view(np.uint8) for x in self._constants)
         arrays = [*inputs, *outputs, *constants]

@@ -1,5 +1,5 @@
-"""The plots of a sweep, and the panels that a search's plots share with them.
+"""A study's plots. `grids` draws a sweep's, and `searches` a search's, with the shared `panels`.
 
-`grids` draws a sweep's figures with the helpers in `panels`. `outputs` says which formats to write,
-and is the only one that can be imported without loading Matplotlib.
+They draw from the plain data of `views`, and import no JAX, so `drawing` can run them in a second
+process. `outputs` is the user's choice of formats.
 """

@@ -3,7 +3,6 @@
 This is apart from `panels` so that it can be checked without loading Matplotlib.
 """
 
-from pathlib import Path
 from typing import NamedTuple
 
 from jaxstop.errors import unknown
@@ -24,6 +23,7 @@ class Outputs(NamedTuple):
             raise unknown("`plots` cannot be", self.plots, PLOT_FORMATS)
         return self
 
-    def plot_paths(self, folder: Path, name: str) -> list[Path]:
-        """List the files that one plot is written to: PNG, and any other chosen format."""
-        return [folder / f"{name}.{suffix}" for suffix in dict.fromkeys(["png", self.plots])]
+    @property
+    def plot_formats(self) -> list[str]:
+        """The formats that each plot is written in: PNG, and any other that was chosen."""
+        return list(dict.fromkeys(["png", self.plots]))

@@ -1,11 +1,10 @@
 """The layout, labels and axes that the plots of a sweep and of a search share.
 
-`plots.grids` and `search.plots` draw with these.
+`grids` and `searches` draw with these.
 """
 
 import textwrap
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -13,11 +12,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxstop.report.figures import save_figure
-from jaxstop.sweep.plots.outputs import Outputs
 from jaxstop.sweep.spec.values import Range
 
-MOST_SETTINGS = 5
 _MOST_TICKS = 6
 _PANEL_INCHES = 3.4, 2.1
 _LINE_INCHES = 0.19
@@ -35,12 +31,6 @@ _STYLE: dict[Any, Any] = {
 def in_style() -> Any:
     """Return a context in which Matplotlib uses the style of a study's plots."""
     return matplotlib.rc_context(_STYLE)
-
-
-def save(figure: Figure, folder: Path, outputs: Outputs, name: str) -> None:
-    """Write a figure to a study's folder under `name`, in each of the chosen formats."""
-    for path in outputs.plot_paths(folder, name):
-        save_figure(figure, path)
 
 
 def settings_label(heading: str, settings: Mapping[str, Any]) -> str:

@@ -6,6 +6,7 @@ A `Runner` offers its state between stretches of steps, and asks for it back whe
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -41,26 +42,21 @@ class Checkpoint:
 
     def restore(self, fresh: RunArguments) -> tuple[int, RunArguments]:
         """Return this batch's saved step and state, or 0 and `fresh` if none was saved."""
-        leaves, structure = jax.tree.flatten((fresh.state, fresh.totals))
-        step, content = 0, _as_bytes(leaves)
+        step, content = 0, pack(like := (fresh.state, fresh.totals))
         if self._folder is not None and (path := self._folder / "batches" / _NAME).exists():
             saved = read_arrays(path, ("runs", "step", "content"))
             if saved and np.array_equal(saved[0], self._runs) and saved[2].shape == content.shape:
                 step, content = int(saved[1]), saved[2]
         if jax.process_count() > 1:
             step, content = broadcast_one_to_all((step, content))
-        parts = np.split(content.astype(np.uint8), np.cumsum([x.nbytes for x in leaves])[:-1])
-        restored = (
-            x.view(like.dtype).reshape(like.shape) for x, like in zip(parts, leaves, strict=True)
-        )
-        state, totals = jax.tree.unflatten(structure, restored)
+        state, totals = unpack(content.astype(np.uint8), like)
         return int(step), fresh._replace(state=state, totals=totals)
 
     def offer(self, step: int, runs: RunArguments) -> None:
         """Save the runs as they stand before `step` if a save is due, and report the progress."""
         now = time.monotonic()
         if self._folder is not None and now - self._saved >= SECONDS_BETWEEN_SAVES:
-            content = _as_bytes(jax.tree.leaves((runs.state, runs.totals)))
+            content = pack((runs.state, runs.totals))
             save_arrays(self._folder, _NAME, runs=self._runs, step=step, content=content)
             self._saved = time.monotonic()
         if now - self._began >= SECONDS_BEFORE_PROGRESS:
@@ -72,6 +68,14 @@ class Checkpoint:
             (self._folder / "batches" / _NAME).unlink(missing_ok=True)
 
 
-def _as_bytes(leaves: list[np.ndarray]) -> np.ndarray:
-    """Join arrays into one array of bytes, since an `.npz` cannot hold every dtype of JAX's."""
-    return np.frombuffer(b"".join(np.asarray(leaf).tobytes() for leaf in leaves), np.uint8)
+def pack(tree: Any) -> np.ndarray:
+    """Join a pytree's arrays as bytes, since an `.npz` cannot hold every dtype of JAX's."""
+    return np.frombuffer(b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(tree)), np.uint8)
+
+
+def unpack(content: np.ndarray, like: Any) -> Any:
+    """Split the bytes that `pack` joined into a pytree with the shapes and dtypes of `like`."""
+    leaves, structure = jax.tree.flatten(like)
+    parts = np.split(content, np.cumsum([x.nbytes for x in leaves])[:-1])
+    pairs = zip(parts, leaves, strict=True)
+    return jax.tree.unflatten(structure, (x.view(y.dtype).reshape(y.shape) for x, y in pairs))

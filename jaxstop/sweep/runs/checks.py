@@ -1,72 +1,151 @@
 """Finding what is wrong with a configuration before any run of it is trained.
 
-`Study` and `Runner` call these once for each shape, so that a mistake is a clear error and not a
-failed compilation.
+`Study` does this for each shape, so that a mistake is a clear error and not a failed compilation.
+Shapes mostly share their parts, and each part is examined only once.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import fields
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax.core import Tracer
 
-from jaxstop.core.params import float_params
+from jaxstop.core.estimators import exact_sum
+from jaxstop.core.params import float_params, keys_as_numbers
 from jaxstop.core.rollouts import expectation
+from jaxstop.core.starts import stuck_at_the_mean
 from jaxstop.errors import InputError
+from jaxstop.optim.transforms import TwoPointState
 from jaxstop.policies import Policy
 from jaxstop.policies.registry import name_of
-from jaxstop.problems.check import check_problem
+from jaxstop.problems.check import check_policy, checked_stages
 from jaxstop.runtime.policy_file import encode_policy
+from jaxstop.sweep.runs.programs import program_digest, stand_in_value
 from jaxstop.sweep.spec.parts.own import failure
 from jaxstop.sweep.spec.recipe import Recipe
 
+Found = TypeVar("Found")
 
-def check_recipe(recipe: Recipe) -> None:
-    """Raise `InputError` if a configuration's problem and policy are faulty or do not fit together.
+_READS = {
+    "problem": ("problem",),
+    "policy": ("problem", "policy"),
+    "objective": ("objective",),
+    "optimizer": ("problem", "policy", "optimizer"),
+}
+"""For each part, the sections whose settings can change how it is traced."""
 
-    Built-in problems and policies are only traced by JAX. A user's own are also run, which takes a
-    second or so.
-    """
-    problem = recipe.problem(recipe.data.splits[0])
-    if _is_own(recipe.part("problem").function):
-        check_problem(problem, objective=recipe.objective())
-    for corner in _corners(recipe):
-        recipe.varied(corner).policy(problem)
-    policy = recipe.policy(problem)
-    try:
-        if _is_own(type(policy)):
-            check_problem(problem, policy)
-        mean = policy.prior().mean
-        jax.eval_shape(lambda: expectation(problem, policy, mean, jax.random.key(0), 1))
-    except InputError as error:
-        name = name_of(type(policy))
-        raise InputError(f"the policy {name!r} does not suit the problem. {error}") from error
-    if _is_own(type(policy)):
-        encode_policy(fitted := recipe.part("problem").fitted(recipe.data, policy, mean))
+
+class Checker:
+    """A checker of a study's configurations, which remembers what it has found of their parts."""
+
+    def __init__(self) -> None:
+        self._found: dict[tuple[str, str], Any] = {}
+        self.programs: dict[str, set[str]] = {}
+        """By section: the digests of a user's own parts, as traced."""
+        self.has_two_points = False
+        """Whether any Optax transform gives its answer at another point than it takes gradients."""
+        self.has_stuck_start = False
+        """Whether `stuck` has found any parameter that must start at random."""
+
+    def check(self, recipe: Recipe) -> Any:
+        """Raise `InputError` if a configuration's parts are faulty or do not fit together.
+
+        Built-in parts are only traced by JAX. A user's own problem and policy are also run, which
+        takes a second or so.
+
+        Returns:
+            The shapes and dtypes of its optimiser's state, with PRNG keys as integers.
+        """
+        if _is_own(recipe.part("problem").function):
+            self._stages(recipe)
+        self._once("policy", recipe.shape(*_READS["policy"]), partial(self._check_policy, recipe))
+        part = recipe.part("optimizer")
+        if part.batch == 0 and not (recipe.data.finite and part.estimate() is exact_sum):
+            raise InputError(
+                "optimizer.batch = 0 means every training instance, which takes a table or a "
+                'cascade, and the estimator "exact_sum". Give a number of instances.'
+            )
+        state = self._once("state", recipe.shape(""), partial(first_state_shapes, recipe))
+        parts = jax.tree.leaves(state, is_leaf=lambda x: isinstance(x, TwoPointState))
+        self.has_two_points |= any(isinstance(each, TwoPointState) for each in parts)
+        for section in recipe.spec.own_sections:
+            find = partial(program_digest, recipe, section)
+            digest = self._once(f"digest of {section}", recipe.shape(*_READS[section]), find)
+            self.programs.setdefault(section, set()).add(digest)
+        return state
+
+    def stuck(self, recipe: Recipe) -> Any:
+        """Return the mask of parameters that must start at random to get a gradient, or None."""
+        problem = recipe.problem(recipe.data.splits[0])
+        find = partial(stuck_at_the_mean, problem, recipe.policy(problem))
+        mask = self._once("stuck", recipe.shape(*_READS["policy"]), find)
+        self.has_stuck_start |= mask is not None
+        return mask
+
+    def _once(self, what: str, shape: str, find: Callable[[], Found]) -> Found:
+        """Call `find` the first time that this is asked of a shape, and give its result again."""
+        if (what, shape) not in self._found:
+            self._found[what, shape] = find()
+        return self._found[what, shape]
+
+    def _stages(self, recipe: Recipe) -> Any:
+        """Check the problem on sample instances, and return all their stages."""
+        problem = recipe.problem(recipe.data.splits[0])
+        find = partial(checked_stages, problem, objective=recipe.objective())
+        return self._once("stages", recipe.shape("problem", "objective"), find)
+
+    def _check_policy(self, recipe: Recipe) -> None:
+        """Check that the policy can be built and suits the problem, and that it can be saved."""
+        problem = recipe.problem(recipe.data.splits[0])
+        for corner in _corners(recipe):
+            recipe.varied(corner).policy(problem)
+        policy = recipe.policy(problem)
+        name, is_own = name_of(type(policy)), _is_own(type(policy))
+
+        def trace() -> None:
+            mean = policy.prior().mean
+            jax.eval_shape(lambda: expectation(problem, policy, mean, jax.random.key(0), 1))
+
         try:
-            fitted.in_words()
-            policy.conditions_by_stage(fitted.params, fitted.inputs())
-        except Exception as error:
-            raise failure(f"describing {type(policy).__name__} in words", error) from error
+            if is_own:
+                check_policy(problem, policy, self._stages(recipe))
+                trace()
+            else:  # whether a built-in family suits a problem does not hang on its sizes
+                self._once(f"family {name}", recipe.shape("problem"), trace)
+        except InputError as error:
+            raise InputError(f"the policy {name!r} does not suit the problem. {error}") from error
+        if is_own:
+            fitted = recipe.part("problem").fitted(recipe.data, policy, policy.prior().mean)
+            encode_policy(fitted)
+            try:
+                fitted.in_words()
+                policy.conditions_by_stage(fitted.params, fitted.inputs())
+            except Exception as error:
+                raise failure(f"describing {type(policy).__name__} in words", error) from error
 
 
-def first_state_shapes(recipe: Recipe, numbers: dict[str, Any]) -> Any:
+def first_state_shapes(recipe: Recipe) -> Any:
     """Return the shapes and dtypes of a configuration's initial optimiser state, by tracing it.
 
-    `numbers` are the float settings that vary between runs. It also checks that a step is well
-    formed, except for plain Adam, plain SGD and the built-in population methods.
+    It also checks that a step is well formed, except for plain Adam, plain SGD and the built-in
+    population methods. Only a user's own optimiser or objective is traced on the real problem.
     """
     part = recipe.part("optimizer")
     usual = part.has_population or getattr(part, "transform", None) in ("adam", "sgd")
+    part.estimate()  # which refuses an unknown name
 
     def first_step(split: Any, numbers: Any) -> Any:
         varied = recipe.varied(numbers)
         problem = varied.problem(split)
         policy = varied.policy(problem)
         _check_static_fields(policy)
-        optimizer = varied.optimizer(problem, policy)
+        if {"optimizer", "objective"}.isdisjoint(recipe.spec.own_sections):
+            optimizer = varied.part("optimizer").optimizer(stand_in_value, policy, False)
+        else:
+            optimizer = varied.optimizer(problem, policy)
         start = float_params(policy.prior().mean)
         try:
             state = optimizer.init(start)
@@ -79,9 +158,9 @@ def first_state_shapes(recipe: Recipe, numbers: dict[str, Any]) -> Any:
             raise
         except Exception as error:
             raise failure("the optimizer", error) from error
-        return state
+        return keys_as_numbers(state)
 
-    return jax.eval_shape(first_step, recipe.data.splits[0], numbers)
+    return jax.eval_shape(first_step, recipe.data.splits[0], recipe.numbers)
 
 
 def _check_static_fields(policy: Policy) -> None:

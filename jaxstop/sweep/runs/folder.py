@@ -7,16 +7,18 @@ finished batch is one `.npz` file in `batches/`.
 import io
 import json
 import logging
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from filelock import FileLock, Timeout
 from msgspec import Struct
 
+from jaxstop.engine.devices import told_by_the_first
 from jaxstop.errors import InputError
 from jaxstop.storage.documents import DocumentFormat
 from jaxstop.storage.files import PathLike, read_bytes, write_atomically
@@ -26,10 +28,11 @@ from jaxstop.sweep.plots.outputs import PLOT_FORMATS
 
 _FORMAT = DocumentFormat("jaxstop-study", 3, "a study's description", "`jaxstop sweep` or `tune`")
 _PLOTS = ("curves", "heatmap", "history", "sensitivity")
-_OURS = (
-    *("results.csv", "summary.csv", "summary.json", "curves.csv", "best", "batches", "study.db"),
+RESULTS = (
+    *("results.csv", "summary.csv", "summary.json", "curves.csv", "study.db"),
     *(f"{name}.{suffix}" for name in _PLOTS for suffix in PLOT_FORMATS),
 )
+_OURS = *RESULTS, "best", "batches"
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +47,8 @@ class Identity(NamedTuple):
     """Digests of the user's own parts, as traced."""
     sources: dict[str, Any]
     """Digests of those parts' source, which an older folder holds in place of `programs`."""
+    may_change: Callable[[str], bool]
+    """Tells the settings that may change between calls, which an older folder may still list."""
 
     def lacked_by(self, stored: Mapping[str, Any]) -> bool:
         """Tell whether a stored description is too old to hold this study's digests of programs."""
@@ -53,7 +58,9 @@ class Identity(NamedTuple):
         """List the keys in which this study differs from a stored description."""
         ours = self.described | (self.sources if self.lacked_by(stored) else self.programs)
         keys = (key for key in {**ours, **stored} if key in stored or key not in self.defaults)
-        return [key for key in keys if ours.get(key) != stored.get(key)]
+        return [
+            key for key in keys if ours.get(key) != stored.get(key) and not self.may_change(key)
+        ]
 
 
 class _StudyFile(Struct):
@@ -113,6 +120,12 @@ def claim(out: PathLike, identity: Identity) -> Iterator[Path]:
         for each in (folder, folder / "batches", folder / "best"):
             remove_leftovers(each, of_a_study=True)
         yield folder
+
+
+def claim_for_all(stack: ExitStack, out: PathLike, identity: Identity) -> Path | None:
+    """Claim a folder in a job's first process, until `stack` closes. The others get None."""
+    told_by_the_first(lambda: bytes(stack.enter_context(claim(out, identity))))
+    return Path(out) if jax.process_index() == 0 else None
 
 
 def subfolder(folder: Path, name: str) -> Path:

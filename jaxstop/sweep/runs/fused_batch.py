@@ -1,7 +1,7 @@
-"""Training a batch of runs on a GPU's fused engine, in stretches of a bounded time.
+"""Training a batch of runs on the fused engine, in stretches of a bounded time.
 
-A *stretch* is some consecutive steps. Between stretches the host can report progress and save a
-checkpoint.
+A *stretch* is some consecutive steps. Between stretches the host can report progress, save a
+checkpoint, or see that a search's time is up.
 """
 
 import time
@@ -19,13 +19,13 @@ _MOST_GROWTH = 8
 
 
 class FusedBatch:
-    """A trainer of a batch of runs on a GPU's fused engine, a stretch of steps per kernel launch.
+    """A trainer of a batch of runs on the fused engine, a stretch of steps per kernel launch.
 
     It adapts the stretches' length so that a launch takes about 0.3 s, which changes no result.
     """
 
     def __init__(self, fused: FusedRuns) -> None:
-        self.fused, self._length = fused, 1
+        self.fused, self._length, self._timed_runs = fused, 1, 1
 
     def __call__(
         self,
@@ -35,6 +35,9 @@ class FusedBatch:
         on_the_way: Callable[[int, RunArguments], object],
     ) -> Trained:
         """Train on from step `first`. `on_the_way` sees the end of each stretch but the last."""
+        if (count := len(runs.seed)) > self._timed_runs:
+            self._length = max(1, self._length * self._timed_runs // count)
+        self._timed_runs = count
         while True:
             began, last = time.perf_counter(), min(first + self._length, int(shared.steps[-1]))
             span = np.array([first, last], np.int32)

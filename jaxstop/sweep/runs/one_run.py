@@ -166,7 +166,8 @@ def _resume(
 ) -> tuple[Any, Callable[[Any, Array], Any]]:
     """Build a run's optimiser, and return its state before step `first` and `step(state, index)`.
 
-    At step 0 the state is initialised. Later it is taken from `run`.
+    At step 0 the state is initialised. Later it is taken from `run`. Where runs differ in their
+    steps, one that has had its own keeps its state.
     """
     recipe = recipe.varied(run.numbers)
     problem = recipe.problem(shared.splits[0])
@@ -182,7 +183,15 @@ def _resume(
     if run.state is not None:
         begun = jax.tree.map(partial(jnp.where, first == 0), keys_as_numbers(state), run.state)
         state = numbers_as_keys(begun, like=state)
-    return state, lambda state, index: optimizer.step(state, jax.random.fold_in(steps_key, index))
+
+    def step(state: Any, index: Array) -> Any:
+        stepped, value = optimizer.step(state, jax.random.fold_in(steps_key, index))
+        if "optimizer.steps" in recipe.spec.padded:
+            goes_on = index < run.numbers["optimizer.steps"]
+            stepped = jax.tree.map(partial(jnp.where, goes_on), stepped, state)
+        return stepped, value
+
+    return state, step
 
 
 def _score(recipe: Recipe, shared: Shared, params: Params) -> Array:

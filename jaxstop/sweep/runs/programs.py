@@ -6,7 +6,7 @@ function for each section takes a stand-in key, float `x` and stage, and returns
 hashed.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -22,22 +22,23 @@ from jaxstop.sweep.runs.jaxpr_digest import digest_of
 from jaxstop.sweep.spec.recipe import Recipe
 
 
-def program_digests(recipe: Recipe, numbers: Mapping[str, Any]) -> dict[str, str]:
-    """Hash the jaxpr of each user-written problem, policy, objective or optimiser in a spec.
+def program_digest(recipe: Recipe, section: str) -> str:
+    """Hash the jaxpr of a user's problem, policy, objective or optimiser, to show if it changes.
 
-    The hashes are returned by section name, and show whether that code has changed. `numbers` are
-    the float settings that vary between runs, which are inputs of the jaxpr.
+    The settings that vary between runs are inputs of the jaxpr.
     """
 
-    def digest(part: Callable[..., Any]) -> str:
-        def traced(split: Any, numbers: Any, *inputs: Any) -> list[Any]:
-            varied = recipe.varied(numbers)
-            return jax.tree.leaves(part(varied, varied.problem(split), *inputs))
+    def traced(split: Any, numbers: Any, *inputs: Any) -> list[Any]:
+        varied = recipe.varied(numbers)
+        return jax.tree.leaves(_PARTS[section](varied, varied.problem(split), *inputs))
 
-        key = jax.ShapeDtypeStruct((2,), np.uint32)
-        return digest_of(jax.make_jaxpr(traced)(recipe.data.splits[0], numbers, key, 0.0, 0))
+    key = jax.ShapeDtypeStruct((2,), np.uint32)
+    return digest_of(jax.make_jaxpr(traced)(recipe.data.splits[0], recipe.numbers, key, 0.0, 0))
 
-    return {section: digest(_PARTS[section]) for section in recipe.spec.own_sections}
+
+def stand_in_value(params: Params, key: PRNGKeyArray) -> Array:
+    """Compute a noisy function of any parameters, on which an optimiser is quick to trace."""
+    return jax.random.uniform(key) * sum(jnp.sin(x).sum() for x in jax.tree.leaves(params))
 
 
 def _problem(recipe: Recipe, problem: Any, key: Array, x: Array, stage: Array) -> Any:
@@ -77,12 +78,8 @@ def _optimizer(recipe: Recipe, problem: Any, key: Array, x: Array, stage: Array)
 
     If the user wrote the gradient estimator, its value and gradient are returned too.
     """
-
-    def value(params: Params, key: PRNGKeyArray) -> Array:
-        return jax.random.uniform(key) * sum(jnp.sin(x).sum() for x in jax.tree.leaves(params))
-
     part, policy = recipe.part("optimizer"), recipe.policy(problem)
-    optimizer, params = part.optimizer(value, policy, False), _any_params(policy, x)
+    optimizer, params = part.optimizer(stand_in_value, policy, False), _any_params(policy, x)
     keys = jax.random.wrap_key_data(key[None], impl="threefry2x32")
     stepped = jax.lax.scan(optimizer.step, optimizer.init(params), keys)
     if getattr(estimate := part.estimate(), "__module__", "") == "jaxstop.core.estimators":

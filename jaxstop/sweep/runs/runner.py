@@ -4,7 +4,7 @@ A `Study` makes one for each combination of the settings that cannot be traced. 
 engine, and the *width*: how many runs are trained at once.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,15 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxstop._util.backend import backend
-from jaxstop.core.params import keys_as_numbers
 from jaxstop.engine.devices import least_of_hosts
 from jaxstop.engine.fused_runs import FusedRuns
+from jaxstop.engine.known import Known
 from jaxstop.engine.runs import Fuser
 from jaxstop.errors import InputError
 from jaxstop.fused.cpu.lanes import FEWEST_RUNS_THAT_AGREE
-from jaxstop.optim.transforms import TwoPointState
 from jaxstop.sweep.runs.checkpoint import Checkpoint
-from jaxstop.sweep.runs.checks import first_state_shapes
 from jaxstop.sweep.runs.fused_batch import FusedBatch
 from jaxstop.sweep.runs.one_run import (
     CURVE_POINTS,
@@ -32,7 +30,6 @@ from jaxstop.sweep.runs.one_run import (
     timed_stretch,
     whole_run,
 )
-from jaxstop.sweep.runs.programs import program_digests
 from jaxstop.sweep.runs.xla_batch import XlaBatch
 from jaxstop.sweep.spec.recipe import Recipe
 
@@ -43,21 +40,12 @@ class Runner:
     Call `compile` once, and then the runner itself for each set of runs.
     """
 
-    def __init__(self, recipe: Recipe, seed: int, engine: str) -> None:
-        """Trace the configuration, and raise `InputError` if its settings clash. Compile no run."""
-        self.recipe, self._seed, self._wanted = recipe, seed, engine
-        self._example = {key: np.asarray(recipe.settings[key], float) for key in recipe.spec.traced}
-        self._state = jax.eval_shape(keys_as_numbers, first_state_shapes(recipe, self._example))
-        self.programs = program_digests(recipe, self._example)
+    def __init__(self, recipe: Recipe, state: Any, seed: int, engine: str) -> None:
+        """Take a checked recipe and the shapes of its optimiser's state. Compile nothing yet."""
+        self.recipe, self._state, self._seed, self._wanted = recipe, state, seed, engine
         self.compiled: Any = None
         self._has_state, self.width = False, 0
         self.engine: str | None = None
-
-    @property
-    def has_two_points(self) -> bool:
-        """Whether its Optax transform gives its answer at another point than it takes gradients."""
-        parts = jax.tree.leaves(self._state, is_leaf=lambda x: isinstance(x, TwoPointState))
-        return any(isinstance(part, TwoPointState) for part in parts)
 
     def compile(
         self,
@@ -70,26 +58,31 @@ class Runner:
         """Compile for `width` runs at once, or fewer if they need over `memory` bytes a device.
 
         Where more are `available`, the fused engine takes enough to fill its lanes. Runs with a
-        `first_pause`, in steps, take and give their optimiser's state.
+        `first_pause`, in steps, take and give their optimiser's state, and the fused engine takes
+        all that are available.
         """
         self._has_state = first_pause is not None or backend().pauses
-        if not self._compile_fused(width, max(available, width), memory):
+        full = jax.process_count() * least_of_hosts(backend().runs_to_fill)
+        filled = min(width + -width % full, max(available, width))
+        laid_out, most = (filled, filled) if first_pause is None else (width, available)
+        if not self._compile_fused(laid_out, most, memory):
             self.engine, self._has_state = "xla", True
             steps = first_pause or self.recipe.settings["optimizer.steps"]
             self.compiled = XlaBatch(self.recipe, self._examples, width, steps, memory)
             self.width = self.compiled.width
 
-    def _compile_fused(self, width: int, available: int, memory: float) -> bool:
+    def _compile_fused(self, laid_out: int, most: int, memory: float) -> bool:
         """Try to compile for the fused engine, and tell whether that engine will be used.
 
-        The kernel is laid out for the whole batch, so memory and resuming change no result.
+        The kernel is `laid_out` for a number of runs that memory and resuming do not change, so
+        they change no result. It takes the `most` at once, if they fit.
         """
-        full = jax.process_count() * least_of_hosts(backend().runs_to_fill)
-        self.width, pauses = min(width + -width % full, available), backend().pauses
-        shared, runs = self._examples(max(self.width, FEWEST_RUNS_THAT_AGREE))
+        self.width, pauses = most, self._has_state
+        shared, runs = self._examples(max(laid_out, FEWEST_RUNS_THAT_AGREE))
         function = partial(timed_stretch if pauses else whole_run, self.recipe)
         given = (shared, shared.steps[:2]) if pauses else shared
-        if (fused := Fuser(function, self._wanted, everywhere=True)(given, runs)) is None:
+        fuser = Fuser(function, self._wanted, everywhere=True, known=self._known(runs))
+        if (fused := fuser(given, runs)) is None:
             return False
         while (needed := fused.kernel.bytes_needed(self.width)) > memory and self.width > 1:
             self.width = -(-self.width // 2)
@@ -104,6 +97,15 @@ class Runner:
         self.compiled = FusedBatch(fused) if pauses else fused
         return True
 
+    def _known(self, runs: RunArguments) -> Known | None:
+        """Describe a run for the kernels' cache, or return None if it has any code of a user's."""
+        recipe, spec, result = self.recipe, self.recipe.spec, Trained(0, 0, 0, None)
+        if spec.own_sections or not all(x.dtype.kind in "biuf" for x in jax.tree.leaves(runs)):
+            return None
+        data = recipe.data.digest, self._seed
+        settings = recipe.shape(""), sorted(spec.defaults), list(map(spec.ends, spec.padded)), data
+        return Known(repr(settings), ((runs.state, 0), result) if self._has_state else result)
+
     def __call__(
         self,
         numbers: Mapping[str, np.ndarray],
@@ -111,10 +113,12 @@ class Runner:
         steps: np.ndarray,
         states: Any = None,
         checkpoint: Checkpoint | None = None,
+        on_the_way: Callable[[int, RunArguments], object] = lambda step, runs: None,
     ) -> Trained:
         """Train from `steps[0]` to `steps[-1]`. Runs that have begun go on from their `states`.
 
-        With a `checkpoint`, they must be one batch.
+        With a `checkpoint`, they must be one batch. Without one, `on_the_way` is called between
+        stretches of steps, where the engine pauses.
         """
         shared, parts = self._shared(steps), []
         runs = self._blank(len(seeds))._replace(numbers=dict(numbers), seed=seeds)
@@ -123,33 +127,34 @@ class Runner:
             end = start + self.width
             if self.engine == "fused":  # which takes any width
                 end = min(end, len(seeds))
-            parts.append(self._train(shared, _take(runs, range(start, end)), checkpoint))
+            these, first = _take(runs, np.arange(start, end)), int(steps[0])
+            if isinstance(self.compiled, FusedRuns):  # which does not pause
+                parts.append(self.compiled(shared, these))
+                continue
+            if checkpoint is not None:
+                (first, these), on_the_way = checkpoint.restore(these), checkpoint.offer
+            parts.append(jax.device_get(self.compiled(shared, these, first, on_the_way)))
         return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: len(seeds)], *parts)
 
-    def _train(self, shared: Shared, runs: RunArguments, checkpoint: Checkpoint | None) -> Trained:
-        if isinstance(self.compiled, FusedRuns):  # which does not pause
-            return self.compiled(shared, runs)
-        first, on_the_way = int(shared.steps[0]), lambda step, runs: None
-        if checkpoint is not None:
-            (first, runs), on_the_way = checkpoint.restore(runs), checkpoint.offer
-        return jax.device_get(self.compiled(shared, runs, first, on_the_way))
+    def blank_states(self, count: int) -> Any:
+        """Return zeros in the shapes of the optimiser's states of `count` runs."""
+        return jax.tree.map(lambda leaf: np.zeros((count, *leaf.shape), leaf.dtype), self._state)
 
     def _shared(self, steps: np.ndarray) -> Shared:
         return Shared(self.recipe.data.splits[:2], np.uint32(self._seed), steps)
 
     def _blank(self, count: int) -> RunArguments:
         """Return zeroed inputs of the right shapes for `count` runs."""
-        numbers = {key: np.full(count, value) for key, value in self._example.items()}
+        numbers = {key: np.full(count, value) for key, value in self.recipe.numbers.items()}
         if not self._has_state:
             return RunArguments(numbers, np.zeros(count, int), None, None)
-        state = jax.tree.map(lambda leaf: np.zeros((count, *leaf.shape), leaf.dtype), self._state)
         totals = np.zeros((count, CURVE_POINTS), jnp.result_type(float))
-        return RunArguments(numbers, np.zeros(count, int), state, totals)
+        return RunArguments(numbers, np.zeros(count, int), self.blank_states(count), totals)
 
     def _examples(self, count: int) -> tuple[Shared, RunArguments]:
         return self._shared(curve_steps(0, 0)), self._blank(count)
 
 
-def _take(runs: RunArguments, these: range) -> RunArguments:
+def _take(runs: RunArguments, these: np.ndarray) -> RunArguments:
     """Select runs from a batch. Indices past its end repeat the last run, to fill a short batch."""
     return jax.tree.map(lambda leaf: leaf.take(these, axis=0, mode="clip"), runs)

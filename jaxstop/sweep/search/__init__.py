@@ -1,5 +1,10 @@
-"""Hyperparameter search: Optuna proposes settings, and successive halving trains the best.
+"""Hyperparameter search: batches of trials, proposed near the best and thinned by halving.
 
-`tuning` has the public `tune`. It asks `trials` for each batch of proposals, trains them with
-`halving`, and draws the search with `plots`.
+A *trial* is one configuration, held as a *point* of the `space`. Trials that share a compilation
+have one *shape*. A *round* trains some trials further, or on more seeds.
+
+`tuning` has the public `tune`, and `rounds` its loop. That takes a shape from `shapes`, points from
+`sampler`, and the trials that go on from `halving`. `trials` keeps their scores as arrays, and
+`journal` stores the rounds. `results` writes what was found, with the winner's `retraining`, the
+`importance` of each setting, and an `optuna_file`.
 """

@@ -1,108 +1,74 @@
-"""Successive halving: many trials train a little, and the best of them go on.
+"""Which trials deserve more training: more steps by successive halving, or more seeds in a race.
 
-Training is divided into *rungs*. After each, only the best 1/factor of a batch's trials continue,
-to a total of factor times the steps.
+Training is divided into *rungs*, each ending at `factor` times the steps of the last. A vector of
+runs takes no longer than one run, so any spare lanes go to the trials that just missed.
 """
 
 import math
-from collections import defaultdict
-from dataclasses import dataclass, field
-from typing import Any
 
-import jax
 import numpy as np
 
-from jaxstop._util.backend import backend
-from jaxstop.sweep.runs.one_run import curve_steps
-from jaxstop.sweep.runs.runner import Runner
+from jaxstop.sweep.search.trials import TRUSTED_SEEDS, Numbers, Trials
 from jaxstop.sweep.spec.records import Tune
-from jaxstop.sweep.spec.sections import Spec
-from jaxstop.sweep.study import Study
+
+_RIVALS = 256
+"""A small batch is ranked among this many of the latest trials."""
+_ONE_SPARED_IN = 32
+_MOST_SEEDS = 32
+_ERRORS_APART = 2.0
+_FIRST_SEEDS = 4
 
 
-@dataclass
-class Trial:
-    """One proposed configuration of a search, with its scores and its training state so far."""
-
-    settings: dict[str, Any]
-    """The values of the settings that are searched."""
-    scores: dict[int, float] = field(default_factory=dict)
-    """By step: the mean over the seeds, or NaN if any has diverged."""
-    state: Any = None
-    best_params: Any = None
-    complete: bool = False
-    """Whether it has had every step, or has reached the target."""
-
-    @property
-    def score(self) -> float:
-        """The score at the last rung that it reached."""
-        return self.scores[max(self.scores)]
+def rung_ends(steps: int, options: Tune) -> list[int]:
+    """List the step at which each rung ends, for a search whose longest trial has these steps."""
+    return sorted({math.ceil(steps / options.factor**rung) for rung in range(options.rungs)})
 
 
-def halve(study: Study, batch: list[Trial]) -> None:
-    """Train a batch of a search's trials by successive halving, and update each in place.
+def promoted(trials: Trials, batch: Numbers, rung: int, factor: int, lanes: int) -> Numbers:
+    """Choose those of a batch that go on from a rung, in multiples of `lanes` trials if it can.
 
-    After each round, or rung, the best 1/factor of them train on, to factor times as many steps.
-    The factor is the spec's `tune.factor`. It ends early once a trial's score reaches
-    `tune.target`.
+    They are the best 1/factor. Slow starters have two ways through: a few trials are spared
+    whatever they score, and so is any that is ahead of where the leader was at this rung.
     """
-    options, steps = tuning_options(study.spec), study.spec.fixed["optimizer.steps"]
-    factor, done = options.factor, 0
-    for end in sorted({math.ceil(steps / factor**rung) for rung in range(options.rungs)}):
-        if done:
-            healthy = sorted((c for c in batch if not math.isnan(c.score)), key=lambda c: -c.score)
-            batch = healthy[: math.ceil(len(batch) / factor)]
-        groups = defaultdict(list)
-        for trial in batch:
-            groups[study.runner(study.spec.fixed | trial.settings)].append(trial)
-        for runner, group in groups.items():
-            if not runner.width:
-                runs = options.batch * len(study.spec.seeds)
-                runner.compile(
-                    _width(study.spec), study.memory, available=runs, first_pause=end - done
-                )
-            _advance(study, runner, group, done, end)
-        done = end
-        for trial in batch:
-            trial.complete = trial.score >= (-math.inf if end == steps else target_of(study.spec))
-        if any(trial.complete for trial in batch):
-            return
+    batch = batch[~trials.is_complete[batch] & ~np.isnan(trials.score[batch])]
+    if not len(batch):
+        return batch
+    latest = np.arange(min(batch[0], max(trials.count - _RIVALS, 0)), trials.count)
+    rivals = np.sort((scores := trials.at_rung(latest, rung))[~np.isnan(scores)])[::-1]
+    bar = rivals[min(max(math.ceil(len(rivals) / factor), lanes), len(rivals)) - 1]
+    score = trials.score[batch]
+    # Ties are common early on, and must not all get through.
+    places = np.count_nonzero(score > bar) + min(np.count_nonzero(score == bar), lanes)
+    if len(leader := trials.best(1)) and trials.is_complete[leader[0]]:
+        places = max(places, np.count_nonzero(score > trials.at_rung(leader, rung)))
+    is_spared = batch % _ONE_SPARED_IN == _ONE_SPARED_IN - 1
+    places = max(places, np.count_nonzero(is_spared))
+    order = np.lexsort((-score, ~is_spared))
+    return np.sort(batch[order[: places + -places % lanes]])
 
 
-def _advance(study: Study, runner: Runner, group: list[Trial], first: int, last: int) -> None:
-    """Train trials that share one compiled `runner` from step `first` to `last`, and score them."""
-    seeds = study.spec.seeds
-    numbers = {
-        key: np.repeat([c.settings[key] for c in group], len(seeds)) for key in study.spec.traced
-    }
-    states = (
-        jax.tree.map(lambda *x: np.concatenate(x), *(c.state for c in group)) if first else None
-    )
-    trained = runner(numbers, np.tile(seeds, len(group)), curve_steps(first, last), states)
-    for index, trial in enumerate(group):
-        rows = slice(index * len(seeds), (index + 1) * len(seeds))
-        own = jax.tree.map(lambda leaf, rows=rows: leaf[rows], trained)
-        trial.scores[last], trial.state = float(own.scores[:, 0].mean()), own.state
-        trial.best_params = own.params[own.scores[:, 0].argmax()]
+def heat(trials: Trials, number: int, runs: int) -> tuple[Numbers, int]:
+    """Choose the trials for one heat of a race, and how many more seeds each gets.
 
-
-def target_of(spec: Spec) -> float:
-    """Return the score at which a search may end, which is infinite if the spec sets none."""
-    return math.inf if spec.fixed["tune.target"] is None else spec.fixed["tune.target"]
-
-
-def _width(spec: Spec) -> int:
-    """Choose how many runs a hyperparameter search trains at once.
-
-    The same number serves every round of successive halving, so that it compiles once. Padding a
-    batch with unused runs costs time only on a CPU.
+    A race is successive halving over seeds. Its first heat, `number` 0, takes the leader and the
+    best that may be as good, for about so many `runs`. Later heats take half as many of those for
+    twice the seeds, until the best of them has enough to be trusted. No trials means that the race
+    is over, or that the leader stands clear.
     """
-    options = tuning_options(spec)
-    runs = options.batch * len(spec.seeds)
-    last_rung = runs // options.factor ** (options.rungs - 1)
-    return min(runs, max(last_rung, backend().narrowest_batch * jax.device_count()))
-
-
-def tuning_options(spec: Spec) -> Tune:
-    """Return the spec's [tune] section as a typed record."""
-    return spec.part("tune", spec.fixed)
+    seeds = min(_FIRST_SEEDS << number, _MOST_SEEDS // 2)
+    field, noise = trials.complete(), trials.noise()
+    if len(field) < 2:
+        return field[:0], seeds
+    leader = trials.finalists(1)
+    if number:
+        field = field[trials.raced_seeds(field) > 0]
+        if (trials.seeds[trials.by_score(field, 1)] >= TRUSTED_SEEDS).all():
+            return field[:0], seeds
+    others = field[(trials.seeds[field] < _MOST_SEEDS) & (field != leader)]
+    error = noise * np.sqrt(1 / trials.seeds[others] + 1 / trials.seeds[leader])
+    close = others[trials.score[others] + _ERRORS_APART * error > trials.score[leader]]
+    if not len(close):
+        return close, seeds
+    leader = leader[trials.seeds[leader] < _MOST_SEEDS]
+    close = trials.by_score(close, max(runs // seeds, 2) - len(leader))
+    return np.sort(np.concatenate([leader, close])), seeds

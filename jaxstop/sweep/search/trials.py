@@ -1,161 +1,160 @@
-"""A search's trials, which Optuna proposes and stores.
+"""`Trials`: what a search knows of every trial, as arrays that each `Round` adds to."""
 
-Proposals come from a study in memory, and each batch is stored as it ends. Optuna is optional, so
-`tune` imports this module only when it runs.
-"""
-
-import math
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from jaxstop.errors import InputError
-from jaxstop.io.write import write_csv
-from jaxstop.sweep.search.halving import Trial
-from jaxstop.sweep.spec.sections import Spec
+from jaxstop.sweep.search.space import Points, Space
+from jaxstop.sweep.spec.records import MOST_TRIALS
 
-try:
-    import optuna
-except ImportError as error:
-    raise InputError("Tuning needs Optuna. Install it with `pip install optuna`.") from error
+Numbers = NDArray[np.intp]
+"""The numbers of some trials."""
 
-from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.trial import TrialState
-from sqlalchemy import URL
-from sqlalchemy.exc import SQLAlchemyError
-
-STUDY_NAME = "jaxstop"
+TRUSTED_SEEDS = 12
+"""With fewer, a trial's lead may be luck, and it cannot win against one that has more."""
 
 
-class StoredTrials:
-    """The trials of a search, kept in an Optuna study in a SQLite file, which may exist already."""
+class Round(NamedTuple):
+    """The record of some training: the trials that began in it, and the results of its runs."""
 
-    def __init__(self, path: Path, spec: Spec, seed: int) -> None:
-        self._path, self._spec, self._seed = path, spec, seed
-        self._space: dict[str, Any] = {k: CategoricalDistribution(v) for k, v in spec.grids.items()}
-        for key, (low, high, log) in spec.ranges.items():
-            kind = IntDistribution if isinstance(low, int) else FloatDistribution
-            self._space[key] = kind(low, high, log=log)
-        self._url = URL.create("sqlite", database=str(path.resolve())).render_as_string()
-        with self._quietly():
-            self._stored = optuna.create_study(
-                storage=self._url, study_name=STUDY_NAME, direction="maximize", load_if_exists=True
-            )
-            self._trials = self._stored.get_trials(deepcopy=False).copy()
+    points: Points
+    """[new trials, settings]"""
+    is_uniform: NDArray[np.bool_]
+    """[new trials]: whether each was drawn with no regard to the scores."""
+    trial: Numbers
+    """[runs], as are the next four."""
+    seed: np.ndarray
+    rung: np.ndarray
+    """From 0. A race, on further seeds, counts as the rung after the last."""
+    steps: np.ndarray
+    sizes: np.ndarray
+    """How many of `params` are each run's, which is 0 for a run that cannot be the winner."""
+    scores: np.ndarray
+    """[runs, 3]: the objective, the reward and the time."""
+    params: np.ndarray
+    """The kept parameters, flattened and end to end."""
 
-    def __len__(self) -> int:
-        return len(self._trials)
 
-    @property
-    def best_value(self) -> float:
-        """The best score of any complete trial, or −∞ if there is none."""
-        return max((trial.value for trial in self._complete()), default=-math.inf)
+class Trials:
+    """The points and scores of a search's trials. Each array has room for the most there can be.
 
-    def propose(self, count: int) -> list[dict[str, Any]]:
-        """Propose settings for `count` new trials, with Optuna's TPE sampler.
+    A trial is *complete* once it has had all its steps. Its score is its mean over its seeds at the
+    last rung that it reached, or NaN if any of them diverged.
+    """
 
-        They depend only on the seed and the stored trials, so that resuming is exact.
-        """
-        seed = int(np.random.SeedSequence([self._seed, len(self)]).generate_state(1)[0])
-        with self._quietly():
-            # The constant liar keeps a batch's proposals apart.
-            sampler = optuna.samplers.TPESampler(seed=seed, constant_liar=True)
-            asking = optuna.create_study(sampler=sampler, direction="maximize")
-            asking.add_trials(map(_with_failure_as_worst, self._trials))
-            proposals = [asking.ask(self._space).params for _ in range(count)]
-        return [{key: each[key] for key in self._space} for each in proposals]
+    def __init__(self, space: Space, ends: list[int]) -> None:
+        """Begin with no trials, for a search whose rungs end at these steps."""
+        self.space, self.ends, self.count, self.runs = space, ends, 0, 0
+        self.points = np.zeros((MOST_TRIALS, len(space.keys)))
+        self.is_uniform = np.zeros(MOST_TRIALS, bool)
+        self.is_complete = np.zeros(MOST_TRIALS, bool)
+        self.steps = np.zeros(MOST_TRIALS, int)
+        self.score = np.zeros(MOST_TRIALS)
+        self.seeds = np.zeros(MOST_TRIALS, int)
+        """How many seeds each score is the mean of."""
+        self.seen: set[bytes] = set()
+        self.shapes: dict[bytes, Points] = {}
+        """The first point of each shape, by its key."""
+        self._steps_of_params = np.zeros(MOST_TRIALS, int)
+        self._squares = np.zeros(MOST_TRIALS)
+        self._totals = np.zeros((MOST_TRIALS, len(ends) + 1))
+        self._counts = np.zeros((MOST_TRIALS, len(ends) + 1), int)
 
-    def record(self, batch: Sequence[Trial]) -> None:
-        """Store a trained batch, with each trial marked as complete, pruned or failed.
+    def add(self, round: Round) -> None:
+        """Take in a round's new trials and its scores."""
+        new = slice(self.count, self.count + len(round.points))
+        self.points[new], self.is_uniform[new] = round.points, round.is_uniform
+        self.count, self.runs = new.stop, self.runs + len(round.trial)
+        self.seen.update(point.tobytes() for point in round.points)
+        for point in round.points if self.space.in_shape.any() else round.points[:1]:
+            self.shapes.setdefault(self.space.shape_of(point), point)
 
-        The complete trials go first, so that a kill while storing loses only pruned ones.
-        """
-        for trained in sorted(batch, key=lambda each: not each.complete):
-            complete = trained.complete
-            state = TrialState.COMPLETE if complete else TrialState.PRUNED
-            if math.isnan(trained.score):
-                state = TrialState.FAIL
-            trial = optuna.trial.create_trial(
-                state=state,
-                value=None if state == TrialState.FAIL else trained.score,
-                params=trained.settings,
-                distributions=self._space,
-                intermediate_values=trained.scores,
-                user_attrs={"params": trained.best_params.tolist()} if complete else None,
-            )
-            with self._quietly():
-                self._stored.add_trial(trial)
-            trial.number = len(self)
-            self._trials.append(trial)
+        trial, objective = round.trial, round.scores[:, 0].astype(np.float64)
+        np.add.at(self._totals, (trial, round.rung), objective)
+        np.add.at(self._counts, (trial, round.rung), 1)
+        np.maximum.at(self.steps, trial, round.steps)
+        np.maximum.at(self._steps_of_params, trial, np.where(round.sizes, round.steps, 0))
+        is_last = round.steps == self.space.numbers("optimizer.steps", self.points[trial])
+        self.is_complete[trial[is_last]] = True
+        squares = np.where(round.seed < 0, np.nan, objective**2)  # an older study has only means
+        np.add.at(self._squares, trial[is_last], squares[is_last])
 
-    def best(self) -> dict[str, Any] | None:
-        """Return the number, settings, score, steps and parameters of the best complete trial."""
-        if not (complete := self._complete()):
-            return None
-        trial = max(complete, key=lambda each: each.value)
-        return {
-            "trial": trial.number,
-            "settings": {key: trial.params[key] for key in self._space},
-            "objective": trial.value,
-            "steps": trial.last_step,
-            "params": np.array(trial.user_attrs["params"]),
-        }
-
-    def scored(self) -> dict[int, Trial]:
-        """Return the trials that have a score, by number."""
-        return {
-            each.number: Trial(self._spec.applicable(each.params), each.intermediate_values)
-            for each in self._trials
-            if each.value is not None and each.intermediate_values
-        }
-
-    def write_table(self, path: Path) -> None:
-        """Write a CSV file with each trial's settings, steps, objective and status."""
-        names = {TrialState.COMPLETE: "ok", TrialState.FAIL: "diverged"}
-        settings = [self._spec.applicable(trial.params) for trial in self._trials]
-        columns = {
-            "trial": [trial.number for trial in self._trials],
-            **{key: [each.get(key) for each in settings] for key in self._space},
-            "steps": [trial.last_step for trial in self._trials],
-            "objective": [trial.value for trial in self._trials],
-            "status": [names.get(trial.state, "pruned") for trial in self._trials],
-        }
-        write_csv(columns, path)
-
-    def _complete(self) -> list[Any]:
-        """List the trials that can win. Any that others added to the study hold no policy."""
-        return [
-            t for t in self._trials if t.state == TrialState.COMPLETE and "params" in t.user_attrs
+        these = np.unique(trial)
+        rung = self._counts.shape[1] - 2 - (self._counts[these, -2::-1] > 0).argmax(axis=1)
+        self.seeds[these] = self._counts[these, rung] + self._counts[these, -1]
+        self.score[these] = (self._totals[these, rung] + self._totals[these, -1]) / self.seeds[
+            these
         ]
 
-    @contextmanager
-    def _quietly(self) -> Iterator[None]:
-        """Silence Optuna's messages, and turn the faults of its storage into `InputError`."""
-        verbosity = optuna.logging.get_verbosity()
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        try:
-            with warnings.catch_warnings(
-                action="ignore", category=optuna.exceptions.ExperimentalWarning
-            ):
-                yield
-        except (SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
-            cause = getattr(error.__cause__ or error, "orig", error.__cause__ or error)
-            raise InputError(f"{self._path}: {cause}. Mend that, and run this again.") from error
-        finally:
-            optuna.logging.set_verbosity(verbosity)
+    def at_rung(self, trials: Numbers, rung: int) -> np.ndarray:
+        """Return the scores that trials had at a rung, or NaN for those that did not reach it."""
+        counts = self._counts[trials, rung]
+        return self._totals[trials, rung] / np.where(counts, counts, np.nan)
 
+    def curves(self, trials: Numbers) -> Iterator[dict[int, float]]:
+        """Yield each trial's scores by step, on the spec's own seeds, at the rungs it reached."""
+        scores = np.column_stack([self.at_rung(trials, rung) for rung in range(len(self.ends))])
+        for trial, row in zip(trials, scores, strict=True):
+            steps, reached = int(self.steps[trial]), self._counts[trial].tolist()
+            rungs = zip(self.ends, row.tolist(), reached, strict=False)
+            yield {min(end, steps): score for end, score, count in rungs if count}
 
-def _with_failure_as_worst(trial: Any) -> Any:
-    """Recast a failed trial as one pruned with no score, so that the sampler learns to avoid it.
+    def raced_seeds(self, trials: Numbers) -> np.ndarray:
+        """Count the seeds that trials have had in races."""
+        return self._counts[trials, -1]
 
-    TPE ignores a failed trial, and would go on proposing settings that diverge.
-    """
-    if trial.state != TrialState.FAIL:
-        return trial
-    return optuna.trial.create_trial(
-        state=TrialState.PRUNED, params=trial.params, distributions=trial.distributions
-    )
+    def complete(self) -> Numbers:
+        """List the trials that have had all their steps, and have not diverged."""
+        trials = np.flatnonzero(self.is_complete[: self.count])
+        return trials[~np.isnan(self.score[trials])]
+
+    def noise(self) -> float:
+        """Estimate how much the seed sways a leading trial's score, as a standard deviation.
+
+        It is the median over the best trials that have several seeds, and infinite if none has.
+        """
+        trials = self.complete()
+        has_spread = (self.seeds[trials] > 1) & ~np.isnan(self._squares[trials])
+        if not len(trials := self.by_score(trials[has_spread], 16)):
+            return np.inf
+        seeds, mean = self.seeds[trials], self.score[trials]
+        variance = (self._squares[trials] - seeds * mean**2) / (seeds - 1)
+        return float(np.sqrt(np.median(variance.clip(0))))
+
+    def by_score(self, trials: Numbers, most: int) -> Numbers:
+        """Return the `most` best of these trials, the best first, and the earliest of equals."""
+        if len(trials) > most:
+            least = np.partition(self.score[trials], -most)[-most]
+            trials = trials[self.score[trials] >= least]
+        return trials[np.argsort(-self.score[trials], kind="stable")[:most]]
+
+    def best(self, most: int) -> Numbers:
+        """Return the best trials: those that are complete, or else those that trained longest."""
+        if not len(trials := self.complete()):
+            trials = np.flatnonzero(~np.isnan(self.score[: self.count]))
+            trials = trials[self.steps[trials] == self.steps[trials].max(initial=0)]
+        return self.by_score(trials, most)
+
+    def finalists(self, most: int) -> Numbers:
+        """Return the trials with the best claims to win, in order: `best`, but with no lucky ones.
+
+        Those with too few seeds to be trusted come after the rest.
+        """
+        if not len(trials := self.complete()):
+            return (best := self.best(most))[self.has_params(best)]
+        enough = np.minimum(self.seeds[trials], TRUSTED_SEEDS)
+        tiers = (self.by_score(trials[enough == x], most) for x in np.unique(enough)[::-1])
+        return np.concatenate(list(tiers))[:most]
+
+    def reaching(self, target: float | None) -> Numbers:
+        """Return the best trial whose score has reached `target`, as a list of one or none."""
+        if target is None:
+            return np.zeros(0, np.intp)
+        trials = np.flatnonzero(self.score[: self.count] >= target)
+        return self.by_score(trials[self.has_params(trials)], 1)
+
+    def has_params(self, trials: Numbers) -> NDArray[np.bool_]:
+        """Tell for each trial whether its parameters were kept at its latest step."""
+        return self._steps_of_params[trials] == self.steps[trials]

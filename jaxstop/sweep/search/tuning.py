@@ -1,24 +1,39 @@
-"""`tune`: a hyperparameter search over a spec's ranges and lists.
+"""`tune`: a hyperparameter search over a spec's ranges and lists, kept in a folder.
 
-Optuna proposes a batch of trials, and successive halving trains the best of them. Each batch is
-stored as it ends, so a search can be resumed or extended.
+Every process of a job runs the same `Search`, and the first stores its rounds and its results.
 """
 
 import math
 from collections.abc import Callable
-from itertools import product
+from contextlib import ExitStack, closing, suppress
+from itertools import islice, product
+from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import jax
 
+from jaxstop.engine.devices import least_of_hosts, told_by_the_first
+from jaxstop.errors import require_number
 from jaxstop.storage.files import PathLike
+from jaxstop.sweep.plots.drawing import Drawer
 from jaxstop.sweep.plots.outputs import Outputs
-from jaxstop.sweep.runs.folder import claim, write_summary
-from jaxstop.sweep.search.halving import Trial, halve, target_of, tuning_options
+from jaxstop.sweep.runs.folder import claim_for_all
+from jaxstop.sweep.runs.written import Written
+from jaxstop.sweep.search.journal import Journal, Position, as_bytes, from_bytes
+from jaxstop.sweep.search.optuna_file import read_trials
+from jaxstop.sweep.search.results import write_results
+from jaxstop.sweep.search.retraining import Retrained, retrain
+from jaxstop.sweep.search.rounds import Search
+from jaxstop.sweep.search.space import sharing_compilations
 from jaxstop.sweep.spec.plan import MOST_GROUPS
+from jaxstop.sweep.spec.records import MOST_TRIALS
 from jaxstop.sweep.spec.sections import read_spec
 from jaxstop.sweep.study import Study
-from jaxstop.sweep.winner import save_winner
+
+_MAY_CHANGE = "tune.trials", "tune.batch", "tune.target"
+_SHARE_FOR_SEARCHING = 0.9  # of a limit on time. Retraining the finalists has the rest.
+_LEAST_SECONDS_TO_RETRAIN = 1.0
 
 
 def tune(
@@ -26,6 +41,7 @@ def tune(
     out: PathLike,
     *,
     seed: int = 0,
+    time: float | None = None,
     memory: float | None = None,
     progress: Callable[[float], object] = lambda share: None,
     engine: str = "auto",
@@ -35,12 +51,17 @@ def tune(
 ) -> dict[str, Any]:
     """Search a spec's ranges and lists for the best settings, and save the policy that they train.
 
-    If the folder already holds trials of the same search, it goes on from them.
+    If the folder already holds trials of the same search, it goes on from them. On Ctrl-C it writes
+    the best so far, and the `KeyboardInterrupt` has what it would have returned as `.result`.
+
+    Under `jax.distributed`, call it in every process. The first does the writing.
 
     Args:
         spec: A TOML file or a dict, as for `run_sweep`. Raising its `tune.trials` extends a search.
         out: The folder for the results and the Optuna study.
         seed: The seed for the splits, the proposals and the training.
+        time: The seconds after which this call trains no more. Unless the spec gives `tune.trials`,
+            it searches until then.
         memory: The most memory that a batch may take, in GB for each device.
         progress: A function that is called with the share done so far, from 0 to 1.
         engine: "auto", "fused" or "xla", as for `map_runs`.
@@ -49,40 +70,116 @@ def tune(
         encoding: The text encoding of the spec and its table, as for `read_traces`.
 
     Returns:
-        The dict that `jaxstop tune --json` prints: the number of `trials`, the `best` one, how many
-        were `resumed`, and the `engine`.
+        The dict that `jaxstop tune --json` prints: the number of `trials`, how many were `resumed`,
+        the `engine`, the `best` trial, its `runners_up`, and the `importance` of each setting.
     """
-    study = Study(read_spec(spec, encoding), seed, memory, engine, Outputs(plots, report), out)
-    _check(study)
-    from jaxstop.sweep.search.plots import save_tuning_plots
-    from jaxstop.sweep.search.trials import StoredTrials
+    clock = _Clock(time)
+    given = sharing_compilations(read_spec(spec, encoding))
+    study = Study(given, seed, memory, engine, Outputs(plots, report), out)
+    check_searchable(study)
+    is_open_ended = time is not None and "tune.trials" in given.defaults
+    most_trials = MOST_TRIALS if is_open_ended else given.fixed["tune.trials"]
+    search = Search(study, most_trials, seed, clock.check)
+    identity = study.identity("tune", leaving_out=_MAY_CHANGE.__contains__)
+    with study.tracing(), ExitStack() as stack:
+        folder = claim_for_all(stack, out, identity)
+        journal = _resume(search, folder)
+        trials, resumed = search.trials, len(search.trials.seen)
+        drawer = stack.enter_context(closing(Drawer(study.outputs, ahead=folder is not None)))
+        retrained: Retrained = {}
+        interruption, before = None, trials.count
+        try:
+            with suppress(_OutOfTime):
+                for round in search.rounds():
+                    if journal is not None:
+                        journal.append(*round)
+                    progress(
+                        max((trials.count - before) / max(most_trials - before, 1), clock.share)
+                    )
+            written = Written(folder, study.outputs, [trials.runs, search.options.target])
+            if (found := written.summary()) is not None:
+                return {**found, "resumed": resumed, "engine": study.engine}
+            with suppress(_OutOfTime):
+                clock.allow_retraining()
+                retrained = retrain(search, search.finalists())
+        except KeyboardInterrupt as error:
+            interruption = error
+        finally:
+            if journal is not None:
+                journal.save()
+        found = {}
+        if folder is not None:
+            if interruption:  # which may have come while a round was being taken in
+                search = Search(study, most_trials, seed)
+                for round in Journal(folder):
+                    search.add(*round)
+            found = write_results(folder, search, retrained, drawer)
+            if retrained and not interruption:
+                written.note()
+    result = {**found, "resumed": resumed, "engine": study.engine}
+    if interruption:
+        vars(interruption)["result"] = result
+        raise interruption
+    return result
 
-    options = tuning_options(study.spec)
-    identity = study.identity("tune", leaving_out=lambda key: key in ("tune.trials", "tune.target"))
-    with study.tracing(), claim(out, identity) as folder:
-        trials = StoredTrials(folder / "study.db", study.spec, seed)
-        resumed = len(trials)
-        while len(trials) < options.trials and trials.best_value < target_of(study.spec):
-            proposals = trials.propose(min(options.batch, options.trials - len(trials)))
-            batch = [Trial(settings) for settings in proposals]
-            halve(study, batch)
-            trials.record(batch)
-            progress((len(trials) - resumed) / (options.trials - resumed))
-        trials.write_table(folder / "results.csv")
-        if best := trials.best():
-            settings, name = study.spec.fixed | best["settings"], f"trial-{best['trial']}"
-            best |= save_winner(study, settings, best.pop("params"), folder, name)
-            best["settings"] = study.spec.applicable(best["settings"])
-            save_tuning_plots(folder, study, trials.scored(), best)
-        write_summary(folder, result := {"trials": len(trials), "best": best})
-    return {**result, "resumed": resumed, "engine": study.engine}
+
+class _OutOfTime(Exception):
+    """The signal that abandons a round when a search's time is up."""
 
 
-def _check(study: Study) -> None:
+class _Clock:
+    """A limit on a search's seconds, which all the processes of a job meet at the same moment."""
+
+    def __init__(self, seconds: float | None) -> None:
+        if seconds is not None:
+            require_number("`time`", seconds, strict=True)
+        self._began, self._seconds = monotonic(), math.inf if seconds is None else seconds
+        self._deadline = self._began + _SHARE_FOR_SEARCHING * self._seconds
+
+    @property
+    def share(self) -> float:
+        """The share of the time that has gone."""
+        return min((monotonic() - self._began) / self._seconds, 1)
+
+    def allow_retraining(self) -> None:
+        """Move the deadline from that of the search to that of the whole call."""
+        self._deadline = max(self._began + self._seconds, monotonic() + _LEAST_SECONDS_TO_RETRAIN)
+
+    def check(self) -> None:
+        """Raise `_OutOfTime` if the deadline has passed."""
+        if self._seconds < math.inf and not least_of_hosts(int(monotonic() < self._deadline)):
+            raise _OutOfTime
+
+
+def _resume(search: Search, folder: Path | None) -> Journal | None:
+    """Give the search its stored rounds in every process, and return the journal in the first."""
+    journal = None if folder is None else Journal(folder)
+
+    def stored() -> Any:
+        assert folder is not None
+        assert journal is not None
+        yield from journal
+        if not search.trials.count and (folder / "study.db").exists():
+            journal.append(
+                *(older := (read_trials(folder / "study.db", search.trials), Position()))
+            )
+            yield older
+
+    if jax.process_count() == 1:
+        for round in stored():
+            search.add(*round)
+        return journal
+    rounds = stored()
+    while content := told_by_the_first(lambda: next((as_bytes(*x) for x in rounds), b"")):
+        search.add(*from_bytes(content))
+    return journal
+
+
+def check_searchable(study: Study) -> None:
     """Raise `InputError`, before any training, if a spec cannot be used for a search.
 
-    It also builds each combination of the settings that are not floats (only the ends of a range),
-    so that a bad one fails now.
+    For each section it tries the combinations of the listed values and of the ends of ranges, so
+    that a bad one fails now.
     """
     spec = study.spec
     searched = [*spec.grids, *spec.ranges]
@@ -90,23 +187,11 @@ def _check(study: Study) -> None:
         raise spec.error("there is nothing to tune. Give a setting a range or a list of values.")
     if spec.samples:
         raise spec.error("samples is for sweeps. Give `trials` in [tune] instead.")
-    if jax.process_count() > 1:
-        raise spec.error("tune runs on the devices of one host. Start a single process.")
     for key in searched:
         if spec.changes_the_task(key):
             raise spec.error(f"{key} changes the objective, so it cannot be tuned. Give one value.")
-        if key == "optimizer.steps":
-            raise spec.error("optimizer.steps is what a winning trial gets. Give one value.")
-    shapes = {key: values for key, values in spec.grids.items() if key not in study.spec.traced}
-    spans = {key: span for key, span in spec.ranges.items() if key not in study.spec.traced}
-    count = math.prod([*map(len, shapes.values()), *(s.high - s.low + 1 for s in spans.values())])
-    if count > MOST_GROUPS:
-        raise spec.error(
-            f"it could need {count:,} compilations, and the limit is {MOST_GROUPS}. Give fewer "
-            "values, as a list, for the settings that are whole numbers or text."
-        )
-    floats = {key: (spec.grids.get(key) or spec.ranges[key])[0] for key in study.spec.traced}
-    shapes |= {key: [span.low, span.high] for key, span in spans.items()}
-    for values in product(*shapes.values()):
-        given = floats | dict(zip(shapes, values, strict=True))
-        study.runner(spec.fixed | {key: given[key] for key in searched})
+    first = spec.fixed | {key: spec.named_values(key)[0] for key in searched}
+    for section in ("problem", "policy", "optimizer"):
+        keys = [key for key in searched if key.startswith(section) and key not in spec.traced]
+        for values in islice(product(*map(spec.named_values, keys)), MOST_GROUPS):
+            study.runner(first | dict(zip(keys, values, strict=True)))

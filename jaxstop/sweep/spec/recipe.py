@@ -5,9 +5,12 @@ compilation.
 """
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
-from jaxstop.core.estimators import exact_sum, value_function
+import numpy as np
+
+from jaxstop.core.estimators import value_function
 from jaxstop.core.objectives import Objective
 from jaxstop.core.problem import Problem
 from jaxstop.errors import InputError
@@ -38,6 +41,16 @@ class Recipe(NamedTuple):
         """Return a copy in which these settings, which may be traced, replace the present ones."""
         return self._replace(settings={**self.settings, **numbers})
 
+    @property
+    def numbers(self) -> dict[str, np.ndarray]:
+        """Its settings that are traced, as arrays to trace a function with."""
+        return {key: np.asarray(self.settings[key]) for key in self.spec.traced}
+
+    def shape(self, *sections: str) -> str:
+        """Write those settings of these sections that a compilation depends on, as a cache key."""
+        traced, items = self.spec.traced, self.settings.items()
+        return repr(sorted(x for x in items if x[0].startswith(sections) and x[0] not in traced))
+
     def problem(self, split: Any) -> Problem:
         return self.part("problem").problem(split)
 
@@ -66,16 +79,14 @@ class Recipe(NamedTuple):
     def optimizer(self, problem: Problem, policy: Policy, *, sharded: bool = False) -> Optimizer:
         """Build the optimiser, whose steps report their values in the objective's own units."""
         part = self.part("optimizer")
-        if part.batch == 0 and not (self.data.finite and part.estimate() is exact_sum):
-            raise InputError(
-                "optimizer.batch = 0 means every training instance, which takes a table or a "
-                'cascade, and the estimator "exact_sum". Give a number of instances.'
-            )
+        batch, estimator = part.batch, part.estimate()
+        if "optimizer.batch" in self.spec.padded:
+            batch, estimator = self.spec.ends("optimizer.batch")[1], partial(estimator, used=batch)
         objective: Objective = self.objective()
         unit: Any = 1.0
         if part.takes_natural_units:
             objective, unit = in_natural_units(objective, typical_sizes(problem, policy))
-        value = value_function(problem, policy, objective, part.estimate(), part.batch or None)
+        value = value_function(problem, policy, objective, estimator, batch or None)
         optimizer = part.optimizer(value, policy, sharded)
 
         def step(state: Any, key: Any) -> tuple[Any, Any]:

@@ -16,6 +16,8 @@ from msgspec.structs import FieldInfo
 
 from jaxstop.errors import InputError, unknown
 
+MOST_TRIALS = 100_000
+
 Number = Annotated[float, Meta(ge=-1e30, le=1e30)]
 NonNegative = Annotated[float, Meta(ge=0, le=1e30)]
 Count = Annotated[int, Meta(ge=1, le=10**9)]
@@ -61,12 +63,13 @@ class ScoreSettings(Part, frozen=True):
 class Tune(Part, frozen=True):
     """The settings of a spec's [tune] section, which controls a search by successive halving.
 
-    It tries `trials` configurations, `batch` at a time, in up to `rungs` rounds that each keep the
-    best 1/`factor`. It ends early if a score reaches `target`.
+    It tries `trials` configurations, in up to `rungs` rounds that each keep about the best
+    1/`factor`. They come `batch` at a time, or by default in batches that widen. It ends early if a
+    score reaches `target`.
     """
 
-    trials: Annotated[int, Meta(ge=1, le=100_000)] = 256
-    batch: Annotated[int, Meta(ge=1, le=100_000)] = 64
+    trials: Annotated[int, Meta(ge=1, le=MOST_TRIALS)] = 256
+    batch: Annotated[int, Meta(ge=1, le=MOST_TRIALS)] | None = None
     rungs: Annotated[int, Meta(ge=1, le=10)] = 3
     factor: Annotated[int, Meta(ge=2, le=100)] = 4
     target: Number | None = None

@@ -4,7 +4,7 @@
 value, a grid or a range. The kinds come from `parts`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -57,6 +57,8 @@ class Spec:
     """By setting: the Python objects for which some of its values stand."""
     digests: dict[str, list[str]] = field(default_factory=dict)
     """By section: the hashes of the user's own source files and objects."""
+    padded: tuple[str, ...] = ()
+    """The varied counts that are traced too. A run computes the most, and masks what it lacks."""
 
     @property
     def own_sections(self) -> list[str]:
@@ -67,9 +69,9 @@ class Spec:
 
     @property
     def traced(self) -> list[str]:
-        """The varied settings that are floats, and so can vary within one compilation."""
+        """The settings that vary within one compilation: the floats, and any that are `padded`."""
         varied = self.grids | self.ranges
-        return [key for key, values in varied.items() if isinstance(values[0], float)]
+        return [key for key, x in varied.items() if isinstance(x[0], float) or key in self.padded]
 
     @property
     def problem_record(self) -> Any:
@@ -112,9 +114,14 @@ class Spec:
         return section == "objective"
 
     def ends(self, key: str) -> tuple[Any, Any]:
-        """Return the least and the greatest value of a varied setting."""
-        values = self.grids.get(key) or self.ranges[key][:2]
-        return min(values), max(values)
+        """Return the least and the greatest value of a setting."""
+        return min(values := self.named_values(key)), max(values)
+
+    def named_values(self, key: str) -> Sequence[Any]:
+        """Return the values that the spec names for a setting: one, a list, or a range's ends."""
+        if key in self.ranges:
+            return self.ranges[key][:2]
+        return self.grids.get(key) or [self.fixed[key]]
 
     def error(self, message: object) -> InputError:
         """Build an `InputError` whose message begins with the spec's name."""

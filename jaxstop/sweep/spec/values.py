@@ -27,10 +27,26 @@ class Range(NamedTuple):
 
     def at(self, shares: np.ndarray) -> np.ndarray:
         """Map shares from 0 to 1 to the values that lie so far along the range."""
-        whole = isinstance(self.low, int)
-        low, high = (self.low - 0.5, self.high + 0.5) if whole else (self.low, self.high)
+        low, high = self._outer_ends
         values = low * (high / low) ** shares if self.log else low + (high - low) * shares
-        return (values.round().astype(int) if whole else values).clip(self.low, self.high)
+        return (values.round().astype(int) if self.is_whole else values).clip(self.low, self.high)
+
+    def shares_of(self, values: np.ndarray) -> np.ndarray:
+        """Say how far along the range these values lie, from 0 to 1. It is the inverse of `at`."""
+        low, high = self._outer_ends
+        if self.log:
+            return np.log(values / low) / np.log(high / low)
+        return (values - low) / (high - low)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it holds only integers."""
+        return isinstance(self.low, int)
+
+    @property
+    def _outer_ends(self) -> tuple[float, float]:
+        """Its ends, widened for integers so that the first and the last get their full shares."""
+        return (self.low - 0.5, self.high + 0.5) if self.is_whole else (self.low, self.high)
 
 
 def varies(given: Any) -> bool:
@@ -51,7 +67,7 @@ def grid_or_range(
         return span
     points = checked(f"{key}.points", Annotated[int, Meta(ge=2, le=MOST_RUNS)], given["points"])
     values = (np.geomspace if span.log else np.linspace)(span.low, span.high, points).tolist()
-    tidy = [round(x) if isinstance(span.low, int) else float(f"{x:.6g}") for x in values]
+    tidy = [round(x) if span.is_whole else float(f"{x:.6g}") for x in values]
     return list(dict.fromkeys(tidy))
 
 

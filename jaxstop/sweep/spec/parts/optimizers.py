@@ -9,6 +9,7 @@ from functools import cache, partial
 from typing import Annotated, Any, ClassVar, Literal
 
 import jax
+import jax.numpy as jnp
 import optax
 from msgspec import Meta
 from msgspec.structs import replace
@@ -82,7 +83,10 @@ class GradientAscent(OptimizerPart, frozen=True):
         return name in self.__struct_fields__ or any(each.name == name for each in further)
 
     def optimizer(self, value: ValueFunction, policy: Policy, sharded: bool) -> Optimizer:
-        rate, cosine = self.learning_rate, optax.cosine_decay_schedule(1.0, self.steps)
+        def cosine(count: Any) -> Any:  # Optax's own cannot take traced steps
+            return 0.5 * (1 + jnp.cos(jnp.pi * jnp.minimum(count, self.steps) / self.steps))
+
+        rate = self.learning_rate
         schedules = {
             "constant": rate,
             "cosine": lambda count: rate * cosine(count),

@@ -1,0 +1,116 @@
+"""`Journal`: a search's rounds, stored in numbered files from which it resumes.
+
+Each file holds the rounds since the last, and the search's `Position` after them. It is written
+whole or not at all, and a search is deterministic, so a kill at any moment changes no result.
+"""
+
+import io
+import time
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxstop.sweep.runs.folder import read_arrays, save_arrays
+from jaxstop.sweep.search.trials import Numbers, Round
+
+SECONDS_BETWEEN_SAVES = 1.0
+_MOST_UNSAVED_BYTES = 10**8
+
+
+class Position(NamedTuple):
+    """What a search does next, beyond what its scores say."""
+
+    waiting: Numbers = np.zeros(0, np.intp)
+    """The trials that go on to the next rung. With none, it races or proposes."""
+    next_rung: int = 0
+    states: np.ndarray = np.zeros(0, np.uint8)
+    """The optimisers' states of the waiting runs, as bytes."""
+    unraced: int = 0
+    """How many trials have begun since the last race."""
+    heats: int = 0
+    """How many heats the race that is under way has had."""
+
+
+class Journal:
+    """A reader and writer of the files of rounds in a study's folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._files = folder, 0
+        self._unsaved: list[tuple[Round, Position]] = []
+        self._saved_at = time.monotonic()
+
+    def __iter__(self) -> Iterator[tuple[Round, Position]]:
+        """Yield each file's rounds as one. Those after a missing or damaged file are deleted."""
+        for self._files in count():
+            path = self._folder / "batches" / _name(self._files)
+            if not (arrays := path.exists() and read_arrays(path, _FIELDS)):
+                break
+            yield _from_arrays(arrays)
+        for later in self._folder.glob("batches/rounds-*.npz"):
+            if later.name > _name(self._files):
+                later.unlink()
+
+    def append(self, round: Round, position: Position) -> None:
+        """Add a round, and save if a second has passed, since a file for each would be slow."""
+        self._unsaved.append((round, position))
+        is_large = sum(each.params.nbytes for each, _ in self._unsaved) > _MOST_UNSAVED_BYTES
+        if is_large or time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES:
+            self.save()
+
+    def save(self) -> None:
+        """Write the rounds that are not yet saved."""
+        if self._unsaved:
+            rounds, positions = zip(*self._unsaved, strict=True)
+            arrays = _as_arrays(
+                Round(*map(np.concatenate, zip(*rounds, strict=True))), positions[-1]
+            )
+            save_arrays(self._folder, _name(self._files), **arrays)
+            self._files, self._unsaved, self._saved_at = self._files + 1, [], time.monotonic()
+
+    def best_params(self, steps: dict[int, int]) -> dict[int, np.ndarray]:
+        """Read the parameters of some trials' best seeds. `steps` gives each trial's last step."""
+        best: dict[int, tuple[float, np.ndarray]] = {}
+        for round, _ in self:
+            ends = round.sizes.cumsum()
+            for run in np.flatnonzero((round.sizes > 0) & np.isin(round.trial, list(steps))):
+                trial, score = int(round.trial[run]), round.scores[run, 0]
+                if round.steps[run] == steps[trial] and score > best.get(trial, [-np.inf])[0]:
+                    best[trial] = (
+                        score,
+                        round.params[ends[run] - round.sizes[run] : ends[run]].copy(),
+                    )
+        return {trial: params for trial, (_, params) in best.items()}
+
+
+def as_bytes(round: Round, position: Position) -> bytes:
+    """Pack a file's content, less the parameters, for the processes that cannot read the folder."""
+    np.savez(content := io.BytesIO(), **_as_arrays(round._replace(params=np.zeros(0)), position))
+    return content.getvalue()
+
+
+def from_bytes(content: bytes) -> tuple[Round, Position]:
+    """Unpack what `as_bytes` packed."""
+    with np.load(io.BytesIO(content)) as arrays:
+        return _from_arrays([arrays[name] for name in _FIELDS])
+
+
+_FIELDS = *Round._fields, *Position._fields
+
+
+def _name(number: int) -> str:
+    """Name the journal's file of this number, so that names sort as numbers do."""
+    return f"rounds-{number:07}.npz"
+
+
+def _as_arrays(round: Round, position: Position) -> dict[str, np.ndarray]:
+    """Name the arrays of a file."""
+    return dict(zip(_FIELDS, map(np.asarray, (*round, *position)), strict=True))
+
+
+def _from_arrays(arrays: list[np.ndarray]) -> tuple[Round, Position]:
+    """Rebuild a file's rounds and position from its arrays, in the order of `_FIELDS`."""
+    *round, waiting, next_rung, states, unraced, heats = arrays
+    return Round(*round), Position(waiting, int(next_rung), states, int(unraced), int(heats))
