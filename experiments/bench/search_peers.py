@@ -31,14 +31,14 @@ History = list[tuple[float, dict[str, Any]]]
 def optuna_search(peer: str, study: Study, seed: int, began: float) -> History:
     spec, options = study.spec, study.spec.part("tune", study.spec.fixed)
     ends = rung_ends(spec.ends("optimizer.steps")[1], options)
-    first = {key: spec.named_values(key)[0] for key in [*spec.grids, *spec.ranges]}
+    keys = sorted([*spec.grids, *spec.ranges], key=lambda x: not x.endswith(("kind", "transform")))
     kernels, compiling = dict[str, Any](), Lock()
     history: History = []
 
     def suggest(trial: optuna.Trial) -> dict[str, Any]:
         chosen: dict[str, Any] = {}
-        for key in sorted(first, key=lambda key: not key.endswith(("kind", "transform"))):
-            if not spec.applies(key, first | chosen):
+        for key in keys:
+            if not spec.applies(key, spec.first_configuration | chosen):
                 continue
             if key in spec.grids:
                 chosen[key] = trial.suggest_categorical(key, spec.grids[key])
@@ -49,7 +49,7 @@ def optuna_search(peer: str, study: Study, seed: int, began: float) -> History:
         return chosen
 
     def objective(trial: optuna.Trial) -> float:
-        recipe = study.recipe(spec.fixed | first | suggest(trial))
+        recipe = study.recipe(spec.first_configuration | suggest(trial))
         shared = partial(Shared, recipe.data.splits[:2], np.uint32(study.seed))
         numbers, seeds = {key: x[None] for key, x in recipe.numbers.items()}, np.array(spec.seeds)
         run = partial(RunArguments, numbers, seeds, totals=np.zeros((1, CURVE_POINTS), np.float32))

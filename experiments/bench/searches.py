@@ -107,7 +107,11 @@ class Yardstick:
     """The mean score of some settings over new seeds. A simulator's instances are new too."""
 
     def __init__(self, spec: dict[str, Any]) -> None:
-        self._study, self._runners, self._known = _study(spec, 0), dict[str, Runner](), {}
+        self._study, self._runners, self._known = (
+            _study(spec, 0),
+            dict[str, Runner](),
+            dict[str, float](),
+        )
 
     def __call__(self, settings: dict[str, Any]) -> float:
         if (name := repr(settings)) not in self._known:
@@ -116,8 +120,7 @@ class Yardstick:
 
     def _score(self, settings: dict[str, Any]) -> float:
         spec, count = self._study.spec, len(FRESH_SEEDS)
-        first = {key: spec.named_values(key)[0] for key in [*spec.grids, *spec.ranges]}
-        recipe = self._study.recipe(spec.fixed | first | settings)
+        recipe = self._study.recipe(spec.first_configuration | settings)
         if (shape := recipe.shape("")) not in self._runners:
             self._runners[shape] = Runner(recipe, first_state_shapes(recipe), 1, "auto")
             self._runners[shape].compile(count, self._study.memory)
@@ -177,21 +180,22 @@ def _best_peer(curves: dict[str, Curve]) -> Curve:
 
 def table(races: dict[str, dict[str, Curve]]) -> str:
     lines = [
-        f"| search | target | {', s | '.join([OURS, *PEERS])}, s | ratio | at its end, s | the best peer | {OURS} |",
-        "|---|" + "--:|" * 8,
+        f"| search | target | {' | '.join([OURS, *PEERS])} | ratio | equal time | {OURS} then |",
+        "|---|" + "--:|" * 7,
     ]
     ratios = []
     for name, curves in races.items():
         best = _best_peer(curves)
         seconds = [curve.seconds_to(best.scores[-1]) for curve in curves.values()]
         ratios.append(min(seconds[1:]) / seconds[0])
-        cells = [f"{x:.1f}" if x < np.inf else "never" for x in seconds]
-        cells += [f"{ratios[-1]:.2f}×", f"{best.duration:.1f}"]
-        cells += [f"{curve.at(best.duration):.5g}" for curve in (best, curves[OURS])]
-        lines.append(f"| {name} | {best.scores[-1]:.5g} | {' | '.join(cells)} |")
+        cells = [f"{x:.1f} s" if x < np.inf else "never" for x in seconds]
+        cells += [f"{ratios[-1]:.2f}×", f"{best.duration:.1f} s"]
+        cells.append(f"{curves[OURS].at(best.duration):.6g}")
+        lines.append(f"| {name} | {best.scores[-1]:.6g} | {' | '.join(cells)} |")
     reached = [ratio for ratio in ratios if ratio > 0]
-    mean = f"Over the {len(reached)} that `tune` reaches, the ratios' geometric mean is {np.exp(np.log(reached).mean()):.2f}."
-    return "\n".join([f"{machine()}.\n", *lines, f"\n{mean}"])
+    mean = np.exp(np.log(reached).mean())
+    last = f"Over the {len(reached)} targets that it reaches, the geometric mean is {mean:.2f}×."
+    return "\n".join([f"{machine()}.\n", *lines, f"\n{last} The goal is 5×."])
 
 
 def plot(races: dict[str, dict[str, Curve]]) -> Figure:

@@ -13,6 +13,7 @@ import numpy as np
 from jax.core import Tracer
 
 from jaxstop._util.backend import backend
+from jaxstop._util.cores import cores
 from jaxstop.engine.devices import across_devices, across_hosts
 from jaxstop.engine.known import Known
 from jaxstop.engine.tracing import for_the_fused_engine
@@ -81,6 +82,14 @@ class FusedRuns:
         share = -(-runs // jax.device_count()) if everywhere else runs
         self.kernel = GpuKernel(traced, per_run, share, device)
         self.launch = jax.jit(partial(self._spread, across_devices))
+
+    @property
+    def runs_at_once(self) -> int:
+        """The most runs that could take no longer than one: on a CPU, a vector on every core."""
+        if isinstance(self.kernel, GpuKernel):
+            return backend().runs_to_fill
+        program = self.kernel.program if isinstance(self.kernel, CpuKernel) else self.kernel
+        return program.runs_a_vector * cores() * (jax.process_count() if self._everywhere else 1)
 
     def __call__(self, shared: Any, batch: Any) -> Any:
         if not isinstance(self.kernel, GpuKernel):

@@ -13,13 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental import checkify
 
-from jaxstop.core.bits import Address, seed_from
+from jaxstop._util.backend import backend
+from jaxstop.core.bits import Address
 from jaxstop.core.episode import draw
 from jaxstop.core.objectives import Means, Objective
 from jaxstop.core.params import random_params
 from jaxstop.core.problem import Problem, Stage
 from jaxstop.core.rollouts import rollout
 from jaxstop.core.stages import scan_stages
+from jaxstop.engine.runs import Fuser
 from jaxstop.errors import InputError, require_count
 from jaxstop.policies import Policy
 
@@ -61,14 +63,17 @@ def checked_stages(
     """Check a problem as `check_problem` does, and return its stages as [episodes, stages, ...]."""
 
     def instance(index: Any) -> Any:
-        return draw(problem, Address(seed_from(jax.random.key(0)), 0, index))[0]
+        return draw(problem, Address(jnp.zeros(2, "uint32"), 0, index))[0]
 
     _check_shapes(problem, jax.eval_shape(instance, 0))
     _ = problem.feature_names  # which must be as many as the features
-    instances = jax.jit(jax.vmap(instance))(np.arange(episodes))
-    stages = _run_all_stages(problem, instances)
+
+    def all_stages(index: Any) -> Stage:
+        return scan_stages(problem, instance(index), lambda *seen: (None, seen[2]), None)[1]
+
+    advice = "Declare enough `uniforms`, and count stages from 0. Steps run after `last`, too."
+    stages, again = (_map_within_bounds(all_stages, np.arange(episodes), advice) for _ in range(2))
     faults = list(_value_faults(stages))
-    again = _run_all_stages(problem, instances)
     if not all(np.array_equal(a, b, equal_nan=True) for a, b in zip(stages, again, strict=True)):
         faults.append(
             "The same instance gave two different results. Take all randomness from start's "
@@ -134,23 +139,16 @@ def _describe(leaf: jax.ShapeDtypeStruct) -> str:
     return f"{leaf.dtype}{list(leaf.shape)}"
 
 
-def _run_all_stages(problem: Problem, instances: Any) -> Stage:
-    """Run every stage of each instance, and return NumPy fields of shape [instances, stages, ...].
-
-    Each call traces the problem anew, so two calls disagree if it is impure.
-    """
-
-    def run(instance: Any) -> Stage:
-        return scan_stages(problem, instance, lambda _, index, stage: (None, stage), None)[1]
-
-    advice = "Declare enough `uniforms`, and count stages from 0. Steps run after `last`, too."
-    return _map_within_bounds(run, instances, advice)
-
-
 def _map_within_bounds(function: Callable[[Any], Any], inputs: Any, advice: str) -> Any:
-    """Map a function over a first axis, and raise `InputError` with `advice` on a bad index."""
-    checked = checkify.checkify(function, checkify.index_checks)
-    error, outputs = jax.lax.map(checked, inputs)  # vmap fails on a checked while loop
+    """Map a function over a first axis, and raise `InputError` with `advice` on a bad index.
+
+    Each call traces the function anew. On a CPU, the fused engine compiles it far sooner than XLA.
+    """
+    checked = checkify.checkify(lambda x: function(x), checkify.index_checks)
+    engine = "auto" if backend().name == "cpu" else "xla"
+    fused = Fuser(lambda _, x: checked(x), engine)(None, inputs)
+    # vmap fails on a checked while loop.
+    error, outputs = jax.lax.map(checked, inputs) if fused is None else fused(None, inputs)
     if message := error.get():
         raise InputError(
             f"An index is out of bounds, and JAX would read the nearest entry. {advice} "

@@ -67,7 +67,7 @@ def write_results(folder: Path, study: Study, plan: Plan, drawer: Drawer) -> dic
             **{f"{100 * (n + 1) // CURVE_POINTS}%": curves[:, n] for n in range(CURVE_POINTS)},
         },
     }
-    with drawer.drawing(_view(plan, summary, curve_of), folder):
+    with drawer.drawing(view_of(plan, summary, curve_of), folder):
         for name, columns in tables.items():
             write_csv(columns, folder / name)
         best = _winners(folder, study, plan, objective, summary)
@@ -76,7 +76,7 @@ def write_results(folder: Path, study: Study, plan: Plan, drawer: Drawer) -> dic
     return result
 
 
-def _view(
+def view_of(
     plan: Plan, summary: Mapping[str, np.ndarray], curve_of: Callable[[int], tuple[np.ndarray, ...]]
 ) -> SweepView:
     """Choose what a sweep's plots show. A few tasks get panels of their own, and more share one."""

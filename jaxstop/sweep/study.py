@@ -120,13 +120,11 @@ class Study:
     def only_task(self) -> Recipe:
         """Return the checked recipe of a spec whose problem, policy and objective do not vary."""
         spec = self.spec
-        varied: dict[str, Any] = spec.grids | spec.ranges
-        for key in varied:
+        for key in (*spec.grids, *spec.ranges):
             if not key.startswith("optimizer.") and key != "policy.start":
                 raise spec.error(f"a baseline is for one task, but {key} varies. Give one value.")
         try:
-            recipe = self.recipe(spec.fixed | {key: x[0] for key, x in varied.items()})
-            self._checker.check(recipe)
+            self._checker.check(recipe := self.recipe(spec.first_configuration))
         except InputError as error:
             raise spec.error(error) from error
         return recipe

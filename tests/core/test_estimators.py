@@ -106,3 +106,15 @@ def test_estimators_lower_for_cuda(estimator):
     exported = jax.export.export(jax.jit(jax.grad(value)), platforms=["cuda"])(THETA, KEY)
     assert exported.out_avals[0].shape == (5, 5)
     assert "callback" not in exported.mlir_module()
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_using_part_of_a_batch_is_the_same_as_drawing_that_part(estimator):
+    problem, policy, key = js.MailSorter(), js.SigmoidGrid(), jax.random.key(3)
+
+    def rate(params, episodes, **options):
+        return js.rate(estimator(problem, policy, params, key, episodes, **options))
+
+    params, both = js.random_params(policy, key), jax.value_and_grad(rate)
+    found, expected = both(params, 12, used=5), both(params, 5)
+    np.testing.assert_allclose(ravel_pytree(found)[0], ravel_pytree(expected)[0], 1e-4, 1e-5)

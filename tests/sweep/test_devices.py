@@ -122,3 +122,23 @@ def test_commands_keep_compiled_code_in_a_private_folder(tmp_path):
     )
     (for_xla,), (fused,) = tmp_path.rglob("*exact_means*-cache"), tmp_path.rglob("fused/*")
     assert [cached.parent.stat().st_mode & 0o077 for cached in (for_xla, fused)] == [0, 0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("start", "engine"),
+    [(on_four_devices, "xla"), (in_two_processes, "xla"), (in_two_processes, "fused")],
+)
+def test_a_search_runs_and_extends_on_every_device_of_every_host(tmp_path, start, engine):
+    text = "[optimizer]\nsteps = 16\nlearning_rate = {low = 0.001, high = 0.1}\n"
+    text += "[score]\nhard = false\n[tune]\nbatch = 8\ntrials = "
+    for trials, resumed in ((8, 0), (16, 8)):
+        (spec := tmp_path / "spec.toml").write_text(f"{text}{trials}")
+        expected = js.tune(spec, tmp_path / "one")
+        result = finish(
+            start("tune", spec, "--out", tmp_path / "all", "--engine", engine, "--json")
+        )
+        assert (result["trials"], result["resumed"], result["engine"]) == (trials, resumed, engine)
+    found, alone = (pd.read_csv(tmp_path / name / "results.csv") for name in ("all", "one"))
+    pd.testing.assert_frame_equal(found, alone, rtol=1e-4)
+    assert result["best"]["retrained"] == pytest.approx(expected["best"]["retrained"], rel=1e-4)

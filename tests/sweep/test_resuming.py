@@ -16,8 +16,12 @@ import pandas as pd
 import pytest
 
 import jaxstop as js
+from jaxstop.engine.fused_runs import FusedRuns
+from jaxstop.fused import cache
 from jaxstop.storage.files import write_atomically
 from jaxstop.storage.scratch import remove_leftovers, scratch_file
+from jaxstop.sweep.runs import checks
+from jaxstop.sweep.runs.one_run import curve_steps
 from jaxstop.sweep.spec.plan import Plan
 from jaxstop.sweep.spec.sections import read_spec
 from jaxstop.sweep.study import Study
@@ -204,3 +208,40 @@ def test_any_write_removes_leftovers_but_no_live_writers_file_and_no_strangers(t
     with scratch_file(tmp_path) as live:
         remove_leftovers(tmp_path)
         assert live.exists()
+
+
+@pytest.mark.parametrize("run", [js.run_sweep, js.tune])
+def test_a_finished_study_writes_its_results_again_only_if_they_differ(run, tmp_path):
+    spec = {"optimizer": {"steps": 4, "learning_rate": [0.1, 0.2]}}
+    first, table = run(spec, tmp_path), tmp_path / "results.csv"
+    content, written = table.read_bytes(), table.stat().st_ino
+    assert run(spec, tmp_path) == first | {"resumed": 2, "engine": None}
+    assert table.stat().st_ino == written
+    table.write_text("edited")
+    assert run(spec, tmp_path)["best"] == first["best"]
+    assert table.read_bytes() == content
+    run(spec, tmp_path, plots="svg")
+    assert (tmp_path / "curves.svg").exists()
+
+
+def test_a_problem_is_checked_once_whatever_the_shapes_of_its_runs(monkeypatch):
+    checked, check = [], checks.checked_stages
+    monkeypatch.setattr(checks, "checked_stages", lambda *x, **y: checked.append(check(*x, **y)))
+    spec = {"problem": lambda: js.MailSorter(), "policy": {"kind": "mlp", "width": [2, 3]}}
+    counts = js.run_sweep(spec | {"optimizer": {"batch": [4, 8]}}, dry_run=True)
+    assert (counts["compilations"], len(checked)) == (4, 1)
+
+
+def test_a_built_in_run_comes_from_the_cache_with_no_tracing_unless_it_differs(
+    tmp_path, monkeypatch
+):
+    def scores(**changes):
+        study = Study(read_spec({"optimizer": {"steps": 5} | changes}), 0, None, "fused")
+        (runner := study.runner(study.spec.fixed)).compile(8, study.memory)
+        return runner({}, np.arange(8), curve_steps(0, 5)).params
+
+    expected = scores(), scores(learning_rate=0.3)
+    monkeypatch.setattr(cache, "_folder", lambda always: tmp_path)
+    np.testing.assert_array_equal((scores(), scores(learning_rate=0.3)), expected)
+    monkeypatch.setattr(FusedRuns, "_trace", None)
+    np.testing.assert_array_equal((scores(), scores(learning_rate=0.3)), expected)

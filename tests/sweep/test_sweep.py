@@ -16,8 +16,9 @@ from scipy import stats
 
 import jaxstop as js
 from jaxstop.fitting.selection.splits import shuffled
-from jaxstop.sweep.plots.grids import save_plots
+from jaxstop.sweep.plots.drawing import Drawer
 from jaxstop.sweep.plots.outputs import Outputs
+from jaxstop.sweep.results import view_of
 from jaxstop.sweep.spec.plan import Plan
 from jaxstop.sweep.spec.sections import read_spec
 from jaxstop.sweep.study import Study
@@ -73,7 +74,9 @@ def test_two_grids_give_a_heat_map_whatever_their_text(tmp_path):
     grids = {"policy": {"feature": ["$x^{", 1]}, "optimizer": {"learning_rate": [0.1, 0.2, 0.3]}}
     mean = np.array([1, 2, np.nan, 4, 5, 6])
     summary, plan = {"mean": mean, "low": mean - 1, "high": mean + 1}, Plan(read_spec(grids), 0)
-    save_plots(tmp_path, Outputs("png", False), plan, summary, lambda c: np.ones((3, 3)))
+    view = view_of(plan, summary, lambda _: np.ones((3, 3)))
+    with Drawer(Outputs("png", False), ahead=False).drawing(view, tmp_path):
+        pass
     assert imread(tmp_path / "heatmap.png").std() > 0.05
 
 
@@ -107,7 +110,7 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing(copied, cli, monkeypatch
     before = (out / "results.csv").read_bytes()
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", full)
-        result = cli("sweep", spec, "--out", out)
+        result = cli("sweep", spec, "--out", out, "--plots", "svg")
     assert (result.code, "No space left" in result.err) == (2, True)
     assert "102 were done already" in cli("sweep", spec, "--out", out).out
     assert (out / "results.csv").read_bytes() == before

@@ -29,7 +29,7 @@ def _history(view: SearchView) -> Figure:
     numbers, scores = zip(*alike, strict=True)
     record = np.maximum.accumulate(scores)
     style = {"where": "post", "linewidth": 1, "label": "the best so far"}
-    axes.step([*numbers, view.count - 1], [*record, record[-1]], "k", **style)
+    axes.step([*numbers, view.total - 1], [*record, record[-1]], "k", **style)
     axes.set(xlabel="trial", ylabel="objective")
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     panels.legend_below(axes)

@@ -80,5 +80,5 @@ class SearchView(NamedTuple):
     """The best and a sample of the rest, with the winner and the runners-up first."""
     spans: dict[str, Range | None]
     """The settings to plot, from the most important, each with its range or None for a list."""
-    count: int
+    total: int
     """How many trials there were in all."""

@@ -113,7 +113,8 @@ class Checker:
             if is_own:
                 check_policy(problem, policy, self._stages(recipe))
                 trace()
-            else:  # whether a built-in family suits a problem does not hang on its sizes
+            else:  # beyond its sizes, one of a built-in family suits a problem if another does
+                policy.check_sizes(problem.stages, len(problem.feature_names))
                 self._once(f"family {name}", recipe.shape("problem"), trace)
         except InputError as error:
             raise InputError(f"the policy {name!r} does not suit the problem. {error}") from error

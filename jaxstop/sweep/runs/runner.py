@@ -45,6 +45,8 @@ class Runner:
         self.recipe, self._state, self._seed, self._wanted = recipe, state, seed, engine
         self.compiled: Any = None
         self._has_state, self.width = False, 0
+        self.runs_at_once = 0
+        """How many runs take no longer than one does."""
         self.engine: str | None = None
 
     def compile(
@@ -69,7 +71,7 @@ class Runner:
             self.engine, self._has_state = "xla", True
             steps = first_pause or self.recipe.settings["optimizer.steps"]
             self.compiled = XlaBatch(self.recipe, self._examples, width, steps, memory)
-            self.width = self.compiled.width
+            self.width = self.runs_at_once = self.compiled.width
 
     def _compile_fused(self, laid_out: int, most: int, memory: float) -> bool:
         """Try to compile for the fused engine, and tell whether that engine will be used.
@@ -94,6 +96,7 @@ class Runner:
                 f"{memory / 1e9:.2g}. Raise `memory`, or use the engine auto."
             )
         self.engine, self.width = "fused", least_of_hosts(self.width)
+        self.runs_at_once = least_of_hosts(min(fused.runs_at_once, laid_out))
         self.compiled = FusedBatch(fused) if pauses else fused
         return True
 

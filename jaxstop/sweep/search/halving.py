@@ -13,6 +13,7 @@ from jaxstop.sweep.spec.records import Tune
 
 _RIVALS = 256
 """A small batch is ranked among this many of the latest trials."""
+_LEADERS = 5
 _ONE_SPARED_IN = 32
 _MOST_SEEDS = 32
 _ERRORS_APART = 2.0
@@ -28,7 +29,7 @@ def promoted(trials: Trials, batch: Numbers, rung: int, factor: int, lanes: int)
     """Choose those of a batch that go on from a rung, in multiples of `lanes` trials if it can.
 
     They are the best 1/factor. Slow starters have two ways through: a few trials are spared
-    whatever they score, and so is any that is ahead of where the leader was at this rung.
+    whatever they score, and so is any that is ahead of where one of the leaders was at this rung.
     """
     batch = batch[~trials.is_complete[batch] & ~np.isnan(trials.score[batch])]
     if not len(batch):
@@ -38,11 +39,11 @@ def promoted(trials: Trials, batch: Numbers, rung: int, factor: int, lanes: int)
     bar = rivals[min(max(math.ceil(len(rivals) / factor), lanes), len(rivals)) - 1]
     score = trials.score[batch]
     # Ties are common early on, and must not all get through.
-    places = np.count_nonzero(score > bar) + min(np.count_nonzero(score == bar), lanes)
-    if len(leader := trials.best(1)) and trials.is_complete[leader[0]]:
-        places = max(places, np.count_nonzero(score > trials.at_rung(leader, rung)))
+    places = int(np.sum(score > bar)) + min(int(np.sum(score == bar)), lanes)
+    leaders = trials.at_rung(trials.by_score(trials.complete(), _LEADERS), rung)
+    places = max(places, int(np.sum(score > np.fmin.reduce(leaders, initial=np.inf))))
     is_spared = batch % _ONE_SPARED_IN == _ONE_SPARED_IN - 1
-    places = max(places, np.count_nonzero(is_spared))
+    places = max(places, int(is_spared.sum()))
     order = np.lexsort((-score, ~is_spared))
     return np.sort(batch[order[: places + -places % lanes]])
 

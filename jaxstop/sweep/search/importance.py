@@ -7,6 +7,7 @@ from jaxstop.sweep.search.trials import Trials
 
 _MOST_BINS = 8
 _TRIALS_A_BIN = 4
+_FEWEST_TRIALS = 32
 _EDGE = 0.05  # of a range
 
 
@@ -14,13 +15,14 @@ def importance(trials: Trials) -> dict[str, float]:
     """Estimate the share of the variance in the trials' ranks that each setting explains alone.
 
     This is the main effect of an analysis of variance, less what chance would give (Kelley's ε²).
-    Only trials drawn with no regard to the scores count: the others copy the best trials in every
-    setting, whether it matters or not.
+    If enough trials were drawn with no regard to the scores, only those count: the others copy the
+    best trials in every setting, whether it matters or not.
 
     Returns:
         The shares by setting, from the largest.
     """
     space, drawn = trials.space, np.flatnonzero(trials.is_uniform[: trials.count])
+    drawn = drawn if len(drawn) >= _FEWEST_TRIALS else np.arange(trials.count)
     ranks, found = _ranks(trials, drawn), {}
     bins = int(np.clip(len(drawn) // _TRIALS_A_BIN, 2, _MOST_BINS))
     shares = space.shares_of(trials.points[drawn])

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,18 +38,18 @@ class Journal:
     """A reader and writer of the files of rounds in a study's folder."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._files = folder, 0
+        self.folder, self._files = folder, 0
         self._unsaved: list[tuple[Round, Position]] = []
         self._saved_at = time.monotonic()
 
     def __iter__(self) -> Iterator[tuple[Round, Position]]:
         """Yield each file's rounds as one. Those after a missing or damaged file are deleted."""
         for self._files in count():
-            path = self._folder / "batches" / _name(self._files)
+            path = self.folder / "batches" / _name(self._files)
             if not (arrays := path.exists() and read_arrays(path, _FIELDS)):
                 break
             yield _from_arrays(arrays)
-        for later in self._folder.glob("batches/rounds-*.npz"):
+        for later in self.folder.glob("batches/rounds-*.npz"):
             if later.name > _name(self._files):
                 later.unlink()
 
@@ -67,7 +67,7 @@ class Journal:
             arrays = _as_arrays(
                 Round(*map(np.concatenate, zip(*rounds, strict=True))), positions[-1]
             )
-            save_arrays(self._folder, _name(self._files), **arrays)
+            save_arrays(self.folder, _name(self._files), **arrays)
             self._files, self._unsaved, self._saved_at = self._files + 1, [], time.monotonic()
 
     def best_params(self, steps: dict[int, int]) -> dict[int, np.ndarray]:
@@ -105,7 +105,7 @@ def _name(number: int) -> str:
     return f"rounds-{number:07}.npz"
 
 
-def _as_arrays(round: Round, position: Position) -> dict[str, np.ndarray]:
+def _as_arrays(round: Round, position: Position) -> dict[str, Any]:
     """Name the arrays of a file."""
     return dict(zip(_FIELDS, map(np.asarray, (*round, *position)), strict=True))
 

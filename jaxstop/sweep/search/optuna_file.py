@@ -144,11 +144,12 @@ def read_trials(path: Path, trials: Trials) -> Round:
                 )
                 runs += [(trial, -1, rung, step, each, score) for each in sizes]
             database.execute(_ATTRIBUTE, (key, "trial", str(trial)))
-    *counts, objective = np.array(runs, np.float64).reshape(-1, 6).T
+    table = np.array(runs, np.float64).reshape(-1, 6)
+    numbers, seed, rung, steps, kept_sizes = table[:, :5].T.astype(int)
     return Round(
         space.canonical(np.reshape(points, (-1, len(space.keys)))),
         np.ones(len(points), bool),
-        *np.array(counts, int),
-        np.pad(objective[:, None], [(0, 0), (0, 2)], constant_values=np.nan),
+        *(numbers, seed, rung, steps, kept_sizes),
+        np.pad(table[:, 5:], [(0, 0), (0, 2)], constant_values=np.nan),
         np.concatenate(kept).astype(np.float32),
     )

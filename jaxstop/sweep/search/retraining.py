@@ -26,7 +26,7 @@ def retrain(search: Search, finalists: Numbers) -> Retrained:
 
     A search that has gone further takes other seeds, so no figure that a user has seen is reused.
     """
-    trials, found = search.trials, {}
+    trials, found = search.trials, Retrained()
     seeds = search.further_seeds(_FIRST_PLACE + SEEDS * trials.runs + np.arange(SEEDS))
     for group in search.by_shape(finalists):
         points, last = trials.points[group].repeat(SEEDS, axis=0), trials.steps[group].max()
@@ -80,7 +80,7 @@ def _estimate(name: str, tests: list[Tested], less: list[Tested] | None = None) 
     else:
         values -= [sums.value(goal, each.totals) for each in less]
         _, error = sums.lead(goal, totals, np.mean([each.totals for each in less], axis=0))
-        by_instance = student_half_width(error, np.count_nonzero(sums.sizes))
+        by_instance = np.float64(student_half_width(error, np.count_nonzero(sums.sizes)))
     by_seed = student_half_width(values.std() / np.sqrt(max(len(values) - 1, 1)), len(values))
     mean, reach = values.mean(), np.hypot(by_instance, by_seed)
     found = {name: mean, "low": mean - reach, "high": mean + reach}

@@ -70,7 +70,7 @@ class Search:
             self.on_the_way()
             if len(self.position.waiting):
                 round = self._climb(self.trials.points[:0], np.zeros(0, bool))
-            elif self.position.heats or self.position.unraced >= _TRIALS_BETWEEN_RACES:
+            elif self.position.heats or self._is_race_due():
                 round = self._race()
             elif proposed := self._propose():
                 round = self._climb(*proposed)
@@ -112,6 +112,13 @@ class Search:
             groups[self.space.shape_of(self.trials.points[trial])].append(trial)
         return list(map(np.array, groups.values()))
 
+    def _is_race_due(self) -> bool:
+        """Tell whether enough trials are new since the last race, or the best of all is."""
+        raced = self.trials.count - (unraced := self.position.unraced)
+        return unraced >= _TRIALS_BETWEEN_RACES or bool(
+            raced and (self.trials.best(1) >= raced).any()
+        )
+
     def _runner(self, point: Points) -> Runner:
         """Return the runner of a point's shape, which is compiled on first use."""
         runner = self.study.runner(self.space.configuration(point))
@@ -147,7 +154,7 @@ class Search:
         seeds = len(self._seeds)
         first = max(min(self._narrowest // seeds, self._most_trials // 4), _FEWEST_RUNS // seeds, 4)
         widest = max(self._widest // seeds, self.options.factor ** (len(self.ends) - 1), first)
-        return min(max(first, self.trials.count // first * first), widest)
+        return min(max(first, self.trials.count // 2 // first * first), widest)
 
     def _climb(self, new: Points, is_uniform: np.ndarray) -> Round:
         """Train new trials, or else those that are waiting, to the end of their next rung."""
@@ -173,7 +180,8 @@ class Search:
         round = Round(new, is_uniform, *runs, *_results(trained, kept))
         trials.add(round)
 
-        lanes = max(min(self._narrowest, self._most_trials * seeds // 8) // seeds, 1)
+        free = min(self._runner(points[0]).runs_at_once, self._most_trials * seeds // 8)
+        lanes = max(free // seeds, 1)
         waiting = halving.promoted(trials, batch, rung, self.options.factor, lanes)
         goes_on = np.isin(batch, waiting).repeat(seeds)
         packed = pack(jax.tree.map(lambda leaf: leaf[goes_on], trained.state))
@@ -186,7 +194,7 @@ class Search:
         runs = max(min(self._narrowest, self._most_trials // 8), _FEWEST_RUNS)
         contenders, each = halving.heat(trials, heats, runs)
         none = np.zeros(0, int)
-        parts = [(none, none, none, none, none, np.zeros((0, 3), np.float32), np.float32(none))]
+        parts: list[Any] = [(*[none] * 5, np.zeros((0, 3), np.float32), np.zeros(0, np.float32))]
         for group in self.by_shape(contenders):
             seed = self.further_seeds(
                 (trials.raced_seeds(group)[:, None] + np.arange(each)).ravel()

@@ -66,7 +66,7 @@ class Space:
 
     def canonical(self, points: Points) -> Points:
         """Put NaN wherever a point's kind does not have the setting."""
-        if not self._chooses.any():
+        if not (self._chooses.any() and len(points)):
             return points
         return np.where([self._applies(point) for point in points], points, np.nan)
 
@@ -110,8 +110,7 @@ class Space:
 
     def configuration(self, point: Points) -> dict[str, Any]:
         """Return all the settings at a point. One that does not apply has its first value."""
-        first = {key: self.spec.named_values(key)[0] for key in self.keys}
-        return self.spec.fixed | first | self.settings(point)
+        return self.spec.first_configuration | self.settings(point)
 
     def numbers(self, key: str, points: Points) -> np.ndarray:
         """Return a numeric setting, searched or fixed, as an array with an entry for each point."""

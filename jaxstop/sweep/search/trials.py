@@ -142,7 +142,8 @@ class Trials:
 
         Those with too few seeds to be trusted come after the rest.
         """
-        if not len(trials := self.complete()):
+        trials = self.complete()
+        if not len(trials := trials[self.has_params(trials)]):
             return (best := self.best(most))[self.has_params(best)]
         enough = np.minimum(self.seeds[trials], TRUSTED_SEEDS)
         tiers = (self.by_score(trials[enough == x], most) for x in np.unique(enough)[::-1])

@@ -4,21 +4,19 @@ Every process of a job runs the same `Search`, and the first stores its rounds a
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 from itertools import islice, product
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
-import jax
-
 from jaxstop.engine.devices import least_of_hosts, told_by_the_first
 from jaxstop.errors import require_number
 from jaxstop.storage.files import PathLike
 from jaxstop.sweep.plots.drawing import Drawer
 from jaxstop.sweep.plots.outputs import Outputs
-from jaxstop.sweep.runs.folder import claim_for_all
+from jaxstop.sweep.runs.folder import claim_for_all, stored_version
 from jaxstop.sweep.runs.written import Written
 from jaxstop.sweep.search.journal import Journal, Position, as_bytes, from_bytes
 from jaxstop.sweep.search.optuna_file import read_trials
@@ -26,6 +24,7 @@ from jaxstop.sweep.search.results import write_results
 from jaxstop.sweep.search.retraining import Retrained, retrain
 from jaxstop.sweep.search.rounds import Search
 from jaxstop.sweep.search.space import sharing_compilations
+from jaxstop.sweep.search.trials import Round
 from jaxstop.sweep.spec.plan import MOST_GROUPS
 from jaxstop.sweep.spec.records import MOST_TRIALS
 from jaxstop.sweep.spec.sections import read_spec
@@ -154,25 +153,19 @@ class _Clock:
 def _resume(search: Search, folder: Path | None) -> Journal | None:
     """Give the search its stored rounds in every process, and return the journal in the first."""
     journal = None if folder is None else Journal(folder)
-
-    def stored() -> Any:
-        assert folder is not None
-        assert journal is not None
-        yield from journal
-        if not search.trials.count and (folder / "study.db").exists():
-            journal.append(
-                *(older := (read_trials(folder / "study.db", search.trials), Position()))
-            )
-            yield older
-
-    if jax.process_count() == 1:
-        for round in stored():
-            search.add(*round)
-        return journal
-    rounds = stored()
+    rounds = iter(()) if journal is None else _stored_rounds(search, journal)
     while content := told_by_the_first(lambda: next((as_bytes(*x) for x in rounds), b"")):
         search.add(*from_bytes(content))
     return journal
+
+
+def _stored_rounds(search: Search, journal: Journal) -> Iterator[tuple[Round, Position]]:
+    """Yield the journal's rounds. In an older folder with none, `study.db` gives the first."""
+    yield from journal
+    path = journal.folder / "study.db"
+    if not search.trials.count and stored_version(journal.folder) < 3 and path.exists():
+        journal.append(older := read_trials(path, search.trials), Position())
+        yield older, Position()
 
 
 def check_searchable(study: Study) -> None:
@@ -190,8 +183,7 @@ def check_searchable(study: Study) -> None:
     for key in searched:
         if spec.changes_the_task(key):
             raise spec.error(f"{key} changes the objective, so it cannot be tuned. Give one value.")
-    first = spec.fixed | {key: spec.named_values(key)[0] for key in searched}
     for section in ("problem", "policy", "optimizer"):
         keys = [key for key in searched if key.startswith(section) and key not in spec.traced]
         for values in islice(product(*map(spec.named_values, keys)), MOST_GROUPS):
-            study.runner(first | dict(zip(keys, values, strict=True)))
+            study.runner(spec.first_configuration | dict(zip(keys, values, strict=True)))

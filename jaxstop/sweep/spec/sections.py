@@ -74,6 +74,11 @@ class Spec:
         return [key for key, x in varied.items() if isinstance(x[0], float) or key in self.padded]
 
     @property
+    def first_configuration(self) -> dict[str, Any]:
+        """Every setting, with a grid at its first value and a range at its low end."""
+        return self.fixed | {key: x[0] for key, x in (self.grids | self.ranges).items()}
+
+    @property
     def problem_record(self) -> Any:
         return self.kinds["problem"][self.fixed["problem.kind"]].record
 
