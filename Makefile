@@ -64,6 +64,7 @@ lint: install
 bench: $(INSTALLED)-bench
 	$(BIN)/python experiments/bench/speed.py $(DATA_FLAG)
 	$(BIN)/python experiments/bench/scaling.py
+	$(BIN)/python experiments/bench/searches.py $(DATA_FLAG)
 
 bench-more: $(INSTALLED)-bench
 	$(BIN)/python experiments/bench/on_the_job.py $(DATA_FLAG)

@@ -1,6 +1,5 @@
-"""`toy_dga.toml` beside a loop over one jitted run, and `toy_tune.toml` beside plain Optuna."""
+"""`toy_dga.toml` beside a loop over one jitted run, and the memory that a sweep takes."""
 
-import argparse
 import csv
 import tempfile
 import time
@@ -13,18 +12,12 @@ from typing import Any
 import jax
 import numpy as np
 import optax
-import optuna
 from timing import python_process, require_agreement
 
 import jaxstop
 
 SPECS = Path(__file__).parent.parent / "sweeps"
 LOOPED_SHARE = 10  # the loop's time is that of every tenth run, times ten
-TARGETS = (0.1433, 0.1435)  # the best with the paper's bins; near 0.14354, the best known
-SAMPLERS = {
-    "Optuna, TPE": optuna.samplers.TPESampler,
-    "Optuna, random": optuna.samplers.RandomSampler,
-}
 _compiling: list[float] = []
 
 
@@ -95,56 +88,7 @@ def memory(folder: Path) -> None:
     print()
 
 
-def plain_optuna(spec: dict[str, Any], sampler: Any, seed: int, target: float) -> dict[str, Any]:
-    """As Optuna's tutorial has it: in memory, a trial at a time, with no pruning."""
-    training = spec["optimizer"]
-
-    def objective(trial: optuna.Trial) -> float:
-        rate = trial.suggest_float("rate", **training["learning_rate"])
-        low, high = (trial.suggest_float(end, **spec["policy"][end]) for end in ("low", "high"))
-        overhead, sizes = spec["problem"]["overhead"], (training["batch"], training["steps"])
-        return float(one_run(seed, overhead, rate, low, high, *sizes, False))
-
-    def stop(study: optuna.Study, _: Any) -> None:
-        if study.best_value >= target:
-            study.stop()
-
-    study = optuna.create_study(sampler=sampler(seed=seed), direction="maximize")
-    study.optimize(objective, spec["tune"]["trials"], callbacks=[stop])
-    return {"trials": len(study.trials), "best": {"objective": study.best_value}}
-
-
-def against_optuna(folder: Path, seeds: int) -> None:
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    spec = tomllib.loads((SPECS / "toy_tune.toml").read_text())
-    print(
-        "| target | | seconds | ratio | trials | seeds that reach it |\n|--:|---|--:|--:|--:|--:|"
-    )
-    for target in TARGETS:
-        aimed = {**spec, "tune": {**spec["tune"], "target": target}}
-        contenders = {
-            "`tune`": [
-                partial(jaxstop.tune, aimed, folder / f"{target}-{s}", seed=s) for s in range(seeds)
-            ],
-            **{
-                name: [partial(plain_optuna, spec, sampler, s, target) for s in range(seeds)]
-                for name, sampler in SAMPLERS.items()
-            },
-        }
-        first = 0.0
-        for name, searches in contenders.items():
-            results, seconds, _ = zip(*map(timed, searches), strict=True)
-            median, trials = float(np.median(seconds)), np.median([r["trials"] for r in results])
-            reached, first = sum(r["best"]["objective"] >= target for r in results), first or median
-            figures = f"{median:.1f} | {median / first:.1f} | {trials:.0f} | {reached} of {seeds}"
-            print(f"| {target} | {name} | {figures} |")
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=5, help="for the searches; 0 leaves them out")
-    seeds = parser.parse_args().seeds
-
     def note(event: str, duration_secs: float, **kwargs: str | int) -> None:
         if event.endswith("backend_compile_duration"):
             _compiling.append(duration_secs)
@@ -158,8 +102,6 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         memory(Path(folder))  # first: a child's peak counts its parent's size when it began
         against_a_loop(Path(folder, "sweep"))
-        if seeds:
-            against_optuna(Path(folder), seeds)
 
 
 if __name__ == "__main__":

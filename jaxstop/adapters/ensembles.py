@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.special import expit, softmax
+import scipy  # which loads `special` on first use, and so not for a sweep
 
 from jaxstop.errors import InputError
 
@@ -52,12 +52,12 @@ def ensemble_of(model: Any) -> Ensemble:
 
 def _logistic(scores: np.ndarray, slope: float = 1.0) -> np.ndarray:
     """Convert binary raw scores of [instances] to probabilities of [instances, 2]."""
-    return expit(slope * np.column_stack([-scores, scores]))
+    return scipy.special.expit(slope * np.column_stack([-scores, scores]))
 
 
 def _softmax(scores: np.ndarray) -> np.ndarray:
     """Convert raw scores of [instances, classes] to probabilities."""
-    return softmax(scores, axis=1)
+    return scipy.special.softmax(scores, axis=1)
 
 
 def _link(objective: str, links: dict[str, Link]) -> Link:
@@ -82,7 +82,7 @@ def _lightgbm(model: Any, booster: Any) -> Ensemble:
     links: dict[str, Link] = {
         "binary": partial(_logistic, slope=slope),
         "multiclass": _softmax,
-        "multiclassova": lambda scores: expit(slope * scores),
+        "multiclassova": lambda scores: scipy.special.expit(slope * scores),
         "cross_entropy": _logistic,
         # LightGBM gives the rate λ = log(1 + exp(score)), which may pass 1. This is 1 − exp(−λ).
         "cross_entropy_lambda": _logistic,

@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import scipy  # which loads `special` on first use, and so not for a sweep
 from numpy.typing import ArrayLike
-from scipy.special import softmax
 
 from jaxstop._util.floats import as_array, as_floats
 from jaxstop.errors import InputError, as_list, unknown
@@ -69,7 +69,9 @@ def traces_from_probabilities(
         right = answers[:, -1] if labels is None else np.array([*map(label_of, labels.tolist())])
     else:
         stages = _by_stage(probabilities, labels)
-        answers, features, names = _together(softmax(stages, -1) if given == "logits" else stages)
+        answers, features, names = _together(
+            scipy.special.softmax(stages, -1) if given == "logits" else stages
+        )
         right = (
             answers[:, -1] if labels is None else _class_numbers(labels, classes, stages.shape[2])
         )

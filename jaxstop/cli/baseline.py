@@ -147,7 +147,7 @@ def _task_of(spec: Path, encoding: str | None, seed: int, engine: str) -> _Task:
         exact = None
         if type(problem) is MailSorter:
             exact = float(objective(problem.exact_means(policy, params)))
-        test = on_fresh_instances(study, recipe, policy, params).figures()
+        test = on_fresh_instances(study, recipe, params, hard=False).figures()
         return {"best_exact": exact, "test": test}
 
     return _Task(problem, policy, objective, f"the objective {recipe.objective_name!r}", judge)

@@ -6,11 +6,11 @@ each group's first-order contribution to an estimate.
 """
 
 from collections.abc import Iterable
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import ndtri
 
 from jaxstop.fitting.criteria import Criterion
 from jaxstop.stats.groups import effective_count, influence, standard_error
@@ -79,7 +79,7 @@ class GroupSums(NamedTuple):
             flips = effective_count(self.sizes)
         else:
             return np.array([mean, mean])
-        flips = min(flips, most_flips) * (ndtri(0.975) / self._half_width(1)) ** 2
+        flips = min(flips, most_flips) * (NormalDist().inv_cdf(0.975) / self._half_width(1)) ** 2
         return low + span * clopper_pearson(share, flips)
 
     def value(self, criterion: Criterion, totals: Totals) -> float:

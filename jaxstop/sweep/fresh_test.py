@@ -3,8 +3,7 @@
 The score by which a winner was chosen is biased upward. `winner` saves this unbiased one with it.
 """
 
-from collections.abc import Callable
-from functools import lru_cache
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,11 +11,10 @@ import numpy as np
 
 from jaxstop.core.episode import Outcome
 from jaxstop.core.rollouts import expectation
-from jaxstop.engine.known import Known
 from jaxstop.engine.runs import map_sharing
 from jaxstop.fitting.criteria import Criterion
 from jaxstop.fitting.group_sums import GroupSums, Totals
-from jaxstop.policies import Params, Policy
+from jaxstop.policies import Hard, Params
 from jaxstop.sweep.runs.one_run import keys
 from jaxstop.sweep.spec.recipe import Recipe
 from jaxstop.sweep.study import Study
@@ -48,37 +46,40 @@ class Tested(NamedTuple):
         return {key: float(x) if np.isfinite(x) else None for key, x in found.items()}
 
 
-def on_fresh_instances(study: Study, recipe: Recipe, policy: Policy, params: Params) -> Tested:
+def on_fresh_instances(study: Study, recipe: Recipe, params: Params, *, hard: bool) -> Tested:
     """Compute a policy's expected outcomes on a log's test split, or on new simulated instances.
 
-    For a simulator, at least 100,000 instances are drawn.
+    For a simulator, at least 100,000 instances are drawn. A `hard` policy is the deterministic one.
     """
-    data, problem = recipe.data, recipe.problem(recipe.data.splits[2])
-    episodes = None if data.finite else max(recipe.part("score").episodes, _FEWEST_EPISODES)
-    run = _expectation(episodes, study.wanted_engine, is_built_in=not study.spec.own_sections)
-    outcome = run((problem, policy, params), np.array([study.seed], np.uint32))
+    data, shape = (
+        recipe.data,
+        f"test, {study.seed}, {hard}: {recipe.shape('problem', 'policy', 'score')}",
+    )
+    if shape not in study.compiled:
+        known = recipe.known(shape, Outcome(*np.zeros(3)))
+        study.compiled[shape] = map_sharing(
+            partial(_test, recipe, hard), study.wanted_engine, known
+        )
+    run = jax.tree.map(lambda leaf: leaf[None], (recipe.numbers, params))
+    outcome = study.compiled[shape]((data.splits[::2], np.uint32(study.seed)), run)
     reward, time, stages = (np.asarray(each, np.float64)[0] for each in outcome)
     groups, weights = np.arange(len(reward)), np.ones(len(reward))
     if data.test_traces is not None:
         groups, weights = data.test_traces.groups, data.test_traces.weights
-    goal = Criterion(recipe.objective(), float(np.asarray(problem.overhead)))
-    sums = GroupSums.of(groups, weights)
-    cost = time - np.asarray(goal.overhead, outcome.time.dtype)
+    overhead = float(np.asarray(recipe.problem(data.splits[2]).overhead))
+    goal, sums = Criterion(recipe.objective(), overhead), GroupSums.of(groups, weights)
+    cost = time - np.asarray(overhead, outcome.time.dtype)
     return Tested(goal, sums, sums.add_up(weights * [reward, cost, stages], groups))
 
 
-@lru_cache(8)
-def _expectation(
-    episodes: int | None, engine: str, *, is_built_in: bool
-) -> Callable[[Any, Any], Any]:
-    """Build the function that computes a policy's expected outcome on each test instance.
+def _test(recipe: Recipe, hard: bool, shared: Any, run: Any) -> Outcome:
+    """Compute one run's expected outcome on each test instance, with the key kept for testing.
 
-    That function takes `(problem, policy, params)` and an array of study seeds, from which it
-    derives the keys that are reserved for testing. It is cached, so that it compiles once.
+    The problem is built while tracing, so that a user's closures cause no second compilation.
     """
-
-    def test(tested: Any, seed: jax.Array) -> Any:
-        return expectation(*tested, keys(seed)[2], episodes)
-
-    known = Known(f"test on {episodes}", Outcome(*np.zeros(3))) if is_built_in else None
-    return map_sharing(test, engine, known)
+    ((training, testing), seed), (numbers, params) = shared, run
+    recipe = recipe.varied(numbers)
+    policy = recipe.policy(recipe.problem(training))
+    episodes = None if recipe.data.finite else max(recipe.part("score").episodes, _FEWEST_EPISODES)
+    judged = Hard(policy) if hard else policy
+    return expectation(recipe.problem(testing), judged, params, keys(seed)[2], episodes)

@@ -77,6 +77,8 @@ class Study:
         self._checker = Checker()
         self._data: dict[str, Data] = {}
         self._runners: dict[str, Runner] = {}
+        self.compiled: dict[str, Callable[[Any, Any], Any]] = {}
+        """The functions that test its runs, by the shapes that they were made for."""
 
     @property
     def memory(self) -> float:

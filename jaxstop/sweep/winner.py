@@ -18,7 +18,7 @@ from jaxstop.fitting.evidence import measure as evidence
 from jaxstop.fitting.evidence import warnings
 from jaxstop.fitting.frontier import reference_curves
 from jaxstop.opencv.cascade.detector_file import save_detector
-from jaxstop.policies import Hard, Params
+from jaxstop.policies import Params
 from jaxstop.problems.as_log import log_every_stage
 from jaxstop.report.page import save_report
 from jaxstop.runtime import FittedPolicy, save_policy
@@ -54,7 +54,7 @@ def save_winner(
     recipe = study.recipe(settings)
     part, policy = recipe.part("problem"), recipe.policy(recipe.problem(recipe.data.splits[0]))
     params, hard = unflatten(flat, policy.prior().mean), recipe.part("score").hard
-    tested = on_fresh_instances(study, recipe, recipe.judged(policy), params)
+    tested = on_fresh_instances(study, recipe, params, hard=hard)
     path = subfolder(folder, "best") / f"{name}.json"
     result = {"test": tested.figures(), "file": f"best/{path.name}"}
     if (detector := part.detector(recipe.data, policy, params)) is not None:
@@ -66,7 +66,7 @@ def save_winner(
     found = {"test": result["test"], "tested_hard": hard}
     fitted = replace(part.fitted(recipe.data, policy, params), goal=_goal(recipe, tested))
     try:
-        deployed = tested if hard else on_fresh_instances(study, recipe, Hard(policy), params)
+        deployed = tested if hard else on_fresh_instances(study, recipe, params, hard=True)
         found |= _evidence(study, recipe, fitted, params, deployed)
     except InputError as error:
         logger.warning("%s is saved with no evidence for a report or for drift. %s", path, error)

@@ -4,9 +4,10 @@ The gradient and value families learn these curves on each training set, and a f
 them as its `scaling`.
 """
 
+from statistics import NormalDist
+
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri
 
 from jaxstop.fitting.candidates.decision_rows import DecisionRows
 from jaxstop.runtime import Curve
@@ -36,7 +37,7 @@ def normal_curve(
     if len(knots) == 1:  # a rare flag is still worth having
         knots = np.unique([seen[0], knots[0], seen[-1]])
     ranks = (seen.searchsorted(knots) + seen.searchsorted(knots, side="right")) / 2
-    scores = ndtri(ranks / len(seen)).round(4)
+    scores = np.vectorize(NormalDist().inv_cdf)(ranks / len(seen)).round(4)
     if every_value:
         knots = np.r_[knots[0] - 1, knots, knots[-1] + 1]
         scores = (np.pad(scores, 1, "edge") + 1e-3 * np.arange(len(knots))).round(4)

@@ -102,12 +102,10 @@ class Runner:
 
     def _known(self, runs: RunArguments) -> Known | None:
         """Describe a run for the kernels' cache, or return None if it has any code of a user's."""
-        recipe, spec, result = self.recipe, self.recipe.spec, Trained(0, 0, 0, None)
-        if spec.own_sections or not all(x.dtype.kind in "biuf" for x in jax.tree.leaves(runs)):
+        if not all(x.dtype.kind in "biuf" for x in jax.tree.leaves(runs)):
             return None
-        data = recipe.data.digest, self._seed
-        settings = recipe.shape(""), sorted(spec.defaults), list(map(spec.ends, spec.padded)), data
-        return Known(repr(settings), ((runs.state, 0), result) if self._has_state else result)
+        shape, result = f"train, {self._seed}: {self.recipe.shape('')}", Trained(0, 0, 0, None)
+        return self.recipe.known(shape, ((runs.state, 0), result) if self._has_state else result)
 
     def __call__(
         self,

@@ -29,7 +29,7 @@ def promoted(trials: Trials, batch: Numbers, rung: int, factor: int, lanes: int)
     """Choose those of a batch that go on from a rung, in multiples of `lanes` trials if it can.
 
     They are the best 1/factor. Slow starters have two ways through: a few trials are spared
-    whatever they score, and so is any that is ahead of where one of the leaders was at this rung.
+    whatever they score, and so is any that is not behind where one of the leaders was at this rung.
     """
     batch = batch[~trials.is_complete[batch] & ~np.isnan(trials.score[batch])]
     if not len(batch):
@@ -41,7 +41,7 @@ def promoted(trials: Trials, batch: Numbers, rung: int, factor: int, lanes: int)
     # Ties are common early on, and must not all get through.
     places = int(np.sum(score > bar)) + min(int(np.sum(score == bar)), lanes)
     leaders = trials.at_rung(trials.by_score(trials.complete(), _LEADERS), rung)
-    places = max(places, int(np.sum(score > np.fmin.reduce(leaders, initial=np.inf))))
+    places = max(places, int(np.sum(score >= np.fmin.reduce(leaders, initial=np.inf))))
     is_spared = batch % _ONE_SPARED_IN == _ONE_SPARED_IN - 1
     places = max(places, int(is_spared.sum()))
     order = np.lexsort((-score, ~is_spared))

@@ -61,9 +61,9 @@ def _tests(search: Search, trial: int, params: np.ndarray) -> dict[int, Tested]:
     """Test a trial's policy from each seed that did not diverge, by the seed's place."""
     recipe = search.study.recipe(search.space.configuration(search.trials.points[trial]))
     policy = recipe.policy(recipe.problem(recipe.data.splits[0]))
-    judged, like = recipe.judged(policy), policy.prior().mean
+    hard, like = recipe.part("score").hard, policy.prior().mean
     return {
-        place: on_fresh_instances(search.study, recipe, judged, unflatten(flat, like))
+        place: on_fresh_instances(search.study, recipe, unflatten(flat, like), hard=hard)
         for place, flat in enumerate(params)
         if np.isfinite(flat).all()
     }

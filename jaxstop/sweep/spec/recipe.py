@@ -13,6 +13,7 @@ import numpy as np
 from jaxstop.core.estimators import value_function
 from jaxstop.core.objectives import Objective
 from jaxstop.core.problem import Problem
+from jaxstop.engine.known import Known
 from jaxstop.errors import InputError
 from jaxstop.optim.base import Optimizer
 from jaxstop.policies import Hard, Policy
@@ -50,6 +51,15 @@ class Recipe(NamedTuple):
         """Write those settings of these sections that a compilation depends on, as a cache key."""
         traced, items = self.spec.traced, self.settings.items()
         return repr(sorted(x for x in items if x[0].startswith(sections) and x[0] not in traced))
+
+    def known(self, function: str, result: Any) -> Known | None:
+        """Describe a function of this recipe for the kernels' cache, unless it runs a user's code.
+
+        `function` names it and its `shape`, and `result` has the structure of what it returns.
+        """
+        spec = self.spec
+        settings = function, sorted(spec.defaults), list(map(spec.ends, spec.padded))
+        return None if spec.own_sections else Known(repr((settings, self.data.digest)), result)
 
     def problem(self, split: Any) -> Problem:
         return self.part("problem").problem(split)
