@@ -26,7 +26,7 @@ plugins:
             docstring_options: {warnings: false}
 nav:
   - index.md
-  - Sweep and tune: [tutorial-sweep.md, sweeps.md, own-problem.md, own-parts.md, engines.md, gpus.md]
+  - Sweep and tune: [tutorial-sweep.md, sweeps.md, studies.md, own-problem.md, own-parts.md, engines.md, gpus.md]
   - Fit and deploy: [tutorial-fit.md, adapters.md, fitting.md, routing.md, deploying.md, online.md, llms.md]
   - OpenCV: [cascades.md, detectors.md]
   - The papers: [mail-sorter.md, bounds.md, faces.md, on-the-job.md]

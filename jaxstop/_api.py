@@ -59,13 +59,14 @@ from jaxstop.runtime import (
     FittedPolicy,
     Router,
     check_drift,
-    evaluate,
     export_policy,
     load_policy,
     save_policy,
 )
 from jaxstop.sweep.baseline import random_baseline
+from jaxstop.sweep.evaluation import evaluate
 from jaxstop.sweep.run import run_sweep
+from jaxstop.sweep.saved.study import SavedStudy, load_study
 from jaxstop.sweep.search.tuning import tune
 from jaxstop.traces.table import Traces
 
@@ -97,6 +98,7 @@ __all__ = [
     "RejectOnly",
     "Responses",
     "Router",
+    "SavedStudy",
     "SigmoidGrid",
     "Simulator",
     "Stage",
@@ -125,6 +127,7 @@ __all__ = [
     "load_detector",
     "load_policy",
     "load_responses",
+    "load_study",
     "map_runs",
     "mine_negatives",
     "price",

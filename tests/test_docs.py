@@ -109,3 +109,10 @@ def test_the_api_page_lists_every_public_name():
 def test_links_lead_to_files():
     links = [(p, link) for p in PAGES for link in re.findall(r"\]\(([^)#]+)", p.read_text())]
     assert [link for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_tutorials_study_is_the_example_that_is_tested():
+    page, examples = ROOT / "docs" / "tutorial-sweep.md", ROOT / "experiments" / "examples"
+    assert blocks(page, "toml") == [(examples / "sequential.toml").read_text()]
+    files = (examples / name for name in ("sequential.py", "sequential_study.py"))
+    assert blocks(page, "py") == [path.read_text().split('"""\n\n', 1)[1] for path in files]

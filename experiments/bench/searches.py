@@ -29,7 +29,7 @@ from jaxstop.sweep.search.rounds import Search
 from jaxstop.sweep.search.space import sharing_compilations
 from jaxstop.sweep.search.tuning import check_searchable
 from jaxstop.sweep.spec.records import MOST_TRIALS
-from jaxstop.sweep.spec.sections import read_spec
+from jaxstop.sweep.spec.sections import read_specs
 from jaxstop.sweep.study import Study
 
 OURS = "`tune`"
@@ -83,7 +83,8 @@ def specs(data: Path | None, folder: Path) -> dict[str, dict[str, Any]]:
 
 def _study(spec: dict[str, Any], seed: int) -> Study:
     """Every seed has the same splits, so that one yardstick serves them all."""
-    return Study(sharing_compilations(read_spec(spec | {"seeds": [1000 * seed]})), 0, None)
+    (checked,) = read_specs(spec | {"seeds": [1000 * seed]})
+    return Study([sharing_compilations(checked)], 0, None)
 
 
 def our_search(study: Study, seed: int, began: float, seconds: float) -> History:

@@ -56,14 +56,14 @@ class Wald(jaxstop.Policy):
         return f"Stop when {inputs[0].name} is beyond ±{params:.3g}, and answer by its sign."
 
 
-def best_possible(price: float) -> float:
+def best_possible(price: float, mean: float = MEAN, most_samples: int = MOST_SAMPLES) -> float:
     """By dynamic programming over a grid of log-odds, from the last sample back."""
     odds = np.linspace(-12, 12, 1201)
-    belief, moves = expit(odds)[:, None], (odds - odds[:, None]) / (2 * MEAN)
-    chances = belief * np.exp(-((moves - MEAN) ** 2) / 2)
-    chances += (1 - belief) * np.exp(-((moves + MEAN) ** 2) / 2)
+    belief, moves = expit(odds)[:, None], (odds - odds[:, None]) / (2 * mean)
+    chances = belief * np.exp(-((moves - mean) ** 2) / 2)
+    chances += (1 - belief) * np.exp(-((moves + mean) ** 2) / 2)
     chances /= chances.sum(axis=1, keepdims=True)
     value = answering = expit(abs(odds))
-    for _ in range(MOST_SAMPLES - 1):
+    for _ in range(most_samples - 1):
         value = np.maximum(answering, chances @ value - price)
     return float((chances @ value)[len(odds) // 2] - price)

@@ -15,7 +15,7 @@ from jaxstop.fitting.candidates.decision_rows import DecisionRows
 from jaxstop.sweep.runs.one_run import curve_steps
 from jaxstop.sweep.runs.runner import Runner
 from jaxstop.sweep.spec.plan import Plan
-from jaxstop.sweep.spec.sections import read_spec
+from jaxstop.sweep.spec.sections import read_specs
 from jaxstop.sweep.study import Study
 
 _MEMORY = 30  # GB, a little under what a sweep allows itself on an H100
@@ -55,9 +55,9 @@ def sweeps(folder: Path, shrink: int = 1) -> dict[str, Any]:
 class Group:
     """Those of a sweep's runs that share a compilation."""
 
-    def __init__(self, study: Study, plan: Plan, number: int) -> None:
-        self.runs, self._memory = plan.runs_of(number), study.memory
-        self.runner: Runner = study.runner(plan.settings(self.runs[0]))
+    def __init__(self, study: Study, plan: Plan, members: np.ndarray) -> None:
+        self.runs, self._memory = plan.runs_of(members), study.memory
+        self.runner: Runner = study.runner(plan.settings(members[0]))
         self._inputs = plan.inputs(self.runs)
 
     def compile(self) -> None:
@@ -72,9 +72,9 @@ class Group:
 
 
 def groups(spec: dict[str, Any], engine: str) -> list[Group]:
-    study = Study(read_spec(spec), 0, _MEMORY, engine)
-    plan = Plan(study.spec, 0)
-    return [Group(study, plan, number) for number in range(plan.groups)]
+    study = Study(read_specs(spec), 0, _MEMORY, engine)
+    plan = Plan(study.specs, 0)
+    return [Group(study, plan, members) for members in plan.groups]
 
 
 def learn(family: jaxstop.GradientFamily) -> Any:

@@ -7,7 +7,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 
 _SECONDS_BETWEEN_LINES = 20
 
@@ -30,15 +29,27 @@ def progress_bar(description: str, *, quiet: bool = False) -> Iterator[Callable[
         yield lambda share: bar.update(task, completed=share)
 
 
+def duration(seconds: float) -> str:
+    """Write an estimate of some time, as "40 s", "12 min" or "3.5 h"."""
+    if seconds < 100:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"
+
+
 def _progress_lines(description: str) -> Callable[[float], None]:
-    """Return a function that prints the share done and the time left, at most every 20 s."""
-    began = logged = time.monotonic()
+    """Return a function that prints the share done and the time left, at most every 20 s.
+
+    The pace is measured from its first call, since what comes before, such as checking and
+    compiling, does not come again.
+    """
+    logged, first = time.monotonic(), None
 
     def update(share: float) -> None:
-        nonlocal logged
+        nonlocal logged, first
         now = time.monotonic()
-        if 0 < share < 1 and now - logged > _SECONDS_BETWEEN_LINES:
-            left, logged = timedelta(seconds=round((now - began) * (1 / share - 1))), now
+        began, begun = first = first or (now, share)
+        if begun < share < 1 and now - logged > _SECONDS_BETWEEN_LINES:
+            left, logged = duration((now - began) * (1 - share) / (share - begun)), now
             print(f"{description}: {share:.0%}, with about {left} left.", file=sys.stderr)
 
     return update

@@ -23,6 +23,7 @@ from jaxstop.cli.failures import failures_in_words
 from jaxstop.cli.fit import fit
 from jaxstop.cli.flag_names import note_handler, speak_for
 from jaxstop.cli.label import label
+from jaxstop.cli.plot import plot
 from jaxstop.cli.prune import prune
 from jaxstop.cli.sweep import sweep
 from jaxstop.cli.traces import traces
@@ -35,7 +36,20 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-_COMMANDS = (baseline, traces, fit, evaluate, export, prune, cascade, sweep, tune, label, devices)
+_COMMANDS = (
+    baseline,
+    traces,
+    fit,
+    evaluate,
+    export,
+    prune,
+    cascade,
+    sweep,
+    tune,
+    plot,
+    label,
+    devices,
+)
 for command in _COMMANDS:
     app.command()(command)
 
@@ -61,6 +75,7 @@ def _options(
 def main(arguments: list[str] | None = None) -> None:
     """Run the command, with these arguments or else those of the process. It ends by exiting."""
     logging.getLogger("jaxstop").handlers = [note_handler()]
+    logging.getLogger("jaxstop").setLevel(logging.INFO)
     cache_compilations()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes 75% of a GPU
     if arguments is None:

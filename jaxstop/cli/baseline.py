@@ -10,6 +10,7 @@ from jaxstop.cli.backend import Engine, EngineOption, HostsOption, join_hosts
 from jaxstop.cli.console import JsonFlag, SeedOption, print_json, print_table
 from jaxstop.cli.stopwatch import stopwatch
 from jaxstop.cli.table_flags import EncodingOption
+from jaxstop.storage.files import check_writable
 
 _PAPER = {"max": 6.85, "min": 0.34, "mean": 1.60}
 _PAPERS_BIN_WIDTH = 0.05
@@ -26,6 +27,8 @@ class _Task(NamedTuple):
     """What the objective is called."""
     judge: Any
     """From the winner's parameters to its `best_exact`, and any `test`."""
+    study: Any = None
+    """That of the spec, if there is one."""
 
 
 def baseline(
@@ -35,11 +38,15 @@ def baseline(
         Path | None,
         typer.Option(metavar="FILE", help="Take the problem, policy and objective of this spec."),
     ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the winner as a policy file.")
+    ] = None,
     histogram: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Plot the scores to a .png, .svg or .pdf.")
     ] = None,
     scores: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write every score to a .csv or .parquet.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Write all scores, rewards and times as a table."),
     ] = None,
     hosts: HostsOption = None,
     engine: EngineOption = Engine.auto,
@@ -49,6 +56,8 @@ def baseline(
 ) -> None:
     """Run a million random policies, on the paper's mail sorter or on a spec's problem."""
     _check_paths(spec, encoding, histogram, scores)
+    if out is not None:
+        check_writable(out)
     speaks = join_hosts(hosts)
 
     import jax
@@ -73,16 +82,18 @@ def baseline(
         )
     if not speaks:
         return
-    found = {name: getattr(result, name) for name in _PAPER} | task.judge(result.best)
+    found = {name: getattr(result, name) for name in _PAPER} | task.judge(result.winner)
     title = (
         f"{policies:,} random policies × {episodes:,} {'instances' if spec else 'envelopes'} each"
     )
     if histogram is not None:
         _save_histogram(histogram, result, found, task.score, title)
-    if scores is not None:
+    if scores is not None and result.means is not None:
         from jaxstop.io.write import write_table
 
-        write_table({"objective": result.scores}, scores)
+        write_table({"objective": result.scores, **result.means._asdict()}, scores)
+    if out is not None:
+        found |= {"out": str(out), "deployed": _save(task, result.winner, out, seed, engine.value)}
     if as_json:
         sizes = {"policies": policies, "episodes": episodes}
         print_json({**sizes, **found, "engine": result.engine, **seconds})
@@ -128,17 +139,17 @@ def _papers_task() -> _Task:
     return _Task(problem, policy, rate, "reward per unit time", judge)
 
 
-def _task_of(spec: Path, encoding: str | None, seed: int, engine: str) -> _Task:
+def _task_of(spec: Any, encoding: str | None, seed: int, engine: str) -> _Task:
     """Read the problem, family and objective for random policies from a spec that has one task.
 
     The best random policy is then tested on new instances, as a sweep's winner is.
     """
     from jaxstop.problems.mail_sorter import MailSorter
     from jaxstop.sweep.fresh_test import on_fresh_instances
-    from jaxstop.sweep.spec.sections import read_spec
+    from jaxstop.sweep.spec.sections import read_specs
     from jaxstop.sweep.study import Study
 
-    study = Study(read_spec(spec, encoding), seed, None, engine)
+    study = Study(read_specs(spec, encoding), seed, None, engine)
     recipe = study.only_task()
     problem, objective = recipe.problem(recipe.data.splits[0]), recipe.objective()
     policy = recipe.policy(problem)
@@ -147,10 +158,29 @@ def _task_of(spec: Path, encoding: str | None, seed: int, engine: str) -> _Task:
         exact = None
         if type(problem) is MailSorter:
             exact = float(objective(problem.exact_means(policy, params)))
-        test = on_fresh_instances(study, recipe, params, hard=False).figures()
+        test = on_fresh_instances(study, recipe, _flat(params)[None], hard=False).figures()
         return {"best_exact": exact, "test": test}
 
-    return _Task(problem, policy, objective, f"the objective {recipe.objective_name!r}", judge)
+    return _Task(
+        problem, policy, objective, f"the objective {recipe.objective_name!r}", judge, study
+    )
+
+
+def _save(task: _Task, params: Any, path: Path, seed: int, engine: str) -> dict[str, Any]:
+    """Save the winner as a sweep's is saved, and return its test as it is deployed."""
+    from jaxstop.sweep.winner import save_tested
+
+    study = task.study or _task_of({}, None, seed, engine).study
+    recipe = study.only_task().varied({"score.hard": True})
+    return save_tested(study, recipe, _flat(params), path)[0]["test"]
+
+
+def _flat(params: Any) -> Any:
+    """Flatten parameters, as a study stores them."""
+    import numpy as np
+    from jax.flatten_util import ravel_pytree
+
+    return np.asarray(ravel_pytree(params)[0])
 
 
 def _save_histogram(path: Path, result: Any, found: dict[str, Any], score: str, title: str) -> None:
@@ -180,4 +210,7 @@ def _print_scores(found: dict[str, Any], *, beside_paper: bool) -> None:
         verdict = f"On new instances the winner scores {value} (95%: {low} to {high})"
     else:
         verdict = f"The winner's true score is {figure(found['best_exact'])}"
-    print(f"\n{verdict}: the largest of noisy scores holds luck.")
+    print(f"\nThe largest of noisy scores holds luck, so the leaders were raced. {verdict}.")
+    if "out" in found:
+        score = figure(found["deployed"]["objective"])
+        print(f"It is saved as {found['out']}. As deployed, with no randomness, it scores {score}.")

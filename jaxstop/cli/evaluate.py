@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from jaxstop.cli.cascade import print_detectors
-from jaxstop.cli.console import JsonFlag, print_json, print_table
+from jaxstop.cli.console import JsonFlag, SeedOption, print_json, print_table
 from jaxstop.cli.own_code import ImportOption, run_imports
 from jaxstop.cli.table_flags import (
     ColumnOption,
@@ -25,7 +25,7 @@ from jaxstop.cli.table_flags import (
 
 def evaluate(
     policy: Annotated[Path, typer.Argument(help="A policy file, or a detector file.")],
-    traces: Annotated[Path, typer.Argument(help="A trace table, or cached responses.")],
+    traces: Annotated[Path, typer.Argument(help="A trace table, a spec, or cached responses.")],
     segments: SegmentOption = None,
     second_cost: SecondCostOption = None,
     columns: ColumnOption = None,
@@ -37,9 +37,11 @@ def evaluate(
     costs: CostOption = None,
     encoding: EncodingOption = None,
     modules: ImportOption = None,
+    episodes: Annotated[int, typer.Option(help="Instances to draw from a simulator.")] = 100_000,
+    seed: SeedOption = 0,
     as_json: JsonFlag = False,
 ) -> None:
-    """Replay a policy on a log: its exact means, and whether anything has moved since the fit."""
+    """Measure a policy on a spec's problem, or on a log, where it is also checked for drift."""
     from jaxstop import runtime
     from jaxstop.io.trace_table import read_traces
     from jaxstop.opencv.cascade.detector_file import is_detector_file
@@ -56,6 +58,9 @@ def evaluate(
         _evaluate_detector(policy, traces, as_json)
         return
     run_imports(modules)
+    if traces.suffix.lower() == ".toml":
+        _evaluate_on_a_spec(policy, traces, episodes, seed, encoding, as_json)
+        return
     fitted = runtime.load_policy(policy)
     table = read_traces(
         traces,
@@ -103,6 +108,24 @@ def evaluate(
         print(f"\nOutside what the fit promised: {'; '.join(moved)}. Consider fitting again.")
     else:
         print("\nNothing has moved outside what the fit promised.")
+
+
+def _evaluate_on_a_spec(
+    policy: Path, spec: Path, episodes: int, seed: int, encoding: str | None, as_json: bool
+) -> None:
+    """Print a policy's means on a spec's problem, with their intervals."""
+    from jaxstop.report.words import figure
+    from jaxstop.runtime import load_policy
+    from jaxstop.sweep.evaluation import Instances, evaluate_on
+
+    instances = Instances.of(spec, seed, encoding)  # first, since its module may define the family
+    result = evaluate_on(load_policy(policy), instances, episodes, seed, "auto")
+    if as_json:
+        print_json({**result._asdict(), "intervals": result.intervals})
+        return
+    lows, highs = zip(*(x or (None, None) for x in result.intervals.values()), strict=True)
+    rows = {"mean": result, "95%: from": lows, "to": highs}
+    print_table(["", *result._fields], [[name, *map(figure, row)] for name, row in rows.items()])
 
 
 def _evaluate_detector(detector: Path, responses: Path, as_json: bool) -> None:

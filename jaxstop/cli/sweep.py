@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxstop._util.progress import progress_bar
+from jaxstop._util.progress import duration, progress_bar
 from jaxstop.cli.backend import Engine, EngineOption, HostsOption, MemoryOption, join_hosts
 from jaxstop.cli.cascade import print_detectors
-from jaxstop.cli.console import JsonFlag, SeedOption, print_json
+from jaxstop.cli.console import JsonFlag, SeedOption, print_json, print_table
 from jaxstop.cli.table_flags import EncodingOption
 
 ALL_DIVERGED = "Every run diverged. Try a lower learning rate, or an overhead above 0."
@@ -35,7 +35,7 @@ def sweep(
         Path | None, typer.Option(metavar="DIR", help="The folder for the results.")
     ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Check the spec, and count its runs.")
+        bool, typer.Option("--dry-run", help="Check the spec, and say how long it will take.")
     ] = False,
     plots: PlotsOption = PlotFormat.png,
     report: ReportFlag = False,
@@ -46,7 +46,7 @@ def sweep(
     encoding: EncodingOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Train every combination of a spec's settings. Run it again to resume."""
+    """Train every combination of a spec's settings. Run it again to resume, or to grow it."""
     from jaxstop.sweep.spec.toml_file import read_document
 
     read_document(spec, encoding)  # its faults should not wait for JAX or for other hosts
@@ -72,7 +72,8 @@ def sweep(
     if as_json:
         print_json(result)
     elif dry_run:
-        print(f"{result['runs']:,} runs in {result['compilations']:,} compilation(s).")
+        print("{runs:,} runs in {compilations:,} compilation(s).".format(**result))
+        print(f"Training them will take about {duration(result['seconds'])}.")
     else:
         print(
             "{runs:,} runs: {resumed:,} were done already, and {diverged:,} diverged.".format(
@@ -110,6 +111,7 @@ def print_winner(name: str, best: dict[str, Any]) -> None:
             "mean",
         ),
         ("Tested again on new instances", best["test"], "objective"),
+        ("All its seeds, tested there", best.get("tested_over_seeds"), "mean"),
         ("Its settings, trained on new seeds and tested there", best.get("retrained"), "mean"),
     ]:
         if figures and figures["low"] is not None:
@@ -117,3 +119,18 @@ def print_winner(name: str, best: dict[str, Any]) -> None:
             print(f"  {label}: {figure(figures[key])} (95%: {low} to {high}).")
     if "detector" in best:
         print_detectors(best)
+    if "variants" in best:
+        print("  The best of each variant, on new instances and paired by seed:\n")
+        header = ["", "mean", "behind the winner", "95%: from", "to", ""]
+        print_table(header, [_variant_row(each, best) for each in best["variants"]])
+
+
+def _variant_row(variant: dict[str, Any], best: dict[str, Any]) -> list[str]:
+    """Write how a variant's best configuration compares with the winner."""
+    from jaxstop.report.words import figure
+
+    first = [f"  {variant['variant']}", figure(variant["test"]["mean"])]
+    if variant["settings"] == best["settings"]:
+        return [*first, "", "", "", "the winner"]
+    verdict = "cannot be told apart" if variant["tied"] else "worse"
+    return [*first, *(figure(variant[key]) for key in ("behind", "low", "high")), verdict]

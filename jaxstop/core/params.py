@@ -6,6 +6,7 @@ and optimisers pass what users give them through these functions.
 
 from collections.abc import Callable
 from functools import wraps
+from itertools import accumulate, pairwise
 from typing import Any, TypeVar, cast
 
 import jax
@@ -121,3 +122,11 @@ def numbers_as_keys(tree: Any, *, like: Any) -> Any:
 def _is_key(leaf: Any) -> bool:
     """Tell whether a leaf is a typed JAX PRNG key."""
     return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def unflatten(flat: Any, like: Params) -> Params:
+    """Reshape a NumPy or JAX vector into parameters with the structure and shapes of `like`."""
+    leaves, structure = jax.tree.flatten(like)
+    ends = accumulate(map(jnp.size, leaves), initial=0)
+    parts = zip(pairwise(ends), map(jnp.shape, leaves), strict=True)
+    return jax.tree.unflatten(structure, (flat[a:b].reshape(shape) for (a, b), shape in parts))

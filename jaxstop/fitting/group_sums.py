@@ -79,7 +79,9 @@ class GroupSums(NamedTuple):
             flips = effective_count(self.sizes)
         else:
             return np.array([mean, mean])
-        flips = min(flips, most_flips) * (NormalDist().inv_cdf(0.975) / self._half_width(1)) ** 2
+        flips = (
+            min(flips, most_flips) * (NormalDist().inv_cdf(0.975) / float(self._half_width(1))) ** 2
+        )
         return low + span * clopper_pearson(share, flips)
 
     def value(self, criterion: Criterion, totals: Totals) -> float:

@@ -1,6 +1,6 @@
 """Recording a problem's random instances as `Traces`, as if every stage had been logged.
 
-This lets a policy that a sweep trained be measured by the same code as one fitted to a log.
+This lets a deployed policy be measured on a simulator by the same code as on a log.
 """
 
 from collections.abc import Callable
@@ -8,52 +8,38 @@ from functools import lru_cache
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
-from numpy.typing import NDArray
 
 from jaxstop.core.bits import Address, seed_from
 from jaxstop.core.episode import draw
-from jaxstop.core.problem import Problem, Stage
-from jaxstop.core.stages import scan_stages
+from jaxstop.core.problem import Problem
+from jaxstop.core.stages import all_stages
 from jaxstop.engine.runs import map_sharing
-from jaxstop.policies import Params, Policy
 from jaxstop.traces.table import Traces
 
 
 def log_every_stage(
-    problem: Problem, policy: Policy, params: Params, key: PRNGKeyArray, count: int, engine: str
-) -> tuple[Traces, NDArray[np.intp]]:
-    """Draw `count` instances, run all their stages, and note where the deployed policy would stop.
+    problem: Problem, key: PRNGKeyArray, episodes: np.ndarray, engine: str
+) -> Traces:
+    """Draw the instances with these numbers, as `rollout` does, and run all their stages.
 
-    Returns:
-        The traces, in which each stage's reward is that of the policy's deterministic answer, and
-        for each instance the index of the row at which the policy stops.
+    Where the problem has several answers, each row has a reward for each.
     """
-    logged = _logger(engine)((problem, policy, params, key), np.arange(count, dtype=np.int32))
-    (features, cost, reward, last), stops = jax.device_get(logged)
+    logged = _logger(engine)((problem, key), episodes.astype(np.int32))
+    features, cost, reward, last = jax.device_get(logged)
     lengths, names = last.argmax(axis=1) + 1, problem.feature_names
-    traces = Traces.from_arrays(features, cost, reward, lengths=lengths, feature_names=names)
-    return traces, traces.starts + (stops | last).argmax(axis=1)
+    reward = reward[..., 0] if reward.shape[-1] == 1 else reward
+    return Traces.from_arrays(features, cost, reward, lengths=lengths, feature_names=names)
 
 
 @lru_cache
 def _logger(engine: str) -> Callable[[Any, Any], Any]:
-    """Build the function that runs every stage of many random instances, cached for each engine.
-
-    For each stage, that function also gives whether the hard policy would stop there.
-    """
+    """Build the function that runs every stage of many random instances, cached for each engine."""
 
     def log(shared: Any, episode: jax.Array) -> Any:
-        problem, policy, params, key = shared
-
-        def visit(_: None, index: Any, stage: Stage) -> tuple[None, Any]:
-            seen = params, index, stage.features
-            row = stage._replace(reward=stage.reward[policy.answer(*seen)])
-            return None, (row, jnp.asarray(policy.should_stop(*seen)))
-
+        problem, key = shared
         instance, _ = draw(problem, Address(seed_from(key), 0, episode))
-        return scan_stages(problem, instance, visit, None)[1]
+        return all_stages(problem, instance, problem.stages)
 
     return map_sharing(log, engine)

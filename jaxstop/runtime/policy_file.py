@@ -65,6 +65,11 @@ def load_policy(
     return _FORMAT.read(path, partial(_from_document, settings or {}), encoding)
 
 
+def decode_policy(content: str, settings: Mapping[str, Any]) -> FittedPolicy | Router:
+    """Build a policy from the text that `encode_policy` gave, and the settings that it left out."""
+    return _from_document(settings, json.loads(content))
+
+
 def encode_policy(fitted: FittedPolicy | Router) -> tuple[bytes, dict[str, Any]]:
     """Encode a policy as the bytes of its file, and check that they load again.
 

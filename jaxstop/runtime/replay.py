@@ -4,6 +4,8 @@ This builds on `Deployed.replay`, so it serves stopping policies, votes and rout
 """
 
 import logging
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from jaxstop.errors import LARGEST, InputError
@@ -15,16 +17,23 @@ from jaxstop.traces.table import Traces
 logger = logging.getLogger(__name__)
 
 
-class Evaluation(NamedTuple):
-    """A policy's mean reward, cost and number of stages on a log, and its rate of reward.
-
-    `cost` leaves out the overhead. `rate` is None if no time passed.
-    """
+class _Means(NamedTuple):
+    """The named tuple that `Evaluation` extends."""
 
     reward: float
     cost: float
     stages: float
     rate: float | None
+
+
+class Evaluation(_Means):
+    """A policy's mean reward, cost and number of stages, and its rate of reward.
+
+    `cost` leaves out the overhead. `rate` is None if no time passed.
+    """
+
+    intervals: Mapping[str, tuple[float, float] | None] = MappingProxyType({})
+    """The 95% interval of each, by name. The runtime, which has no SciPy, gives none."""
 
     @classmethod
     def of(cls, reward: float, cost: float, stages: float, *, overhead: float) -> "Evaluation":
@@ -59,6 +68,11 @@ def evaluate(fitted: Deployed, traces: Traces) -> Evaluation:
         >>> result.reward, result.cost
         (1.0, 3.0)
     """
+    return evaluate_by_instance(fitted, traces)[0]
+
+
+def evaluate_by_instance(fitted: Deployed, traces: Traces) -> tuple[Evaluation, Traces, Outcomes]:
+    """Give what `evaluate` does, with the instances that it counted and their outcomes."""
     traces.require_one_reward()
     traces = fitted.replayable(traces)
     outcomes = fitted.replay(traces)
@@ -70,7 +84,7 @@ def evaluate(fitted: Deployed, traces: Traces) -> Evaluation:
         )
     for note in fitted.notes_on(traces, outcomes):
         logger.warning("%s", note)
-    return result
+    return result, traces, outcomes
 
 
 def summarise(traces: Traces, outcomes: Outcomes, overhead: float) -> Evaluation:

@@ -5,7 +5,7 @@ requests for several samples.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -30,6 +30,8 @@ from jaxstop.traces.audits import as_logged, complete_instances, keeps_every_sto
 from jaxstop.traces.outcomes import Outcomes
 from jaxstop.traces.table import COMPARISONS, MOST_STAGES, Traces
 from jaxstop.traces.waves import in_waves
+
+_ROWS_FOR_JAX = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -233,7 +235,7 @@ class FittedPolicy(Decider, Deployed):
         traces = in_waves(traces, self.waves)
         if traces.audit_chance is None:
             return complete_instances(traces)
-        inputs = self._inputs_on(traces)
+        inputs = self.inputs_on(traces)
         ends = traces.ends[traces.is_cut & (self.stopping_rows(traces) == traces.ends)]
         stops_too = all(
             self.stops(int(stage), inputs[ends[traces.stage[ends] == stage]]).all()
@@ -248,7 +250,7 @@ class FittedPolicy(Decider, Deployed):
 
     def stopping_rows(self, traces: Traces) -> NDArray[np.intp]:
         """Give the row of a log at which each instance stops, as an array of [instances]."""
-        inputs = self._inputs_on(traces)
+        inputs = self.inputs_on(traces)
         rows, running = traces.starts.copy(), np.arange(len(traces.lengths))
         stage = 0
         while len(running := running[traces.lengths[running] > stage + 1]):
@@ -295,7 +297,21 @@ class FittedPolicy(Decider, Deployed):
         seen = rescale(self.scaling, inputs[..., : self.layout.width])
         return self._on_rows(self.policy.answer, stage, seen)
 
-    def _inputs_on(self, traces: Traces) -> NDArray[np.float64]:
+    def with_its_answers(self, traces: Traces) -> Traces:
+        """Keep, of a reward for each answer at each row, that of the answer which it would give."""
+        if traces.reward.ndim == 1:
+            return traces
+        if not self.policy.picks_an_answer():
+            traces.require_one_reward()
+        inputs, answers = self.inputs_on(traces), np.zeros(len(traces.cost), np.intp)
+        for stage in range(min(self.stages, traces.lengths.max())):
+            rows = traces.stage == stage
+            seen = rescale(self.scaling, inputs[rows])
+            answers[rows] = self._on_rows(self.policy.answer, stage, seen)
+        return replace(traces, reward=traces.reward[np.arange(len(answers)), answers])
+
+    def inputs_on(self, traces: Traces) -> NDArray[np.float64]:
+        """Give its inputs at every row of a log, before any scaling, as [rows, inputs]."""
         columns = [traces.column(name, self.categories.get(name)) for name in self.features]
         return self.layout.table(columns, traces.stage, traces.spent)
 
@@ -333,9 +349,20 @@ class FittedPolicy(Decider, Deployed):
     def _on_rows(self, method: Callable[..., Any], stage: int, seen: np.ndarray) -> np.ndarray:
         """Apply a family's `method` to each row of inputs, all at once if the family allows."""
         bound = partial(method, self.params, stage)
+        if self._takes_batches and self._calls_jax and seen.ndim == 2 and len(seen):
+            # JAX compiles anew for each number of rows, so it is always given the same.
+            padded = np.pad(seen, [(0, -len(seen) % _ROWS_FOR_JAX), (0, 0)], mode="edge")
+            parts = np.split(padded, len(padded) // _ROWS_FOR_JAX)
+            return np.concatenate([np.asarray(bound(part)) for part in parts])[: len(seen)]
         if self._takes_batches or seen.ndim == 1:
             return np.asarray(bound(seen))
         return np.apply_along_axis(bound, -1, seen)
+
+    @cached_property
+    def _calls_jax(self) -> bool:
+        """Whether the family computes in JAX, even when it is given NumPy's arrays."""
+        chance = self.policy.continue_probability(self.params, 0, np.ones(self.layout.width))
+        return type(chance).__module__.startswith("jax")
 
     @cached_property
     def _takes_batches(self) -> bool:

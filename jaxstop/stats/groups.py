@@ -50,3 +50,15 @@ def effective_count(weights: np.ndarray) -> float:
 def numbered(groups: NDArray[np.intp]) -> NDArray[np.intp]:
     """Renumber groups consecutively from 0, keeping their order."""
     return np.unique(groups, return_inverse=True)[1]
+
+
+def variance_explained(values: np.ndarray, groups: np.ndarray) -> float:
+    """Compute the share of the values' variance that lies between groups, beyond chance.
+
+    This is Kelley's ε²: the main effect of an analysis of variance, less its bias.
+    """
+    _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    if len(values) <= len(sizes) or not values.var():
+        return 0.0
+    within = values - (np.bincount(groups, values) / sizes)[groups]
+    return max(float(1 - within @ within / (len(values) - len(sizes)) / values.var(ddof=1)), 0.0)

@@ -6,6 +6,8 @@ every setting, and a *run* trains it from one seed. Configurations with the same
 objective form a *task*, within which scores can be compared.
 
 `spec/` reads a spec, `study` loads its data, and `runs/` trains batches of runs. `run` drives a
-sweep, and `search/` a search. `results`, `winner`, `fresh_test` and `plots/` write what they find.
+sweep, with its `forecast` and its `growth`, and `search/` drives a search. `results` writes what
+they find, with `scores`, `tables`, `winner`, `fresh_test`, `catalogue` and `plots/`. `saved/` reads
+that back, `evaluation` tests one policy elsewhere, and `transfer` all of them.
 `baseline` scores random policies, with `histogram`.
 """

@@ -4,33 +4,43 @@ Each batch is saved as it ends, so a sweep that is killed can be resumed. `spec.
 runs, a `Runner` trains those of each shape, and `results` sums them up.
 """
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop._util.backend import backend
-from jaxstop.core.population import even_part
+from jaxstop._util.progress import duration
 from jaxstop.engine.devices import told_by_the_first
 from jaxstop.errors import InputError
 from jaxstop.storage.files import PathLike
+from jaxstop.sweep.forecast import Group, forecast
+from jaxstop.sweep.growth import growth
 from jaxstop.sweep.plots.drawing import Drawer
 from jaxstop.sweep.plots.outputs import Outputs
 from jaxstop.sweep.results import write_results
 from jaxstop.sweep.runs.checkpoint import Checkpoint
-from jaxstop.sweep.runs.folder import Finished, claim_for_all, finished_batches, save_batch
+from jaxstop.sweep.runs.folder import (
+    Description,
+    Finished,
+    Identity,
+    claim_for_all,
+    finished_batches,
+    save_batch,
+)
 from jaxstop.sweep.runs.one_run import curve_steps
-from jaxstop.sweep.runs.runner import Runner
 from jaxstop.sweep.runs.written import Written
 from jaxstop.sweep.spec.plan import Plan
-from jaxstop.sweep.spec.sections import read_spec
+from jaxstop.sweep.spec.sections import read_specs
 from jaxstop.sweep.study import Study
 
-_LARGE = 100  # from this many runs, a sweep is saved in several batches
+_WORTH_SAYING = 2.0  # seconds
+
+logger = logging.getLogger(__name__)
 
 
 def run_sweep(
@@ -48,7 +58,8 @@ def run_sweep(
 ) -> dict[str, Any]:
     """Train every run of a spec, and write tables, plots and the best policies to a folder.
 
-    If the folder already holds finished batches of the same sweep, it goes on from them.
+    If the folder already holds runs of the same sweep, or of one with fewer seeds, values or
+    variants, it trains only the rest.
 
     Under `jax.distributed`, call it in every process. The first does the writing.
 
@@ -58,7 +69,7 @@ def run_sweep(
         out: The folder for the results.
         seed: The seed for the splits, the draws from ranges and the training.
         memory: The most memory that a batch may take, in GB for each device.
-        dry_run: Whether only to check the spec, and count its runs.
+        dry_run: Whether only to check the spec, count its runs, and measure how long they need.
         progress: A function that is called with the share done so far, from 0 to 1.
         engine: "auto", "fused" or "xla", as for `map_runs`.
         plots: "svg" or "pdf" writes the plots in that format too.
@@ -67,72 +78,100 @@ def run_sweep(
 
     Returns:
         The dict that `jaxstop sweep --json` prints. It counts the `runs`, the `compilations` and
-        the runs `resumed`. After training it also has the `engine`, the count of runs that
-        `diverged`, and the `best` run of each task.
+        the runs `resumed`. A dry run adds the `seconds` that training would take. A real one adds
+        the `engine`, the counts of runs `trained` and `diverged`, and the `best` run of each task.
 
     Examples:
         >>> spec = {"seeds": 10, "optimizer": {"learning_rate": [0.01, 0.1], "batch": [8, 32]}}
-        >>> run_sweep(spec, dry_run=True)
-        {'runs': 40, 'compilations': 2, 'resumed': 0}
+        >>> counts = run_sweep(spec, dry_run=True)
+        >>> counts["runs"], counts["compilations"]
+        (40, 2)
     """
-    study = Study(read_spec(spec, encoding), seed, memory, engine, Outputs(plots, report), out)
-    plan = Plan(study.spec, seed)
-    firsts = np.unique(plan.group, return_index=True)[1]
-    runners = [study.runner(plan.settings(first)) for first in firsts]
-    counts = {"runs": plan.runs, "compilations": plan.groups}
+    make_study = partial(Study, seed=seed, memory=memory, engine=engine, out=out)
+    study = make_study(read_specs(spec, encoding), outputs=Outputs(plots, report))
+    plan = Plan(study.specs, seed)
+    identity = _checked(study, plan)
+    counts = {"runs": plan.runs, "compilations": len(plan.groups)}
     if dry_run:
-        return {**counts, "resumed": 0}
+        with study.tracing():
+            seconds = forecast(study, plan, _groups(study, plan, np.zeros(plan.runs, bool)))
+        return {**counts, "resumed": 0, "seconds": float(np.sum(seconds))}
     if out is None:
         raise InputError("Give a folder for the results as `out`, or ask for a `dry_run`.")
 
-    identity = study.identity("sweep", leaving_out=lambda key: key.startswith("tune."))
+    grow = growth(out, plan, identity, lambda earlier: _checked(make_study(earlier.specs), earlier))
     with study.tracing(), ExitStack() as stack:
-        done = _finished(folder := claim_for_all(stack, out, identity), plan)
-        resumed, finished = int(done.sum()), 0
+        done = _finished(folder := claim_for_all(stack, out, identity, grow), plan)
+        counts |= {"resumed": int(done.sum()), "trained": int((~done).sum())}
         written = Written(folder, study.outputs, [])
         if done.all() and (results := written.summary()) is not None:
-            return {**counts, "resumed": resumed, "engine": None, **results}
+            return {**counts, "engine": None, **results}
         drawer = stack.enter_context(closing(Drawer(study.outputs, ahead=folder is not None)))
-
-        def report_progress(runs: float) -> None:
-            progress((finished + runs) / (plan.runs - resumed))
-
-        for group, runner in enumerate(runners):
-            runs = plan.runs_of(group)
-            if done[runs].all():
-                continue
-            size = batch_size(len(runs), plan.runs)
-            runner.compile(size, study.memory, available=len(runs))
-            for batch in _train(runner, plan, runs[~done[runs]], size, folder, report_progress):
-                if folder is not None:
-                    save_batch(folder, batch)
-                finished += len(batch.runs)
-                report_progress(0)
+        if groups := _groups(study, plan, done):
+            _train_all(study, plan, groups, folder, progress)
         results = {} if folder is None else write_results(folder, study, plan, drawer)
         written.note()
-    return {**counts, "resumed": resumed, "engine": study.engine, **results}
+    return {**counts, "engine": study.engine, **results}
+
+
+def _checked(study: Study, plan: Plan) -> Identity:
+    """Check every shape of a sweep, and describe all that its results depend on."""
+    for members in plan.groups:
+        study.runner(plan.settings(members[0]))
+    return study.identity("sweep", leaving_out=lambda key: key.startswith("tune."))
+
+
+def _groups(study: Study, plan: Plan, done: NDArray[np.bool_]) -> list[Group]:
+    """List the groups that have runs left to train."""
+    groups = (Group.of(study, plan, members, done) for members in plan.groups)
+    return [group for group in groups if len(group.left)]
+
+
+def _train_all(
+    study: Study,
+    plan: Plan,
+    groups: list[Group],
+    folder: Path | None,
+    progress: Callable[[float], object],
+) -> None:
+    """Train and save the runs that are left. The progress is a share of the forecast time."""
+    pairs, spent = zip(groups, forecast(study, plan, groups), strict=True), 0.0
+    seconds = [(x.compiling * (group.runner.compiled is None), x.training) for group, x in pairs]
+    total = float(np.sum(seconds))
+    grown = 0 if folder is None else Description.read(folder).grown
+    if folder is not None and total > _WORTH_SAYING:
+        runs = sum(len(group.left) for group in groups)
+        logger.info("Training %s runs will take about %s.", f"{runs:,}", duration(total))
+    progress(0)
+
+    def under_way(a_run: float, runs: float) -> None:
+        progress(min((spent + a_run * runs) / total, 1))
+
+    for group, (compiling, training) in zip(groups, seconds, strict=True):
+        group.compile(study.memory)
+        spent, a_run = spent + compiling, training / len(group.left)
+        for batch in _train(group, plan, folder, partial(under_way, a_run)):
+            if folder is not None:
+                save_batch(folder, batch, grown)
+            spent += a_run * len(batch.runs)
+            under_way(0, 0)
 
 
 def _train(
-    runner: Runner,
-    plan: Plan,
-    runs: NDArray[np.intp],
-    size: int,
-    folder: Path | None,
-    under_way: Callable[[float], object],
+    group: Group, plan: Plan, folder: Path | None, under_way: Callable[[float], object]
 ) -> Iterator[Finished]:
-    """Train these runs, and yield their results in batches of at most `size`.
+    """Train a group's runs, and yield their results a batch at a time.
 
     The runner may train several such batches at once.
     """
-    steps = curve_steps(0, last := runner.recipe.settings["optimizer.steps"])
-    for first in range(0, len(runs), runner.width):
-        these = runs[first : first + runner.width]
-        checkpoint = Checkpoint(folder, these, last, under_way)
-        trained = runner(*plan.inputs(these), steps, checkpoint=checkpoint)
+    for first in range(0, len(group.left), group.runner.width):
+        these = group.left[first : first + group.runner.width]
+        checkpoint = Checkpoint(folder, these, group.steps, under_way)
+        steps = curve_steps(0, group.steps)
+        trained = group.runner(*plan.inputs(these), steps, checkpoint=checkpoint)
         whole = Finished(these, trained.scores, trained.curve, trained.params)
-        for start in range(0, len(these), size):
-            yield Finished(*(column[start : start + size] for column in whole))
+        for start in range(0, len(these), group.batch):
+            yield Finished(*(column[start : start + group.batch] for column in whole))
         checkpoint.discard()
 
 
@@ -147,18 +186,3 @@ def _finished(folder: Path | None, plan: Plan) -> NDArray[np.bool_]:
         return done.tobytes()
 
     return np.frombuffer(told_by_the_first(read), bool)
-
-
-def batch_size(runs: int, in_sweep: int) -> int:
-    """Choose how many training runs a sweep saves to disk together, as one batch.
-
-    `runs` counts those that share one compilation, and `in_sweep` all of the sweep's. A GPU takes
-    all that fit. On a CPU, larger batches are no faster, and lose more work if the process is
-    killed.
-    """
-    devices = jax.device_count()
-    most = backend().widest_batch * devices
-    if in_sweep >= _LARGE:
-        most = min(most, in_sweep // backend().fewest_batches)
-    width = even_part(runs, most)
-    return width if width < devices else min(width + -width % devices, most)

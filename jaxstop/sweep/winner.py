@@ -10,15 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
+from jaxstop.core.params import unflatten
 from jaxstop.errors import InputError
 from jaxstop.fitting.evidence import measure as evidence
 from jaxstop.fitting.evidence import warnings
 from jaxstop.fitting.frontier import reference_curves
 from jaxstop.opencv.cascade.detector_file import save_detector
-from jaxstop.policies import Params
 from jaxstop.problems.as_log import log_every_stage
 from jaxstop.report.page import save_report
 from jaxstop.runtime import FittedPolicy, save_policy
@@ -38,55 +37,52 @@ logger = logging.getLogger(__name__)
 def save_winner(
     study: Study, settings: Mapping[str, Any], flat: np.ndarray, folder: Path, name: str
 ) -> dict[str, Any]:
-    """Test a winning run's parameters on fresh instances, and save its policy or detector.
-
-    Args:
-        study: The study that trained it.
-        settings: Its configuration.
-        flat: Its parameters, flattened.
-        folder: The study's folder. The file goes in `best/`.
-        name: The file's name, without a suffix.
+    """Test and save a study's winning run, in the folder's `best/` under this name.
 
     Returns:
-        Its figures on the `test` instances, its `file`, and any `report`. A detector is also
-        compared with the stock cascade.
+        What `save_tested` gives, with the `file`, and any `report` that the study wants.
     """
-    recipe = study.recipe(settings)
-    part, policy = recipe.part("problem"), recipe.policy(recipe.problem(recipe.data.splits[0]))
-    params, hard = unflatten(flat, policy.prior().mean), recipe.part("score").hard
-    tested = on_fresh_instances(study, recipe, params, hard=hard)
     path = subfolder(folder, "best") / f"{name}.json"
-    result = {"test": tested.figures(), "file": f"best/{path.name}"}
-    if (detector := part.detector(recipe.data, policy, params)) is not None:
-        save_detector(detector, path)
-        responses = recipe.data.test_responses
-        assert responses is not None
-        return result | detector.beside_stock(responses, part.rewards)
-
-    found = {"test": result["test"], "tested_hard": hard}
-    fitted = replace(part.fitted(recipe.data, policy, params), goal=_goal(recipe, tested))
-    try:
-        deployed = tested if hard else on_fresh_instances(study, recipe, params, hard=True)
-        found |= _evidence(study, recipe, fitted, params, deployed)
-    except InputError as error:
-        logger.warning("%s is saved with no evidence for a report or for drift. %s", path, error)
-    save_policy(fitted := replace(fitted, evidence=found), path)
-    if study.outputs.report and "frontier" in found:
+    result, fitted = save_tested(study, study.recipe(settings), flat, path)
+    result["file"] = f"best/{path.name}"
+    if study.outputs.report and fitted is not None and "frontier" in fitted.evidence:
         save_report(fitted, path.with_suffix(".html"))
         result["report"] = f"best/{name}.html"
     return result
 
 
-def _goal(recipe: Recipe, tested: Tested) -> dict[str, Any]:
-    """Describe a run's objective, with its settings and the overhead, as a policy file's `goal`."""
-    names = recipe.spec.kinds["objective"][recipe.settings["objective.kind"]].settings
-    given = {x: recipe.settings[key] for x in names if (key := f"objective.{x}") in recipe.settings}
-    return given | {"objective": recipe.objective_name, "overhead": tested.goal.overhead}
+def save_tested(
+    study: Study, recipe: Recipe, flat: np.ndarray, path: Path
+) -> tuple[dict[str, Any], FittedPolicy | None]:
+    """Test flattened parameters on fresh instances, and save their policy or detector.
+
+    Returns:
+        Their figures on the `test` instances, with a detector's beside the stock cascade's; and the
+        policy, unless it was a detector.
+    """
+    part, policy = recipe.part("problem"), recipe.policy(recipe.problem(recipe.data.splits[0]))
+    flat = np.asarray(flat, np.float32)
+    params, hard = unflatten(flat, policy.prior().mean), recipe.part("score").hard
+    tested = on_fresh_instances(study, recipe, flat[None], hard=hard)
+    result = {"test": tested.figures()}
+    if (detector := part.detector(recipe.data, policy, params)) is not None:
+        save_detector(detector, path)
+        responses = recipe.data.test_responses
+        assert responses is not None
+        return result | detector.beside_stock(responses, part.rewards), None
+
+    found: Any = {"test": result["test"], "tested_hard": hard}
+    fitted = recipe.fitted(params)
+    try:
+        deployed = tested if hard else on_fresh_instances(study, recipe, flat[None], hard=True)
+        found |= _evidence(study, recipe, fitted, deployed)
+    except InputError as error:
+        logger.warning("%s is saved with no evidence for a report or for drift. %s", path, error)
+    save_policy(fitted := replace(fitted, evidence=found), path)
+    return result, fitted
 
 
-def _evidence(
-    study: Study, recipe: Recipe, fitted: FittedPolicy, params: Params, tested: Tested
-) -> dict[str, Any]:
+def _evidence(study: Study, recipe: Recipe, fitted: FittedPolicy, tested: Tested) -> dict[str, Any]:
     """Measure a winning policy on its test instances, for the evidence that is saved in its file.
 
     Reports and drift checks read that evidence. For a simulator, the figures that need whole traces
@@ -106,9 +102,8 @@ def _evidence(
             )
         )
         problem, key, notes = recipe.problem(None), keys(study.seed)[2], []
-        traces, rows = log_every_stage(
-            problem, fitted.policy, params, key, count, study.wanted_engine
-        )
+        traces = log_every_stage(problem, key, np.arange(count), study.wanted_engine)
+        rows = fitted.stopping_rows(traces := fitted.with_its_answers(traces))
     overhead = tested.goal.overhead
     return {
         **evidence.held_out_figures(tested.sums, tested.totals, traces, overhead),
@@ -118,11 +113,3 @@ def _evidence(
         "frontier": reference_curves(traces),
         "warnings": notes,
     }
-
-
-def unflatten(flat: np.ndarray, like: Params) -> Params:
-    """Reshape a flat vector into float32 parameters with the structure and shapes of `like`."""
-    leaves, structure = jax.tree.flatten(like)
-    parts = np.split(np.float32(flat), np.cumsum(list(map(np.size, leaves)))[:-1])
-    shaped = (part.reshape(np.shape(leaf)) for part, leaf in zip(parts, leaves, strict=True))
-    return jax.tree.unflatten(structure, shaped)

@@ -6,20 +6,59 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.image import imread
 
 import jaxstop as js
 from jaxstop.sweep.plots import grids, searches
-from jaxstop.sweep.results import view_of
+from jaxstop.sweep.plots.drawing import Drawer
+from jaxstop.sweep.plots.outputs import Outputs
+from jaxstop.sweep.plots.views import Band, SweepView
+from jaxstop.sweep.scores import ranked
 from jaxstop.sweep.spec.plan import Plan
-from jaxstop.sweep.spec.sections import read_spec
+from jaxstop.sweep.spec.sections import read_specs
+
+
+def view_of(spec, mean_of=lambda plan: np.arange(plan.count, dtype=float)):
+    """By default, each configuration's mean is its number."""
+    mean = mean_of(plan := Plan(read_specs(spec), 0))
+    summary = dict.fromkeys(["objective", "reward", "time"], Band(mean, mean, mean))
+    spent = dict.fromkeys(["steps", "episodes"], np.full(plan.count, 3))
+    curves = dict.fromkeys(range(plan.count), Band(*np.ones((3, 3))))
+    return SweepView(plan.columns, [], summary, ranked(mean, 0 * mean), spent, 1, curves)
 
 
 def plot(optimizer, **more):
-    """Each configuration's mean is its number."""
-    plan = Plan(read_spec({"optimizer": optimizer, **more}), 0)
-    mean = np.arange(plan.configurations, dtype=float)
-    summary = {"mean": mean, "low": mean, "high": mean}
-    return grids.figures(view_of(plan, summary, lambda _: np.ones((3, 3))))
+    return grids.figures(view_of({"optimizer": optimizer, **more}))
+
+
+def stars(axes):
+    return [
+        x for line in axes.lines if line.get_marker() == "*" for x in line.get_xydata().tolist()
+    ]
+
+
+def test_two_grids_give_a_heat_map_whatever_their_text(tmp_path):
+    spec = {"policy": {"feature": ["$x^{", 1]}, "optimizer": {"learning_rate": [0.1, 0.2, 0.3]}}
+    view = view_of(spec, lambda _: np.array([1, 2, np.nan, 4, 5, 6]))
+    with Drawer(Outputs("png", False), ahead=False).drawing(view, tmp_path):
+        pass
+    assert imread(tmp_path / "heatmap.png").std() > 0.05
+
+
+def test_the_plots_show_what_mattered_most_and_the_winner():
+    idle = {name: [0.1, 0.2, 0.3] for name in ("b1", "b2", "eps", "eps_root")}
+    spec = {"optimizer": idle | {"batch": [1, 2, 3], "steps": [5, 6], "learning_rate": [1, 2]}}
+
+    def mean_of(plan):
+        steps, rate = (plan.columns[f"optimizer.{x}"].codes for x in ("steps", "learning_rate"))
+        return 2.0 * rate - steps
+
+    figures = grids.figures(view_of(spec, mean_of))
+    first, second, *_ = figures["sensitivity"].axes
+    assert (first.get_xlabel(), stars(first)) == ("optimizer.learning_rate", [[1, 2]])
+    assert (second.get_xlabel(), stars(second)) == ("optimizer.steps", [[0, 2]])
+    heat = figures["heatmap"].axes[0]
+    assert (heat.images[0].get_array().tolist(), stars(heat)) == ([[0, 2], [-1, 1]], [[1, 0]])
 
 
 @pytest.mark.parametrize(
@@ -31,8 +70,12 @@ def plot(optimizer, **more):
     ids=["on a line of its own", "among the others"],
 )
 def test_a_heat_map_shows_a_kind_that_lacks_a_setting(other, cells):
-    figures = plot({"kind": ["dga", "cross_entropy"], "learning_rate": [0.1, 0.2, 0.3]} | other)
-    assert figures["heatmap"].axes[0].images[0].get_array().tolist() == cells
+    optimizer = {"kind": ["dga", "cross_entropy"], "learning_rate": [0.1, 0.2, 0.3]} | other
+    view, up = view_of({"optimizer": optimizer}), f"optimizer.{next(iter(other), 'kind')}"
+    figure = grids._heat_maps(
+        view, [({}, view.ranked)], view.ranked[:1], "optimizer.learning_rate", up
+    )
+    assert figure.axes[0].images[0].get_array().tolist() == cells
 
 
 @pytest.mark.parametrize("log", [True, False])

@@ -23,7 +23,7 @@ from jaxstop.storage.scratch import remove_leftovers, scratch_file
 from jaxstop.sweep.runs import checks
 from jaxstop.sweep.runs.one_run import curve_steps
 from jaxstop.sweep.spec.plan import Plan
-from jaxstop.sweep.spec.sections import read_spec
+from jaxstop.sweep.spec.sections import read_specs
 from jaxstop.sweep.study import Study
 from tests.oracles import cascade_traces
 
@@ -155,8 +155,8 @@ def _table(means):
 def test_every_part_counts(spec):
     def identity(number):
         ELSEWHERE.number = number
-        study = Study(read_spec(spec), 0, None)
-        study.runner(Plan(study.spec, 0).settings(0))
+        study = Study(read_specs(spec), 0, None)
+        study.runner(Plan(study.specs, 0).settings(0))
         return study.identity("sweep", lambda _: False).programs
 
     assert identity(0.25) == identity(0.25) != identity(0.5)
@@ -215,7 +215,9 @@ def test_a_finished_study_writes_its_results_again_only_if_they_differ(run, tmp_
     spec = {"optimizer": {"steps": 4, "learning_rate": [0.1, 0.2]}}
     first, table = run(spec, tmp_path), tmp_path / "results.csv"
     content, written = table.read_bytes(), table.stat().st_ino
-    assert run(spec, tmp_path) == first | {"resumed": 2, "engine": None}
+    assert run(spec, tmp_path) == first | {"resumed": 2, "engine": None} | (
+        {"trained": 0} if "trained" in first else {}
+    )
     assert table.stat().st_ino == written
     table.write_text("edited")
     assert run(spec, tmp_path)["best"] == first["best"]
@@ -236,7 +238,7 @@ def test_a_built_in_run_comes_from_the_cache_with_no_tracing_unless_it_differs(
     tmp_path, monkeypatch
 ):
     def scores(**changes):
-        study = Study(read_spec({"optimizer": {"steps": 5} | changes}), 0, None, "fused")
+        study = Study(read_specs({"optimizer": {"steps": 5} | changes}), 0, None, "fused")
         (runner := study.runner(study.spec.fixed)).compile(8, study.memory)
         return runner({}, np.arange(8), curve_steps(0, 5)).params
 

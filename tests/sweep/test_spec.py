@@ -6,7 +6,7 @@ import pytest
 
 import jaxstop as js
 from jaxstop.sweep.spec.plan import Plan
-from jaxstop.sweep.spec.sections import read_spec
+from jaxstop.sweep.spec.sections import read_specs
 
 SHIPPED = Path(__file__).parents[2] / "experiments" / "sweeps"
 SPEC = "# é\nseeds = [4, 2]\n[problem]\noverhead = [1, 2.5]\n[optimizer]\nbatch = [8, 4, 2]\n"
@@ -14,19 +14,21 @@ SPEC = "# é\nseeds = [4, 2]\n[problem]\noverhead = [1, 2.5]\n[optimizer]\nbatch
 
 def test_runs_are_numbered_as_nested_loops_and_grouped_by_shape(tmp_path):
     (tmp_path / "spec.toml").write_text(SPEC)
-    plan = Plan(read_spec(tmp_path / "spec.toml"), 0)
+    plan = Plan(read_specs(tmp_path / "spec.toml"), 0)
     assert [tuple(plan.varied(c).values()) for c in range(6)] == [
         (o, b) for o in (1, 2.5) for b in (8, 4, 2)
     ]
-    assert (plan.runs, plan.groups, plan.runs_of(1).tolist()) == (12, 3, [2, 3, 8, 9])
-    numbers, seeds = plan.inputs(plan.runs_of(1))
+    assert (plan.runs, len(plan.groups)) == (12, 3)
+    runs = plan.runs_of(plan.groups[1])
+    assert runs.tolist() == [2, 3, 8, 9]
+    numbers, seeds = plan.inputs(runs)
     assert (numbers["problem.overhead"].tolist(), seeds.tolist()) == ([1, 1, 2.5, 2.5], [4, 2] * 2)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_spec_saved_on_windows_reads_alike(tmp_path, encoding):
     (tmp_path / "spec.toml").write_text(SPEC, encoding, newline="\r\n")
-    assert read_spec(tmp_path / "spec.toml").grids == {
+    assert read_specs(tmp_path / "spec.toml")[0].grids == {
         "problem.overhead": [1, 2.5],
         "optimizer.batch": [8, 4, 2],
     }
@@ -37,27 +39,27 @@ def test_random_ranges_are_uniform_on_their_scale():
         "learning_rate": {"low": 1e-4, "high": 1, "log": True},
         "batch": {"low": 1, "high": 4},
     }
-    columns = Plan(read_spec({"samples": 20_000, "optimizer": ranges}), 0).columns
-    rates, batches = (np.take(*columns[f"optimizer.{key}"]) for key in ranges)
+    columns = Plan(read_specs({"samples": 20_000, "optimizer": ranges}), 0).columns
+    rates, batches = (np.take(*columns[f"optimizer.{key}"][:2]) for key in ranges)
     np.testing.assert_allclose(np.quantile(np.log10(rates), [0, 0.25, 1]), [-4, -3, 0], atol=0.05)
     np.testing.assert_allclose(np.bincount(batches) / 20_000, [0] + [0.25] * 4, atol=0.01)
 
 
 def test_a_kind_is_not_repeated_for_settings_that_it_lacks():
     grids = {"kind": ["dga", "ce_dga"], "learning_rate": [0.1, 0.2, 0.3], "population": [20, 50]}
-    plan = Plan(read_spec({"optimizer": grids}), 0)
+    plan = Plan(read_specs({"optimizer": grids}), 0)
     assert [list(plan.varied(c).values()) for c in range(plan.runs)] == [
         *(["dga", rate] for rate in grids["learning_rate"]),
         *(["ce_dga", size] for size in grids["population"]),
     ]
-    assert plan.groups == 3
+    assert len(plan.groups) == 3
 
 
 def test_the_shipped_sweep_has_ten_thousand_runs_in_three_compilations(cli):
     result = cli("sweep", SHIPPED / "toy_dga.toml", "--dry-run", "--json").json
     assert (result["runs"], result["compilations"]) == (10_080, 3)
-    assert read_spec(SHIPPED / "faces_ce_dga.toml").fixed["optimizer.kind"] == "ce_dga"
-    assert len(read_spec(SHIPPED / "toy_tune.toml").ranges) == 3
+    assert read_specs(SHIPPED / "faces_ce_dga.toml")[0].fixed["optimizer.kind"] == "ce_dga"
+    assert len(read_specs(SHIPPED / "toy_tune.toml")[0].ranges) == 3
 
 
 FAULTS = {
@@ -85,6 +87,13 @@ FAULTS = {
     "[objective]\nkind = 'price'": "needs price",
     "[problem]\nkind = 'table'\npath = 'none.csv'": "No such file",
     "[problem]\nkind = 'import'\ntarget = 'no_such_module:f'": "importing no_such_module failed",
+    "[[problem]]\ngain = 0.1": "cannot have variants",
+    "[[optimizer]]\n[[optimizer]]\nkind = 'ce_dga'\nb1 = 0.5": "variant 'ce_dga'.*no setting 'b1'",
+    "[[policy]]\nvariant = 'a'\n[[policy]]\nvariant = 'a'": "Rename one",
+    "[optimizer]\nsteps = 5\nepisodes = 640": "only one of them",
+    "[optimizer]\nepisodes = 63": "a step takes 64",
+    "[policy]\nstart = 'rnadom'": "Did you mean 'random'",
+    "[policy]\nstart = 'none.json'": "No such file",
     "[problem\n": "not valid TOML.*line 1",
 }
 

@@ -16,11 +16,9 @@ from scipy import stats
 
 import jaxstop as js
 from jaxstop.fitting.selection.splits import shuffled
-from jaxstop.sweep.plots.drawing import Drawer
-from jaxstop.sweep.plots.outputs import Outputs
-from jaxstop.sweep.results import view_of
+from jaxstop.sweep import forecast
 from jaxstop.sweep.spec.plan import Plan
-from jaxstop.sweep.spec.sections import read_spec
+from jaxstop.sweep.spec.sections import read_specs
 from jaxstop.sweep.study import Study
 from tests.oracles import OPTIMUM, cascade_traces
 
@@ -68,16 +66,6 @@ def test_a_sweep_finds_each_tasks_optimum_and_saves_it(swept):
     for name in ("curves", "sensitivity"):
         assert imread(folder / "out" / f"{name}.png").std() > 0.05
     assert max(len(np.load(path)["runs"]) for path in folder.glob("out/batches/*")) == 10
-
-
-def test_two_grids_give_a_heat_map_whatever_their_text(tmp_path):
-    grids = {"policy": {"feature": ["$x^{", 1]}, "optimizer": {"learning_rate": [0.1, 0.2, 0.3]}}
-    mean = np.array([1, 2, np.nan, 4, 5, 6])
-    summary, plan = {"mean": mean, "low": mean - 1, "high": mean + 1}, Plan(read_spec(grids), 0)
-    view = view_of(plan, summary, lambda _: np.ones((3, 3)))
-    with Drawer(Outputs("png", False), ahead=False).drawing(view, tmp_path):
-        pass
-    assert imread(tmp_path / "heatmap.png").std() > 0.05
 
 
 def test_intervals_are_over_seeds(swept):
@@ -211,7 +199,7 @@ def test_a_cascade_gives_a_detector_that_scores_as_reported(tmp_path):
 
 
 def test_a_batch_keeps_within_the_memory_limit():
-    spec = read_spec(
+    spec = read_specs(
         {"optimizer": {"kind": "random_search", "batch": 200}, "problem": {"stages": 2}}
     )
     runner = Study(spec, 0, None, "xla").runner(Plan(spec, 0).settings(0))
@@ -264,3 +252,24 @@ def test_a_problem_may_cost_nothing_at_no_price(tmp_path):
     problem = {"kind": "table", "path": str(tmp_path / "free.csv")}
     spec = {"problem": problem, "objective": {"kind": "price", "price": 0}}
     assert js.run_sweep(spec, tmp_path / "out")["best"][0]["objective"] > 0.98
+
+
+def test_the_forecast_follows_each_methods_measured_pace(monkeypatch):
+    """On a made-up clock, a step of DGA takes 1 ms for 64 episodes, and one of CE takes 7."""
+    now = [0.0]
+
+    def train(runner, numbers, seeds, steps):
+        settings = runner.recipe.settings
+        a_step = 7e-3 if "optimizer.elites" in settings else 1e-3 * settings["optimizer.batch"] / 64
+        now[0] += 0.01 + a_step * steps[-1]
+
+    def compile(runner, *_, **__):
+        now[0] += 2
+        runner.compiled, runner.runs_at_once = object(), 10
+
+    monkeypatch.setattr(forecast, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(forecast.Runner, "__call__", train)
+    monkeypatch.setattr(forecast.Runner, "compile", compile)
+    variants = [{"steps": 1000, "batch": [64, 128]}, {"kind": "cross_entropy", "steps": 500}]
+    seconds = js.run_sweep({"seeds": 30, "optimizer": variants}, dry_run=True)["seconds"]
+    assert seconds == pytest.approx(3 * 2 + 3 * (1.01 + 2.01 + 3.51))

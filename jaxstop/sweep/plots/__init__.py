@@ -1,5 +1,5 @@
-"""A study's plots. `grids` draws a sweep's, and `searches` a search's, with the shared `panels`.
+"""A study's plots. `grids` draws a sweep's, `searches` a search's, and `chosen` a user's choice.
 
-They draw from the plain data of `views`, and import no JAX, so `drawing` can run them in a second
-process. `outputs` is the user's choice of formats.
+They share `lines` and `panels`, draw from the plain data of `views`, and import no JAX. So
+`drawing` can run them in a second process. `outputs` is the user's choice of formats.
 """

@@ -1,6 +1,6 @@
 """The layout, labels and axes that the plots of a sweep and of a search share.
 
-`grids` and `searches` draw with these.
+`grids`, `chosen` and `searches` draw with these.
 """
 
 import textwrap
@@ -26,6 +26,8 @@ _STYLE: dict[Any, Any] = {
     "font.size": 9,
     "pdf.fonttype": 42,  # journals refuse the default, Type 3
 }
+STAR: dict[str, Any] = {"marker": "*", "ms": 11, "color": "k", "mfc": "w", "ls": "", "zorder": 3}
+STAR["label"] = "the winner"
 
 
 def in_style() -> Any:
@@ -45,6 +47,11 @@ def settings_label(heading: str, settings: Mapping[str, Any]) -> str:
     )
     text = f"{heading}: {', '.join(shown)}" if settings else heading
     return textwrap.fill(text, _LEGEND_CHARACTERS, max_lines=4, break_on_hyphens=False)
+
+
+def title(settings: Mapping[str, Any]) -> str:
+    """Write a panel's title: a line of "setting = value" for each setting that sets it apart."""
+    return "\n".join(f"{key} = {short(value, 30)}" for key, value in settings.items())
 
 
 def room_for_legend(labels: Iterable[str]) -> float:

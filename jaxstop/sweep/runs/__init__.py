@@ -4,5 +4,5 @@
 fused engine, which on a GPU is `fused_batch`. `checks` refuses a bad configuration first. `folder`
 and `checkpoint` save finished and unfinished batches, and `written` notes the results that are
 there. `programs` and `jaxpr_digest` hash a user's code, so that a folder is never resumed with
-another version of it.
+another version of it. `budget` counts the episodes in a step.
 """

@@ -17,7 +17,7 @@ from jaxstop.sweep.runs.one_run import RunArguments
 
 SECONDS_BETWEEN_SAVES = 30.0
 SECONDS_BEFORE_PROGRESS = 1.0
-_NAME = "unfinished.npz"
+UNFINISHED = "unfinished.npz"
 
 
 class Checkpoint:
@@ -43,7 +43,7 @@ class Checkpoint:
     def restore(self, fresh: RunArguments) -> tuple[int, RunArguments]:
         """Return this batch's saved step and state, or 0 and `fresh` if none was saved."""
         step, content = 0, pack(like := (fresh.state, fresh.totals))
-        if self._folder is not None and (path := self._folder / "batches" / _NAME).exists():
+        if self._folder is not None and (path := self._folder / "batches" / UNFINISHED).exists():
             saved = read_arrays(path, ("runs", "step", "content"))
             if saved and np.array_equal(saved[0], self._runs) and saved[2].shape == content.shape:
                 step, content = int(saved[1]), saved[2]
@@ -57,7 +57,7 @@ class Checkpoint:
         now = time.monotonic()
         if self._folder is not None and now - self._saved >= SECONDS_BETWEEN_SAVES:
             content = pack((runs.state, runs.totals))
-            save_arrays(self._folder, _NAME, runs=self._runs, step=step, content=content)
+            save_arrays(self._folder, UNFINISHED, runs=self._runs, step=step, content=content)
             self._saved = time.monotonic()
         if now - self._began >= SECONDS_BEFORE_PROGRESS:
             self._under_way(len(self._runs) * step / self._steps)
@@ -65,7 +65,7 @@ class Checkpoint:
     def discard(self) -> None:
         """Delete the saved state, once the batch has finished."""
         if self._folder is not None:
-            (self._folder / "batches" / _NAME).unlink(missing_ok=True)
+            (self._folder / "batches" / UNFINISHED).unlink(missing_ok=True)
 
 
 def pack(tree: Any) -> np.ndarray:

@@ -22,6 +22,7 @@ from jaxstop.optim.transforms import TwoPointState
 from jaxstop.policies import Policy
 from jaxstop.policies.registry import name_of
 from jaxstop.problems.check import check_policy, checked_stages
+from jaxstop.runtime import FittedPolicy
 from jaxstop.runtime.policy_file import encode_policy
 from jaxstop.sweep.runs.programs import program_digest, stand_in_value
 from jaxstop.sweep.spec.parts.own import failure
@@ -44,7 +45,7 @@ class Checker:
     def __init__(self) -> None:
         self._found: dict[tuple[str, str], Any] = {}
         self.programs: dict[str, set[str]] = {}
-        """By section: the digests of a user's own parts, as traced."""
+        """By section, or variant of one: the digests of a user's own parts, as traced."""
         self.has_two_points = False
         """Whether any Optax transform gives its answer at another point than it takes gradients."""
         self.has_stuck_start = False
@@ -74,7 +75,8 @@ class Checker:
         for section in recipe.spec.own_sections:
             find = partial(program_digest, recipe, section)
             digest = self._once(f"digest of {section}", recipe.shape(*_READS[section]), find)
-            self.programs.setdefault(section, set()).add(digest)
+            name = recipe.spec.qualified(f"{section}.kind").replace(".kind", "", 1)
+            self.programs.setdefault(name, set()).add(digest)
         return state
 
     def stuck(self, recipe: Recipe) -> Any:
@@ -118,9 +120,10 @@ class Checker:
                 self._once(f"family {name}", recipe.shape("problem"), trace)
         except InputError as error:
             raise InputError(f"the policy {name!r} does not suit the problem. {error}") from error
+        if recipe.start is not None:
+            _check_start(recipe.start, recipe.fitted(), recipe.settings["policy.start"])
         if is_own:
-            fitted = recipe.part("problem").fitted(recipe.data, policy, policy.prior().mean)
-            encode_policy(fitted)
+            encode_policy(fitted := recipe.fitted())
             try:
                 fitted.in_words()
                 policy.conditions_by_stage(fitted.params, fitted.inputs())
@@ -162,6 +165,20 @@ def first_state_shapes(recipe: Recipe) -> Any:
         return keys_as_numbers(state)
 
     return jax.eval_shape(first_step, recipe.data.splits[0], recipe.numbers)
+
+
+def _check_start(saved: FittedPolicy, wanted: FittedPolicy, path: str) -> None:
+    """Refuse to start from a saved policy whose parameters would mean something else."""
+
+    def described(fitted: FittedPolicy) -> str:
+        shapes = jax.tree.map(jnp.shape, fitted.params)
+        return f"{name_of(type(fitted.policy))!r} of sizes {shapes}, on {fitted.layout.names()}"
+
+    if described(saved) != described(wanted):
+        raise InputError(
+            f"policy.start is {path}, which holds the family {described(saved)}. Give [policy] "
+            f"that kind and those sizes. It has {described(wanted)}."
+        )
 
 
 def _check_static_fields(policy: Policy) -> None:

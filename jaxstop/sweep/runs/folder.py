@@ -5,7 +5,6 @@ finished batch is one `.npz` file in `batches/`.
 """
 
 import io
-import json
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,6 +16,7 @@ import jax
 import numpy as np
 from filelock import FileLock, Timeout
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from jaxstop.engine.devices import told_by_the_first
 from jaxstop.errors import InputError
@@ -27,9 +27,12 @@ from jaxstop.storage.scratch import remove_leftovers
 from jaxstop.sweep.plots.outputs import PLOT_FORMATS
 
 _FORMAT = DocumentFormat("jaxstop-study", 3, "a study's description", "`jaxstop sweep` or `tune`")
-_PLOTS = ("curves", "heatmap", "history", "sensitivity")
+_SUMMARY = DocumentFormat("jaxstop-summary", 1, "a study's summary", "`jaxstop sweep` or `tune`")
+ORDER = "the order of the grids and ranges"
+_PLOTS = ("curves", "frontier", "heatmap", "history", "sensitivity")
 RESULTS = (
-    *("results.csv", "summary.csv", "summary.json", "curves.csv", "study.db"),
+    *("results.csv", "summary.csv", "summary.json", "curves.csv"),
+    *("runs.csv", "policies.npz", "study.db"),
     *(f"{name}.{suffix}" for name in _PLOTS for suffix in PLOT_FORMATS),
 )
 _OURS = *RESULTS, "best", "batches"
@@ -63,10 +66,22 @@ class Identity(NamedTuple):
         ]
 
 
-class _StudyFile(Struct):
-    """The schema of `study.json`."""
+class Description(Struct):
+    """The content of `study.json`."""
 
     study: dict[str, Any]
+    version: int
+    grown: int = 0
+    """How often its runs have been numbered anew. The names of its batches end in this."""
+
+    @classmethod
+    def read(cls, folder: Path) -> "Description":
+        """Read a folder's description."""
+        return _FORMAT.read(folder / "study.json", lambda document: as_record(document, cls))
+
+    def write(self, folder: Path) -> None:
+        """Write a folder's description atomically."""
+        write_atomically(folder / "study.json", _FORMAT.encode(asdict(self), indent=2))
 
 
 class Finished(NamedTuple):
@@ -78,6 +93,10 @@ class Finished(NamedTuple):
     params: np.ndarray
 
 
+Grow = Callable[[Path, Description], list[str]]
+"""Turns the study in a folder into a larger one, or else lists the differences that prevent it."""
+
+
 def stored_version(out: PathLike | None) -> int:
     """Return the format version of the study in a folder, or the version that a new study gets."""
     if out is not None:
@@ -87,11 +106,11 @@ def stored_version(out: PathLike | None) -> int:
 
 
 @contextmanager
-def claim(out: PathLike, identity: Identity) -> Iterator[Path]:
+def claim(out: PathLike, identity: Identity, grow: Grow | None) -> Iterator[Path]:
     """Lock a folder for this study, creating it if need be, and yield its path.
 
-    It refuses a folder that holds a different study, or files that would be overwritten. The lock
-    ends with the process, however that ends.
+    It refuses a folder that holds a different study, unless it can `grow` that into this one, or
+    files that would be overwritten. The lock ends with the process, however that ends.
     """
     folder = Path(out)
     try:
@@ -102,29 +121,30 @@ def claim(out: PathLike, identity: Identity) -> Iterator[Path]:
     except OSError as error:
         raise InputError(f"{out}: {error.strerror}. Give a folder that can be written.") from error
     with lock:
-        stored, version = None, stored_version(out)
-        if (path := folder / "study.json").exists():
-            stored = _FORMAT.read(path, lambda document: as_record(document, _StudyFile).study)
-            if changed := [x.replace("--seed", "`seed`") for x in identity.changes_from(stored)]:
+        stored = Description.read(folder) if (folder / "study.json").exists() else None
+        if stored is not None and (changed := identity.changes_from(stored.study)):
+            if changed := changed if grow is None else grow(folder, stored):
+                changed = [name.replace("--seed", "`seed`") for name in changed]
                 raise InputError(
                     f"{out} holds a different study: it differs in {', '.join(changed[:4])}. Give "
                     "another `out`, or remove that folder."
                 )
-        elif taken := [name for name in _OURS if (folder / name).exists()]:
+        elif stored is None and (taken := [name for name in _OURS if (folder / name).exists()]):
             raise InputError(
                 f"{out} already holds {taken[0]}, which would be lost. Give another `out`."
             )
-        if stored is None or identity.lacked_by(stored):
-            fields = {"version": version, "study": identity.described | identity.programs}
-            write_atomically(path, _FORMAT.encode(fields, indent=2))
+        elif stored is None or identity.lacked_by(stored.study):
+            Description(identity.described | identity.programs, stored_version(out)).write(folder)
         for each in (folder, folder / "batches", folder / "best"):
             remove_leftovers(each, of_a_study=True)
         yield folder
 
 
-def claim_for_all(stack: ExitStack, out: PathLike, identity: Identity) -> Path | None:
+def claim_for_all(
+    stack: ExitStack, out: PathLike, identity: Identity, grow: Grow | None = None
+) -> Path | None:
     """Claim a folder in a job's first process, until `stack` closes. The others get None."""
-    told_by_the_first(lambda: bytes(stack.enter_context(claim(out, identity))))
+    told_by_the_first(lambda: bytes(stack.enter_context(claim(out, identity, grow))))
     return Path(out) if jax.process_index() == 0 else None
 
 
@@ -137,9 +157,20 @@ def subfolder(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def save_batch(folder: Path, batch: Finished) -> None:
-    """Save a finished batch in a file named after its first run."""
-    save_arrays(folder, f"{batch.runs[0]:07}.npz", **batch._asdict())
+def save_batch(folder: Path, batch: Finished, grown: int) -> None:
+    """Save a finished batch in a file named after its first run, and the study's `grown`."""
+    save_arrays(folder, f"{batch.runs[0]:07}{_ending(grown)}", **batch._asdict())
+
+
+def batch_files(folder: Path, grown: int) -> list[Path]:
+    """List the files of the batches whose runs have the numbers of this `grown`."""
+    paths = sorted(folder.glob("batches/*.npz"))
+    return [path for path in paths if path.name.removesuffix(_ending(grown)).isdecimal()]
+
+
+def _ending(grown: int) -> str:
+    """Give the end of the name of a batch's file."""
+    return f"-{grown}.npz" if grown else ".npz"
 
 
 def save_arrays(folder: Path, name: str, **arrays: Any) -> None:
@@ -151,8 +182,8 @@ def save_arrays(folder: Path, name: str, **arrays: Any) -> None:
 def finished_batches(folder: Path) -> Iterator[Finished]:
     """Yield the batches saved in a folder, with each run once even if its file has been copied."""
     seen: set[int] = set()
-    for path in sorted(folder.glob("batches/*.npz")):
-        if path.stem.isdecimal() and (arrays := read_arrays(path, Finished._fields)):
+    for path in batch_files(folder, Description.read(folder).grown):
+        if arrays := read_arrays(path, Finished._fields):
             batch = Finished(*arrays)
             new = np.array([run not in seen for run in batch.runs.tolist()], bool)
             seen.update(batch.runs.tolist())
@@ -178,5 +209,10 @@ def read_arrays(path: Path, names: Iterable[str]) -> list[np.ndarray] | None:
 
 def write_summary(folder: Path, result: Mapping[str, Any]) -> None:
     """Write a study's results to `summary.json`."""
-    document = {"format": "jaxstop-summary", "version": 1, **result}
-    write_atomically(folder / "summary.json", json.dumps(document, indent=2).encode())
+    write_atomically(folder / "summary.json", _SUMMARY.encode(dict(result), indent=2))
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    """Read a study's results from `summary.json`."""
+    document = _SUMMARY.read(folder / "summary.json", dict)
+    return {key: x for key, x in document.items() if key not in ("format", "version")}

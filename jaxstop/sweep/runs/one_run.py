@@ -30,7 +30,7 @@ def keys(seed: ArrayLike) -> PRNGKeyArray:
     return jax.random.split(jax.random.key(seed), 3)
 
 
-def curve_steps(first: int, last: int) -> np.ndarray:
+def curve_steps(first: int, last: Any) -> np.ndarray:
     """Return the 21 step numbers that divide training into the 20 spans of a learning curve.
 
     The curve has a point for each span, which is NaN if the span is empty.
@@ -179,6 +179,8 @@ def _resume(
     start = float_params(default_start(policy, recipe.stuck, start_key))
     if recipe.part("policy").start == "random":
         start = random_params(policy, start_key)
+    elif recipe.start is not None:
+        start = float_params(recipe.start.params)
     state = optimizer.init(start)
     if run.state is not None:
         begun = jax.tree.map(partial(jnp.where, first == 0), keys_as_numbers(state), run.state)

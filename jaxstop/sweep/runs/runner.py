@@ -137,6 +137,11 @@ class Runner:
             parts.append(jax.device_get(self.compiled(shared, these, first, on_the_way)))
         return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: len(seeds)], *parts)
 
+    @property
+    def fewest_steps(self) -> int:
+        """The steps that take no longer than one does."""
+        return self.compiled.length if isinstance(self.compiled, XlaBatch) else 1
+
     def blank_states(self, count: int) -> Any:
         """Return zeros in the shapes of the optimiser's states of `count` runs."""
         return jax.tree.map(lambda leaf: np.zeros((count, *leaf.shape), leaf.dtype), self._state)

@@ -15,7 +15,7 @@ from jaxstop.errors import InputError
 from jaxstop.storage.documents import DocumentFormat
 from jaxstop.storage.files import read_bytes, write_atomically
 from jaxstop.sweep.plots.outputs import Outputs
-from jaxstop.sweep.runs.folder import RESULTS
+from jaxstop.sweep.runs.folder import RESULTS, read_summary
 
 _FORMAT = DocumentFormat("jaxstop-written", 1, "a list of results", "`jaxstop sweep` or `tune`")
 _NAME = ".written.json"
@@ -34,11 +34,7 @@ class Written:
     def summary(self) -> dict[str, Any] | None:
         """Return the study's summary if its results are all there. Call it in every process."""
         content = told_by_the_first(self._summary_if_whole)
-        if not content:
-            return None
-        return {
-            key: x for key, x in json.loads(content).items() if key not in ("format", "version")
-        }
+        return json.loads(content) if content else None
 
     def note(self) -> None:
         """Record the results that have just been written."""
@@ -50,7 +46,7 @@ class Written:
         assert self._folder is not None
         with suppress(InputError):
             if read_bytes(self._folder / _NAME, 10**7) == self._description(self._folder):
-                return read_bytes(self._folder / "summary.json", 10**9)
+                return json.dumps(read_summary(self._folder)).encode()
         return b""
 
     def _description(self, folder: Path) -> bytes:

@@ -21,7 +21,7 @@ _FIRST_SEEDS = 4
 
 
 def rung_ends(steps: int, options: Tune) -> list[int]:
-    """List the step at which each rung ends, for a search whose longest trial has these steps."""
+    """List the step at which each rung ends, for a shape whose longest trial has these steps."""
     return sorted({math.ceil(steps / options.factor**rung) for rung in range(options.rungs)})
 
 
@@ -30,6 +30,7 @@ def promoted(trials: Trials, batch: Numbers, rung: int, factor: int, lanes: int)
 
     They are the best 1/factor. Slow starters have two ways through: a few trials are spared
     whatever they score, and so is any that is not behind where one of the leaders was at this rung.
+    Every variant gets a trial to the end, so that it can be compared.
     """
     batch = batch[~trials.is_complete[batch] & ~np.isnan(trials.score[batch])]
     if not len(batch):
@@ -43,7 +44,7 @@ def promoted(trials: Trials, batch: Numbers, rung: int, factor: int, lanes: int)
     leaders = trials.at_rung(trials.by_score(trials.complete(), _LEADERS), rung)
     places = max(places, int(np.sum(score >= np.fmin.reduce(leaders, initial=np.inf))))
     is_spared = batch % _ONE_SPARED_IN == _ONE_SPARED_IN - 1
-    places = max(places, int(is_spared.sum()))
+    places = max(places, is_spared.sum() + trials.has_untested_variant(trials.points[batch[0]]))
     order = np.lexsort((-score, ~is_spared))
     return np.sort(batch[order[: places + -places % lanes]])
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jaxstop.stats.groups import variance_explained
 from jaxstop.sweep.search.space import Points, Space
 from jaxstop.sweep.search.trials import Trials
 
@@ -14,7 +15,6 @@ _EDGE = 0.05  # of a range
 def importance(trials: Trials) -> dict[str, float]:
     """Estimate the share of the variance in the trials' ranks that each setting explains alone.
 
-    This is the main effect of an analysis of variance, less what chance would give (Kelley's ε²).
     If enough trials were drawn with no regard to the scores, only those count: the others copy the
     best trials in every setting, whether it matters or not.
 
@@ -29,7 +29,7 @@ def importance(trials: Trials) -> dict[str, float]:
     for key, column, is_ordered in zip(space.keys, shares.T, space.is_ordered, strict=True):
         has = ~np.isnan(column)
         groups = np.floor(column[has].clip(0, 0.999) * bins) if is_ordered else column[has]
-        found[key] = _explained(ranks[has], np.unique(groups, return_inverse=True)[1])
+        found[key] = variance_explained(ranks[has], groups)
     return dict(sorted(found.items(), key=lambda item: -item[1]))
 
 
@@ -42,28 +42,19 @@ def _ranks(trials: Trials, these: np.ndarray) -> np.ndarray:
     return (counts.cumsum() - counts / 2)[which.ravel()]
 
 
-def _explained(values: np.ndarray, groups: np.ndarray) -> float:
-    """Compute the share of the values' variance that lies between groups, beyond chance."""
-    sizes = np.bincount(groups)
-    if len(values) <= len(sizes) or not values.var():
-        return 0.0
-    within = values - (np.bincount(groups, values) / sizes)[groups]
-    return max(float(1 - within @ within / (len(values) - len(sizes)) / values.var(ddof=1)), 0.0)
-
-
 def edges(space: Space, point: Points) -> dict[str, str]:
     """Find the settings of a point that lie at the "low" or "high" end of what was searched.
 
     That is the outer twentieth of a range, or the first or last of three or more listed numbers.
     """
     found = {}
-    for key, value in space.settings(point).items():
+    for key, value in space.chosen(point).items():
         index = space.keys.index(key)
         span = space.spans[index]
         if not space.is_ordered[index] or (span.is_whole and span.high - span.low < 2):
             continue
-        low, high = space.spec.ends(key)
-        share = span.shares_of(point[index]) if key in space.spec.ranges else 0.5
+        low, high = space.ends(key)
+        share = span.shares_of(point[index]) if key in space.ranges else 0.5
         if value == low or share < _EDGE:
             found[key] = "low"
         elif value == high or share > 1 - _EDGE:

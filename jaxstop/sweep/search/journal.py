@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxstop.sweep.runs.folder import read_arrays, save_arrays
-from jaxstop.sweep.search.trials import Numbers, Round
+from jaxstop.sweep.search.trials import Numbers, Round, joined
 
 SECONDS_BETWEEN_SAVES = 1.0
 _MOST_UNSAVED_BYTES = 10**8
@@ -27,7 +27,7 @@ class Position(NamedTuple):
     """The trials that go on to the next rung. With none, it races or proposes."""
     next_rung: int = 0
     states: np.ndarray = np.zeros(0, np.uint8)
-    """The optimisers' states of the waiting runs, as bytes."""
+    """The optimisers' states and the curves of the waiting runs, as bytes."""
     unraced: int = 0
     """How many trials have begun since the last race."""
     heats: int = 0
@@ -43,12 +43,15 @@ class Journal:
         self._saved_at = time.monotonic()
 
     def __iter__(self) -> Iterator[tuple[Round, Position]]:
-        """Yield each file's rounds as one. Those after a missing or damaged file are deleted."""
+        """Yield each file's rounds as one, up to the first file that is missing or damaged."""
         for self._files in count():
             path = self.folder / "batches" / _name(self._files)
             if not (arrays := path.exists() and read_arrays(path, _FIELDS)):
                 break
             yield _from_arrays(arrays)
+
+    def drop_the_rest(self) -> None:
+        """Delete the files after those that were read, since what they followed is lost."""
         for later in self.folder.glob("batches/rounds-*.npz"):
             if later.name > _name(self._files):
                 later.unlink()
@@ -64,25 +67,9 @@ class Journal:
         """Write the rounds that are not yet saved."""
         if self._unsaved:
             rounds, positions = zip(*self._unsaved, strict=True)
-            arrays = _as_arrays(
-                Round(*map(np.concatenate, zip(*rounds, strict=True))), positions[-1]
-            )
+            arrays = _as_arrays(joined(rounds), positions[-1])
             save_arrays(self.folder, _name(self._files), **arrays)
             self._files, self._unsaved, self._saved_at = self._files + 1, [], time.monotonic()
-
-    def best_params(self, steps: dict[int, int]) -> dict[int, np.ndarray]:
-        """Read the parameters of some trials' best seeds. `steps` gives each trial's last step."""
-        best: dict[int, tuple[float, np.ndarray]] = {}
-        for round, _ in self:
-            ends = round.sizes.cumsum()
-            for run in np.flatnonzero((round.sizes > 0) & np.isin(round.trial, list(steps))):
-                trial, score = int(round.trial[run]), round.scores[run, 0]
-                if round.steps[run] == steps[trial] and score > best.get(trial, [-np.inf])[0]:
-                    best[trial] = (
-                        score,
-                        round.params[ends[run] - round.sizes[run] : ends[run]].copy(),
-                    )
-        return {trial: params for trial, (_, params) in best.items()}
 
 
 def as_bytes(round: Round, position: Position) -> bytes:

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxstop.errors import InputError
+from jaxstop.sweep.runs.one_run import CURVE_POINTS
 from jaxstop.sweep.search.space import Space
 from jaxstop.sweep.search.trials import Round, Trials
 
@@ -107,21 +108,21 @@ def _trial_ids(database: sqlite3.Connection, trials: Trials) -> list[int]:
 
 def _distribution(space: Space, key: str) -> str:
     """Describe a searched setting as Optuna's JSON does."""
-    if key in space.spec.grids:
-        choices = {"choices": space.spec.grids[key]}
+    if key in space.grids:
+        choices = {"choices": space.grids[key]}
         return json.dumps({"name": "CategoricalDistribution", "attributes": choices})
-    span = space.spec.ranges[key]
+    span = space.ranges[key]
     name, step = ("IntDistribution", 1) if span.is_whole else ("FloatDistribution", None)
     return json.dumps({"name": name, "attributes": span._asdict() | {"step": step}})
 
 
-def read_trials(path: Path, trials: Trials) -> Round:
+def read_trials(path: Path, space: Space, ends: list[int]) -> Round:
     """Read the trials of a folder that has no journal, as one round, and mark them as ours.
 
     The file has only a mean over the seeds, which stands for each of them, under the seed −1.
-    Trials that others added, with no score at any rung, are left out.
+    Trials that others added, with no score at any rung, are left out. The rungs had these `ends`.
     """
-    space, points, runs, kept = trials.space, list[list[float]](), [], [np.zeros(0)]
+    points, runs, kept = list[list[float]](), [], [np.zeros(0)]
     with _transaction(path) as database:
 
         def rows(columns: str, table: str, key: int) -> dict:
@@ -138,10 +139,8 @@ def read_trials(path: Path, trials: Trials) -> Round:
             kept.append(np.array(json.loads(attributes.get("params", "[]"))))
             for step, score in sorted(scores.items()):
                 size = len(kept[-1]) * (step == max(scores))
-                sizes, rung = (
-                    [size] + [0] * (len(space.spec.seeds) - 1),
-                    np.searchsorted(trials.ends, step),
-                )
+                sizes = [size] + [0] * (len(space.specs[0].seeds) - 1)
+                rung = np.searchsorted(ends, step)
                 runs += [(trial, -1, rung, step, each, score) for each in sizes]
             database.execute(_ATTRIBUTE, (key, "trial", str(trial)))
     table = np.array(runs, np.float64).reshape(-1, 6)
@@ -149,7 +148,8 @@ def read_trials(path: Path, trials: Trials) -> Round:
     return Round(
         space.canonical(np.reshape(points, (-1, len(space.keys)))),
         np.ones(len(points), bool),
-        *(numbers, seed, rung, steps, kept_sizes),
+        *(numbers, seed, rung, steps, steps == ends[-1], kept_sizes),
         np.pad(table[:, 5:], [(0, 0), (0, 2)], constant_values=np.nan),
+        np.full((len(table), CURVE_POINTS), np.nan, np.float32),
         np.concatenate(kept).astype(np.float32),
     )

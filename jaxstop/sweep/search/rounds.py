@@ -16,12 +16,12 @@ import numpy as np
 from jaxstop._util.backend import backend
 from jaxstop.engine.devices import least_of_hosts
 from jaxstop.sweep.runs.checkpoint import pack, unpack
-from jaxstop.sweep.runs.one_run import Trained, curve_steps
+from jaxstop.sweep.runs.one_run import CURVE_POINTS, Trained, curve_steps
 from jaxstop.sweep.runs.runner import Runner
 from jaxstop.sweep.search import halving, sampler, shapes
 from jaxstop.sweep.search.journal import Position
 from jaxstop.sweep.search.space import Points, Space
-from jaxstop.sweep.search.trials import Numbers, Round, Trials
+from jaxstop.sweep.search.trials import NO_RUNS, Numbers, Round, Trials, joined
 from jaxstop.sweep.spec.records import Tune
 from jaxstop.sweep.study import Study
 
@@ -47,14 +47,13 @@ class Search:
         seed: int,
         on_the_way: Callable[[], object] = lambda: None,
     ) -> None:
-        self.study, self.space, self.on_the_way = study, Space(study.spec), on_the_way
+        self.study, self.space, self.on_the_way = study, Space(study.specs), on_the_way
         self.options: Tune = study.spec.part("tune", study.spec.fixed)
-        self.ends = halving.rung_ends(study.spec.ends("optimizer.steps")[1], self.options)
-        self.trials, self.position = Trials(self.space, self.ends), Position()
+        self.trials, self.position = Trials(self.space, self.options.rungs), Position()
         self._most_trials, self._seed, self._seeds = most_trials, seed, np.array(study.spec.seeds)
         devices = jax.device_count() if backend().has_own_memory else jax.process_count()
         self._narrowest = devices * least_of_hosts(backend().narrowest_batch)
-        self._widest = self._narrowest * self.options.factor ** min(len(self.ends) - 1, 2)
+        self._widest = self._narrowest * self.options.factor ** min(self.options.rungs - 1, 2)
 
     def add(self, round: Round, position: Position) -> None:
         """Take in a round that was trained before."""
@@ -100,10 +99,19 @@ class Search:
 
         A run with fewer steps of its own ends there.
         """
-        runner = self._runner(points[0])
-        numbers = {key: self.space.numbers(key, points) for key in self.study.spec.traced}
-        steps = curve_steps(first, min(last, self.space.numbers("optimizer.steps", points).max()))
+        runner, numbers = self._runner(points[0]), self.space.traced(points)
+        steps = curve_steps(first, min(last, self._own_steps(points).max()))
         return runner(numbers, seeds, steps, states, on_the_way=lambda *_: self.on_the_way())
+
+    def rung_ends(self, point: Points) -> list[int]:
+        """List the steps at which the rungs of a point's shape end."""
+        recipe = shapes.longest(self.study.recipe(self.space.configuration(point)))
+        return halving.rung_ends(recipe.settings["optimizer.steps"], self.options)
+
+    def _own_steps(self, points: Points) -> np.ndarray:
+        """Count the steps that each of some points of one shape is given."""
+        padded = self.space.traced(points).get("optimizer.steps")
+        return np.full(len(points), self.rung_ends(points[0])[-1]) if padded is None else padded
 
     def by_shape(self, trials: Numbers) -> list[Numbers]:
         """Group trials by the compilation that they share."""
@@ -124,9 +132,8 @@ class Search:
         runner = self.study.runner(self.space.configuration(point))
         if runner.compiled is None:
             width = min(self._narrowest, max(self._most_trials * len(self._seeds), _FEWEST_RUNS))
-            runner.compile(
-                width, self.study.memory, available=self._widest, first_pause=self.ends[0]
-            )
+            pause = self.rung_ends(point)[0]
+            runner.compile(width, self.study.memory, available=self._widest, first_pause=pause)
         return runner
 
     def _propose(self) -> tuple[Points, np.ndarray] | None:
@@ -153,38 +160,33 @@ class Search:
         """
         seeds = len(self._seeds)
         first = max(min(self._narrowest // seeds, self._most_trials // 4), _FEWEST_RUNS // seeds, 4)
-        widest = max(self._widest // seeds, self.options.factor ** (len(self.ends) - 1), first)
+        widest = max(self._widest // seeds, self.options.factor ** (self.options.rungs - 1), first)
         return min(max(first, self.trials.count // 2 // first * first), widest)
 
     def _climb(self, new: Points, is_uniform: np.ndarray) -> Round:
         """Train new trials, or else those that are waiting, to the end of their next rung."""
         trials, seeds = self.trials, len(self._seeds)
         batch, rung, packed, unraced, _ = self.position
-        points, states = trials.points[batch], None
+        points, states, curves = trials.points[batch], None, None
         if len(new):
             batch, rung, points = trials.count + np.arange(len(new)), 0, new
         else:
-            states = unpack(packed, self._runner(points[0]).blank_states(len(batch) * seeds))
+            blank = self._runner(points[0]).blank_states(runs := len(batch) * seeds)
+            states, curves = unpack(packed, (blank, np.zeros((runs, CURVE_POINTS), np.float32)))
         points, seed = points.repeat(seeds, axis=0), np.tile(self._seeds, len(batch))
-        trained = self.train(
-            points, seed, self.ends[rung - 1] if rung else 0, self.ends[rung], states
-        )
+        first, last = [0, *self.rung_ends(points[0])][rung : rung + 2]
+        trained = self.train(points, seed, first, last, states)
 
-        own_steps = self.space.numbers("optimizer.steps", points)
-        steps = np.minimum(own_steps, self.ends[rung])
-        # Only a complete trial can win, or the best of a rung if the search ends there.
-        means = trained.scores[:, 0].reshape(-1, seeds).mean(axis=1, dtype=np.float64)
-        is_best = np.arange(len(batch)) == np.nan_to_num(means, nan=-np.inf).argmax()
-        kept = (steps == own_steps) | is_best.repeat(seeds)
-        runs = batch.repeat(seeds), seed, np.full(len(seed), rung), steps
-        round = Round(new, is_uniform, *runs, *_results(trained, kept))
-        trials.add(round)
+        steps = np.minimum(own_steps := self._own_steps(points), last)
+        curves = _whole_curves(curves, first, trained.curve, steps)
+        these = batch.repeat(seeds), seed, np.full(len(seed), rung), steps, steps == own_steps
+        trials.add(round := Round(new, is_uniform, *these, *_results(trained, curves)))
 
         free = min(self._runner(points[0]).runs_at_once, self._most_trials * seeds // 8)
         lanes = max(free // seeds, 1)
         waiting = halving.promoted(trials, batch, rung, self.options.factor, lanes)
         goes_on = np.isin(batch, waiting).repeat(seeds)
-        packed = pack(jax.tree.map(lambda leaf: leaf[goes_on], trained.state))
+        packed = pack(jax.tree.map(lambda leaf: leaf[goes_on], (trained.state, curves)))
         self.position = Position(waiting, rung + 1, packed, unraced + len(new))
         return round
 
@@ -193,22 +195,43 @@ class Search:
         trials, heats = self.trials, self.position.heats
         runs = max(min(self._narrowest, self._most_trials // 8), _FEWEST_RUNS)
         contenders, each = halving.heat(trials, heats, runs)
-        none = np.zeros(0, int)
-        parts: list[Any] = [(*[none] * 5, np.zeros((0, 3), np.float32), np.zeros(0, np.float32))]
+        parts = [NO_RUNS._replace(points=trials.points[:0])]
         for group in self.by_shape(contenders):
-            seed = self.further_seeds(
-                (trials.raced_seeds(group)[:, None] + np.arange(each)).ravel()
+            places = trials.raced_seeds(group)[:, None] + np.arange(each)
+            trial, seed = group.repeat(each), self.further_seeds(places.ravel())
+            trained = self.train(
+                trials.points[trial], seed, 0, (steps := trials.steps[trial]).max()
             )
-            trial = group.repeat(each)
-            trained = self.train(trials.points[trial], seed, 0, self.ends[-1])
-            runs = trial, seed, np.full(len(trial), len(self.ends)), trials.steps[trial]
-            parts.append((*runs, *_results(trained, np.ones(len(trial), bool))))
-        columns = map(np.concatenate, zip(*parts, strict=True))
+            these = trial, seed, np.full(len(trial), self.options.rungs), steps, steps > 0
+            results = _results(trained, _whole_curves(None, 0, trained.curve, steps))
+            parts.append(Round(*parts[0][:2], *these, *results))
         position = self.position._replace(heats=heats + 1) if len(contenders) else Position()
-        self.add(round := Round(trials.points[:0], np.zeros(0, bool), *columns), position)
+        self.add(round := joined(parts), position)
         return round
 
 
-def _results(trained: Trained, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return a `Round`'s sizes, scores and params, with the parameters of the `kept` runs alone."""
-    return kept * trained.params.shape[1], trained.scores, trained.params[kept].ravel()
+def _results(
+    trained: Trained, curves: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return a `Round`'s sizes, scores, curves and params."""
+    sizes = np.full(len(curves), trained.params.shape[1])
+    return sizes, trained.scores, curves, trained.params.ravel()
+
+
+def _whole_curves(
+    before: np.ndarray | None, first: int, since: np.ndarray, steps: np.ndarray
+) -> np.ndarray:
+    """Join runs' learning curves from before and since step `first`, as curves to their `steps`.
+
+    The values are taken as level within each old span, and are averaged over each new one.
+    """
+    edges, values = curve_steps(first, steps.max()), since
+    if before is not None:
+        edges, values = np.r_[curve_steps(0, first), edges[1:]], np.c_[before, since]
+    values = np.nan_to_num(values)  # an empty span has none
+    sums = np.pad((values * np.diff(edges)).cumsum(axis=1), [(0, 0), (1, 0)])
+    wanted = curve_steps(0, steps).T
+    span = (np.searchsorted(edges, wanted) - 1).clip(0)
+    within = np.take_along_axis(values, span, 1) * (wanted - edges[span])
+    totals, sizes = np.diff(np.take_along_axis(sums, span, 1) + within), np.diff(wanted)
+    return (totals / np.where(sizes, sizes, np.nan)).astype(np.float32)

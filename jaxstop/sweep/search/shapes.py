@@ -9,18 +9,18 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
-import jax
 import numpy as np
 
 from jaxstop.sweep.search import sampler
 from jaxstop.sweep.search.space import Points
 from jaxstop.sweep.search.trials import Trials
+from jaxstop.sweep.spec.recipe import Recipe
 from jaxstop.sweep.study import Study
 
 _CANDIDATES, _COSTED = 64, 4
 _ALWAYS_NEW = 0.1  # a new combination of values that have all been tried
 _WORK_OF_A_COMPILATION = 3e9
-"""The parameters × stages × episodes of each trial in a batch that takes as long as compiling."""
+"""The weight × episodes of each trial in a batch that takes as long as compiling."""
 
 
 def shapes_to_open(trials: int) -> float:
@@ -37,6 +37,12 @@ def shapes_in_order(
     a search ends only when its space is used up.
     """
     space = trials.space
+    for place, key in enumerate(space.variant_keys):  # every variant is tried before any again
+        codes = np.arange(len(space.grids[key]))
+        for code in np.setdiff1d(codes, [x[place] for x in trials.shapes.values()]):
+            shares = sampler.near_the_best(trials, 1, rng)
+            shares[:, place] = (code + 0.5) / len(codes)
+            yield space.at(shares)[0]
     if may_open and (shape := _worth_opening(study, trials, rng)) is not None:
         yield shape
     if len(best := trials.best(8)):
@@ -80,10 +86,11 @@ def _novelty(trials: Trials, point: Points) -> float:
 
 def _cost(study: Study, trials: Trials, point: Points) -> float:
     """Estimate what it takes to compile a shape and train a batch of it, in compilations."""
-    settings = trials.space.configuration(point)
-    recipe = study.recipe(settings | {x: study.spec.ends(x)[1] for x in study.spec.padded})
-    problem, part = recipe.problem(recipe.data.splits[0]), recipe.part("optimizer")
-    params = sum(map(np.size, jax.tree.leaves(recipe.policy(problem).prior().mean)))
-    batch = part.batch or sum(len(bucket.instances) for bucket in problem.buckets)
-    episodes = part.steps * batch * getattr(part, "population", 1) * len(study.spec.seeds)
-    return 1 + params * problem.stages * episodes / _WORK_OF_A_COMPILATION
+    recipe = longest(study.recipe(trials.space.configuration(point)))
+    steps = recipe.settings["optimizer.steps"] * len(study.spec.seeds)
+    return 1 + recipe.weight * steps * int(study.episodes_a_step(recipe)) / _WORK_OF_A_COMPILATION
+
+
+def longest(recipe: Recipe) -> Recipe:
+    """Give a recipe the most steps and the largest batch of any that share its compilation."""
+    return recipe.varied({key: recipe.spec.ends(key)[1] for key in recipe.spec.padded})

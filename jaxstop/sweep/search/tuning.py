@@ -18,6 +18,7 @@ from jaxstop.sweep.plots.drawing import Drawer
 from jaxstop.sweep.plots.outputs import Outputs
 from jaxstop.sweep.runs.folder import claim_for_all, stored_version
 from jaxstop.sweep.runs.written import Written
+from jaxstop.sweep.search.halving import rung_ends
 from jaxstop.sweep.search.journal import Journal, Position, as_bytes, from_bytes
 from jaxstop.sweep.search.optuna_file import read_trials
 from jaxstop.sweep.search.results import write_results
@@ -27,7 +28,7 @@ from jaxstop.sweep.search.space import sharing_compilations
 from jaxstop.sweep.search.trials import Round
 from jaxstop.sweep.spec.plan import MOST_GROUPS
 from jaxstop.sweep.spec.records import MOST_TRIALS
-from jaxstop.sweep.spec.sections import read_spec
+from jaxstop.sweep.spec.sections import read_specs
 from jaxstop.sweep.study import Study
 
 _MAY_CHANGE = "tune.trials", "tune.batch", "tune.target"
@@ -73,11 +74,11 @@ def tune(
         the `engine`, the `best` trial, its `runners_up`, and the `importance` of each setting.
     """
     clock = _Clock(time)
-    given = sharing_compilations(read_spec(spec, encoding))
-    study = Study(given, seed, memory, engine, Outputs(plots, report), out)
+    specs = list(map(sharing_compilations, read_specs(spec, encoding)))
+    study = Study(specs, seed, memory, engine, Outputs(plots, report), out)
     check_searchable(study)
-    is_open_ended = time is not None and "tune.trials" in given.defaults
-    most_trials = MOST_TRIALS if is_open_ended else given.fixed["tune.trials"]
+    is_open_ended = time is not None and "tune.trials" in study.spec.defaults
+    most_trials = MOST_TRIALS if is_open_ended else study.spec.fixed["tune.trials"]
     search = Search(study, most_trials, seed, clock.check)
     identity = study.identity("tune", leaving_out=_MAY_CHANGE.__contains__)
     with study.tracing(), ExitStack() as stack:
@@ -100,7 +101,7 @@ def tune(
                 return {**found, "resumed": resumed, "engine": study.engine}
             with suppress(_OutOfTime):
                 clock.allow_retraining()
-                retrained = retrain(search, search.finalists())
+                retrained = retrain(search)
         except KeyboardInterrupt as error:
             interruption = error
         finally:
@@ -162,9 +163,11 @@ def _resume(search: Search, folder: Path | None) -> Journal | None:
 def _stored_rounds(search: Search, journal: Journal) -> Iterator[tuple[Round, Position]]:
     """Yield the journal's rounds. In an older folder with none, `study.db` gives the first."""
     yield from journal
+    journal.drop_the_rest()
     path = journal.folder / "study.db"
     if not search.trials.count and stored_version(journal.folder) < 3 and path.exists():
-        journal.append(older := read_trials(path, search.trials), Position())
+        ends = rung_ends(search.study.spec.fixed["optimizer.steps"], search.options)
+        journal.append(older := read_trials(path, search.space, ends), Position())
         yield older, Position()
 
 
@@ -175,7 +178,7 @@ def check_searchable(study: Study) -> None:
     that a bad one fails now.
     """
     spec = study.spec
-    searched = [*spec.grids, *spec.ranges]
+    searched = [key for each in study.specs for key in (*each.variants, *each.grids, *each.ranges)]
     if not searched:
         raise spec.error("there is nothing to tune. Give a setting a range or a list of values.")
     if spec.samples:
@@ -183,7 +186,9 @@ def check_searchable(study: Study) -> None:
     for key in searched:
         if spec.changes_the_task(key):
             raise spec.error(f"{key} changes the objective, so it cannot be tuned. Give one value.")
-    for section in ("problem", "policy", "optimizer"):
-        keys = [key for key in searched if key.startswith(section) and key not in spec.traced]
+    for spec, section in product(study.specs, ("problem", "policy", "optimizer")):
+        keys = [
+            x for x in spec.grids | spec.ranges if x.startswith(section) and x not in spec.traced
+        ]
         for values in islice(product(*map(spec.named_values, keys)), MOST_GROUPS):
             study.runner(spec.first_configuration | dict(zip(keys, values, strict=True)))

@@ -5,9 +5,11 @@ compilation.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxstop.core.estimators import value_function
@@ -16,10 +18,14 @@ from jaxstop.core.problem import Problem
 from jaxstop.engine.known import Known
 from jaxstop.errors import InputError
 from jaxstop.optim.base import Optimizer
-from jaxstop.policies import Hard, Policy
+from jaxstop.policies import Hard, Params, Policy
+from jaxstop.runtime import FittedPolicy
+from jaxstop.sweep.spec.fingerprint import fingerprint
 from jaxstop.sweep.spec.parts.problems import Data
-from jaxstop.sweep.spec.sections import Spec
+from jaxstop.sweep.spec.settings import Spec
 from jaxstop.sweep.spec.units import in_natural_units, typical_sizes
+
+_WORK_OF_A_STAGE = 30  # beside the policy, as a number of parameters
 
 
 class Recipe(NamedTuple):
@@ -33,6 +39,8 @@ class Recipe(NamedTuple):
     settings: Mapping[str, Any]
     stuck: Any = None
     """What `stuck_at_the_mean` gives, where the start is the default one."""
+    start: FittedPolicy | None = None
+    """The saved policy that training starts from, if any."""
 
     def part(self, section: str) -> Any:
         """Return one section's typed record, filled with these settings."""
@@ -59,7 +67,8 @@ class Recipe(NamedTuple):
         """
         spec = self.spec
         settings = function, sorted(spec.defaults), list(map(spec.ends, spec.padded))
-        return None if spec.own_sections else Known(repr((settings, self.data.digest)), result)
+        inputs = self.data.digest, self.start and fingerprint(self.start.params)
+        return None if spec.own_sections else Known(repr((settings, inputs)), result)
 
     def problem(self, split: Any) -> Problem:
         return self.part("problem").problem(split)
@@ -81,6 +90,26 @@ class Recipe(NamedTuple):
             return self.part("policy").policy(problem)
         except InputError as error:
             raise InputError(f"[policy]: {error}") from error.__cause__
+
+    def fitted(self, params: Params | None = None) -> FittedPolicy:
+        """Wrap trained parameters, or else the prior's mean, as a policy that can be deployed."""
+        policy = self.policy(problem := self.problem(self.data.splits[0]))
+        params = policy.prior().mean if params is None else params
+        fitted = self.part("problem").fitted(self.data, policy, params)
+        return replace(fitted, goal=self.goal(float(np.asarray(problem.overhead))))
+
+    def goal(self, overhead: Any) -> dict[str, Any]:
+        """Describe the objective, with its settings and the overhead, as a policy file's `goal`."""
+        names = self.spec.kinds["objective"][self.settings["objective.kind"]].settings
+        given = {x: self.settings[key] for x in names if (key := f"objective.{x}") in self.settings}
+        return given | {"objective": self.objective_name, "overhead": overhead}
+
+    @property
+    def weight(self) -> int:
+        """A rough measure of the work of one episode, for comparing configurations."""
+        policy = self.policy(problem := self.problem(self.data.splits[0]))
+        params = sum(map(np.size, jax.tree.leaves(policy.prior().mean)))
+        return problem.stages * (_WORK_OF_A_STAGE + params)
 
     def judged(self, policy: Policy) -> Policy:
         """Return the policy as it is scored: deterministic, unless `score.hard` is false."""

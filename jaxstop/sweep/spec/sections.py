@@ -1,11 +1,12 @@
-"""`Spec`: a study's spec, checked, with the kind of each section looked up.
+"""Reading a spec's document into checked `Spec`s.
 
-`read_spec` goes through the document a section at a time, and sorts every setting into a fixed
-value, a grid or a range. The kinds come from `parts`.
+`read_specs` goes through it a section at a time, and sorts every setting into a fixed value, a grid
+or a range. The kinds come from `parts`.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Mapping
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ from jaxstop.errors import InputError, unknown
 from jaxstop.sweep.spec.fingerprint import file_digest, fingerprint
 from jaxstop.sweep.spec.parts import objectives, optimizers, policies, problems
 from jaxstop.sweep.spec.parts.own import FUNCTIONS_OWN, label
-from jaxstop.sweep.spec.records import Kind, ScoreSettings, Tune, checked
+from jaxstop.sweep.spec.records import Kind, checked
+from jaxstop.sweep.spec.settings import PLAIN, Spec
 from jaxstop.sweep.spec.toml_file import read_document
 from jaxstop.sweep.spec.values import Range, RunCount, grid_or_range, read_seeds, varies
 
@@ -27,127 +29,71 @@ _PARTS: dict[str, Any] = {
     "objective": objectives,
     "optimizer": optimizers,
 }
-_PLAIN = {"score": Kind(ScoreSettings), "tune": Kind(Tune)}
 _AT_THE_TOP = ("seeds", "samples")
+_WITH_VARIANTS = ("policy", "objective", "optimizer")
+_MOST_SPECS = 200
 
 
-@dataclass
-class Spec:
-    """A checked spec, with its settings sorted into fixed values, grids and ranges.
+def read_specs(source: Any, encoding: str | None = None) -> list[Spec]:
+    """Read and check a TOML file, or a dict of the same shape. It imports a user's own parts.
 
-    Settings go by names such as "optimizer.steps". Every value is a number or text: a Python object
-    goes by a label, and is kept in `objects`.
+    There is a spec for each combination of the variants, and so just one if there are none.
     """
-
-    source: str
-    folder: Path
-    """What its paths are relative to."""
-    encoding: str | None
-    """The text encoding of the spec, and of its table unless that names another."""
-    seeds: list[int]
-    samples: int | None
-    fixed: dict[str, Any] = field(default_factory=dict)
-    grids: dict[str, list[Any]] = field(default_factory=dict)
-    ranges: dict[str, Range] = field(default_factory=dict)
-    defaults: set[str] = field(default_factory=set)
-    """The fixed settings that were not given."""
-    kinds: dict[str, dict[str, Kind]] = field(default_factory=dict)
-    """By section, and then by the value of its `kind`."""
-    objects: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By setting: the Python objects for which some of its values stand."""
-    digests: dict[str, list[str]] = field(default_factory=dict)
-    """By section: the hashes of the user's own source files and objects."""
-    padded: tuple[str, ...] = ()
-    """The varied counts that are traced too. A run computes the most, and masks what it lacks."""
-
-    @property
-    def own_sections(self) -> list[str]:
-        """The sections that run a user's code, which includes naming a family of their own."""
-        families = (getattr(x.function, "__self__", None) for x in self.kinds["policy"].values())
-        named = any(x and not x.__module__.startswith("jaxstop.") for x in families)
-        return [name for name in _PARTS if name in self.digests or (named and name == "policy")]
-
-    @property
-    def traced(self) -> list[str]:
-        """The settings that vary within one compilation: the floats, and any that are `padded`."""
-        varied = self.grids | self.ranges
-        return [key for key, x in varied.items() if isinstance(x[0], float) or key in self.padded]
-
-    @property
-    def first_configuration(self) -> dict[str, Any]:
-        """Every setting, with a grid at its first value and a range at its low end."""
-        return self.fixed | {key: x[0] for key, x in (self.grids | self.ranges).items()}
-
-    @property
-    def problem_record(self) -> Any:
-        return self.kinds["problem"][self.fixed["problem.kind"]].record
-
-    def part(self, section: str, settings: Mapping[str, Any]) -> Any:
-        """Build one section's typed record from a configuration's settings."""
-        kind = _PLAIN.get(section) or self.kinds[section][settings[f"{section}.kind"]]
-        values = {}
-        for name in kind.settings:
-            if (key := f"{section}.{name}") in settings and key not in self.defaults:
-                value = settings[key]
-                values[name] = self.objects[key].get(value, value) if key in self.objects else value
-        return kind.part(values)
-
-    def applicable(self, chosen: Mapping[str, Any]) -> dict[str, Any]:
-        """Return these varied settings, less those that the chosen kinds do not have."""
-        return {key: value for key, value in chosen.items() if self.applies(key, chosen)}
-
-    def choosers(self, key: str) -> list[str]:
-        """List the varied `kind` and `transform` settings that decide whether this one applies."""
-        section = key.partition(".")[0]
-        names = ("kind", "transform") if section == "optimizer" else ("kind",)
-        return [x for name in names if (x := f"{section}.{name}") in self.grids and x != key]
-
-    def applies(self, key: str, chosen: Mapping[str, Any]) -> bool:
-        """Tell whether the `chosen` kind, and its transform, have this setting."""
-        section, _, name = key.partition(".")
-        if name == "kind" or not self.choosers(key):
-            return True
-        settings = self.fixed | dict(chosen)
-        kind = self.kinds[section][settings[f"{section}.kind"]]
-        return name in kind.settings and self.part(section, settings).reads(name)
-
-    def changes_the_task(self, key: str) -> bool:
-        """Tell whether runs that differ in this setting have scores that cannot be compared."""
-        section, _, name = key.partition(".")
-        if section == "problem":
-            return name not in self.problem_record.keep_the_task
-        return section == "objective"
-
-    def ends(self, key: str) -> tuple[Any, Any]:
-        """Return the least and the greatest value of a setting."""
-        return min(values := self.named_values(key)), max(values)
-
-    def named_values(self, key: str) -> Sequence[Any]:
-        """Return the values that the spec names for a setting: one, a list, or a range's ends."""
-        if key in self.ranges:
-            return self.ranges[key][:2]
-        return self.grids.get(key) or [self.fixed[key]]
-
-    def error(self, message: object) -> InputError:
-        """Build an `InputError` whose message begins with the spec's name."""
-        return InputError(f"{self.source}: {message}")
+    return specs_of(*read_document(source, encoding), encoding)
 
 
-def read_spec(source: Any, encoding: str | None = None) -> Spec:
-    """Read and check a TOML file, or a dict of the same shape. It imports a user's own parts."""
-    name, folder, document = read_document(source, encoding)
+def specs_of(
+    name: str, folder: Path, document: Mapping[str, Any], encoding: str | None = None
+) -> list[Spec]:
+    """Check a document that `read_document` has read."""
     try:
         for key in document:
-            if key not in (valid := [*_PARTS, *_PLAIN, *_AT_THE_TOP]):
+            if key not in (valid := [*_PARTS, *PLAIN, *_AT_THE_TOP]):
                 raise unknown("there is no section or top-level key", key, valid)
         samples = checked("samples", RunCount | None, document.get("samples"))
-        spec = Spec(name, folder, encoding, read_seeds(document.get("seeds", 1)), samples)
-        importer = Importer(folder)
-        for section in [*_PARTS, *_PLAIN]:
-            _Section(spec, section, importer).read(document.get(section, {}))
+        seeds, importer, specs = read_seeds(document.get("seeds", 1)), Importer(folder), []
+        sections = {x: _variants(x, document.get(x, {})) for x in [*_PARTS, *PLAIN]}
+        if (count := math.prod(map(len, sections.values()))) > _MOST_SPECS:
+            raise InputError(f"its variants combine in {count:,} ways. The limit is {_MOST_SPECS}.")
+        for chosen in product(*(each.items() for each in sections.values())):
+            specs.append(spec := Spec(name, folder, encoding, seeds, samples))
+            for section, (variant, given) in zip(sections, chosen, strict=True):
+                _Section(spec, section, importer).read(given, variant)
+            _check_budget(spec)
     except InputError as error:
         raise InputError(f"{name}: {error}") from error.__cause__
-    return spec
+    return specs
+
+
+def _variants(section: str, given: Any) -> dict[str | None, Any]:
+    """Name a section's variants, by default after their kinds. A plain section goes by None."""
+    if not (type(given) in (list, tuple) and any(isinstance(each, Mapping) for each in given)):
+        return {None: given}
+    if section not in _WITH_VARIANTS:
+        raise InputError(f"{section} cannot have variants. Write [{section}], and list its values.")
+    found: dict[str | None, Any] = {}
+    for each in given:
+        settings = dict(each) if isinstance(each, Mapping) else {"target": each}
+        if "variant" in settings:
+            name = checked(f"{section}.variant", str, settings.pop("variant"))
+            if name in found:
+                raise InputError(f"two variants of {section} are called {name!r}. Rename one.")
+        else:
+            named = (settings.get(key) for key in ("transform", "target", "kind"))
+            usual = section if section == "policy" else _PARTS[section].names()[0]
+            first = next((x for x in named if x is not None and not varies(x)), usual)
+            name = first if isinstance(first, str) else label(first)
+            name = f"{name} {len(found) + 1}" if name in found else name
+        found[name] = settings
+    return found
+
+
+def _check_budget(spec: Spec) -> None:
+    """Refuse both steps and episodes. With episodes, each configuration gets steps of its own."""
+    if spec.has_budget:
+        if "optimizer.steps" not in spec.defaults:
+            raise InputError("optimizer.episodes stands in for steps. Give only one of them.")
+        spec.defaults.remove("optimizer.steps")
 
 
 class _Section:
@@ -157,17 +103,28 @@ class _Section:
         self._spec, self._name, self._importer = spec, name, importer
         self._kind_given = True
 
-    def read(self, given: Any) -> None:
+    def read(self, given: Any, variant: str | None) -> None:
+        """Read the section, or one variant of it, which any error then names."""
+        if variant is None:
+            return self._read(given)
+        key = f"{self._name}.variant"
+        self._spec.variants[key] = self._spec.fixed[key] = variant
+        try:
+            return self._read(given)
+        except InputError as error:
+            raise InputError(f"in the variant {variant!r}, {error}") from error.__cause__
+
+    def _read(self, given: Any) -> None:
         """Check the section's keys, store their values, and fill in the defaults of the rest."""
         name = self._name
         if not isinstance(given, Mapping):
-            if name in _PLAIN or varies(given) or isinstance(given, str | int | float):
+            if name in PLAIN or varies(given) or isinstance(given, str | int | float):
                 raise InputError(f"{name} must be a section, as in [{name}] and then its keys.")
             given = {"target": given}
         if misplaced := [key for key in _AT_THE_TOP if key in given]:
             raise InputError(f"{misplaced[0]} is inside [{name}]. Move it above the first section.")
         given = dict(given)
-        kinds = [_PLAIN[name]] if name in _PLAIN else self._kinds(given)
+        kinds = [PLAIN[name]] if name in PLAIN else self._kinds(given)
         settings = {key: each for kind in kinds for key, each in kind.settings.items()}
         for key, value in given.items():
             if key == "kind" and name in _PARTS:

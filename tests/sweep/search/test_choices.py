@@ -5,7 +5,7 @@ import pytest
 
 from jaxstop.sweep.runs.one_run import Trained
 from jaxstop.sweep.search.rounds import Search
-from jaxstop.sweep.spec.sections import read_spec
+from jaxstop.sweep.spec.sections import read_specs
 from jaxstop.sweep.study import Study
 
 RATES = {"low": 0.0, "high": 1.0}
@@ -17,7 +17,7 @@ class Scripted(Search):
     runs_at_once = 4
 
     def __init__(self, function, optimizer, trials, seed, **sections):
-        spec = read_spec({"optimizer": {"steps": 16, **optimizer}, **sections})
+        spec = read_specs({"optimizer": {"steps": 16, **optimizer}, **sections})
         super().__init__(Study(spec, 0, None), trials, seed)
         self._function, self._rng, self._narrowest = function, np.random.default_rng(seed), 32
         for _ in self.rounds():
@@ -25,7 +25,9 @@ class Scripted(Search):
 
     def train(self, points, seeds, first, last, states=None):
         scores = [[self._function(point, last / 16, self._rng)] * 3 for point in points]
-        return Trained(np.float32(scores), None, *[self.blank_states(len(points))] * 2)
+        return Trained(
+            np.float32(scores), np.zeros((len(points), 20)), *[self.blank_states(len(points))] * 2
+        )
 
     def _runner(self, point):
         return self

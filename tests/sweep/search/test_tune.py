@@ -17,7 +17,7 @@ import pytest
 
 import jaxstop as js
 from jaxstop.sweep.runs.runner import Runner
-from jaxstop.sweep.search import journal, tuning
+from jaxstop.sweep.search import journal, rounds, tuning
 from jaxstop.sweep.search.rounds import Search
 from tests.oracles import OPTIMUM
 
@@ -99,7 +99,7 @@ def test_a_search_stopped_after_every_round_ends_the_same(searched, tmp_path, mo
 
     monkeypatch.setattr(journal, "SECONDS_BETWEEN_SAVES", 0)
     monkeypatch.setattr(journal, "save_arrays", save_one)
-    study = tuning.Study(tuning.read_spec(spec(trials=32)), 0, None)
+    study = tuning.Study(tuning.read_specs(spec(trials=32)), 0, None)
     monkeypatch.setattr(tuning, "Study", lambda *_: study)  # so that it compiles once
     for calls in range(1, 30):  # noqa: B007
         saves.clear()
@@ -252,11 +252,14 @@ def test_a_released_search_opens_whole_and_extends(tmp_path):
     shutil.copytree(Path(__file__).with_name("study-v2"), tmp_path, dirs_exist_ok=True)
     path, out = tmp_path / "spec.toml", tmp_path / "out"
     before, stored = table(out), json.loads((out / "summary.json").read_text())["best"]
+    saved = js.load_study(out).policy(stored["trial"]).params
     result = js.tune(path, out)
     assert result["resumed"] == 8
+    np.testing.assert_array_equal(js.load_policy(out / stored["file"]).params, saved)
+    np.testing.assert_array_equal(js.load_study(out).policy(result["best"]["run"]).params, saved)
     assert result["best"]["test"] == pytest.approx(stored.pop("test"))
     assert stored.items() <= result["best"].items()
-    pd.testing.assert_frame_equal(table(out), before.assign(seeds=2))
+    pd.testing.assert_frame_equal(table(out)[before.columns], before)
 
     path.write_text(path.read_text().replace("trials = 8", "trials = 12").replace("batch = 4", ""))
     assert js.tune(path, out)["trials"] == len(in_optuna(out).trials) == 12
@@ -288,3 +291,57 @@ def test_a_search_learns_to_avoid_settings_that_diverge(tmp_path):
     first, *later = (table(tmp_path).status == "diverged").to_numpy().reshape(4, 64).sum(axis=1)
     assert first == 32
     assert np.mean(later) < 26
+
+
+def test_a_search_has_the_runs_and_the_curves_of_a_sweep(tmp_path):
+    optimizer = {"steps": 320, "learning_rate": [0.001, 0.003, 0.01, 0.03]}
+    given = {"seeds": 2, "optimizer": optimizer, "score": {"hard": False}}
+    best = js.tune(given, tmp_path / "search")["best"]
+    js.run_sweep(given, tmp_path / "sweep")
+    search, sweep = js.load_study(tmp_path / "search"), js.load_study(tmp_path / "sweep")
+    runs, trials, swept = map(pd.DataFrame, (search.runs, search.results, sweep.results))
+    both = runs.merge(swept, on=[RATE, "seed", "steps", "episodes"])
+    assert len(both) >= 2
+    for name in ("objective", "reward", "time"):
+        np.testing.assert_allclose(both[f"{name}_x"], both[f"{name}_y"], rtol=1e-4)
+        np.testing.assert_allclose(runs.groupby("trial")[name].mean(), trials[name], rtol=1e-6)
+    np.testing.assert_allclose(search.params(both.run_x[0]), sweep.params(both.run_y[0]), atol=1e-3)
+    np.testing.assert_array_equal(
+        search.params(trials.run[best["trial"]]),
+        js.load_policy(tmp_path / "search" / best["file"]).params,
+    )
+    assert (trials.low < trials.objective).all()
+    assert runs.groupby("trial").size().tolist() == trials.seeds.tolist()
+    curve = pd.DataFrame(sweep.curves).iloc[
+        optimizer["learning_rate"].index(best["settings"][RATE])
+    ]
+    np.testing.assert_allclose(pd.DataFrame(search.curves).iloc[best["trial"], 1:], curve[1:], 0.05)
+
+
+def test_curves_are_joined_across_rungs():
+    """Each step's value is its own number, and the spans divide evenly."""
+    before, since = (
+        np.arange(40.0).reshape(20, -1).mean(1),
+        np.arange(40.0, 80).reshape(20, -1).mean(1),
+    )
+    joined = rounds._whole_curves(
+        np.tile(before, (2, 1)), 40, np.tile(since, (2, 1)), np.array([80, 40])
+    )
+    np.testing.assert_allclose(joined, [np.arange(80).reshape(20, -1).mean(1), before])
+
+
+def test_each_variant_is_searched_in_its_own_range_and_compared(tmp_path):
+    variants = [
+        {"transform": "adam", "learning_rate": {"low": 0.05, "high": 0.5}, "episodes": 6400},
+        {"transform": "sgd", "learning_rate": {"low": 1e-6, "high": 1e-5}, "episodes": 6400},
+        {"kind": "cross_entropy", "population": 10, "elites": 2, "batch": 32, "episodes": 6400},
+    ]
+    given = {"optimizer": variants, "score": {"hard": False}, "tune": {"trials": 40}}
+    best, rows = js.tune(given, tmp_path)["best"], table(tmp_path)
+    rates = rows.groupby("optimizer.variant")[RATE].agg(["min", "max", "size"])
+    assert rates["min"]["adam"] >= 0.05 > 1e-5 >= rates["max"]["sgd"]
+    assert rates["size"]["cross_entropy"] == 1
+    assert set(rows.groupby("optimizer.variant").episodes.max()) == {6400}
+    verdicts = {each["variant"]: each["tied"] for each in best["variants"]}
+    assert (verdicts["adam"], verdicts["sgd"], len(verdicts)) == (True, False, 3)
+    assert len(in_optuna(tmp_path).trials) == 40

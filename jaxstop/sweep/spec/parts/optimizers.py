@@ -32,10 +32,12 @@ class OptimizerPart(Part, frozen=True):
     """The settings of a spec's [optimizer] section that every optimiser has.
 
     The built-in optimisers subclass it, and a user's own uses it as it is. `batch` is the number of
-    episodes in each estimate of the objective. With 0, every training instance is used.
+    episodes in each estimate of the objective. With 0, every training instance is used. A budget of
+    `episodes` may stand in for the `steps`.
     """
 
     steps: Count = 200
+    episodes: Annotated[int, Meta(ge=1, le=10**15)] | None = None
     estimator: Any = "exact_sum"
     batch: Annotated[int, Meta(ge=0, le=10**9)] = 64
 
@@ -48,6 +50,11 @@ class OptimizerPart(Part, frozen=True):
         Otherwise it gets the objective as it is, and its settings may be in those units.
         """
         return self.function is None
+
+    @property
+    def estimates_a_step(self) -> int | None:
+        """How many batches of episodes a step takes, or None for a user's own optimiser."""
+        return None
 
     def estimate(self) -> Estimator:
         """Return the estimator that the spec names or gives."""
@@ -77,6 +84,10 @@ class GradientAscent(OptimizerPart, frozen=True):
     @property
     def takes_natural_units(self) -> bool:
         return _transform(self.transform) is not optax.sgd  # the paper's rule, to the letter
+
+    @property
+    def estimates_a_step(self) -> int:
+        return 1
 
     def reads(self, name: str) -> bool:
         further = settings_of(_transform(self.transform), self.arguments, after=1)
@@ -115,6 +126,10 @@ class RandomSearch(OptimizerPart, frozen=True):
 
     has_population = True
 
+    @property
+    def estimates_a_step(self) -> int:
+        return self.population + 1  # the best so far is scored again
+
     def optimizer(self, value: ValueFunction, policy: Policy, sharded: bool) -> Optimizer:
         return random_search(value, self._std(policy), population=self.population, sharded=sharded)
 
@@ -128,6 +143,10 @@ class CrossEntropy(RandomSearch, frozen=True):
     elites: Count = 10
     smoothing: Annotated[float, Meta(ge=0, le=1)] = 0.9
     min_std: NonNegative = 0.0
+
+    @property
+    def estimates_a_step(self) -> int:
+        return self.population
 
     def optimizer(self, value: ValueFunction, policy: Policy, sharded: bool) -> Optimizer:
         return cross_entropy(value, self._std(policy), sharded=sharded, **self._options())
@@ -144,6 +163,10 @@ class CeDga(CrossEntropy, frozen=True):
     """The settings of the optimiser "ce_dga": those of "cross_entropy", and a step size."""
 
     step_size: NonNegative = 0.3
+
+    @property
+    def estimates_a_step(self) -> int:
+        return self.population + self.elites
 
     def optimizer(self, value: ValueFunction, policy: Policy, sharded: bool) -> Optimizer:
         return ce_dga(value, self._std(policy), self.step_size, sharded=sharded, **self._options())
@@ -189,7 +212,7 @@ def own(target: Any, given: Mapping[str, Any]) -> Kind:
             "Optax optimiser as `transform`, by its name or its function."
         )
     further = settings_of(target, given, after=1)
-    theirs = (each for each in further if each.name not in Kind(OptimizerPart).settings)
+    theirs = (each for each in further if each.name not in ("steps", "estimator", "batch"))
     return Kind(OptimizerPart, target, tuple(theirs))
 
 

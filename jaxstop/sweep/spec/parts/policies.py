@@ -5,7 +5,7 @@ A family's settings are the keyword arguments of its `for_problem`.
 
 import inspect
 from collections.abc import Mapping
-from typing import Any, Literal, get_type_hints
+from typing import Any, get_type_hints
 
 from jaxstop.core.problem import Problem
 from jaxstop.errors import InputError
@@ -19,10 +19,11 @@ _BOUNDED = {float: Number, float | None: Number | None}
 class PolicyPart(Part, frozen=True):
     """The settings of a spec's [policy] section, for any family.
 
-    `start` says whether training begins at the prior's "mean", or at a "random" draw from it.
+    `start` says whether training begins at the prior's "mean", at a "random" draw from it, or at
+    the parameters in a policy file with this path.
     """
 
-    start: Literal["mean", "random"] = "mean"
+    start: str = "mean"
 
     def policy(self, problem: Problem) -> Policy:
         return call(self, "a Policy", lambda found: isinstance(found, Policy), problem)

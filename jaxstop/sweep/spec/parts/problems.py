@@ -235,7 +235,11 @@ class LoggedCascade(_Logged, frozen=True, kw_only=True):
         return None if policy.as_band(params) is None else data.splits[0].detector(policy, params)
 
 
-_BUILT_IN = {"mail_sorter": Sorter, "table": LoggedTable, "cascade": LoggedCascade}
+_BUILT_IN: dict[str, type[ProblemPart]] = {
+    "mail_sorter": Sorter,
+    "table": LoggedTable,
+    "cascade": LoggedCascade,
+}
 
 
 def names() -> list[str]:
@@ -255,6 +259,14 @@ def own(target: Any, given: Mapping[str, Any]) -> Kind:
     """
     function = target if callable(target) else lambda: target
     return Kind(ProblemPart, function, settings_of(function, given))
+
+
+def changes_the_task(key: str, kind: str) -> bool:
+    """Tell whether runs on this kind of problem that differ in a setting cannot be compared."""
+    section, _, name = key.partition(".")
+    if section == "problem":
+        return name not in _BUILT_IN.get(kind, ProblemPart).keep_the_task
+    return section == "objective"
 
 
 def _as_section(settings: Mapping[str, Any]) -> str:
