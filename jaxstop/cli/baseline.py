@@ -102,7 +102,7 @@ def baseline(
     _print_scores(found, beside_paper=spec is None)
     processor = "the fused engine" if result.engine == "fused" else jax.devices()[0].device_kind
     print(
-        f"{policies * episodes:,} rollouts took {seconds['run_s']:.2f} s on "
+        f"{policies * episodes:,} rollouts and the race took {seconds['run_s']:.2f} s on "
         f"{processor}, after {seconds['compile_s']:.1f} s of compilation."
     )
 

@@ -10,7 +10,6 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri
 
 _LARGEST_STAKE = 0.95  # of the wealth, on the worst outcome
 _SPARE = 1.3
@@ -38,6 +37,8 @@ def wins_bet(
     Returns:
         For each row, whether it passed.
     """
+    from scipy.special import ndtri  # on first use, as in `intervals`
+
     count = outcomes.shape[1]
     # More often towards the end, where the right stake changes fastest.
     starts = np.unique((count * (1 - np.linspace(1, 0, _STAKES + 1) ** 2)).astype(int))
@@ -66,6 +67,8 @@ def outcomes_needed(outcomes: NDArray[np.float64], delta: float) -> float:
     `outcomes` is a pilot sample. The size is what a z-test would need, plus enough to rule out a
     rare outcome of −1, the worst possible. It is infinite if the sample's mean is not positive.
     """
+    from scipy.special import ndtri  # on first use, as in `intervals`
+
     if len(outcomes) == 0 or (mean := outcomes.mean()) <= 0:
         return np.inf
     noise = max(ndtri(1 - delta), 0) ** 2 * outcomes.var() / mean**2

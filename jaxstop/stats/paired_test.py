@@ -9,7 +9,6 @@ from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import bdtr, gammaln, xlog1py, xlogy
 
 MOST_PAIRS = 10_000
 """Beyond this it is slow, and betting is nearly as strong."""
@@ -38,6 +37,8 @@ def most_losses(pairs: int, limit: float, delta: float) -> NDArray[np.float64]:
     The boundary is a number of standard errors below the limit. That number is found by bisection,
     so that a wrong pass has a chance below δ whatever the chance of a gain.
     """
+    from scipy.special import bdtr, gammaln, xlog1py, xlogy  # on first use, as in `intervals`
+
     counts = np.arange(pairs + 1)
     gain = (1 - limit) / 2 * np.linspace(0, 1, _CHANCES_OF_A_GAIN)[:, None] ** 3
     ways = gammaln(pairs + 1) - gammaln(counts + 1) - gammaln(pairs - counts + 1)

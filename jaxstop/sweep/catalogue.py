@@ -108,4 +108,7 @@ def _varying(recipe: Recipe, numbers: dict[str, np.ndarray]) -> dict[str, np.nda
         found |= {f"goal {name}": x for name, x in varied.goal(problem.overhead).items()}
         return {name: x for name, x in found.items() if isinstance(x, Tracer)}
 
-    return jax.device_get(jax.jit(jax.vmap(floats, (None, 0)))(recipe.data.splits[0], numbers))
+    mapped = jax.vmap(floats, (None, 0))
+    if recipe.spec.own_sections:  # compiling drops whatever else a user's code builds
+        mapped = jax.jit(mapped)
+    return jax.device_get(mapped(recipe.data.splits[0], numbers))

@@ -23,8 +23,8 @@ from jaxstop.sweep.runs.one_run import keys
 from jaxstop.sweep.spec.recipe import Recipe
 from jaxstop.sweep.study import Study
 
-_FEWEST_EPISODES = 100_000
-_MANY_RUNS = 100  # beyond which each gets only as many instances as it was scored on
+_USUAL_EPISODES = 100_000
+_EPISODES_IN_ALL = 800_000  # which many runs share, though none gets fewer than it was scored on
 
 
 class Tested(NamedTuple):
@@ -69,7 +69,7 @@ class Tested(NamedTuple):
 
 
 def on_fresh_instances(study: Study, recipe: Recipe, params: np.ndarray, *, hard: bool) -> Tested:
-    """Compute expected outcomes on a log's test split, or on 100,000 or more new instances.
+    """Compute expected outcomes on a log's test split, or on new simulated instances.
 
     `params` is [runs, parameters], with NaN for a run that diverged. A `hard` policy is the
     deterministic one.
@@ -81,7 +81,9 @@ def on_fresh_instances(study: Study, recipe: Recipe, params: np.ndarray, *, hard
         study.compiled[shape] = map_sharing(
             partial(_test, recipe, hard), study.wanted_engine, known
         )
-    count = max(recipe.part("score").episodes, _FEWEST_EPISODES * (len(params) <= _MANY_RUNS))
+    count = max(
+        recipe.part("score").episodes, min(_USUAL_EPISODES, _EPISODES_IN_ALL // len(params))
+    )
     episodes = np.arange(1 if data.finite else count, dtype=np.int32)
     if data.finite:
         count = sum(len(bucket.instances) for bucket in data.splits[2].buckets)
