@@ -44,6 +44,8 @@ class Server(ThreadingHTTPServer):
         """The tokens of each request: fresh ones of the prompt, the replies', and cached ones."""
         self.status: Callable[[int], int] = lambda number: 200
         """The reply's, for the request of this number."""
+        self.error: str | None = None
+        """The message of a status that is not 200. By default it quotes the key."""
         self.alter: Callable[[Any], Any] = lambda body: body
 
     @property
@@ -101,11 +103,15 @@ class Handler(BaseHTTPRequestHandler):
         with self.server.lock:
             self.server.requests.append(request)
             status = self.server.status(len(self.server.requests))
-            message = f"Refused {self.headers['Authorization'][7:]}."
+            message = self.server.error or f"Refused {self.headers['Authorization'][7:]}."
             if self.server.refusal and request.get("n", 1) > self.server.cap:
                 status, message = self.server.refusal
             refusal = {"error": {"message": message}}
-            body = json.dumps(self.server.complete(request) if status == 200 else refusal).encode()
+            content = self.server.complete(request) if status == 200 else refusal
+        self.send(content, status)
+
+    def send(self, content: Any, status: int = 200) -> None:
+        body = json.dumps(content).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))

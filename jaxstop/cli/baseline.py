@@ -10,6 +10,7 @@ from jaxstop.cli.backend import Engine, EngineOption, HostsOption, join_hosts
 from jaxstop.cli.console import JsonFlag, SeedOption, print_json, print_table
 from jaxstop.cli.stopwatch import stopwatch
 from jaxstop.cli.table_flags import EncodingOption
+from jaxstop.errors import InputError
 from jaxstop.storage.files import check_writable
 
 _PAPER = {"max": 6.85, "min": 0.34, "mean": 1.60}
@@ -58,6 +59,8 @@ def baseline(
     _check_paths(spec, encoding, histogram, scores)
     if out is not None:
         check_writable(out)
+        if out.resolve() in [each.resolve() for each in (scores, histogram, spec) if each]:
+            raise InputError(f"{out} is named twice. Give --out a file of its own.")
     speaks = join_hosts(hosts)
 
     import jax

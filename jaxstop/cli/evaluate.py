@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from jaxstop.cli.cascade import print_detectors
-from jaxstop.cli.console import JsonFlag, SeedOption, print_json, print_table
+from jaxstop.cli.console import JsonFlag, print_json, print_table
 from jaxstop.cli.own_code import ImportOption, run_imports
 from jaxstop.cli.table_flags import (
     ColumnOption,
@@ -38,7 +38,9 @@ def evaluate(
     encoding: EncodingOption = None,
     modules: ImportOption = None,
     episodes: Annotated[int, typer.Option(help="Instances to draw from a simulator.")] = 100_000,
-    seed: SeedOption = 0,
+    seed: Annotated[
+        int | None, typer.Option(help="For a spec's instances. By default, its study's.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Measure a policy on a spec's problem, or on a log, where it is also checked for drift."""
@@ -111,15 +113,18 @@ def evaluate(
 
 
 def _evaluate_on_a_spec(
-    policy: Path, spec: Path, episodes: int, seed: int, encoding: str | None, as_json: bool
+    policy: Path, spec: Path, episodes: int, seed: int | None, encoding: str | None, as_json: bool
 ) -> None:
     """Print a policy's means on a spec's problem, with their intervals."""
     from jaxstop.report.words import figure
     from jaxstop.runtime import load_policy
-    from jaxstop.sweep.evaluation import Instances, evaluate_on
+    from jaxstop.sweep.evaluation import Instances, evaluate_on, own_seed
 
-    instances = Instances.of(spec, seed, encoding)  # first, since its module may define the family
-    result = evaluate_on(load_policy(policy), instances, episodes, seed, "auto")
+    instances = Instances.of(spec, seed or 0, encoding)  # first, as its module may have the family
+    fitted = load_policy(policy)
+    if seed is None and (seed := own_seed(fitted)):
+        instances = Instances.of(spec, seed, encoding)
+    result = evaluate_on(fitted, instances, episodes, seed or 0, "auto")
     if as_json:
         print_json({**result._asdict(), "intervals": result.intervals})
         return

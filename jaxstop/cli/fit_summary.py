@@ -36,6 +36,8 @@ def print_summary(fitted: Deployed) -> None:
     }
     if fitted.kind == "vote":
         rows[f"one request for all {evidence['vote']['samples']}"] = evidence["all_stages"]
+    elif fitted.kind == "think":
+        rows[fitted.reference_in_words()] = evidence["all_stages"]
     elif fitted.kind == "stop":
         rows |= {"first stage only": evidence["first_stage"], "all stages": evidence["all_stages"]}
     if evidence.get("certified"):

@@ -129,6 +129,8 @@ def _variant_row(variant: dict[str, Any], best: dict[str, Any]) -> list[str]:
     """Write how a variant's best configuration compares with the winner."""
     from jaxstop.report.words import figure
 
+    if variant["test"] is None:
+        return [f"  {variant['variant']}", "", "", "", "", "every run diverged"]
     first = [f"  {variant['variant']}", figure(variant["test"]["mean"])]
     if variant["settings"] == best["settings"]:
         return [*first, "", "", "", "the winner"]

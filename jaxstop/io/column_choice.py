@@ -18,12 +18,14 @@ from jaxstop.io.formats.numbers import holds_numbers
 from jaxstop.io.formats.sheet import Sheet, Wanted, canonical
 from jaxstop.io.formats.sources import read_sheet
 from jaxstop.io.stages import wide_advice
+from jaxstop.io.think_columns import think_columns_in
 from jaxstop.io.vote_columns import VOTE_COLUMNS, vote_columns_in
 from jaxstop.io.wide import lengthen
+from jaxstop.traces import thinking
 
 _REQUIRED = ("instance", "stage", "cost", "reward")
 _ROLES = (*_REQUIRED, "group", *AUDIT_ROLES)
-_OPTIONAL = ("group", "answer", *AUDIT_ROLES, *SERVED_COLUMNS, *VOTE_COLUMNS)
+_OPTIONAL = ("group", "answer", *AUDIT_ROLES, *SERVED_COLUMNS, *VOTE_COLUMNS, *thinking.COLUMNS)
 
 logger = logging.getLogger(__name__)
 
@@ -99,7 +101,9 @@ class ColumnChoice(NamedTuple):
             return {canonical(name): name for name in self.features}
         extras = [key for name in self.extras for key in (extra_key(name), canonical(name))]
         taken = {*_REQUIRED, "group", *audit_roles, *extras, *self.categories}
-        numeric = _numeric_columns(sheet, taken | {*vote_columns_in(sheet)})
+        numeric = _numeric_columns(
+            sheet, taken | {*vote_columns_in(sheet), *think_columns_in(sheet)}
+        )
         return {key: sheet.names[key] for key in numeric} | self.categories
 
     def _under_roles(self, sheet: Sheet) -> Sheet:

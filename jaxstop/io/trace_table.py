@@ -20,6 +20,7 @@ from jaxstop.io.label_columns import read_answers, read_category
 from jaxstop.io.row_order import RowOrder, number_ids
 from jaxstop.io.skipped_stages import audited_instances, only_stopped_skip
 from jaxstop.io.stages import check_stages, stage_names, with_fixed_costs, with_stages_numbered
+from jaxstop.io.think_columns import read_thinking
 from jaxstop.io.vote_columns import read_voting
 from jaxstop.traces.table import Traces
 
@@ -116,7 +117,7 @@ def read_traces(
         categories={name: labels_of[key] for key, name in names.items() if key in labels_of},
         answer_codes=read_answers(sheet)[rows.order] if "answer" in sheet.columns else None,
         stage_names=() if all(map(str.isdecimal, labels or ())) else tuple(labels or ()),
-        **read_voting(sheet, rows.order, rows.continues),
+        **(read_thinking(sheet, rows.order) or read_voting(sheet, rows.order, rows.continues)),
         **served,
     )
     if second_cost is not None:

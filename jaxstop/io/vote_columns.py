@@ -52,7 +52,7 @@ def read_voting(
 
 def voting_columns(traces: Traces) -> dict[str, Any]:
     """Build the `vote_` columns that save how a vote was made, or none for other traces."""
-    if traces.voting is None and not traces.has_waves:
+    if traces.thinking is not None or (traces.voting is None and not traces.has_waves):
         return {}
     voting, request = traces.voting or Voting(), traces.request_cost
     values = (

@@ -11,6 +11,7 @@ import pyarrow as pa
 from jaxstop.errors import InputError
 from jaxstop.io.formats.header import as_spreadsheet_text
 from jaxstop.io.formats.sheet import canonical
+from jaxstop.io.think_columns import thinking_columns
 from jaxstop.io.vote_columns import voting_columns
 from jaxstop.storage.files import PathLike, check_writable, write_atomically
 from jaxstop.traces.table import Traces
@@ -46,7 +47,7 @@ def write_traces(traces: Traces, path: PathLike) -> None:
     for name in ("audit_chance", "audit_share"):
         if (values := getattr(traces, name)) is not None:
             columns[name] = np.repeat(values, traces.lengths)
-    columns |= voting_columns(traces)
+    columns |= voting_columns(traces) | thinking_columns(traces)
     own = [
         (name, _as_labels(values, traces.categories[name]) if name in traces.categories else values)
         for name, values in zip(traces.feature_names, traces.features.T, strict=True)

@@ -1,34 +1,36 @@
 """Record language models on prompts, and turn their saved responses into traces.
 
-`record_votes` samples one model many times, and `record_models` asks several once each. Both build
-on `adapters.recording`, and save every response whole, so that it can be read again for nothing.
+`record_votes` samples one model many times, and `record_models` asks several once each. Both make
+their requests through `calls`.
 """
 
-import inspect
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from threading import Lock
 from typing import Any
 
 import numpy as np
 
-from jaxstop.adapters.recording.calls import Chain, Failed, Pace, digest_of, make_calls
-from jaxstop.adapters.recording.concurrency import awaited
-from jaxstop.adapters.recording.saved_outputs import as_json, restore_output
-from jaxstop.errors import InputError, as_list, require_count
+from jaxstop.adapters.recording.calls import Pace
+from jaxstop.errors import InputError, require_count
 from jaxstop.features.labels import label_of
-from jaxstop.llm.model import Model, as_messages, checked_models
-from jaxstop.llm.server import without_a_loop
+from jaxstop.llm.calls import (
+    PATIENCE,
+    asked,
+    chain_of,
+    checked_prompts,
+    saved_outputs,
+    warn_of_no_answers,
+)
+from jaxstop.llm.model import Model, checked_models
 from jaxstop.llm.votes.sample_costs import with_requests
 from jaxstop.llm.votes.table import accepted_answers, comparison, is_right, traces_from_votes
 from jaxstop.storage.files import PathLike
 from jaxstop.traces.table import Traces, Voting
 
-_PATIENCE = 20  # failures in a row: the key or the address is wrong
 _MOST_SAMPLES = 10_000
-_OF_THE_CONNECTION = ("extra_headers", "extra_query", "timeout")
 
 logger = logging.getLogger(__name__)
 
@@ -75,7 +77,7 @@ def record_votes(
     require_count("samples", samples, most=_MOST_SAMPLES)
     require_count("orders", orders)
     comparison(compare)
-    prompts, truths = _checked(prompts, truths)
+    prompts, truths = checked_prompts(prompts, truths)
 
     finding_out = Lock()
 
@@ -86,16 +88,16 @@ def record_votes(
         # One request finds out what the server can give, and the others wait to be told.
         with finding_out:
             is_known = model.server.is_known_to_give(wanted)
-            output = {} if is_known else _asked(model, prompt, wanted, so_far)
-        output = output or _asked(model, prompt, wanted, so_far)
+            output = {} if is_known else asked(model, prompt, wanted, so_far)
+        output = output or asked(model, prompt, wanted, so_far)
         given, cap = len(model.read(output["response"]).choices), model.server.cap
         return output | {"samples": so_far + given, "cap": cap if cap < math.inf else None}
 
-    chain = _chain([model], [ask] * samples)._replace(
+    chain = chain_of([model], [ask] * samples)._replace(
         features=lambda output: {"samples": output["samples"]},
         ends_after=lambda call: call["features"]["samples"] >= samples,
     )
-    outputs = _outputs(chain, prompts, path, Pace(concurrency, max_cost, progress, _PATIENCE))
+    outputs = saved_outputs(chain, prompts, path, Pace(concurrency, max_cost, progress, PATIENCE))
     answers, tokens = [], []
     for each in outputs.values():
         replies = [model.read(output["response"]) for output in each]
@@ -103,7 +105,7 @@ def record_votes(
         own = [cost for reply in replies for cost in reply.sample_costs(model.prices)][:samples]
         requests = [reply.usage.prompt_cost(model.prices) for reply in replies]
         tokens.append(with_requests(own, requests, cached=model.prices.has_cache))
-    _warn_of_no_answers(model, [answer for each in answers for answer in each])
+    warn_of_no_answers(model, [answer for each in answers for answer in each])
     if model.prices.has_cache and samples > 1 and min(map(len, outputs.values())) == 1:
         logger.warning(
             "%s has prompts that were sent once, which do not show what the server caches. Their "
@@ -146,9 +148,9 @@ def record_models(
     """
     if len(models := checked_models(models)) < 2:
         raise InputError("A cascade or a router needs at least two models.")
-    same, (prompts, truths) = comparison(compare), _checked(prompts, truths)
-    chain = _chain(models, [lambda prompt, _, x=x: _asked(x, prompt) for x in models])
-    outputs = _outputs(chain, prompts, path, Pace(concurrency, max_cost, progress, _PATIENCE))
+    same, (prompts, truths) = comparison(compare), checked_prompts(prompts, truths)
+    chain = chain_of(models, [lambda prompt, _, x=x: asked(x, prompt) for x in models])
+    outputs = saved_outputs(chain, prompts, path, Pace(concurrency, max_cost, progress, PATIENCE))
     replies = {
         index: [x.read(output["response"]) for x, output in zip(models, each, strict=True)]
         for index, each in outputs.items()
@@ -159,7 +161,7 @@ def record_models(
     names = list(seen[0][0])
     values = np.array([[list(features.values()) for features in each] for each in seen])
     for index, model in enumerate(models):
-        _warn_of_no_answers(model, [each[index] for each in answers])
+        warn_of_no_answers(model, [each[index] for each in answers])
         if (
             index + 1 < len(models)
             and np.isnan(values[:, index, names.index("mean_logprob")]).all()
@@ -189,39 +191,6 @@ def record_models(
     )
 
 
-def _checked(prompts: Iterable[Any], truths: Any) -> tuple[list[Any], list[Any] | None]:
-    """Check the prompts and truths before anything is paid for, and return them as lists."""
-    if isinstance(prompts, str) or not (
-        messages := [*map(as_messages, as_list("prompts", prompts))]
-    ):
-        raise InputError("prompts must be a list of at least one prompt.")
-    if truths is not None:
-        truths = as_list("truths", truths)
-        if len(truths) != len(messages) or not all(map(accepted_answers, truths)):
-            raise InputError(f"truths must have an answer for each of the {len(messages)} prompts.")
-    return messages, truths
-
-
-def _asked(model: Model, prompt: Any, samples: int = 1, so_far: int = 0) -> dict[str, Any]:
-    """Make one blocking request, and return what a recording saves of it.
-
-    A request that fails, or whose response is unusable, raises `Failed` with what it cost.
-    """
-
-    async def wait(pending: Any) -> Any:
-        return awaited(pending) if inspect.isawaitable(pending) else pending
-
-    try:
-        response, usage, reply = without_a_loop(model.ask(prompt, samples, so_far, wait=wait))
-    except Exception as error:
-        raise Failed(error, model.most_billed_for(error, prompt, samples)) from None
-    body = as_json(response)
-    if isinstance(reply, InputError):
-        unusable = InputError(f"{reply} It began: {str(body)[:200]}")
-        raise Failed(unusable, usage.cost(model.prices), body)
-    return {"model": _name(model), "response": body}
-
-
 def _caps(outputs: list[dict[str, Any]]) -> Iterator[int]:
     """Yield each sign, in one prompt's saved responses, of the server's most samples per request.
 
@@ -232,55 +201,3 @@ def _caps(outputs: list[dict[str, Any]]) -> Iterator[int]:
     # sign, as they also come of doubling `samples`.
     sizes = np.diff([0, *(x["samples"] for x in outputs if "cap" not in x)]).tolist()
     yield from (size for size in sizes if sizes.count(size) > min(size, 2))
-
-
-def _chain(models: Sequence[Model], stages: Sequence[Callable[[Any, Any], Any]]) -> Chain:
-    """Build the `Chain` of `stages` with which these models' responses are recorded.
-
-    It saves each response's cost, but no reward or features. Those are read from the saved
-    responses each time, so that the way to extract answers can change.
-    """
-    by_name = {_name(model): model for model in models}
-
-    def cost(output: dict[str, Any]) -> float:
-        model = by_name[output["model"]]
-        return model.cost(model.read(output["response"]))
-
-    return Chain(stages, list(map(_name, models)), lambda *_: 0, lambda _: {}, cost)
-
-
-def _name(model: Model) -> str:
-    """Name a model in a recording: its own name, and a hash of the settings that affect replies."""
-    sampling = {key: x for key, x in model.settings.items() if key not in _OF_THE_CONNECTION}
-    return f"{model.name} with the settings {digest_of(sampling)}"
-
-
-def _outputs(
-    chain: Chain, prompts: list[Any], path: PathLike, pace: Pace
-) -> dict[int, list[dict[str, Any]]]:
-    """Make the requests that the recording at `path` lacks, and return its saved responses.
-
-    They come by the prompt's index. A prompt whose requests did not all succeed is left out.
-    """
-    ended = make_calls(chain, prompts, path, pace, retry=True, regrade=True)
-    whole = {index: calls for index, calls in ended.items() if chain.is_whole(calls)}
-    if failed := [calls[-1] for index, calls in ended.items() if index not in whole]:
-        summary = (
-            f"Requests failed, so {len(prompts) - len(whole):,} of {len(prompts):,} prompts "
-            f"are left out. To go on, call this again. Prompt {failed[0]['example']}: "
-            f"{failed[0]['error']}"
-        )
-        if not whole:
-            raise InputError(summary)
-        logger.warning("%s", summary)
-    return {index: [restore_output(x["output"]) for x in calls] for index, calls in whole.items()}
-
-
-def _warn_of_no_answers(model: Model, answers: list[Any]) -> None:
-    """Warn if more than a tenth of a model's replies gave no answer."""
-    if (count := answers.count(None)) > len(answers) / 10:
-        logger.warning(
-            "%d of %d replies of %s gave no answer: they were refused, or unfinished (see "
-            "keep_cut_off), or its `answer` found none.",
-            *(count, len(answers), model.name),
-        )

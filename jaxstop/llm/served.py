@@ -1,7 +1,7 @@
 """`Served`: one prompt being served, with its requests, its bill and its state if interrupted.
 
 This is the loop that sends requests, for blocking and async clients. The subclasses in `serving`
-say which request comes next, for a vote, a cascade and a router.
+say which request comes next, for a vote, a cascade, a router and thinking.
 """
 
 import asyncio
@@ -13,18 +13,19 @@ from typing import Any, NamedTuple, Self
 
 from jaxstop.adapters.recording.saved_outputs import error_without_keys
 from jaxstop.errors import InputError
+from jaxstop.llm.continuation import CannotContinue, Continuation, Wait
 from jaxstop.llm.model import Model, as_messages
 from jaxstop.llm.replies.reply import Reply
-from jaxstop.llm.server import Wait, resolved, without_a_loop
+from jaxstop.llm.server import resolved, without_a_loop
 
 
 class Request(NamedTuple):
-    """The next request to make: which model to ask, and for how many samples."""
+    """The next request to make: which model to ask, and for how many samples or what more."""
 
     model: Model
-    samples: int = 1
+    samples: int | Continuation = 1
     so_far: int = 0
-    """The samples that this model has given already."""
+    """The samples, or the tokens of thinking, that this model has given already."""
 
 
 class _NeedsAwaiting(InputError):
@@ -34,7 +35,7 @@ class _NeedsAwaiting(InputError):
 class CallFailed(RuntimeError):
     """A request failed, after the client's own retries.
 
-    `vote` and `cascade` raise it, so that nothing which was paid for is lost.
+    `vote`, `cascade` and `think` raise it, so that nothing which was paid for is lost.
 
     Args:
         served: All that was paid for. Its `resume` goes on from there. It is kept as `served`.
@@ -52,8 +53,8 @@ class CallFailed(RuntimeError):
 class Served(ABC):
     """The result of serving one prompt: its `answer`, its `responses` and their bill.
 
-    `vote` and `cascade` return one. Whatever interrupts them has it as `served`: a `CallFailed`, a
-    cancellation or Ctrl-C.
+    `vote`, `cascade` and `think` return one. Whatever interrupts them has it as `served`: a
+    `CallFailed`, a cancellation or Ctrl-C.
 
     Args:
         prompt: Text, or a list of messages.
@@ -86,6 +87,11 @@ class Served(ABC):
     def answers(self) -> list[Any]:
         """The answer after each stage, from which `rows` can be graded."""
         return self._run.answers
+
+    @property
+    def thinking(self) -> str:
+        """The thinking so far, under `think`. It is empty for a vote or a cascade."""
+        return ""
 
     @property
     def audited(self) -> bool:
@@ -135,20 +141,20 @@ class Served(ABC):
         """Return the request that the policy wants next, or None if it has finished."""
 
     @abstractmethod
-    def _observe(self, model: Model, reply: Reply) -> None:
-        """Give a model's reply to the policy's run."""
+    def _observe(self, model: Model, reply: Reply, sent: Any) -> None:
+        """Give a model's reply to the policy's run. A continuation comes with its `Sent`."""
 
     async def _send(self, request: Request, wait: Wait) -> None:
         """Make one request, add it to the bill, and then observe its reply."""
         model, samples, so_far = request
-        response, usage, reply = await model.ask(self._prompt, samples, so_far, wait=wait)
+        response, usage, reply, sent = await model.ask(self._prompt, samples, so_far, wait=wait)
         self.responses.append(response)
         self.prompt_tokens += round(usage.prompt)
         self.completion_tokens += round(usage.completion)
-        self.cost += usage.cost(model.prices)
+        self.cost += usage.cost(model.prices_of(samples))
         if isinstance(reply, InputError):
             raise reply
-        self._observe(model, reply)
+        self._observe(model, reply, sent)
 
     @contextmanager
     def _handing_itself_over(self) -> Iterator[None]:
@@ -157,6 +163,8 @@ class Served(ABC):
             yield
         except _NeedsAwaiting:
             raise
+        except CannotContinue as refusal:  # which no `resume` could mend
+            raise InputError(str(refusal)) from None
         except Exception as error:  # of the client, of a response, or of the user's `answer`
             raise CallFailed(self, error) from None
         except BaseException as interruption:  # asyncio's timeouts need it to stay the same object
@@ -169,5 +177,5 @@ async def _as_it_is(result: Any) -> Any:
     if inspect.iscoroutine(result):
         result.close()
     if inspect.isawaitable(result):
-        raise _NeedsAwaiting("This model has an async client. Await avote or acascade.")
+        raise _NeedsAwaiting("This model has an async client. Await avote, acascade or athink.")
     return result

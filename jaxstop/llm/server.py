@@ -11,17 +11,16 @@ and `without_a_loop` runs it to its end.
 import inspect
 import math
 import re
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Coroutine, Mapping
 from contextlib import suppress
 from numbers import Integral
 from typing import Any, TypeVar
 
 from jaxstop.adapters.recording.saved_outputs import without_key
+from jaxstop.llm.continuation import CannotContinue, Continuation, Continuer, Sent, Wait
 from jaxstop.llm.replies.reply import Reply
 
 Result = TypeVar("Result")
-Wait = Callable[[Any], Awaitable[Any]]
-"""A function from what a client's method returned, which may need awaiting, to its result."""
 
 _BAD_REQUEST = (400, 422)
 _UNANSWERED = (200, 408, 502, 504, 524)  # a reply that was broken, or that a gateway gave up on
@@ -44,7 +43,8 @@ class Server:
         """The mean tokens of a sample in the latest response or, before any, the limit."""
         self._most_given = 0
         self._suspected_cap = 0
-        self._is_identified = False
+        self._owner: str | None = None
+        self.continuer = Continuer(client, name)
 
     @property
     def limit(self) -> int | None:
@@ -63,7 +63,7 @@ class Server:
 
         If the server may be refusing that number, it is halved and the request is sent again.
         """
-        if min(samples, self.cap) > 1 and not self._is_identified:
+        if min(samples, self.cap) > 1 and self._owner is None:
             await self._identify(wait)
         asked, is_named = int(min(samples, self.cap)), False
         first = asked
@@ -80,6 +80,17 @@ class Server:
         if asked < first:
             self._suspect(asked, is_sure=is_named)
         return response, asked
+
+    async def go_on(
+        self, messages: list[Any], wanted: Continuation, so_far: int, wait: Wait
+    ) -> tuple[Any, Sent]:
+        """Request more of a reply that has `so_far` tokens."""
+        owner = await self._identify(wait) if self._owner is None else self._owner
+        try:
+            return await self.continuer.send(messages, wanted, self._seeded(so_far), owner, wait)
+        except Exception as error:
+            self._hide_key(error)
+            raise
 
     def learn_from(self, reply: Reply, asked: int) -> None:
         """Update the cap on samples, and the name of the token limit, from a reply."""
@@ -100,6 +111,8 @@ class Server:
         It is 0 if the server refused or was not reached. Any other may have run to its end.
         """
         status, cause = getattr(error, "status_code", None), type(error.__cause__).__name__
+        if isinstance(error, CannotContinue):
+            return 0
         if cause.startswith("Connect") or status not in (None, *_UNANSWERED):
             return 0
         retries = getattr(self._client, "max_retries", 0)
@@ -114,23 +127,28 @@ class Server:
             self.cap = min(self.cap, cap)
         self._suspected_cap = cap
 
-    async def _identify(self, wait: Wait) -> None:
-        """Cap the samples at 1 if the server's list of models shows that it is llama.cpp.
+    async def _identify(self, wait: Wait) -> str:
+        """Learn from the server's list of models what it is, and cap llama.cpp's samples at 1.
 
         That list is free, so not even one request need be miscounted.
         """
+        owners = set()
         with suppress(Exception):  # a server need not list its models
             client = self._client.with_options(max_retries=0, timeout=_SECONDS_TO_LIST)
-            if any(x.owned_by == "llamacpp" for x in (await wait(client.models.list())).data):
-                self.cap = 1
-        self._is_identified = True
+            owners = {x.owned_by for x in (await wait(client.models.list())).data}
+        self._owner = next((x for x in ("llamacpp", "vllm") if x in owners), "")
+        self.cap = 1 if self._owner == "llamacpp" else self.cap
+        return self._owner
 
-    def _create(self, messages: list[Any], samples: int, so_far: int) -> Any:
+    def _seeded(self, so_far: int) -> dict[str, Any]:
+        """Give the settings of a request that comes after so many samples or tokens."""
         settings = _reseeded(self._settings, so_far)
-        if samples > 1:
-            settings["n"] = samples
         if isinstance(settings.get("extra_body"), Mapping):
             settings["extra_body"] = _reseeded(settings["extra_body"], so_far)
+        return settings
+
+    def _create(self, messages: list[Any], samples: int, so_far: int) -> Any:
+        settings = self._seeded(so_far) | ({"n": samples} if samples > 1 else {})
         return self._client.chat.completions.create(model=self._name, messages=messages, **settings)
 
     def _hide_key(self, error: Exception) -> None:

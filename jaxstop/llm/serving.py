@@ -1,7 +1,7 @@
-"""Serve a prompt with a fitted policy in front of models, as a vote, a cascade or a route.
+"""Serve a prompt with a fitted policy, as a vote, a cascade, a route or a chain of thinking.
 
 Each kind is a `Served` that asks the policy's run which request to make next, and gives it each
-reply. `vote`, `cascade` and their async forms are the entries.
+reply. `vote`, `cascade`, `think` and their async forms are the entries.
 """
 
 import logging
@@ -12,10 +12,12 @@ from typing import Any
 
 from jaxstop.errors import InputError
 from jaxstop.features.votes import Vote, wave_features
+from jaxstop.llm.chains.thought import Thought
 from jaxstop.llm.model import Model, checked_models
 from jaxstop.llm.replies.reply import FEATURES, Reply
 from jaxstop.llm.served import Request, Served
 from jaxstop.runtime import FittedPolicy, Router
+from jaxstop.traces import thinking
 
 _OF_A_REPLY = (*FEATURES, "no_answer", "answer")
 _OF_A_VOTE = tuple(wave_features(Vote(), [None], 0, None)[1])
@@ -44,7 +46,7 @@ class _Vote(Served):
         wanted = int(min(self._run.next_samples, self._cap))
         return Request(self._model, wanted, self._samples) if wanted else None
 
-    def _observe(self, model: Model, reply: Reply) -> None:
+    def _observe(self, model: Model, reply: Reply, sent: Any) -> None:
         answers = model.answers(reply)[: (wanted := self._run.next_samples)]
         if len(answers) < min(wanted, self._cap) and self._counts_prompts:
             _warn_once(
@@ -80,7 +82,7 @@ class _Cascade(Served):
     def _next_request(self) -> Request | None:
         return None if self._run.stopped else Request(self._models[self._run.stages])
 
-    def _observe(self, model: Model, reply: Reply) -> None:
+    def _observe(self, model: Model, reply: Reply, sent: Any) -> None:
         features = model.features(reply)
         answer = features.pop("answer")
         self._run.should_stop(features, model.cost(reply))
@@ -105,8 +107,52 @@ class _Route(Served):
         stage = self._run.next_stage
         return None if stage is None else Request(self._models[stage - 1])
 
-    def _observe(self, model: Model, reply: Reply) -> None:
+    def _observe(self, model: Model, reply: Reply, sent: Any) -> None:
         self._run.observe({**self._before, **model.features(reply)}, model.cost(reply))
+
+
+class _Thinking(Served):
+    """A prompt served by letting a model think, chunk after chunk, until the policy stops it."""
+
+    def __init__(self, policy: FittedPolicy, model: Model, prompt: Any, **start: Any) -> None:
+        super().__init__(prompt)
+        if getattr(policy, "kind", None) != "think":
+            raise InputError("Give a policy that `fit` made from the traces of record_thinking.")
+        _require_features(policy, thinking.FEATURES)
+        self._policy, self._model, self._run = (
+            policy,
+            checked_models([model])[0],
+            policy.start(**start),
+        )
+        self._thought = Thought(self._model)
+
+    @property
+    def answer(self) -> Any:
+        return self.answers[-1] if self.answers else None
+
+    @property
+    def answers(self) -> list[Any]:
+        return [stage.answer for stage in self._thought.stages]
+
+    @property
+    def thinking(self) -> str:
+        return self._thought.thinking
+
+    def _next_request(self) -> Request | None:
+        if self._run.stopped:
+            return None
+        wanted = self._thought.request(self._policy.samples_after(self._run.stages))
+        return Request(self._model, wanted, self._thought.tokens)
+
+    def _observe(self, model: Model, reply: Reply, sent: Any) -> None:
+        thought, run = self._thought, self._run
+        thought.observe(self._policy.samples_after(run.stages), reply, sent)
+        if len(thought.stages) > run.stages:
+            stage, code = thought.stages[-1], thought.answer_codes()[-1]
+            row: dict[str, Any] = {name: values[-1] for name, values in thought.features().items()}
+            row |= dict(zip(thinking.COLUMNS, (stage.tokens, *stage.parts), strict=True))
+            row["answer"] = None if math.isnan(code) else f"answer {code:.0f}"
+            run.should_stop(row, stage.cost, last=thought.has_ended)
 
 
 def vote(
@@ -195,6 +241,41 @@ async def acascade(
     return await _cascade_or_route(policy, models, prompt, **options).aresume()
 
 
+def think(
+    policy: FittedPolicy, model: Model, prompt: Any, *, audit: float = 0.0, rng: Any = None
+) -> Served:
+    """Answer a prompt, and stop the model's thinking where the policy says to.
+
+    A failed request raises `CallFailed`.
+
+    Args:
+        policy: Fitted on what `record_thinking` gave.
+        model: As it was when that was recorded.
+        prompt: Text, or a list of messages.
+        audit: The chance of thinking to the end, so that the `rows` can check the policy.
+        rng: For that draw.
+
+    Returns:
+        The `answer`, the `thinking` so far, the tokens billed, and the `rows` to log.
+    """
+    return _Thinking(policy, model, prompt, audit=audit, rng=rng).resume()
+
+
+async def athink(policy: FittedPolicy, model: Model, prompt: Any, **options: Any) -> Served:
+    """Answer a prompt as `think` does, with an async client.
+
+    Args:
+        policy: Fitted on what `record_thinking` gave.
+        model: With an `AsyncOpenAI`.
+        prompt: Text, or a list of messages.
+        options: The other arguments of `think`.
+
+    Returns:
+        The `answer`, the `thinking` so far, the tokens billed, and the `rows` to log.
+    """
+    return await _Thinking(policy, model, prompt, **{"audit": 0.0, **options}).aresume()
+
+
 def _cascade_or_route(
     policy: Any, models: Any, prompt: Any, before: Any = None, audit: float = 0.0, rng: Any = None
 ) -> Served:
@@ -218,7 +299,7 @@ def _require_features(policy: Any, *given: Sequence[str]) -> None:
     if missing := [name for name in policy.features if not any(name in each for each in given)]:
         raise InputError(
             f"The policy reads {missing[0]!r}, which these replies do not give. Fit it on traces "
-            "from record_votes or record_models, or call its `start` yourself."
+            "that jaxstop.llm recorded, or call its `start` yourself."
         )
 
 

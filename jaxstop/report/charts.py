@@ -20,6 +20,8 @@ from matplotlib.ticker import (
     PercentFormatter,
 )
 
+from jaxstop.runtime.evidence import is_in_waves
+
 _WIDTHS = {"wide": 7.5, "narrow": 3.9}
 _STEPS = 24  # from one point of a curve to the next
 _CURVES: dict[str, dict[str, Any]] = {
@@ -42,7 +44,7 @@ def frontier_chart(evidence: Mapping[str, Any], width: float) -> Figure:
     """
     figure, axes = _blank(width, 4.3)
     vote = evidence.get("vote", {})
-    in_waves = "samples" in vote
+    in_waves = is_in_waves(evidence)
     for name, style in _CURVES.items():
         if (curve := evidence["frontier"].get(name)) is None:
             continue

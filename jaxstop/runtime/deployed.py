@@ -17,7 +17,7 @@ from jaxstop.runtime.evidence import Evidence
 from jaxstop.traces.outcomes import Outcomes
 from jaxstop.traces.table import Traces
 
-Kind = Literal["stop", "vote", "route"]
+Kind = Literal["stop", "vote", "think", "route"]
 
 
 class Seen(NamedTuple):
@@ -55,7 +55,7 @@ class Deployed(ABC):
     @property
     @abstractmethod
     def kind(self) -> Kind:
-        """What it decides: when to stop, how many samples of a vote to ask for, or a route."""
+        """What it decides: when to stop, a vote's samples, how long a model thinks, or a route."""
 
     @property
     @abstractmethod

@@ -5,6 +5,7 @@ lists them. `fit` and a sweep write them, and reports and drift checks read them
 optional, as they depend on the goal and the kind of decision, and older files lack some.
 """
 
+from collections.abc import Mapping
 from typing import Any, NotRequired, TypedDict
 
 
@@ -120,6 +121,7 @@ class Evidence(TypedDict, total=False):
     longest: int
     cut_short: bool
     vote: VoteFacts
+    thinking: dict[str, float]
     units: dict[str, str]
     folds: int
     seed: int
@@ -135,3 +137,8 @@ class Evidence(TypedDict, total=False):
     test: dict[str, Any]
     tested: int
     tested_hard: bool
+
+
+def is_in_waves(evidence: Mapping[str, Any]) -> bool:
+    """Tell whether a policy chose its requests, and is measured against making just one."""
+    return "samples" in evidence.get("vote", ()) or "thinking" in evidence

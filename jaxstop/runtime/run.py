@@ -67,12 +67,15 @@ class Run:
         self.audited = draws_audit(self._audit, rng)
         self.answers: list[Any] = []
 
-    def should_stop(self, features: Mapping[str, float], cost: float) -> bool:
+    def should_stop(
+        self, features: Mapping[str, float], cost: float, *, last: bool = False
+    ) -> bool:
         """Decide whether to stop, from this stage's features.
 
         Args:
             features: By name. NaN stands for a value that is missing.
             cost: This stage's own cost.
+            last: Whether the instance has no further stage. It then ends, and is logged as whole.
 
         Returns:
             True to stop, and False to run the next stage.
@@ -83,10 +86,10 @@ class Run:
         values = [read_feature(features, name, codes) for name in policy.features]
         cost = finite_number("cost", cost, 0)
         inputs = policy.layout.row(values, self.stages, self.cost + cost, self._inputs)
-        self.stopped = policy.decide(self.stages, inputs)
+        self.stopped = last or policy.decide(self.stages, inputs)
         self._inputs, self.stages, self.cost = inputs, self.stages + 1, self.cost + cost
         if self._audit is not None:
-            self._log(features, cost, self._audit)
+            self._log(features, cost, self._audit, last)
         return self.stopped
 
     def should_stop_on_probabilities(
@@ -213,9 +216,9 @@ class Run:
         audit = audit_columns(self._policy, require_audit(self._audit), self.audited, self.stages)
         return graded_rows(self._rows, instance, rewards, audit)
 
-    def _log(self, features: Mapping[str, float], cost: float, audit: float) -> None:
+    def _log(self, features: Mapping[str, float], cost: float, audit: float, last: bool) -> None:
         """Keep the stage's row, and overrule a stop if this run is audited."""
-        early = self.stages < self._policy.last_stage
+        early = self.stages < self._policy.last_stage and not last
         if self.stopped and early:
             self._chance, self.stopped = audit, not self.audited
         roles = {

@@ -4,10 +4,14 @@ It wraps one of the families in `policies/`. A vote in waves is such a policy to
 requests for several samples.
 """
 
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import accumulate
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,9 +33,12 @@ from jaxstop.storage.trees import map_arrays
 from jaxstop.traces.audits import as_logged, complete_instances, keeps_every_stop
 from jaxstop.traces.outcomes import Outcomes
 from jaxstop.traces.table import COMPARISONS, MOST_STAGES, Traces
+from jaxstop.traces.thinking import TO_THE_END
 from jaxstop.traces.waves import in_waves
 
 _ROWS_FOR_JAX = 2048
+_compiled: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()
+"""By policy. They are kept apart from it, so that it can still be pickled."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +62,8 @@ class FittedPolicy(Decider, Deployed):
         history: How many earlier stages' features follow those, latest first. Before there were so
             many, the first stage's stand in.
         categories: The labels of each feature that is a category. Its input is a place among them.
-        waves: For a vote, how many samples to ask for at each stage. By default it is one.
+        waves: For a vote, how many samples to ask for at each stage. By default it is one. For
+            thinking, how many tokens.
         compare: How a vote's answers are compared: as "text", as "math", or by a "function", which
             `start` must then be given.
 
@@ -161,7 +169,8 @@ class FittedPolicy(Decider, Deployed):
     @property
     def most_samples(self) -> int:
         """All the samples of the votes that it was fitted on, which an audited run asks for."""
-        return int(self.evidence.get("vote", {}).get("samples", sum(self.waves)))
+        every = TO_THE_END if self.kind == "think" else sum(self.waves)
+        return int(self.evidence.get("vote", {}).get("samples", every))
 
     @property
     def request_cap(self) -> int | None:
@@ -194,7 +203,7 @@ class FittedPolicy(Decider, Deployed):
 
     @property
     def kind(self) -> Kind:
-        return "vote" if self.waves else "stop"
+        return "stop" if not self.waves else "think" if "thinking" in self.evidence else "vote"
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -202,6 +211,8 @@ class FittedPolicy(Decider, Deployed):
 
     def in_words(self) -> str:
         """Describe what it does, in a sentence or two."""
+        if self.kind == "think":
+            return self._thinking_in_words()
         if len(self.waves) == 1:
             how = "at once" if self.waves[0] > (self.request_cap or np.inf) else "in one request"
             return f"Ask for {self.waves[0]} sample{'s' * (self.waves[0] > 1)} {how}."
@@ -214,11 +225,21 @@ class FittedPolicy(Decider, Deployed):
         ending = f" Never run more than {self.stages} stages." if capped else ""
         return self.policy.in_words(self.params, self.inputs()) + ending
 
+    def _thinking_in_words(self) -> str:
+        *probes, cap = accumulate(self.waves)
+        last = "to the end" if cap >= TO_THE_END else f"for at most {cap:,} tokens, and then answer"
+        if not probes:
+            return f"Think {last}, with no probe on the way."
+        rule = self.policy.in_words(self.params, self.inputs())
+        return f"Probe {probes_in_words(probes)}. {rule} Otherwise think {last}."
+
     def reference_in_words(self) -> str:
+        if self.kind == "think":
+            return "one plain request"
         return f"one request for all {self.most_samples} samples" if self.waves else "every stage"
 
     def usage(self) -> str:
-        if self.waves:
+        if self.kind == "vote":
             return (
                 "run = start()\nwhile run.next_samples:  # ask for so many in one request\n"
                 "    run.should_stop_on_wave(answers, cost=...)\nrun.answer"
@@ -327,7 +348,7 @@ class FittedPolicy(Decider, Deployed):
             further = max(longest - self.stages, 0)  # an audit asks for the rest in one wave
             require_count("The evidence's longest", longest, most=self.stages + 1)
             least = sum(self.waves) + further
-            require_count("The vote's samples", vote.get("samples", sum(self.waves)), least=least)
+            require_count("The vote's samples", vote.get("samples", self.most_samples), least=least)
         require_count("The vote's request_cap", vote.get("request_cap", 1))
 
     def _family_stops(self, stage: int, seen: list[float]) -> bool:
@@ -349,14 +370,23 @@ class FittedPolicy(Decider, Deployed):
     def _on_rows(self, method: Callable[..., Any], stage: int, seen: np.ndarray) -> np.ndarray:
         """Apply a family's `method` to each row of inputs, all at once if the family allows."""
         bound = partial(method, self.params, stage)
-        if self._takes_batches and self._calls_jax and seen.ndim == 2 and len(seen):
-            # JAX compiles anew for each number of rows, so it is always given the same.
-            padded = np.pad(seen, [(0, -len(seen) % _ROWS_FOR_JAX), (0, 0)], mode="edge")
-            parts = np.split(padded, len(padded) // _ROWS_FOR_JAX)
-            return np.concatenate([np.asarray(bound(part)) for part in parts])[: len(seen)]
+        if self._calls_jax and seen.ndim == 2 and len(seen):
+            with suppress(TypeError):  # as JAX's errors for code that cannot be traced are
+                return self._in_jax(method, stage, seen)
         if self._takes_batches or seen.ndim == 1:
             return np.asarray(bound(seen))
         return np.apply_along_axis(bound, -1, seen)
+
+    def _in_jax(self, method: Callable[..., Any], stage: int, seen: np.ndarray) -> np.ndarray:
+        """Map a method over rows as training does, with one compilation for any number of them."""
+        jax = sys.modules["jax"]  # which the family has loaded
+        compiled = _compiled.setdefault(self, {})
+        if method.__name__ not in compiled:
+            compiled[method.__name__] = jax.jit(jax.vmap(method, (None, None, 0)))
+        padded = np.pad(seen, [(0, -len(seen) % _ROWS_FOR_JAX), (0, 0)], mode="edge")
+        parts = np.split(padded, len(padded) // _ROWS_FOR_JAX)
+        found = [compiled[method.__name__](self.params, stage, part) for part in parts]
+        return np.concatenate(found)[: len(seen)]
 
     @cached_property
     def _calls_jax(self) -> bool:
@@ -377,6 +407,14 @@ class FittedPolicy(Decider, Deployed):
         except Exception:
             return False
         return together.shape == apart.shape and np.allclose(together, apart, atol=0, rtol=1e-3)
+
+
+def probes_in_words(probes: Sequence[int]) -> str:
+    """Say after how many tokens a chain is probed, as in "after 256, 512, …, 4,096 tokens"."""
+    shown = [f"{tokens:,}" for tokens in probes]
+    if len(shown) > 4 and len(set(np.diff(probes))) == 1:
+        shown[2:-1] = ["…"]
+    return f"after {', '.join(shown)} tokens" if shown else "never"
 
 
 def _read_only(array: Any) -> NDArray[np.float64]:

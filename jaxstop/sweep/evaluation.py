@@ -7,6 +7,7 @@ of a live run. `transfer` scores all of a study's runs instead.
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ from jaxstop.problems.table import Table
 from jaxstop.runtime import FittedPolicy, Router
 from jaxstop.runtime.replay import Evaluation, evaluate_by_instance
 from jaxstop.sweep.runs.one_run import keys
-from jaxstop.sweep.spec.sections import specs_of
+from jaxstop.sweep.spec.sections import check_sections, specs_of
 from jaxstop.sweep.spec.toml_file import read_document
 from jaxstop.sweep.study import Study
 from jaxstop.traces.table import Traces
@@ -45,8 +46,11 @@ class Instances(NamedTuple):
         require_count("seed", seed, least=0, most=2**32 - 1)
         if isinstance(given, Traces):
             return cls(given, None)
+        if isinstance(given, str | os.PathLike) and Path(given).suffix.lower() != ".toml":
+            raise InputError(f"{given} is no .toml file. If it is a table, give it to read_traces.")
         if isinstance(given, str | os.PathLike | Mapping):
             name, folder, document = read_document(given, encoding)
+            check_sections(name, document)
             (spec,) = specs_of(name, folder, {"problem": document.get("problem", {})}, encoding)
             for key in (*spec.grids, *spec.ranges):
                 raise spec.error(f"a test is on one problem, but {key} varies. Give one value.")
@@ -78,7 +82,7 @@ def evaluate(
     traces: Any,
     *,
     episodes: int = 100_000,
-    seed: int = 0,
+    seed: int | None = None,
     engine: str = "auto",
 ) -> Evaluation:
     """Measure a policy as it is deployed, on a log, a simulator or a spec's problem.
@@ -89,7 +93,8 @@ def evaluate(
             spec's table, it is the part that a study tests on. If the policy would go on where an
             audited log was stopped, only the complete instances count, with their weights.
         episodes: How many instances to draw from a simulator.
-        seed: The seed for those, or for the split of a spec's table.
+        seed: The seed for those, or for the split of a spec's table. By default it is that of the
+            study or the fit that made the policy, if that is known, and otherwise 0.
         engine: "auto", "fused" or "xla", as for `map_runs`.
 
     Returns:
@@ -103,7 +108,13 @@ def evaluate(
         >>> low < 2 / 3 < high
         True
     """
+    seed = own_seed(fitted) if seed is None else seed
     return evaluate_on(fitted, Instances.of(traces, seed), episodes, seed, engine)
+
+
+def own_seed(fitted: FittedPolicy | Router) -> int:
+    """Return the seed of a policy's study. Another would test it on rows that it trained on."""
+    return fitted.evidence.get("seed", 0)
 
 
 def evaluate_on(
@@ -132,7 +143,9 @@ def evaluate_on(
     if result.rate is not None:
         found["rate"] = sums.value_interval(best_rate(overhead), totals)
     result.intervals = {
-        name: (float(low), float(high)) if np.isfinite([low, high]).all() else None
+        name: (float(min(low, getattr(result, name))), float(high))
+        if np.isfinite([low, high]).all()
+        else None
         for name, (low, high) in found.items()
     }
     return result

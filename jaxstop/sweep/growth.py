@@ -7,7 +7,7 @@ user's code. Its runs are saved again under the numbers that they have in the la
 
 import json
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -53,23 +53,35 @@ def growth(
     stored = json.loads(told_by_the_first(read))
     if stored.get("the command") != "sweep" or not identity.changes_from(stored):
         return None
-    with suppress(InputError, LookupError, TypeError, ValueError):  # it describes something else
-        earlier = Plan(cut_back(plan.specs, stored), identity.described["--seed"])
-        if (numbers := _renumbered(earlier, plan)) is not None:
-            return partial(_grow, identify(earlier), identity, numbers)
-    return None
+    found = None
+    for specs in _cut_back(plan.specs, stored):
+        with suppress(InputError, LookupError, TypeError, ValueError):  # it describes another
+            earlier = Plan([_as_stored(x, stored) for x in specs], identity.described["--seed"])
+            if (numbers := _renumbered(earlier, plan)) is not None:
+                found = partial(_grow, described := identify(earlier), identity, numbers)
+                if not described.changes_from(stored):
+                    break
+    return found
 
 
-def cut_back(specs: Sequence[Spec], stored: Mapping[str, Any]) -> list[Spec]:
-    """Give the specs a stored description's variants, seeds, and values of what they vary."""
-    names = {key: stored.get(key, [first]) for key, first in specs[0].variants.items()}
-    kept = [x for x in specs if all(name in names[key] for key, name in x.variants.items())]
-    kept.sort(key=lambda x: [names[key].index(name) for key, name in x.variants.items()])
-    return [_as_stored(spec, stored) for spec in kept]
+def _cut_back(specs: Sequence[Spec], stored: Mapping[str, Any]) -> Iterator[list[Spec]]:
+    """Yield the specs that have a stored description's variants, in its order.
+
+    A section that has only now become a list may have been any one of its variants.
+    """
+    choices = {
+        key: [stored[key]]
+        if key in stored
+        else [[x] for x in dict.fromkeys(y.variants[key] for y in specs)]
+        for key in specs[0].variants
+    }
+    for lists in product(*choices.values()):
+        wanted = (dict(zip(choices, names, strict=True)) for names in product(*lists))
+        yield [spec for each in wanted for spec in specs if spec.variants == each]
 
 
 def _as_stored(spec: Spec, stored: Mapping[str, Any]) -> Spec:
-    """Cut one spec back. A section that has only now become a list was its first variant."""
+    """Give a spec a stored description's seeds, and its values of the settings that vary."""
     unnamed = spec.variants.keys() - stored.keys()
     spec = replace(spec, variants={k: x for k, x in spec.variants.items() if k not in unnamed})
     keys = {spec.qualified(key): key for key in (*spec.grids, *spec.ranges)}

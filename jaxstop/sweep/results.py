@@ -24,6 +24,7 @@ from jaxstop.sweep.tables import budgets, settings_columns, status_column
 from jaxstop.sweep.winner import save_winner
 
 MOST_WINNERS = 20
+_ALL_DIVERGED = dict.fromkeys(["settings", "test", "behind", "low", "high"]) | {"tied": False}
 
 logger = logging.getLogger(__name__)
 
@@ -109,6 +110,13 @@ def _winners(
             | {"settings": plan.varied(each), "test": tests[each].over_seeds()}
             | tests[each].behind(tests[winner])
             for section, name, each in others
+        ]
+        scored = {(f"{section}.variant", name) for section, name, _ in others}
+        variants += [
+            {"section": key.partition(".")[0], "variant": name, **_ALL_DIVERGED}
+            for key in view.variant_keys
+            for name in view.columns[key].values
+            if (key, name) not in scored
         ]
         return {
             "run": run,

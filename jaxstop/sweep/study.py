@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -81,7 +82,7 @@ class Study:
             version = int(broadcast_one_to_all(version))
         self._source = DataFile(self.spec.folder, self.spec.encoding, self.seed, version == 1)
         self._frees_stuck_starts = version > 2
-        self._checker = Checker()
+        self._checker, self._out = Checker(), out
         self._data: dict[str, Data] = {}
         self._starts: dict[str, FittedPolicy] = {}
         self._estimates: dict[str, int] = {}
@@ -152,6 +153,10 @@ class Study:
         if start not in self._starts:
             if not (path := self.spec.folder / os.path.expanduser(start)).suffix:
                 raise unknown("policy.start cannot be", start, [*_STARTS, "FILE.json"])
+            if self._out is not None and path.resolve().is_relative_to(Path(self._out).resolve()):
+                raise InputError(
+                    f"policy.start is {start}, which this study may replace. Copy it out."
+                )
             if not isinstance(saved := load_policy(path), FittedPolicy):
                 raise InputError(f"policy.start is {start}, a router. Give a stopping policy.")
             self._starts[start] = saved

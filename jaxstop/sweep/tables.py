@@ -40,7 +40,8 @@ def read_columns(path: Path) -> dict[str, np.ndarray]:
     import pyarrow as pa
     from pyarrow import csv
 
-    options = csv.ConvertOptions(null_values=[""], strings_can_be_null=True)
+    names = {f"{x}.variant": pa.string() for x in ("policy", "objective", "optimizer")}
+    options = csv.ConvertOptions(null_values=[""], strings_can_be_null=True, column_types=names)
     try:
         table = csv.read_csv(io.BytesIO(read_bytes(path, 2**40)), convert_options=options)
     except pa.ArrowInvalid as error:

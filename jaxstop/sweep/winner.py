@@ -71,7 +71,7 @@ def save_tested(
         assert responses is not None
         return result | detector.beside_stock(responses, part.rewards), None
 
-    found: Any = {"test": result["test"], "tested_hard": hard}
+    found: Any = {"test": result["test"], "tested_hard": hard, "seed": study.seed}
     fitted = recipe.fitted(params)
     try:
         deployed = tested if hard else on_fresh_instances(study, recipe, flat[None], hard=True)

@@ -2,6 +2,7 @@
 
 `table` holds `Traces`, which readers produce and which fitting and replays consume. `censoring`
 tells whether a stopping rule cut a log short, and `audits` weights the complete instances of such a
-log. `waves` regroups the samples of a vote. `outcomes` holds each instance's results under a
-policy, and `limits` the constraints on a second cost. The package needs NumPy alone.
+log. `waves` regroups the samples of a vote, and `thinking` the chunks of a chain. `outcomes` holds
+each instance's results under a policy, and `limits` the constraints on a second cost. The package
+needs NumPy alone.
 """

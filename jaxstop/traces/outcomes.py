@@ -55,9 +55,9 @@ class Outcomes(NamedTuple):
         """Return the outcomes of the reference policy, from which savings are measured.
 
         It runs this `stage` alone, counted from 1, or else every stage. For a vote, it asks for all
-        the samples in one request.
+        the samples in one request, and for thinking it is one plain request.
         """
-        if stage is None and traces.request_cost is not None:
+        if stage is None and traces.prices_requests:
             rows, ones = traces.ends, np.ones(len(traces.lengths))
             return cls(traces.reward[rows], traces.spent_at_once[rows], ones, 0 * ones)
         if stage is None:

@@ -22,7 +22,7 @@ MOST_SEGMENTS = 100
 MOST_STAGES = 10_000
 """The most stages that `fit` accepts in one instance."""
 COMPARISONS = ("text", "math", "function")
-_BY_ROW = ("features", "cost", "reward", "second_cost", "answer_codes", "wave_sizes")
+_BY_ROW = ("features", "cost", "reward", "second_cost", "answer_codes", "wave_sizes", "thinking")
 
 
 class Voting(NamedTuple):
@@ -64,7 +64,8 @@ class Traces:
         stage_names: A name for each stage, if they have names.
         voting: How a table of votes was made.
         request_cost: [instances], the part of a stage's cost that is paid for its request.
-        wave_sizes: [rows], the number of samples in each stage of a vote.
+        wave_sizes: [rows], the number of samples in each stage of a vote, or of tokens of thinking.
+        thinking: [rows, 4], for a chain of thinking, the parts of each stage's cost.
 
     Examples:
         >>> traces = Traces.from_arrays(
@@ -112,6 +113,10 @@ class Traces:
     wave_sizes: NDArray[np.float64] | None = None
     """[rows]: each stage's number of samples. With a `request_cost` alone, each stage is one
     sample, and `fit` joins them into waves."""
+    thinking: NDArray[np.float64] | None = None
+    """[rows, 4]: the part of a stage's cost that is its chunk's prompt; the part that is its probe,
+    or the prompt of a request to finish the answer; what the probe before paid to cache its chunk,
+    which a later one would pay in its place; and whether the stage ended in a probe."""
 
     def __post_init__(self) -> None:
         for name in (*_BY_ROW, "audit_chance", "audit_share", "request_cost"):
@@ -131,6 +136,7 @@ class Traces:
         by_row = {
             "features": (rows, len(self.feature_names)),
             "reward": (rows, *self.reward.shape[1:2]),
+            "thinking": (rows, 4),
         }
         for name, values in self._by_instance().items():
             _require_shape(name, values, self.lengths.shape)
@@ -152,6 +158,13 @@ class Traces:
                 self.refuse(values < 0, f"{name} must not be negative")
         if (sizes := self.wave_sizes) is not None:
             self.refuse((sizes < 1) | (sizes % 1 != 0), "a wave must have 1, 2, 3 or more samples")
+        if self.thinking is not None:
+            if sizes is None or self.request_cost is not None:
+                raise InputError("Traces of thinking need `wave_sizes`, and no `request_cost`.")
+            self.refuse(
+                (self.thinking < 0).any(1) | (self.thinking[:, :2].sum(1) > self.cost * (1 + 1e-9)),
+                "the costs of a chunk's request and of its probe must be parts of the stage's cost",
+            )
         if self.request_cost is not None:
             request = np.repeat(self.request_cost, self.lengths)
             self.refuse(
@@ -265,7 +278,7 @@ class Traces:
 
     @property
     def has_waves(self) -> bool:
-        """Whether this is a vote whose table gives its request costs or its wave sizes."""
+        """Whether this is thinking, or a vote whose table gives its request costs or wave sizes."""
         return self.request_cost is not None or self.wave_sizes is not None
 
     @cached_property
@@ -276,7 +289,11 @@ class Traces:
 
     @cached_property
     def spent_at_once(self) -> NDArray[np.float64]:
-        """[rows]: the cost so far, had a vote asked for all those samples in one wave."""
+        """[rows]: the cost so far, had all those samples, or tokens, been asked for in one wave."""
+        if self.thinking is not None:
+            request, probe, catch_up, probed = self.thinking.T
+            closing = probed * (probe + self._running_total(catch_up))
+            return self._running_total(self.cost - probe - request * (self.stage > 0)) + closing
         if self.request_cost is None:
             return self.spent
         made: np.ndarray = self.stage + 1
@@ -284,6 +301,21 @@ class Traces:
             made = self._running_total(self.requests_for(self.wave_sizes))
         spared = made - self.requests_for(self.samples)
         return self.spent - spared * np.repeat(self.request_cost, self.lengths)
+
+    @property
+    def prices_requests(self) -> bool:
+        """Whether it tells what its stages would have cost as one request."""
+        return self.request_cost is not None or self.thinking is not None
+
+    @cached_property
+    def samples_before(self) -> NDArray[np.intp]:
+        """[rows]: the number of samples, or tokens, before each stage."""
+        return np.where(self.stage > 0, np.roll(self.samples, 1), 0)
+
+    @cached_property
+    def is_divisible(self) -> NDArray[np.bool_]:
+        """[rows]: whether a wave may end within a stage, as within the answer that ends a chain."""
+        return np.isin(np.arange(len(self.cost)), self.ends) & (self.thinking is not None)
 
     def requests_for(self, samples: np.ndarray) -> np.ndarray:
         """Count the requests that waves of these sizes take: one each, unless there is a cap."""

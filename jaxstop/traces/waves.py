@@ -2,7 +2,7 @@
 
 A *wave* is the samples that one stage of a vote asks for together, so that the prompt is paid for
 once. `fit` compares schedules of waves on one table through these views, and a fitted vote is
-replayed through them.
+replayed through them. `thinking` does the same for chunks of tokens.
 """
 
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxstop.errors import InputError
 from jaxstop.traces.table import Traces, own_costs
+from jaxstop.traces.thinking import with_fewer_probes
 
 _MEAN_COST = "log_mean_tokens"
 
@@ -25,14 +26,16 @@ def in_waves(traces: Traces, waves: Sequence[int]) -> Traces:
     if not (len(waves) and traces.has_waves):
         return traces
     ends, samples = np.cumsum(waves), traces.samples
-    before = np.where(traces.stage > 0, np.roll(samples, 1), 0)
+    is_split = ends.searchsorted(samples) > ends.searchsorted(traces.samples_before, side="right")
     traces.refuse(
-        ends.searchsorted(samples) > ends.searchsorted(before, side="right"),
+        is_split & ~traces.is_divisible,
         f"this wave cannot be split into the policy's, which are {list(waves)}. Give a table of "
         "single samples, or of those waves",
     )
     kept = np.isin(samples, ends)
     kept[traces.ends] = True
+    if traces.thinking is not None:
+        return with_fewer_probes(traces, kept, ends)
     if kept.all():
         return traces
     lengths = np.add.reduceat(kept.astype(np.intp), traces.starts)
@@ -73,10 +76,10 @@ def waves_of(traces: Traces) -> tuple[int, ...]:
 
 def at_once(traces: Traces) -> Traces:
     """Recompute a vote's costs as if the samples up to each stage had come in a single request."""
-    if traces.request_cost is None:
+    if not traces.prices_requests:
         return traces
     cost = own_costs(traces.spent_at_once, traces.stage > 0)
-    return replace(traces, cost=np.maximum(cost, 0), request_cost=None)
+    return replace(traces, cost=np.maximum(cost, 0), request_cost=None, thinking=None)
 
 
 def request_cost_of(traces: Traces) -> np.ndarray:

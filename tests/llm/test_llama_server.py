@@ -124,3 +124,15 @@ def test_a_response_of_four_choices_in_a_log_is_not_billed_as_one(address, tmp_p
         f'{{"custom_id": "a", "response": {{"body": {body.model_dump_json()}}}}}'
     )
     assert sum(js.read_votes(tmp_path / "log.jsonl").tokens[0]) == generated(address) - before
+
+
+def test_thinking_costs_what_the_server_generated(address, tmp_path):
+    settings = {"max_tokens": 24, "logit_bias": {"2": -2}}  # which makes it end less often
+    before, prompts = generated(address), [f"Question {x}" for x in range(12)]
+    traces = llm.record_thinking(model(address, **settings), prompts, tmp_path / "a", every=6)
+    assert traces.cost.sum() == generated(address) - before
+    assert (traces.lengths.max(), np.isnan(traces.column("chunk_logprob")).all()) == (4, False)
+
+    policy, before = js.fit(traces, price=1e-2, folds=2), generated(address)
+    served = [llm.think(policy, model(address, **settings), x, audit=0.5) for x in prompts]
+    assert sum(each.cost for each in served) == generated(address) - before

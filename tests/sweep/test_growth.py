@@ -43,6 +43,7 @@ GROWTHS = {
         spec(kind=["random_search", "dga"], b1=[0.5, 0.6], population=3),
     ),
     "a variant": (spec(), spec() | {"optimizer": [{"steps": 8}, CE]}),
+    "a list that begins anew": (spec(), spec() | {"optimizer": [CE, {"steps": 8}]}),
     "a variant in front": (
         spec() | {"optimizer": [CE]},
         spec() | {"optimizer": [{"steps": 8}, CE]},
@@ -125,3 +126,7 @@ def test_a_run_starts_from_a_saved_policy(tmp_path):
         js.run_sweep(again, tmp_path / "again")
     with pytest.raises(js.InputError, match=r"holds the family 'grid' of sizes \(5, 5\)"):
         js.run_sweep({"policy": start["policy"] | {"bins": 3}}, dry_run=True)
+    with pytest.raises(js.InputError, match=r"'high': 0\.3"):
+        js.run_sweep({"policy": start["policy"] | {"high": [1.0, 0.3]}}, dry_run=True)
+    with pytest.raises(js.InputError, match="Copy it out"):
+        js.run_sweep({"policy": {"start": tmp_path / "first" / best["file"]}}, tmp_path / "first")

@@ -2,8 +2,11 @@
 
 import json
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -105,9 +108,12 @@ def test_runs_of_a_table_score_on_another_log_when_their_own_is_gone(tmp_path):
         "problem": {"kind": "table", "path": path, "overhead": 2.0},
         "objective": {"kind": "price", "price": [0.05, 0.1]},
     }
-    best = js.run_sweep(spec, tmp_path / "out")["best"][1]
+    best = js.run_sweep(spec, tmp_path / "out", seed=3)["best"][1]
     study, other = js.load_study(tmp_path / "out"), cascade_traces(200, seed=1)
     assert js.evaluate(study.policy(1), spec).reward == pytest.approx(best["test"]["reward"])
+    assert study.evaluate(spec)["objective"][1] == pytest.approx(best["test"]["objective"], 1e-5)
+    with pytest.raises(js.InputError, match="Did you mean 'problem'"):
+        study.evaluate({"problme": spec["problem"]})
     path.unlink()
     reward, cost, *_ = result = js.evaluate(js.load_policy(tmp_path / "out" / best["file"]), other)
     assert study.evaluate(other)["objective"][1] == pytest.approx(reward - 0.1 * (cost + 2), 1e-5)
@@ -191,3 +197,21 @@ def test_a_stored_folder_opens_whole(name, tmp_path):
     assert study.plot("steps").axes[0].lines
     again = (js.tune if "search" in name else js.run_sweep)(tmp_path / "spec.toml", out)
     assert again["resumed"] == len(study.results["run"])
+
+
+def test_a_family_for_one_row_at_a_time_is_traced_once_and_not_called_for_each():
+    calls = []
+
+    @dataclass(frozen=True)
+    class OneRow(js.Policy):
+        def prior(self):
+            return js.Prior(np.zeros(1), np.ones(1))
+
+        def continue_probability(self, params, stage, features):
+            calls.append(stage)
+            return jax.nn.sigmoid(params[0] - jnp.sum(features))
+
+    fitted = js.FittedPolicy.trained_on(problem := js.MailSorter(), OneRow(), np.array([0.5]))
+    low, high = js.evaluate(fitted, problem, episodes=5000).intervals["reward"]
+    assert len(calls) < 20
+    assert low < exact(fitted, problem)[0] < high

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 from scipy import stats
@@ -100,3 +101,12 @@ def test_a_users_optimiser_keeps_a_setting_of_its_own_called_episodes(tmp_path):
 
     js.run_sweep({"optimizer": {"target": mine, "episodes": 4, "steps": 3}}, tmp_path)
     assert js.load_study(tmp_path).results["episodes"] == [3 * 5 * 64]
+
+
+def test_a_variant_that_always_diverges_is_named(tmp_path):
+    broken = {"variant": "broken", "transform": lambda rate: optax.scale(np.nan), "steps": 2}
+    (best,) = js.run_sweep({"optimizer": [broken, {"steps": 2}]}, tmp_path)["best"]
+    assert {x["variant"]: x["test"] is None for x in best["variants"]} == {
+        "dga": False,
+        "broken": True,
+    }

@@ -52,6 +52,8 @@ class Chain(NamedTuple):
     cost: Callable[[Any], float] | None
     ends_after: Callable[[Entry], bool] = lambda call: False
     """Whether an example needs no further stage."""
+    remembers: bool = False
+    """Whether a stage is given a list of all the outputs before it, and not only the last."""
 
     def is_whole(self, calls: Sequence[Entry]) -> bool:
         """Tell whether an example's calls are complete, with the last one graded."""
@@ -160,6 +162,8 @@ class _Recording:
                 calls.pop(),
             )
         output = restore_output(calls[-1]["output"]) if calls else None
+        remembers = self._chain.remembers
+        outputs = [restore_output(call["output"]) for call in calls if remembers]
         for stage in range(len(calls) + 1, len(self._chain.stages) + 1):
             entry = {
                 "example": index,
@@ -167,7 +171,8 @@ class _Recording:
                 "stage": stage,
                 "call": secrets.token_hex(4),
             }
-            output = yield partial(self._call, example, output, entry)
+            output = yield partial(self._call, example, outputs if remembers else output, entry)
+            outputs += [output] * remembers
             self.failures_in_a_row = (self.failures_in_a_row + 1) * ("error" in entry)
             if "error" in entry or self._chain.ends_after(self._grade(example, output, entry)):
                 return

@@ -171,13 +171,14 @@ def _approach_in_waves(
     traces = decisions.traces
     if len(candidate.waves) == 1:
         larger = [size for size in request_sizes(traces)[:-1] if size > candidate.waves[0]]
-        return [WaveCandidate.one_request(size) for size in reversed(larger) if not share]
-    joined = decisions_in_waves(decisions, candidate.waves)
-    rules = _approach(candidate.rule, joined, count, share, joined.longest)
-    candidates, most = (
-        [WaveCandidate(candidate.waves, rule) for rule in rules],
-        most_worth_paying(decisions),
-    )
+        candidates = [WaveCandidate.one_request(size) for size in reversed(larger) if not share]
+        if traces.thinking is None:
+            return candidates
+    else:
+        joined = decisions_in_waves(decisions, candidate.waves)
+        rules = _approach(candidate.rule, joined, count, share, joined.longest)
+        candidates = [WaveCandidate(candidate.waves, rule) for rule in rules]
+    most = most_worth_paying(decisions)
     tried = zip(candidates, try_candidates(candidates, traces), strict=True)
     return [each for each, outcomes in tried if traces.mean(outcomes.cost) <= most]
 

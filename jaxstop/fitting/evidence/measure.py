@@ -21,7 +21,7 @@ from jaxstop.fitting.group_sums import QUANTITIES, GroupSums, Totals
 from jaxstop.fitting.selection.cross_validation import HeldOut
 from jaxstop.fitting.selection.trainer import FamilyTrainer
 from jaxstop.runtime.deployed import Deployed
-from jaxstop.runtime.evidence import Evidence, VoteFacts
+from jaxstop.runtime.evidence import Evidence, VoteFacts, is_in_waves
 from jaxstop.runtime.profiles import feature_profiles
 from jaxstop.runtime.replay import Evaluation, summarise
 from jaxstop.traces.outcomes import Outcomes
@@ -72,7 +72,7 @@ def _warnings(
     mode, comparison = trainer.mode, choice.comparison
     if mode.censoring:
         yield about_censoring(mode.censoring, mode.log, certifying="certified" in evidence)
-    if evidence["longest"] == 1 and "samples" not in evidence.get("vote", ()):
+    if evidence["longest"] == 1 and not is_in_waves(evidence):
         yield "Every instance has one stage, so there is nothing to decide. Log the later stages."
     else:
         yield from goal.warnings(evidence)
@@ -138,7 +138,9 @@ def table_figures(
 
 
 def vote_figures(traces: Traces) -> Evidence:
-    """Return the evidence of how a table's votes were recorded, or none if it is no vote."""
+    """Return the evidence of how a table's votes were recorded, or its thinking, if it has any."""
+    if traces.thinking is not None:
+        return {"thinking": {"tokens": traces.mean(traces.samples[traces.ends])}}
     if traces.voting is None and not traces.has_waves:
         return {}
     found: VoteFacts = {"agreement": bool(traces.voting and traces.voting.agreement)}

@@ -2,7 +2,7 @@
 
 A *wave* is the samples that are asked for together. `InWaves` pairs a stopping family with one
 schedule of waves, so the selection that chooses a family also chooses the schedule. Each can fall
-back on a single request. `VoteMode` makes the pairs.
+back on a single request. `VoteMode` makes the pairs, and `ThinkMode` does so for waves of tokens.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,6 +19,7 @@ from jaxstop.fitting.families.base import Family
 from jaxstop.runtime import FittedPolicy
 from jaxstop.traces.outcomes import Outcomes
 from jaxstop.traces.table import Traces
+from jaxstop.traces.thinking import TO_THE_END
 from jaxstop.traces.waves import in_waves
 
 Waves = tuple[int, ...]
@@ -42,10 +43,12 @@ class WaveCandidate(NamedTuple):
 
     def deploy(self, traces: Traces) -> FittedPolicy:
         fitted = self.rule.deploy(joined := in_waves(traces, self.waves))
-        asked = int(joined.samples[joined.stage < fitted.stages].max())
-        return replace(
-            fitted, waves=wave_sizes(np.cumsum(self.waves).clip(max=asked)[: fitted.stages])
-        )
+        ends = np.cumsum(self.waves)[: fitted.stages]
+        if traces.thinking is None:
+            ends = ends.clip(max=int(joined.samples[joined.stage < fitted.stages].max()))
+        elif ends[-1] >= traces.samples.max():  # a new chain may be longer, and is not to be cut
+            ends[-1] = TO_THE_END
+        return replace(fitted, waves=wave_sizes(ends))
 
 
 class _OneRequest(Family):
@@ -69,10 +72,10 @@ class InWaves(Family):
     family: Family
     waves: Waves
     name: str
+    words: str
 
     def __post_init__(self) -> None:
-        words = f"{self.family.words}, in waves of {in_words(self.waves)}"
-        vars(self).update(words=words, uses_price=self.family.uses_price)
+        vars(self).update(uses_price=self.family.uses_price)
 
     def prepare(self, decisions: DecisionRows, price: float) -> Any:
         return self.family.prepare(decisions_in_waves(decisions, self.waves), price)
@@ -111,12 +114,11 @@ def request_sizes(traces: Traces) -> list[int]:
 
     At such a count, each question has just ended a wave, or has no more samples.
     """
-    after = np.where(traces.stage > 0, np.roll(traces.samples, 1), 0)
-    sizes = np.unique(traces.samples)
-    passed = np.sort(after).searchsorted(sizes) - np.sort(traces.samples).searchsorted(
-        sizes, "right"
-    )
-    return sizes[passed == 0].tolist()
+    whole = ~traces.is_divisible
+    starts, ends = np.sort(traces.samples_before[whole]), np.sort(traces.samples[whole])
+    sizes = np.unique(ends)
+    sizes = sizes[starts.searchsorted(sizes) == ends.searchsorted(sizes, "right")].tolist()
+    return sizes if traces.thinking is None else [*sizes, TO_THE_END]
 
 
 def in_words(waves: Waves) -> str:
@@ -138,11 +140,15 @@ def _joined(decisions: DecisionRows, waves: Waves) -> DecisionRows:
 def _single_requests(decisions: DecisionRows) -> ParetoFront:
     """Return the Pareto front of asking for each possible number of samples in one request."""
     traces, sizes = decisions.traces, request_sizes(decisions.traces)
-    rows = [traces.starts - 1 + np.add.reduceat(traces.samples <= x, traces.starts) for x in sizes]
+    begun = (np.add.reduceat(traces.samples_before < size, traces.starts) for size in sizes)
+    rows = [traces.starts - 1 + count for count in begun]
     reward, cost = (
         np.array([traces.mean(values[each]) for each in rows])
         for values in (traces.reward, traces.spent_at_once)
     )
+    if traces.thinking is not None:  # where a cap takes a second request, for the answer
+        kept = np.flatnonzero(np.r_[cost[:-1] <= most_worth_paying(decisions), True])
+        reward, cost, sizes = reward[kept], cost[kept], [sizes[index] for index in kept]
     return undominated(reward, cost, lambda index: WaveCandidate.one_request(sizes[index]))
 
 

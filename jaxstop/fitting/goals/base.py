@@ -86,7 +86,10 @@ class Goal(ABC):
     def warnings(self, evidence: Evidence) -> Iterator[str]:
         """Say so if the policy has nothing to decide, and name the argument to change."""
         stages = evidence["in_sample"]["stages"]
-        if "samples" in evidence.get("vote", ()):
+        if "thinking" in evidence:
+            if evidence["in_sample"]["cost"] == evidence["all_stages"]["cost"]:
+                yield f"Neither probes nor a cap pay for this goal. {self.to_think_less}".strip()
+        elif "samples" in evidence.get("vote", ()):
             if stages == 1:
                 yield "Waves do not pay for this goal, so the policy is one request."
         elif "against" in evidence:

@@ -17,7 +17,7 @@ from jaxstop.fitting.certificate.learn_then_test import certify, uncertified
 from jaxstop.fitting.criteria import Criterion, WithinBudget, best_rate
 from jaxstop.fitting.goals.base import Chosen, Goal
 from jaxstop.fitting.selection.trainer import FamilyTrainer
-from jaxstop.runtime.evidence import Evidence
+from jaxstop.runtime.evidence import Evidence, is_in_waves
 
 _NO_SAVING = 0.005
 
@@ -88,11 +88,10 @@ class MaxDrop(Goal):
         )
 
     def warnings(self, evidence: Evidence) -> Iterator[str]:
-        is_in_waves = "samples" in evidence.get("vote", ())
         if not evidence["certified"]:
             if not evidence["cut_short"]:  # which is the reason, and has its own warning
                 yield _why_not_certified(self, evidence)
-        elif evidence["saving"]["value"] < _NO_SAVING and not is_in_waves:
+        elif evidence["saving"]["value"] < _NO_SAVING and not is_in_waves(evidence):
             yield f"This certifies no saving, or next to none. {self.to_think_less}"
         else:
             yield from super().warnings(evidence)
@@ -108,6 +107,8 @@ def _why_not_certified(goal: MaxDrop, evidence: Evidence) -> str:
             if "against" in evidence
             else "every sample, in one request."
             if "samples" in evidence.get("vote", ())
+            else "one plain request."
+            if "thinking" in evidence
             else "every stage."
         ),
         "No cheaper policy seems to lose so little, however many groups you log: try a larger "

@@ -19,6 +19,7 @@ from jaxstop.fitting.families.waves import (
     WaveCandidate,
     Waves,
     in_words,
+    request_sizes,
     wave_sizes,
 )
 from jaxstop.fitting.modes.base import ModeOptions
@@ -38,25 +39,35 @@ class VoteMode(StopMode):
     def __init__(self, log: Traces, options: ModeOptions) -> None:
         super().__init__(log, options)
         table, adaptive = self.complete, [each for each in self.families if each is not FIXED]
-        request_cost_of(table)
         if table.second_cost is not None:
             raise InputError(
                 f"{table.source}: the second cost of other waves than these is not known. Leave "
                 "out `second_cost`. To bound the wait, give `round_trips`."
             )
-        if table.wave_sizes is None and options.families is None and not options.history:
+        usual, schedules = self.schedules(options.round_trips)
+        is_choosing = table.wave_sizes is None or len(schedules) > 1
+        if is_choosing and options.families is None and not options.history:
             adaptive = [THRESHOLD, PER_STAGE]  # as each is trained for every schedule
-        usual, schedules = _schedules_to_try(table, options.round_trips)
 
         def scheduled(family: Family, waves: Waves) -> Family:
-            name = family.name if waves == usual else f"{family.name} {in_words(waves)}"
-            return InWaves(family, waves, name)
+            short, words = self.schedule_in_words(waves)
+            name = family.name if waves == usual else f"{family.name} {short}"
+            return InWaves(family, waves, name, f"{family.words}, {words}")
 
         in_several = [scheduled(x, waves) for waves in schedules if waves[1:] for x in adaptive]
         self.families = (ONE_REQUEST, *in_several)
         self.pilot = self.tuned = scheduled(THRESHOLD, usual)
         self.baselines = ONE_REQUEST, self.tuned
-        self.fallback = WaveCandidate.one_request(table.samples.max())
+        self.fallback = WaveCandidate.one_request(request_sizes(table)[-1])
+
+    def schedules(self, round_trips: int | None) -> tuple[Waves, list[Waves]]:
+        """Give the schedule that one would choose by hand, and all that are to be tried."""
+        request_cost_of(self.complete)
+        return _schedules_to_try(self.complete, round_trips)
+
+    def schedule_in_words(self, waves: Waves) -> tuple[str, str]:
+        """Write a schedule for a family's name, and for a report."""
+        return in_words(waves), f"in waves of {in_words(waves)}"
 
     @staticmethod
     def applies(log: Traces, options: ModeOptions) -> bool:

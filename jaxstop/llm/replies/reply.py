@@ -53,7 +53,7 @@ class Choice(NamedTuple):
             text,
             "refusal" if message.get("refusal") else str(ending or "").lower(),
             apart if isinstance(apart, str) else reasoning,
-            (choice.get("logprobs") or {}).get("content") or (),
+            _logprobs_in(choice.get("logprobs") or {}),
         )
 
     @property
@@ -148,8 +148,7 @@ class Reply(NamedTuple):
     def features(self) -> dict[str, float]:
         """Compute `FEATURES` of the first choice's answer, as NaN where they lack logprobs."""
         tokens = self.choices[0].answer_logprobs()
-        given = (token["logprob"] for token in tokens if token.get("logprob") is not None)
-        logprobs = [max(each, _LEAST_LOGPROB) for each in given] or [math.nan]
+        logprobs = logprobs_of(tokens) or [math.nan]
         first: Mapping[str, float] = {}
         if tokens and (likeliest := tokens[0].get("top_logprobs")):
             first = probability_features(Prediction(), from_logprobs(likeliest))[1]
@@ -175,6 +174,18 @@ def choices_in(body: Any) -> list[Choice]:
         return [Choice.of({"message": {"content": content}, "finish_reason": ending})]
     except (AttributeError, LookupError, TypeError):
         return []
+
+
+def _logprobs_in(given: Mapping[str, Any]) -> Sequence[Any]:
+    """List a choice's tokens as the chat API does. The completions API has a list a field."""
+    pairs = zip(given.get("tokens") or (), given.get("token_logprobs") or (), strict=False)
+    return given.get("content") or [{"token": token, "logprob": x} for token, x in pairs]
+
+
+def logprobs_of(tokens: Sequence[Any]) -> list[float]:
+    """Return the log-probabilities of those tokens that have one."""
+    given = (token["logprob"] for token in tokens if token.get("logprob") is not None)
+    return [max(each, _LEAST_LOGPROB) for each in given]
 
 
 def _texts_in(content: Any) -> tuple[str, str]:

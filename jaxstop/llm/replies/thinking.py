@@ -20,6 +20,20 @@ CLOSING = re.compile(
     r"|<channel\|>|<\|channel\|>final[^\n]{0,40}?<\|message\|>"
 )
 _MARKER = re.compile(f"(?P<opening>{_OPENING.pattern})|{CLOSING.pattern}")
+_CLOSINGS = {
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+    "<|START_THINKING|>": "<|END_THINKING|><|START_RESPONSE|>",
+    "<|begin_of_thought|>": "<|end_of_thought|>",
+    "<|channel>thought": "<channel|>",
+    "<|channel|>analysis": "<|end|><|start|>assistant<|channel|>final<|message|>",
+    "Here is my thought process:": "\nHere is my response:",
+}
+SPECIAL_TOKENS = sorted(
+    {*re.findall(r"<[^<>]+>|\[[^]]+]", " ".join([*_CLOSINGS, *_CLOSINGS.values()]))}
+    | {"<think>", "</think>", "<seed:think>", "</seed:think>"}
+)
+"""Those of the markers that a server may leave out of a reply's text, unless it is told not to."""
 
 
 def answer_spans(text: str) -> list[tuple[int, int]]:
@@ -47,6 +61,17 @@ def without_thinking(text: str) -> str:
     if not has_thinking(text):
         return text
     return "".join(text[start:end] for start, end in answer_spans(text)).lstrip()
+
+
+def last_opening(text: str) -> str:
+    """Return the marker that opened the thinking in which a text ends, or "" if it ends outside."""
+    last = [*_MARKER.finditer(text)][-1:]
+    return (last[0]["opening"] or "") if last else ""
+
+
+def closing_of(opening: str) -> str:
+    """Return what a model writes to end the thinking that this marker opened."""
+    return _CLOSINGS.get(opening, opening.replace("<", "\n</"))
 
 
 def opens_thinking(prompt: str) -> bool:

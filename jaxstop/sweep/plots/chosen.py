@@ -38,7 +38,9 @@ def figure(
             lines.frontier(axes, view, these)
         else:
             lines.against_a_setting(axes, view, these, x, y)
-            axes.set_ylabel(lines.mean_label(y, view.seeds))
+            axes.set_ylabel(
+                lines.mean_label(y, view.seeds) if lines.is_short_grid(view.columns[x]) else y
+            )
 
     return _laid_out(drawn, by, draw)
 

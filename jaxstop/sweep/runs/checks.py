@@ -37,6 +37,8 @@ _READS = {
     "optimizer": ("problem", "policy", "optimizer"),
 }
 """For each part, the sections whose settings can change how it is traced."""
+_MEANINGS = ("feature", "above", "low", "high")
+"""The settings of the built-in families that say what their parameters stand for."""
 
 
 class Checker:
@@ -120,8 +122,10 @@ class Checker:
                 self._once(f"family {name}", recipe.shape("problem"), trace)
         except InputError as error:
             raise InputError(f"the policy {name!r} does not suit the problem. {error}") from error
-        if recipe.start is not None:
-            _check_start(recipe.start, recipe.fitted(), recipe.settings["policy.start"])
+        for corner in [{}, *_corners(recipe)] if recipe.start is not None else ():
+            _check_start(
+                recipe.start, recipe.varied(corner).fitted(), recipe.settings["policy.start"]
+            )
         if is_own:
             encode_policy(fitted := recipe.fitted())
             try:
@@ -167,17 +171,19 @@ def first_state_shapes(recipe: Recipe) -> Any:
     return jax.eval_shape(first_step, recipe.data.splits[0], recipe.numbers)
 
 
-def _check_start(saved: FittedPolicy, wanted: FittedPolicy, path: str) -> None:
+def _check_start(saved: Any, wanted: FittedPolicy, path: str) -> None:
     """Refuse to start from a saved policy whose parameters would mean something else."""
 
     def described(fitted: FittedPolicy) -> str:
         shapes = jax.tree.map(jnp.shape, fitted.params)
-        return f"{name_of(type(fitted.policy))!r} of sizes {shapes}, on {fitted.layout.names()}"
+        settings = {x: y for x, y in vars(fitted.policy).items() if x in _MEANINGS}
+        family = name_of(type(fitted.policy))
+        return f"{family!r} of sizes {shapes}, with {settings}, on {fitted.layout.names()}"
 
     if described(saved) != described(wanted):
         raise InputError(
             f"policy.start is {path}, which holds the family {described(saved)}. Give [policy] "
-            f"that kind and those sizes. It has {described(wanted)}."
+            f"the same. It has {described(wanted)}."
         )
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxstop.core.params import unflatten
 from jaxstop.engine.runs import check_engine
-from jaxstop.errors import InputError, require_count, unknown
+from jaxstop.errors import InputError, as_list, require_count, unknown
 from jaxstop.policies import Params
 from jaxstop.runtime import FittedPolicy
 from jaxstop.storage.files import PathLike
@@ -112,7 +112,9 @@ class SavedStudy:
         untrained, params = self._trained(run := self._checked(run))
         if np.isnan(self.runs["objective"][run]):
             raise InputError(f"Run {run} of {self._folder} diverged, so it has no policy.")
-        return replace(untrained, params=params)
+        return replace(
+            untrained, params=params, evidence={"seed": self._description.study["--seed"]}
+        )
 
     def evaluate(
         self,
@@ -120,7 +122,7 @@ class SavedStudy:
         runs: Iterable[int] | None = None,
         *,
         episodes: int = _USUAL_EPISODES,
-        seed: int = 0,
+        seed: int | None = None,
         engine: str = "auto",
     ) -> dict[str, np.ndarray]:
         """Score runs on another problem, as they are deployed, and all on the same instances.
@@ -129,7 +131,7 @@ class SavedStudy:
             problem: A simulator, traces or a spec, as for `evaluate`.
             runs: Their numbers. By default it is all of them.
             episodes: How many instances to draw from a simulator.
-            seed: The seed for those.
+            seed: For those, or for the split of a spec's table. By default it is the study's.
             engine: "auto", "fused" or "xla", as for `map_runs`.
 
         Returns:
@@ -137,6 +139,8 @@ class SavedStudy:
             objective of your own is NaN, as are all four for a run that diverged.
         """
         check_engine(engine)
+        seed = self._description.study["--seed"] if seed is None else seed
+        runs = None if runs is None else as_list("runs", runs)
         require_count("episodes", episodes, most=MOST_EPISODES)
         wanted = self.runs["run"] if runs is None else np.array(list(map(self._checked, runs)), int)
         instances, catalogue = Instances.of(problem, seed), self._catalogue
@@ -177,6 +181,8 @@ class SavedStudy:
         """
         from jaxstop.sweep.plots import chosen, panels
 
+        if not all(isinstance(each, Mapping | None) for each in (where, on)):
+            raise InputError("`where` and `on` take dicts, such as {0.5: problem} for the second.")
         view = chosen.narrowed(self._view, where or {})
         by = by and chosen.setting_named(view, "`by`", by)
         if y not in SCORES:
@@ -192,7 +198,10 @@ class SavedStudy:
             x = chosen.setting_named(view, "`x`", x, [*chosen.TRAINING, "time"])
             needed = {"time": view.summary["time"].mean, **view.spent}.get(x, view.summary[y].mean)
             if len(view.ranked) and np.isnan(needed[view.ranked]).all():
-                raise InputError(f"{self._folder} is too old to plot so. Run its command again.")
+                raise InputError(
+                    f"{self._folder} is too old to have what this plot needs. A sweep gets it "
+                    "when it is run again."
+                )
             return chosen.figure(view, x, by, y, self._curves_of)
 
     @cached_property
@@ -269,7 +278,10 @@ class SavedStudy:
         places = np.full(self._configuration.max() + 1, -1)
         places[configurations] = np.arange(len(configurations))
         curves = Curves(places[self._configuration]).add(self._batches)
-        return {each: curves.band(place) for place, each in enumerate(configurations)}
+        found = {each: curves.band(place) for place, each in enumerate(configurations)}
+        if all(np.isnan(band.mean).all() for band in found.values()):
+            raise InputError(f"{self._folder} holds no learning curve of these runs.")
+        return found
 
     def _scores_on(self, problems: list[Any], y: str, configurations: list[int]) -> Band:
         """Score some configurations' runs on other problems, as [configurations, problems]."""

@@ -184,7 +184,8 @@ def check_searchable(study: Study) -> None:
     if spec.samples:
         raise spec.error("samples is for sweeps. Give `trials` in [tune] instead.")
     for key in searched:
-        if spec.changes_the_task(key):
+        is_alone = key == "objective.variant" and len({x.variants[key] for x in study.specs}) == 1
+        if spec.changes_the_task(key) and not is_alone:
             raise spec.error(f"{key} changes the objective, so it cannot be tuned. Give one value.")
     for spec, section in product(study.specs, ("problem", "policy", "optimizer")):
         keys = [

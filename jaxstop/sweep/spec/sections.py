@@ -46,10 +46,8 @@ def specs_of(
     name: str, folder: Path, document: Mapping[str, Any], encoding: str | None = None
 ) -> list[Spec]:
     """Check a document that `read_document` has read."""
+    check_sections(name, document)
     try:
-        for key in document:
-            if key not in (valid := [*_PARTS, *PLAIN, *_AT_THE_TOP]):
-                raise unknown("there is no section or top-level key", key, valid)
         samples = checked("samples", RunCount | None, document.get("samples"))
         seeds, importer, specs = read_seeds(document.get("seeds", 1)), Importer(folder), []
         sections = {x: _variants(x, document.get(x, {})) for x in [*_PARTS, *PLAIN]}
@@ -63,6 +61,13 @@ def specs_of(
     except InputError as error:
         raise InputError(f"{name}: {error}") from error.__cause__
     return specs
+
+
+def check_sections(name: str, document: Mapping[str, Any]) -> None:
+    """Refuse a document with a section or a top-level key that no spec has."""
+    for key in document:
+        if key not in (valid := [*_PARTS, *PLAIN, *_AT_THE_TOP]):
+            raise unknown(f"{name}: there is no section or top-level key", key, valid)
 
 
 def _variants(section: str, given: Any) -> dict[str | None, Any]:
