@@ -3,6 +3,7 @@
 import argparse
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,7 +17,7 @@ import jaxstop
 from jaxstop import llm
 
 PRICES = (1e-5, 2e-5, 3.7e-5)  # the last is where answering at once ties with thinking to the end
-FOLDS = 5
+FOLDS, RESAMPLES, DROP = 5, 10, 0.02
 SERVERS = {  # what it caches, the price of a prompt's token, and how far through an answer settles
     "a prefix cache": ("everything", 1.0, 0.25),
     "no cache, and cheap prompts": ("", 0.05, 0.25),
@@ -87,8 +88,17 @@ def against_the_rules(path: Path, seeds: int, plot: Path | None) -> None:
         figure.savefig(plot, dpi=130)
 
 
+def false_certificates(population: jaxstop.Traces, seed: int) -> int:
+    """Fit on samples of some chains, and count the policies that lose too much on all of them."""
+    rng, count = np.random.default_rng(seed), len(population.lengths)
+    samples = (population.take(rng.integers(count, size=count)) for _ in range(RESAMPLES))
+    fits = (jaxstop.fit(replace(x, groups=np.arange(count)), max_drop=DROP) for x in samples)
+    full = population.reward[population.ends].mean()
+    return sum(full - jaxstop.evaluate(fitted, population).reward > DROP for fitted in fits)
+
+
 def trial(kind: str, seed: int, logged: int, new: int) -> list[float]:
-    """The evidence, the bill, the plain request's bill, and the true drop in accuracy."""
+    """The evidence, the bill, the plain request's bill, the drop, and false certificates."""
     cache, prompt_price, settles = SERVERS[kind]
     questions, prices = range(first := seed * 10**6, first + logged + new), (prompt_price, 1, 0)
     prompts, truths = list(map(prompt, questions)), list(map(truth, questions))
@@ -101,7 +111,7 @@ def trial(kind: str, seed: int, logged: int, new: int) -> list[float]:
         traces = llm.record_thinking(
             model, prompts[:logged], path, every=32, truths=truths[:logged]
         )
-        policy, before = jaxstop.fit(traces, max_drop=0.02, seed=seed), len(server.ledger)
+        policy, before = jaxstop.fit(traces, max_drop=DROP, seed=seed), len(server.ledger)
         answers = [llm.think(policy, model, each).answer for each in prompts[logged:]]
         bill, before = server.bill(prices, before), len(server.ledger)
         server.kept.clear()
@@ -115,23 +125,25 @@ def trial(kind: str, seed: int, logged: int, new: int) -> list[float]:
             bill / new,
             server.bill(prices, before) / new,
             full - right,
+            false_certificates(traces, seed),
         ]
 
 
 def against_the_bill(seeds: int, logged: int, new: int) -> Iterator[str]:
     yield (
         "| the server has | predicted | bill | largest gap in a seed | one plain request "
-        "| accuracy lost, points | the most in a seed |"
+        "| accuracy lost, points | false certificates |"
     )
     yield "|---|--:|--:|--:|--:|--:|--:|"
     for kind in SERVERS:
         trials = np.array([trial(kind, seed, logged, new) for seed in range(seeds)])
-        (evidence, bill, plain, drop), gap = (
+        (evidence, bill, plain, drop, _), gap = (
             trials.mean(axis=0),
             np.abs(trials[:, 1] / trials[:, 0] - 1).max(),
         )
+        false = f"{trials[:, 4].sum():.0f} of {seeds * RESAMPLES}"
         costs = f"{evidence:.1f} | {bill:.1f} | {gap:.1%} | {plain:.1f}"
-        yield f"| {kind} | {costs} | {100 * drop:.1f} | {100 * trials[:, 3].max():.1f} |"
+        yield f"| {kind} | {costs} | {100 * drop:.1f} | {false} |"
 
 
 def main() -> None:
@@ -141,7 +153,7 @@ def main() -> None:
     )
     parser.add_argument("--plot", type=Path, help="for that table's accuracy against tokens")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--logged", type=int, default=1000)
+    parser.add_argument("--logged", type=int, default=800)
     parser.add_argument("--new", type=int, default=1000)
     options = parser.parse_args()
     logging.disable(logging.WARNING)

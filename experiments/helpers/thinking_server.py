@@ -20,7 +20,7 @@ _TOKEN = re.compile(r"\s*(?:<[^<>]+>|[^\s<]+)")
 
 class Server(billing_server.Server):
     def __init__(
-        self, owner: str = "sglang", cache: str = "", length: int = 400, settles: float = 0.25
+        self, owner: str = "sglang", cache: str = "", length: int = 200, settles: float = 0.25
     ) -> None:
         super().__init__()
         self.RequestHandlerClass = Handler
@@ -64,9 +64,9 @@ class Server(billing_server.Server):
             assert closing in prompt.rpartition("<assistant>")[2], "a probe must end the thinking"
             rest = [(f" {answer}.", chance), ("\nOr", 0.2), (" 77", 0.1)]
         else:
-            settled = self.chain(question)[1]
+            chances = np.random.default_rng(question).uniform(0.1, 0.9, length)
             whole = [(opening, 1.0)] * bool(opening)
-            whole += [(" hm", 0.5 if x < settled else 0.55) for x in range(length)]
+            whole += [(" hm", each) for each in chances.tolist()]
             whole += [(closing, 1.0)] * bool(closing) + [(" so", 1.0)] * self.answer_words
             rest = [*whole, (f" {self.answer(question, length)[0]}", 1.0)][len(said) :]
         given, tokens = rest[:most], [x.strip() for x in _TOKEN.findall(prompt)]

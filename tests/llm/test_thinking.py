@@ -106,8 +106,8 @@ def test_a_probe_closes_each_models_thinking(opening):
 
 
 def test_a_policy_saves_and_is_served_checked_and_fitted_again(tmp_path, cli):
-    with serving(length=120, cache="everything") as server:
-        traces = record(given := model(server, prices=(1, 1)), tmp_path, 200, every=16)
+    with serving(length=100, cache="everything") as server:
+        traces = record(given := model(server, prices=(1, 1)), tmp_path, 200, every=20)
         js.write_traces(traces, tmp_path / "chains.csv")
         flags = "--max-drop", 0.1, "--out", tmp_path / "p.json", "--report", tmp_path / "p.html"
         assert "one plain request" in cli("fit", tmp_path / "chains.csv", *flags).out
