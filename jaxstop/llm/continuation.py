@@ -26,6 +26,9 @@ _TOKENS_TO_FIND_OUT = 4
 _RETOKENIZED = 1, 0.02  # by how many tokens, and what share, a text's count may change when resent
 _NO_SUCH_PATH = (404, 405, 501)
 _TOO_LONG = re.compile(r"context|too long", re.IGNORECASE)
+_NAMES_OUR_FIELD = re.compile(
+    "continue_final_message|add_generation_prompt|separate_reasoning|skip_special_tokens|logprobs"
+)
 _NO_ROOM = {
     "choices": [{"text": "", "finish_reason": "length"}],
     "usage": {"prompt_tokens": 0, "completion_tokens": 0},
@@ -88,12 +91,17 @@ class Continuer:
         try:
             return await self._send(messages, wanted, settings, owner, wait)
         except Exception as error:
-            is_refused = getattr(error, "status_code", None) in (400, 422)
-            if is_refused and wanted.text and _TOO_LONG.search(str(error)):
-                return _NO_ROOM, Sent(None, "")
-            if is_refused and not (self.is_trusted or _TOO_LONG.search(str(error))):
+            if getattr(error, "status_code", None) not in (400, 422):
+                raise
+            if _TOO_LONG.search(str(error)):
+                if wanted.tokens:  # vLLM and SGLang refuse more than fit, so ask for those that do
+                    rest = wanted._replace(tokens=None)
+                    return await self.send(messages, rest, settings, owner, wait)
+                if wanted.text:
+                    return _NO_ROOM, Sent(None, "")
+            elif not self.is_trusted and (wanted.text or _NAMES_OUR_FIELD.search(str(error))):
                 raise self._refuse(f"it refused the request ({error})") from None
-            raise
+            raise  # the fault is this prompt's, and not the server's
 
     async def _send(
         self,
@@ -130,7 +138,7 @@ class Continuer:
 
     def learn_from(self, wanted: Continuation, reply: Reply) -> None:
         """Raise `CannotContinue` if a reply shows that the server began anew, or hides its text."""
-        if self.is_trusted or not reply.usage.prompt:
+        if self.is_trusted:
             return
         choice, usage = added(wanted, reply), reply.usage
         if usage.reasoning and not (choice.shows_thinking or choice.text) and wanted.is_pausing:
@@ -143,9 +151,10 @@ class Continuer:
                 choice.text.startswith(wanted.text) and len({*wanted.text.split()}) > 2
             )
             surplus, slack = usage.prompt - prompt - generated, tokens + share * generated
-            if has_begun_anew or not -2 * slack <= surplus <= slack:  # a new turn adds tokens
+            is_new_turn = not -2 * slack <= surplus <= slack  # which adds tokens
+            if has_begun_anew or (usage.prompt and is_new_turn):
                 raise self._refuse("it began a new reply instead")
-            self.is_trusted = True
+            self.is_trusted = bool(usage.prompt)
 
     def _refuse(self, cause: str) -> CannotContinue:
         """Remember that the server cannot continue a reply, and build the error that says so."""
@@ -167,6 +176,9 @@ class Continuer:
     ) -> str | None:
         """Have llama.cpp or vLLM apply the chat template, which is free. Others give None."""
         kept = {name: x for name, x in body.items() if name in ("chat_template_kwargs", "tools")}
+        if "reasoning_effort" in body:  # which some templates write into the prompt
+            effort = {"reasoning_effort": body["reasoning_effort"]}
+            kept["chat_template_kwargs"] = effort | kept.get("chat_template_kwargs", {})
         chat = {"messages": messages, **kept}
         try:
             if owner == "llamacpp":

@@ -65,7 +65,7 @@ class Traces:
         voting: How a table of votes was made.
         request_cost: [instances], the part of a stage's cost that is paid for its request.
         wave_sizes: [rows], the number of samples in each stage of a vote, or of tokens of thinking.
-        thinking: [rows, 4], for a chain of thinking, the parts of each stage's cost.
+        thinking: [rows, 5], for a chain of thinking, the parts of each stage's cost.
 
     Examples:
         >>> traces = Traces.from_arrays(
@@ -114,9 +114,10 @@ class Traces:
     """[rows]: each stage's number of samples. With a `request_cost` alone, each stage is one
     sample, and `fit` joins them into waves."""
     thinking: NDArray[np.float64] | None = None
-    """[rows, 4]: the part of a stage's cost that is its chunk's prompt; the part that is its probe,
+    """[rows, 5]: the part of a stage's cost that is its chunk's prompt; the part that is its probe,
     or the prompt of a request to finish the answer; what the probe before paid to cache its chunk,
-    which a later one would pay in its place; and whether the stage ended in a probe."""
+    which a later one would pay in its place; whether the stage ended in a probe; and how many of
+    its tokens were asked for after the thinking was seen to have closed."""
 
     def __post_init__(self) -> None:
         for name in (*_BY_ROW, "audit_chance", "audit_share", "request_cost"):
@@ -136,7 +137,7 @@ class Traces:
         by_row = {
             "features": (rows, len(self.feature_names)),
             "reward": (rows, *self.reward.shape[1:2]),
-            "thinking": (rows, 4),
+            "thinking": (rows, 5),
         }
         for name, values in self._by_instance().items():
             _require_shape(name, values, self.lengths.shape)
@@ -291,7 +292,7 @@ class Traces:
     def spent_at_once(self) -> NDArray[np.float64]:
         """[rows]: the cost so far, had all those samples, or tokens, been asked for in one wave."""
         if self.thinking is not None:
-            request, probe, catch_up, probed = self.thinking.T
+            request, probe, catch_up, probed, _ = self.thinking.T
             closing = probed * (probe + self._running_total(catch_up))
             return self._running_total(self.cost - probe - request * (self.stage > 0)) + closing
         if self.request_cost is None:
@@ -313,9 +314,13 @@ class Traces:
         return np.where(self.stage > 0, np.roll(self.samples, 1), 0)
 
     @cached_property
-    def is_divisible(self) -> NDArray[np.bool_]:
-        """[rows]: whether a wave may end within a stage, as within the answer that ends a chain."""
-        return np.isin(np.arange(len(self.cost)), self.ends) & (self.thinking is not None)
+    def samples_undivided(self) -> NDArray[np.intp]:
+        """[rows]: the count before which no wave can end within each stage.
+
+        That is the stage's end, less any tokens that only finish the answer to a chain of thinking.
+        """
+        answering = 0 if self.thinking is None else self.thinking[:, 4].astype(np.intp)
+        return self.samples - answering
 
     def requests_for(self, samples: np.ndarray) -> np.ndarray:
         """Count the requests that waves of these sizes take: one each, unless there is a cap."""

@@ -22,6 +22,7 @@ COLUMNS = (
     "think_probe_cost",
     "think_catch_up_cost",
     "think_probed",
+    "think_answer_tokens",
 )
 """What a table's file calls its `wave_sizes` and its `thinking`."""
 
@@ -62,7 +63,7 @@ def with_fewer_probes(traces: Traces, kept: NDArray[np.bool_], ends: np.ndarray)
     """
     assert traces.thinking is not None
     firsts = np.flatnonzero(np.roll(kept, 1))
-    request, probe, catch_up, probed = traces.thinking.T
+    request, probe, catch_up, probed, answering = traces.thinking.T
     tokens, before = traces.samples[kept], traces.samples_before[firsts]
     # A chain that is writing its answer when a chunk ends takes one more request to finish it.
     overruns = tokens > np.r_[ends, TO_THE_END][ends.searchsorted(before, "right")]
@@ -77,7 +78,9 @@ def with_fewer_probes(traces: Traces, kept: NDArray[np.bool_], ends: np.ndarray)
         reward=traces.reward[kept],
         lengths=np.add.reduceat(kept.astype(np.intp), traces.starts),
         wave_sizes=(tokens - before).astype(float),
-        thinking=np.column_stack([request[firsts], closing, catch_up[firsts], probed[kept]]),
+        thinking=np.column_stack(
+            [request[firsts], closing, catch_up[firsts], probed[kept], answering[kept]]
+        ),
         source_rows=None if traces.source_rows is None else traces.source_rows[kept],
         second_cost=traces.second_cost if kept.all() else None,
         answer_codes=None if traces.answer_codes is None else traces.answer_codes[kept],

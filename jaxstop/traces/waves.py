@@ -26,9 +26,9 @@ def in_waves(traces: Traces, waves: Sequence[int]) -> Traces:
     if not (len(waves) and traces.has_waves):
         return traces
     ends, samples = np.cumsum(waves), traces.samples
-    is_split = ends.searchsorted(samples) > ends.searchsorted(traces.samples_before, side="right")
     traces.refuse(
-        is_split & ~traces.is_divisible,
+        ends.searchsorted(traces.samples_undivided)
+        > ends.searchsorted(traces.samples_before, side="right"),
         f"this wave cannot be split into the policy's, which are {list(waves)}. Give a table of "
         "single samples, or of those waves",
     )

@@ -158,6 +158,7 @@ def test_a_recording_that_reaches_its_cap_goes_on_where_it_was(tmp_path):
 def test_a_server_that_cannot_continue_is_told_apart_at_once(status, requests, tmp_path):
     with serving(owner="openai") as server:
         server.marks, server.status = ("", ""), lambda _: status
+        server.error = "Unrecognized request argument supplied: continue_final_message"
         with pytest.raises(js.InputError, match=r"cannot continue a reply.*record_votes") as error:
             record(model(server), tmp_path, concurrency=1)
         assert (len(server.requests), KEY in str(error.value)) == (requests, False)
@@ -235,3 +236,66 @@ def test_a_chain_that_fills_the_context_ends_there_and_is_not_left_out(tmp_path)
         assert traces.cost.sum() == pytest.approx(server.bill(PRICES))
     has_no_answer = traces.column("no_answer")[traces.ends]
     assert (len(has_no_answer), 0 < has_no_answer.mean() < 1) == (12, True)
+
+
+def served_log(fitted, given, questions, audit):
+    served = {x: llm.think(fitted, given, prompt(x), audit=audit) for x in questions}
+    rewards = {x: [y == truth(x) for y in each.answers] for x, each in served.items()}
+    return pd.DataFrame([row for x, each in served.items() for row in each.rows(x, rewards[x])])
+
+
+def test_a_chain_that_was_not_probed_is_not_credited_with_its_answer_at_a_cap(tmp_path):
+    with serving(length=100, settles=0.8, cache="everything") as server:
+        js.write_traces(record(given := model(server), tmp_path, 30), tmp_path / "probed.csv")
+        plain = served_log(policy((TO_THE_END,)), given, range(100, 300), audit=1)
+    with pytest.raises(js.InputError, match="cannot be split"):
+        policy((40,)).replay(js.read_traces(plain))
+    mixed = pd.concat([pd.read_csv(tmp_path / "probed.csv"), plain], join="inner")
+    assert js.fit(js.read_traces(mixed), max_drop=0.1).waves == (TO_THE_END,)
+
+
+def test_a_fit_on_capped_chains_keeps_the_cap_that_its_bill_came_from():
+    with serving(length=100, cache="everything") as server:
+        log = js.read_traces(served_log(policy((60,)), model(server), range(60), audit=0))
+    assert js.fit(log, price=1e-3).waves == (60,)
+
+
+def test_a_chain_ends_whole_though_its_max_tokens_would_not_fit_the_context(tmp_path):
+    def status(_):
+        request = server.requests[-1]
+        return 400 if len(request["prompt"].split()) + (request["max_tokens"] or 0) > 500 else 200
+
+    with serving(owner="vllm", length=60) as server:
+        expected = record(model(server), tmp_path)
+        (tmp_path / "calls.jsonl").unlink()
+        server.status, server.error = status, "This model's maximum context length is 500 tokens."
+        found = record(given := model(server, max_tokens=500), tmp_path, concurrency=1)
+        answer = llm.think(policy((TO_THE_END,)), given, prompt(3)).answer
+    np.testing.assert_array_equal([found.reward, found.cost], [expected.reward, expected.cost])
+    assert answer == server.answer(3, TO_THE_END)[0]
+
+
+def test_one_refused_prompt_does_not_condemn_the_server():
+    with serving() as server:
+        server.status, given = lambda number: 400 if number == 1 else 200, model(server)
+        with pytest.raises(llm.CallFailed):
+            llm.think(policy((40,)), given, prompt(0))
+        assert llm.think(policy((40,)), given, prompt(1)).answer == server.answer(1, 39)[0]
+
+
+def test_an_answer_function_that_raises_loses_no_response(tmp_path):
+    with serving(length=40) as server:
+        with pytest.raises(Exception, match="division by zero"):
+            record(model(server, answer=lambda _: 1 / 0), tmp_path)
+        assert record(model(server), tmp_path).cost.sum() == pytest.approx(server.bill(PRICES))
+
+
+def test_a_probes_answer_may_follow_a_colon_and_a_blank_line():
+    def colon(body):
+        if "final answer is" in server.requests[-1]["prompt"]:
+            body["choices"][0]["text"] = ":\n\n" + body["choices"][0]["text"]
+        return body
+
+    with serving(owner="vllm") as server:
+        server.alter = colon
+        assert llm.think(policy((40,)), model(server), prompt(1)).answer == server.answer(1, 39)[0]

@@ -46,8 +46,10 @@ class WaveCandidate(NamedTuple):
         ends = np.cumsum(self.waves)[: fitted.stages]
         if traces.thinking is None:
             ends = ends.clip(max=int(joined.samples[joined.stage < fitted.stages].max()))
-        elif ends[-1] >= traces.samples.max():  # a new chain may be longer, and is not to be cut
-            ends[-1] = TO_THE_END
+        elif ends[-1] >= (furthest := traces.samples_undivided.max()):
+            # A new chain may be longer. It goes on, unless the log's longest were stopped there.
+            was_capped = (traces.samples[traces.ends][traces.is_cut] == furthest).any()
+            ends[-1] = furthest if was_capped else TO_THE_END
         return replace(fitted, waves=wave_sizes(ends))
 
 
@@ -114,9 +116,8 @@ def request_sizes(traces: Traces) -> list[int]:
 
     At such a count, each question has just ended a wave, or has no more samples.
     """
-    whole = ~traces.is_divisible
-    starts, ends = np.sort(traces.samples_before[whole]), np.sort(traces.samples[whole])
-    sizes = np.unique(ends)
+    starts, ends = np.sort(traces.samples_before), np.sort(traces.samples_undivided)
+    sizes = np.unique(ends if traces.thinking is None else starts[starts > 0])
     sizes = sizes[starts.searchsorted(sizes) == ends.searchsorted(sizes, "right")].tolist()
     return sizes if traces.thinking is None else [*sizes, TO_THE_END]
 

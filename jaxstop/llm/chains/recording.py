@@ -45,7 +45,8 @@ def record_thinking(
     """Record a model's thinking to its end, asking for the answer so far after each chunk.
 
     Calling it again makes only the calls that are missing or failed, so the model's `answer` and
-    `prices` can be changed for nothing.
+    `prices` can be changed for nothing. Its `probe` must stay the same, so give that too if a new
+    `answer` would change the default.
 
     Args:
         model: On a server that can continue a reply. Its `max_tokens` bounds a whole chain.
@@ -74,7 +75,8 @@ def record_thinking(
         return thought
 
     def ask(prompt: Any, outputs: list[dict[str, Any]]) -> dict[str, Any]:
-        thought = under_way.pop(id(prompt), None) or reduce(observe, outputs, Thought(model))
+        unread = Thought(model, reads_answers=False)  # so an `answer` that raises loses nothing
+        thought = under_way.pop(id(prompt), None) or reduce(observe, outputs, unread)
         wanted = thought.request(every * (len(thought.stages) + 1))
         with nullcontext() if continuer.is_trusted else finding_out:
             output = asked(model, prompt, wanted, thought.tokens)

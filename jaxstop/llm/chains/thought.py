@@ -6,6 +6,7 @@ both see the same stages.
 
 import math
 import re
+from collections.abc import Callable
 from itertools import accumulate
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ from jaxstop.llm.replies.usage import Usage
 from jaxstop.traces.thinking import TO_THE_END, answer_features
 
 _PROBE_TOKENS = 20
-_SENTENCE = re.compile(r"\s*\S.*?(?=\.\s|\n|$)")
+_SENTENCE = re.compile(r"\W*\w.*?(?=\.\s|\n|$)")
 _OPENING = "<think>"  # for thinking that a server gives apart from the text
 
 
@@ -34,15 +35,19 @@ class Stage(NamedTuple):
     chunk_logprob: float
     tokens: int
     cost: float
-    parts: tuple[float, float, float, int]
+    parts: tuple[float, float, float, int, int]
     """As in `Traces.thinking`."""
 
 
 class Thought:
-    """A model's reply so far to one prompt, with its finished `stages`."""
+    """A model's reply so far to one prompt, with its finished `stages`.
 
-    def __init__(self, model: Model) -> None:
+    Without `reads_answers` the stages have none, and the model's `answer` is never called.
+    """
+
+    def __init__(self, model: Model, reads_answers: bool = True) -> None:
         self._model, self._limit = model, model.server.limit or TO_THE_END
+        self._extract: Callable[[str], Any] = model.extract if reads_answers else lambda _: None
         self.stages: list[Stage] = []
         self.tokens, self.has_ended, self._is_apart = 0, False, False
         self._text = self._opening = ""
@@ -73,21 +78,21 @@ class Thought:
             answer, confidence = self._read_probe(choice)
             self._usages.append(usage)
             self.has_ended = self.tokens >= self._limit
-            return self._end_stage(answer, confidence, usage)
+            return self._end_stage(until, answer, confidence, usage)
         text, opening = self._text + self._text_of(choice, sent), sent.opening or self._opening
         # A reply that is cut short of what was asked for has filled the model's context.
         is_paused = choice.ending in OUT_OF_TOKENS and usage.completion + 1 >= (
             sent.tokens or math.inf
         )
         whole = choice._replace(text=opening + text)
-        answer = None if is_paused else whole.answer(self._model.extract, self._model.keep_cut_off)
+        answer = None if is_paused else whole.answer(self._extract, self._model.keep_cut_off)
         self._text, self._opening, self._follows = text, opening, usage[:2]
         self.tokens += (sent.tokens or 0) if is_paused else max(round(usage.completion), 1)
         self._logprobs += logprobs_of(choice.logprobs)
         self._usages.append(usage)
         if not is_paused:
             self.has_ended = True
-            self._end_stage(answer, math.nan, None)
+            self._end_stage(until, answer, math.nan, None)
         return None
 
     def features(self) -> dict[str, np.ndarray]:
@@ -127,25 +132,26 @@ class Thought:
 
     def _read_probe(self, choice: Choice) -> tuple[Any, float]:
         """Take a probe's answer and confidence from its first sentence, as it may ramble on."""
-        said, extract = choice.text or choice.reasoning, self._model.extract
+        said = choice.text or choice.reasoning
         if spans := answer_spans(said):
             said = said[slice(*spans[0])]
         first = found[0] if (found := _SENTENCE.match(said)) else said
         words = CLOSING.split(self._model.probe)[-1]
         texts = (first, words + first, said, words + said) if said.strip() else ()
-        answer = next((x for x in map(extract, texts) if answer_key(x) is not None), None)
+        answer = next((x for x in map(self._extract, texts) if answer_key(x) is not None), None)
         starts = accumulate((len(x.get("token") or "") for x in choice.logprobs), initial=0)
         own = [x for x, start in zip(choice.logprobs, starts, strict=False) if start < len(first)]
         return answer, math.exp(fmean(logprobs_of(own) or [math.nan]))
 
-    def _end_stage(self, answer: Any, confidence: float, probe: Usage | None) -> None:
+    def _end_stage(self, until: int, answer: Any, confidence: float, probe: Usage | None) -> None:
         """Turn the requests since the last stage into another."""
         prices, (first, *later) = self._model.chain_prices, self._usages
         closing = sum(usage.prompt_cost(prices) for usage in later)
         closing += probe.completion * prices.reply if probe else 0
         newly_cached = max(first.cached - self._probed.cached, 0) if self._probed else 0
         catch_up = newly_cached * max(prices.cache_written - prices.cached, 0)
-        parts = first.prompt_cost(prices), closing, catch_up, int(probe is not None)
+        answering = max(self.tokens - until, 0)
+        parts = first.prompt_cost(prices), closing, catch_up, int(probe is not None), answering
         tokens = self.tokens - sum(stage.tokens for stage in self.stages)
         cost = sum(usage.cost(prices) for usage in self._usages)
         answer = None if answer_key(answer) is None else answer
