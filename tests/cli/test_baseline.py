@@ -81,7 +81,8 @@ def test_a_spec_gives_the_problem_and_the_objective(cli, tmp_path):
     )
     outputs = "--scores", tmp_path / "scores.csv", "--histogram", tmp_path / "scores.svg"
     result = cli("baseline", "--spec", spec, "--policies", 2000, *outputs, "--json").json
-    scores = np.loadtxt(tmp_path / "scores.csv", skiprows=1)
+    scores, reward, time = np.loadtxt(tmp_path / "scores.csv", skiprows=1, delimiter=",").T
+    np.testing.assert_allclose(scores, reward - 0.1 * time, atol=1e-5)
     assert (len(scores), scores.max(), scores.mean()) == pytest.approx(
         (2000, result["max"], result["mean"])
     )
