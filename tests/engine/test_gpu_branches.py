@@ -113,7 +113,7 @@ def test_a_sweep_is_one_batch_that_resumes_in_mid_training(on_a_gpu, tmp_path, m
         with pytest.raises(KeyboardInterrupt):
             js.run_sweep(spec, tmp_path / "cut", progress=interrupt)
         js.run_sweep(spec, tmp_path / "cut", progress=(shares := []).append)
-    assert shares[0] > 0.5
+    assert shares[1] > 0.5  # after the 0 that opens the bar
     assert [path.name for path in tmp_path.glob("cut/batches/*")] == ["0000000.npz"]
     for name in ("results.csv", "curves.csv"):
         cpu, whole, cut = (pd.read_csv(tmp_path / each / name) for each in ("cpu", "whole", "cut"))
