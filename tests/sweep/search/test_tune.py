@@ -139,6 +139,7 @@ def test_a_signal_changes_no_result(tmp_path, how):
     rates = "learning_rate = {low = 0.001, high = 1, log = true}"
     path.write_text(f"[optimizer]\nsteps = 8000\n{rates}\n[tune]\ntrials = 600")
     command = [sys.executable, "-m", "jaxstop", "tune", path, "--out", tmp_path / "cut"]
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         while not list(tmp_path.glob("cut/batches/rounds*")) and process.poll() is None:
             time.sleep(0.02)
