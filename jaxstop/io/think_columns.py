@@ -14,6 +14,8 @@ from jaxstop.traces.thinking import COLUMNS
 
 def think_columns_in(sheet: Sheet) -> list[str]:
     """List the columns that describe thinking. Without `think_probe_cost`, they are features."""
+    if "think probe cost" in sheet.columns:  # as features, they would leave every probe in the bill
+        raise InputError(f"{sheet.source}: write think_probe_cost and its like with underscores.")
     if "think_probe_cost" not in sheet.columns:
         return []
     if lacking := [name for name in COLUMNS if name not in sheet.columns]:

@@ -299,3 +299,11 @@ def test_a_probes_answer_may_follow_a_colon_and_a_blank_line():
     with serving(owner="vllm") as server:
         server.alter = colon
         assert llm.think(policy((40,)), model(server), prompt(1)).answer == server.answer(1, 39)[0]
+
+
+def test_columns_of_thinking_that_lost_their_underscores_are_not_read_as_features():
+    with serving() as server:
+        log = served_log(policy((20, 20)), model(server), range(3), audit=1)
+    renamed = log.rename(columns=lambda x: x.replace("_", " ").title() if "think" in x else x)
+    with pytest.raises(js.InputError, match="with underscores"):
+        js.read_traces(renamed)
