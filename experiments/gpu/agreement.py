@@ -51,7 +51,7 @@ def gap(found: np.ndarray, expected: np.ndarray) -> float:
 
 
 def sweep(out: Path, engine: str, *, die_half_way: bool = False) -> tuple[float, list[bytes]]:
-    """The first share of progress that it reported, and its tables."""
+    """The first share of progress that it reported after its opening 0, and its tables."""
     shares = []
 
     def progress(share: float) -> None:
@@ -70,4 +70,4 @@ def sweep(out: Path, engine: str, *, die_half_way: bool = False) -> tuple[float,
         patch.object(fused_batch, "SECONDS_A_STRETCH", 0),
     ):
         jaxstop.run_sweep(spec, out, engine=engine, progress=progress)
-    return shares[0], [(out / name).read_bytes() for name in ("results.csv", "curves.csv")]
+    return shares[1], [(out / name).read_bytes() for name in ("results.csv", "curves.csv")]
