@@ -124,8 +124,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving(**behaviour: Any) -> Iterator[Server]:
-    with Server(**behaviour) as server:
+def serving(kind: type[Server] = Server, /, **behaviour: Any) -> Iterator[Any]:
+    with kind(**behaviour) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()

@@ -7,9 +7,7 @@ does. A token is a word, or a marker such as <think>.
 import json
 import math
 import re
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -121,9 +119,4 @@ class Handler(billing_server.Handler):
         )
 
 
-@contextmanager
-def serving(**behaviour: Any) -> Iterator[Server]:
-    with Server(**behaviour) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()
+serving = partial(billing_server.serving, Server)
