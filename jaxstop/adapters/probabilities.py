@@ -6,6 +6,7 @@ on these traces can be given raw probabilities in service.
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from jaxstop.features.probabilities import (
     by_label,
     probability_features,
 )
+from jaxstop.traces.classes import class_label
 from jaxstop.traces.table import Traces
 
 logger = logging.getLogger(__name__)
@@ -51,7 +53,8 @@ def traces_from_probabilities(
             tokens, each a dict or a list as an API gives it.
 
     Returns:
-        Traces whose reward is 1 where the likeliest class is the label.
+        Traces whose reward is 1 where the likeliest class is the label. They keep both, for recall
+        and precision.
 
     Examples:
         >>> small, large = [[0.6, 0.4], [0.1, 0.9]], [[0.2, 0.8], [0.1, 0.9]]
@@ -60,6 +63,7 @@ def traces_from_probabilities(
         ([0.0, 1.0, 1.0, 1.0], [0.6, 0.8, 0.9, 0.9])
     """
     labels = None if labels is None else as_array(labels)
+    named: dict[Any, Any]
     if given not in TO_PROBABILITIES:
         raise unknown("`given` says what the numbers are, and cannot be", given, TO_PROBABILITIES)
     if given == "logprobs" or _is_uneven(probabilities):
@@ -67,6 +71,8 @@ def traces_from_probabilities(
         if labels is not None and classes is not None:
             labels = _class_numbers(labels, classes, len(as_array(classes)))
         right = answers[:, -1] if labels is None else np.array([*map(label_of, labels.tolist())])
+        columns = [] if classes is None else as_array(classes).tolist()
+        named = {str(number): name for number, name in enumerate(columns)}
     else:
         stages = _by_stage(probabilities, labels)
         answers, features, names = _together(
@@ -75,15 +81,28 @@ def traces_from_probabilities(
         right = (
             answers[:, -1] if labels is None else _class_numbers(labels, classes, stages.shape[2])
         )
+        columns = list(range(stages.shape[2])) if classes is None else as_array(classes).tolist()
+        named = dict(enumerate(columns))
     if not (reward := answers == right[:, None]).any():
         logger.warning(
             "No answer was ever right: %r is one, and %r a label.",
             *answers[:1, 0].tolist(),
             *right[:1].tolist(),
         )
-    return Traces.from_arrays(
-        features, cost, reward, groups=groups, feature_names=names, cumulative_cost=cumulative_cost
+    name = np.vectorize(lambda column: named.get(column, column), [object])
+    traces = Traces.from_arrays(
+        features,
+        cost,
+        reward,
+        groups=groups,
+        feature_names=names,
+        cumulative_cost=cumulative_cost,
+        answers=name(answers),
+        truths=None if labels is None else name(right),
     )
+    assert traces.classes is not None
+    in_order = tuple(class_label(each) or "" for each in columns)
+    return replace(traces, classes=traces.classes._replace(columns=in_order))
 
 
 def _together(stages: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[str]]:

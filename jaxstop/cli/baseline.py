@@ -203,7 +203,7 @@ def _save_histogram(path: Path, result: Any, found: dict[str, Any], score: str, 
 
 def _print_scores(found: dict[str, Any], *, beside_paper: bool) -> None:
     """Print a summary of random policies' scores, and the best one's score without its luck."""
-    from jaxstop.report.words import figure
+    from jaxstop.report.numbers import figure
 
     rows = [["this run", *(figure(found[name]) for name in _PAPER)]]
     rows += [["paper (1,000,000 × 100)", *(f"{x:.2f}" for x in _PAPER.values())]] * beside_paper

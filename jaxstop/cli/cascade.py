@@ -97,7 +97,7 @@ def print_detectors(figures: Mapping[str, Any]) -> None:
 
     It has their true and false positive rates, and the mean number of stages that they run.
     """
-    from jaxstop.report.words import figure
+    from jaxstop.report.numbers import figure
 
     names = {"detector": "this detector", "stock": "the XML's thresholds"}
     rows = [

@@ -45,15 +45,11 @@ def evaluate(
 ) -> None:
     """Measure a policy on a spec's problem, or on a log, where it is also checked for drift."""
     from jaxstop import runtime
+    from jaxstop.cli.fit_summary import print_breakdown
     from jaxstop.io.trace_table import read_traces
     from jaxstop.opencv.cascade.detector_file import is_detector_file
-    from jaxstop.report.words import (
-        SEGMENT_HEADER,
-        figure,
-        second_cost_in_words,
-        segment_rows,
-        unit,
-    )
+    from jaxstop.report.numbers import figure
+    from jaxstop.report.words import second_cost_in_words, unit
     from jaxstop.runtime.evidence import Evidence
 
     if is_detector_file(policy):
@@ -67,7 +63,7 @@ def evaluate(
     table = read_traces(
         traces,
         fitted.columns,
-        categories=list(fitted.categories),
+        categories=[name for name in fitted.categories if name in fitted.columns],
         columns=column_names(columns),
         ignore=ignore or (),
         cumulative_cost=cumulative_cost,
@@ -82,10 +78,10 @@ def evaluate(
     checks = runtime.check_drift(fitted, table, natural_ends=natural_ends)
     moved = [check.name for check in checks if check.moved]
     found: Evidence = {}
-    if segments or second_cost:
+    if segments or second_cost or table.classes:
         from jaxstop.fitting.evidence.estimates import breakdown
 
-        found = breakdown(fitted, table)
+        found = breakdown(fitted, table, natural_ends=natural_ends)
     if as_json:
         drift = [{**check._asdict(), "moved": check.moved} for check in checks]
         verdict = {"moved": bool(moved) if checks else None, "checks": drift}
@@ -95,9 +91,7 @@ def evaluate(
     print_table(["", *result._fields], [[label, *map(figure, result)]])
     if second_cost:
         print(f"\n{second_cost_in_words(found['second_cost'], unit(fitted, 'second_cost'))}")
-    if "segments" in found:
-        print()
-        print_table(SEGMENT_HEADER, segment_rows(found["segments"]))
+    print_breakdown(fitted, found)
     if not checks:
         print("\nThe policy file holds no evidence to compare this with.")
         return
@@ -116,7 +110,7 @@ def _evaluate_on_a_spec(
     policy: Path, spec: Path, episodes: int, seed: int | None, encoding: str | None, as_json: bool
 ) -> None:
     """Print a policy's means on a spec's problem, with their intervals."""
-    from jaxstop.report.words import figure
+    from jaxstop.report.numbers import figure
     from jaxstop.runtime import load_policy
     from jaxstop.sweep.evaluation import Instances, evaluate_on, own_seed
 

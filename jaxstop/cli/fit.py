@@ -55,6 +55,18 @@ def fit(
             metavar="D", help="Minimise cost, and certify that E[reward] falls by at most D."
         ),
     ] = None,
+    min_recall: Annotated[
+        float | None,
+        typer.Option(metavar="R", help="Minimise cost, and certify a recall of at least R."),
+    ] = None,
+    min_precision: Annotated[
+        float | None,
+        typer.Option(metavar="P", help="Minimise cost, and certify a precision of at least P."),
+    ] = None,
+    positive: Annotated[
+        str | None,
+        typer.Option(metavar="CLASS", help="The class that those are of.  [default: 1 or true]"),
+    ] = None,
     confidence: Annotated[
         float | None, typer.Option(help="The chance that the certificate holds.  [default: 0.9]")
     ] = None,
@@ -118,7 +130,8 @@ def fit(
 ) -> None:
     """Learn a stopping policy from logged traces.
 
-    With no --price, --budget or --max-drop it maximises the rate, E[reward] / (overhead + E[cost]).
+    With no other goal it maximises the rate, E[reward] / (overhead + E[cost]). --max-drop,
+    --min-recall and --min-precision may be given together.
     """
     from jaxstop.fitting.goals import make_goal
     from jaxstop.fitting.modes import ModeOptions
@@ -128,6 +141,9 @@ def fit(
         price=price,
         budget=budget,
         max_drop=max_drop,
+        min_recall=min_recall,
+        min_precision=min_precision,
+        positive=positive,
         confidence=confidence,
         reward_range=reward_range,
         overhead=overhead,

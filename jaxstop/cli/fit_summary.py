@@ -1,19 +1,15 @@
-"""What `jaxstop fit` prints. The sentences are those of `report/words.py`."""
+"""What `jaxstop fit` prints. The sentences and tables are those of `report/`."""
 
 import textwrap
 from collections.abc import Mapping
 from typing import Any
 
 from jaxstop.cli.console import print_table
-from jaxstop.report.words import (
-    SEGMENT_HEADER,
-    STAGE_HEADER,
-    figure,
-    segment_rows,
-    stage_rows,
-    verdict,
-)
+from jaxstop.report.numbers import figure
+from jaxstop.report.tables import class_table, segment_table, stage_table
+from jaxstop.report.words import verdict
 from jaxstop.runtime.deployed import Deployed
+from jaxstop.runtime.evidence import Evidence
 
 
 def print_summary(fitted: Deployed) -> None:
@@ -21,12 +17,10 @@ def print_summary(fitted: Deployed) -> None:
     evidence, columns = fitted.evidence, ["reward", "cost", "stages"]
     for line in [*verdict(fitted), fitted.in_words()]:
         print(textwrap.fill(line, 100))
-    if "segments" in evidence:
-        print()
-        print_table(SEGMENT_HEADER, segment_rows(evidence["segments"]))
+    print_breakdown(fitted, evidence)
     if "by_stage" in evidence:
         print()
-        print_table(STAGE_HEADER, stage_rows(fitted))
+        print_table(*stage_table(fitted))
     print(f"\n{evidence['instances']:,} instances in {evidence['groups']:,} groups:")
     rival = evidence["rivals"]["chain" if fitted.kind == "route" else "threshold"]
     rows: dict[str, Mapping[str, Any]] = {
@@ -56,3 +50,13 @@ def print_summary(fitted: Deployed) -> None:
             for label, row in rows.items()
         ],
     )
+
+
+def print_breakdown(fitted: Deployed, found: Evidence) -> None:
+    """Print a policy's results by class and by segment, for whichever were `found`."""
+    if "classes" in found:
+        print()
+        print_table(*class_table(fitted, found))
+    if "segments" in found:
+        print()
+        print_table(*segment_table(found["segments"]))

@@ -94,7 +94,7 @@ def setting_in_words(key: str, value: Any) -> str:
 
 def print_winner(name: str, best: dict[str, Any]) -> None:
     """Print the settings of a study's best run, its score, and its test on new instances."""
-    from jaxstop.report.words import figure
+    from jaxstop.report.numbers import figure
 
     print(
         f"\nBest: {name}, saved as {best['file']}"
@@ -127,7 +127,7 @@ def print_winner(name: str, best: dict[str, Any]) -> None:
 
 def _variant_row(variant: dict[str, Any], best: dict[str, Any]) -> list[str]:
     """Write how a variant's best configuration compares with the winner."""
-    from jaxstop.report.words import figure
+    from jaxstop.report.numbers import figure
 
     if variant["test"] is None:
         return [f"  {variant['variant']}", "", "", "", "", "every run diverged"]

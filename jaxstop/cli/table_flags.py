@@ -12,7 +12,7 @@ ColumnOption = Annotated[
     typer.Option(
         "--column",
         metavar="ROLE=NAME",
-        help="Your name for instance, group, stage, cost, reward, stopped or audit_chance.",
+        help="Your name for a column such as instance, stage, cost, reward, answer or truth.",
     ),
 ]
 CumulativeFlag = Annotated[

@@ -80,7 +80,7 @@ def traces(
     from jaxstop.io.write import check_table_path, write_traces
     from jaxstop.llm.logs.read import read_votes
     from jaxstop.llm.votes.table import comparison, traces_from_votes
-    from jaxstop.report.words import figure
+    from jaxstop.report.numbers import figure
     from jaxstop.traces.outcomes import Outcomes
 
     check_table_path(out)

@@ -13,6 +13,7 @@ from jaxstop.features.votes import answer_key
 
 UNKNOWN = -1.0
 """The code of a label that training never met."""
+OTHER_SPELLING = {"0": "false", "1": "true", "false": "0", "true": "1"}
 
 
 def label_of(value: Any) -> str | None:
@@ -38,7 +39,7 @@ def code_of(value: Any, codes: Mapping[str, int]) -> float:
         return float("nan")
     if label not in codes and re.fullmatch(r"-?\d+\.\d{8,}", label):
         label = f"{float(label):.7g}"  # a float32, which a table holds by its own few digits
-    return float(codes.get(label, UNKNOWN))
+    return float(codes.get(label, codes.get(OTHER_SPELLING.get(label, label), UNKNOWN)))
 
 
 def codes_of(categories: Mapping[str, Sequence[str]]) -> dict[str, dict[str, int]]:

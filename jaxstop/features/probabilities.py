@@ -5,7 +5,7 @@ log-probabilities are first converted to probabilities here.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -107,6 +107,22 @@ def by_label(values: Any) -> Any:
         except (TypeError, LookupError):
             raise _not_probabilities(values) from None
     return values
+
+
+def answer_feature(columns: Sequence[str], output: Any, answer: Any) -> Any:
+    """Give the class that a model's `output` answers, for a policy that reads it.
+
+    `answer` is the likeliest label or, if the output is a plain list of numbers, its place. Then
+    `columns` says which class that is.
+    """
+    if isinstance(output, Mapping) or isinstance(answer, str) or by_label(output) is not output:
+        return answer
+    if answer >= len(columns):
+        raise InputError(
+            f"The policy does not know which class is in column {answer}. Give the probabilities "
+            "as a dict by label, or the class as the feature 'answer'."
+        )
+    return columns[answer]
 
 
 def _pairs(logprobs: Any) -> list[tuple[Any, Any]]:

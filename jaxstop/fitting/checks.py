@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from jaxstop.errors import LARGEST, InputError
+from jaxstop.fitting.leaks import refuse_right_answers
 from jaxstop.fitting.modes import Mode
 from jaxstop.runtime.evidence import Evidence
 from jaxstop.traces.limits import statistic_of
@@ -25,6 +26,7 @@ def check_table(traces: Traces) -> None:
         traces.stage >= MOST_STAGES,
         f"this instance passes the limit of {MOST_STAGES:,} stages. Merge neighbouring stages",
     )
+    refuse_right_answers(traces)
     if len(traces.feature_names) > MOST_FEATURES:
         raise InputError(
             f"{traces.source} passes the limit of {MOST_FEATURES:,} features. Name those to use."

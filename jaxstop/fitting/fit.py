@@ -39,6 +39,9 @@ def fit(  # type: ignore[misc]  # the overloads leave the keywords to this signa
     price: float | None = None,
     budget: float | None = None,
     max_drop: float | None = None,
+    min_recall: float | None = None,
+    min_precision: float | None = None,
+    positive: Any = None,
     confidence: float | None = None,
     reward_range: tuple[float, float] | None = None,
     overhead: float = _NO_OVERHEAD,
@@ -59,16 +62,22 @@ def fit(  # type: ignore[misc]  # the overloads leave the keywords to this signa
 ) -> FittedPolicy | Router:
     """Fit a stopping policy to logs in which every instance, or a random share, ran every stage.
 
-    Give at most one of `price`, `budget` and `max_drop`. With none, it maximises the rate
-    E[r] / (overhead + E[cost]). The family is chosen by cross-validation over groups.
+    Give `price`, or `budget`, or any of `max_drop`, `min_recall` and `min_precision`. With none, it
+    maximises the rate E[r] / (overhead + E[cost]). The family is chosen by cross-validation over
+    groups.
 
     Args:
         traces: `Traces`, or anything that `read_traces` takes. If they have segments, each
-            one's loss is reported, and certified with `max_drop`.
+            one's loss is reported, and a certificate holds in each.
         price: Maximise E[r] − price·E[cost].
         budget: Maximise E[r], with E[cost] at most this.
         max_drop: Minimise the cost, and certify that E[r] is at most this far below that of
             running every stage.
+        min_recall: Minimise the cost, and certify that this share of the positives are found. The
+            traces need answers. Without truths, the last stage's answer stands in.
+        min_precision: Likewise, that this share of the positive answers are right.
+        positive: The class that those two are of. It may be left out if that is 1 or true, and the
+            only other is 0 or false.
         confidence: The chance that the certificate holds. The default is 0.9.
         reward_range: What the certificate assumes of a reward. The default is (0, 1).
         overhead: The time that every instance takes besides its stages.
@@ -112,6 +121,9 @@ def fit(  # type: ignore[misc]  # the overloads leave the keywords to this signa
         "price": price,
         "budget": budget,
         "max_drop": max_drop,
+        "min_recall": min_recall,
+        "min_precision": min_precision,
+        "positive": positive,
         "overhead": None if overhead is _NO_OVERHEAD else overhead,
     }
     wanted = make_goal(
@@ -122,7 +134,8 @@ def fit(  # type: ignore[misc]  # the overloads leave the keywords to this signa
     require_count("folds", folds, least=2, most=MOST_FOLDS)
     require_count("seed", seed, least=0, most=2**32 - 1)
 
-    mode = make_mode(traces if isinstance(traces, Traces) else read_traces(traces), options)
+    wanted, log = wanted.on(traces if isinstance(traces, Traces) else read_traces(traces))
+    mode = make_mode(log, options)
     check_table(mode.complete)
     check_limits_can_be_kept(mode, wanted.limits)
     trainer = FamilyTrainer(mode, read_limits(wanted.limits), int(folds), int(seed), progress)

@@ -108,3 +108,24 @@ class GroupSums(NamedTuple):
     def _half_width(self, error: ArrayLike) -> NDArray[np.float64]:
         """Widen a standard error to half of Student's 95% interval, for this number of blocks."""
         return student_half_width(error, max(int(np.count_nonzero(self.sizes)), 2))
+
+
+def weighted_mean(
+    values: np.ndarray,
+    groups: NDArray[np.intp],
+    weights: NDArray[np.float64],
+    low: float,
+    high: float,
+    *,
+    rare: bool = False,
+) -> tuple[float, NDArray[np.float64]]:
+    """Estimate the weighted mean of `values`, which lie from `low` to `high`, and its interval.
+
+    If extremes are `rare`, the heavily weighted instances of an audited log may happen to show
+    none. The sample size is then capped at the weights' effective count.
+    """
+    sums = GroupSums.of(groups, weights)
+    most_flips = effective_count(weights) if rare and np.ptp(weights) > 0 else np.inf
+    totals = sums.add_up([values * weights], groups)[0]
+    mean = float((values * weights).sum() / weights.sum())
+    return mean, sums.interval(totals, low, high, most_flips)

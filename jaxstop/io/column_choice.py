@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from jaxstop._util.advice import keywords
 from jaxstop.errors import InputError
 from jaxstop.io.audit_columns import AUDIT_ROLES, SERVED_COLUMNS
+from jaxstop.io.class_columns import CLASS_ROLES
 from jaxstop.io.formats.margins import without_summaries
 from jaxstop.io.formats.numbers import holds_numbers
 from jaxstop.io.formats.sheet import Sheet, Wanted, canonical
@@ -24,8 +25,8 @@ from jaxstop.io.wide import lengthen
 from jaxstop.traces import thinking
 
 _REQUIRED = ("instance", "stage", "cost", "reward")
-_ROLES = (*_REQUIRED, "group", *AUDIT_ROLES)
-_OPTIONAL = ("group", "answer", *AUDIT_ROLES, *SERVED_COLUMNS, *VOTE_COLUMNS, *thinking.COLUMNS)
+_ROLES = (*_REQUIRED, "group", *CLASS_ROLES, *AUDIT_ROLES)
+_OPTIONAL = ("group", *CLASS_ROLES, *AUDIT_ROLES, *SERVED_COLUMNS, *VOTE_COLUMNS, *thinking.COLUMNS)
 
 logger = logging.getLogger(__name__)
 
@@ -74,9 +75,10 @@ class ColumnChoice(NamedTuple):
         """Read a table that has a row for each instance and stage."""
         required = list(dict.fromkeys([*self.roles.values(), *self.named, *self.ignore]))
         optional = None if self.features is None else list(_OPTIONAL)
-        sheet = read_sheet(
-            table, Wanted(required, optional, partial(_advice, self.roles)), encoding
-        )
+        is_left = self.roles["reward"] == "reward" and "answer" not in map(canonical, self.ignore)
+        stand_ins = {"reward": self.roles.get("answer", "answer")} if is_left else {}
+        wanted = Wanted(required, optional, partial(_advice, self.roles), stand_ins=stand_ins)
+        sheet = read_sheet(table, wanted, encoding)
         return without_summaries(self._under_roles(sheet), "instance", "stage")
 
     def read_wide(
@@ -100,7 +102,9 @@ class ColumnChoice(NamedTuple):
         if self.features is not None:
             return {canonical(name): name for name in self.features}
         extras = [key for name in self.extras for key in (extra_key(name), canonical(name))]
-        taken = {*_REQUIRED, "group", *audit_roles, *extras, *self.categories}
+        taken = {*_REQUIRED, "group", "truth", *audit_roles, *extras, *self.categories}
+        if "truth" in sheet.columns or "reward" not in sheet.columns or "answer" in self.roles:
+            taken.add("answer")  # it is a class, whose number means nothing
         numeric = _numeric_columns(
             sheet, taken | {*vote_columns_in(sheet), *think_columns_in(sheet)}
         )
@@ -109,6 +113,8 @@ class ColumnChoice(NamedTuple):
     def _under_roles(self, sheet: Sheet) -> Sheet:
         """Rename each role's column to that role, in place of any that has the role's name."""
         sources = {role: canonical(name) for role, name in self.roles.items()}
+        if "reward" not in sheet.columns and sources["reward"] == "reward":
+            del sources["reward"]
         left_out = {*sources, *sources.values(), *map(canonical, [*self.ignore, *self.replaced])}
         sources |= {name: name for name in sheet.columns if name not in left_out}
         return sheet.under(sources | {extra_key(name): canonical(name) for name in self.extras})
@@ -160,7 +166,7 @@ def _numeric_columns(sheet: Sheet, taken: Collection[str]) -> list[str]:
     """List the numeric columns that are not `taken`, with a note of those that are text."""
     others = [name for name in sheet.columns if not (name in taken or _is_index(sheet, name))]
     numeric = [name for name in others if holds_numbers(sheet, name)]
-    if ignored := [repr(sheet.names[name]) for name in others if name not in numeric]:
+    if ignored := [repr(sheet.names[x]) for x in others if x not in (*numeric, "answer")]:
         logger.warning(
             "%s: not numeric, so not used as features: %s.", sheet.source, ", ".join(ignored)
         )

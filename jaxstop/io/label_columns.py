@@ -1,4 +1,4 @@
-"""Reading a trace table's columns of labels: categories, segments and answers."""
+"""Reading a trace table's columns of labels: categories and segments."""
 
 import numpy as np
 import pyarrow as pa
@@ -18,11 +18,6 @@ def read_category(sheet: Sheet, column: str) -> tuple[NDArray[np.float64], tuple
     An empty cell's code is NaN.
     """
     return _coded(_encoded(sheet, column, MOST_CATEGORIES, "categories"))
-
-
-def read_answers(sheet: Sheet) -> NDArray[np.float64]:
-    """Return a number for each row's `answer`, equal where the answers are, and NaN for none."""
-    return _coded(sheet.text("answer").dictionary_encode())[0]
 
 
 def read_segments(sheet: Sheet, column: str) -> tuple[NDArray[np.str_], NDArray[np.intp]]:

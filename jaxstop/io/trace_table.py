@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 
 from jaxstop.errors import InputError
 from jaxstop.io.audit_columns import AUDIT_ROLES, audit_roles_in, read_audit
+from jaxstop.io.class_columns import graded, read_classes
 from jaxstop.io.column_choice import ColumnChoice, extra_key
-from jaxstop.io.formats.numbers import read_numbers
+from jaxstop.io.formats.numbers import look_missing, read_numbers
 from jaxstop.io.formats.sheet import Sheet
-from jaxstop.io.label_columns import read_answers, read_category
+from jaxstop.io.label_columns import read_category
 from jaxstop.io.row_order import RowOrder, number_ids
 from jaxstop.io.skipped_stages import audited_instances, only_stopped_skip
 from jaxstop.io.stages import check_stages, stage_names, with_fixed_costs, with_stages_numbered
@@ -47,7 +48,7 @@ def read_traces(
             Parquet files, or one that `datasets` saved; or a DataFrame, an Arrow table or a dict of
             columns.
         features: The feature columns. By default they are all the other numeric ones.
-        columns: The table's own names, as in {"reward": "correct"}.
+        columns: The table's own names, as in {"reward": "correct"} or {"truth": "label"}.
         ignore: Columns that are not features.
         cumulative_cost: Whether each cost is the total so far.
         wide: Whether each stage has its own columns, such as `cost_1` or `small.cost`. The other
@@ -104,10 +105,15 @@ def read_traces(
     if costs is not None:
         sheet, numbers["cost"] = with_fixed_costs(sheet, costs, stage, labels)
 
+    results = read_classes(sheet, rows)
+    if "reward" in numbers:
+        results["reward"] = numbers["reward"][rows.order]
+    else:
+        results = graded(sheet, rows, results, served.get("stopped", 0) == 1)
+
     traces = Traces(
         features=np.array([numbers[x][rows.order] for x in names]).reshape(-1, len(stage)).T,
         cost=rows.costs(sheet, "cost", numbers["cost"], cumulative=cumulative_cost),
-        reward=numbers["reward"][rows.order],
         lengths=rows.lengths,
         groups=groups,
         feature_names=tuple(names.values()),
@@ -115,9 +121,9 @@ def read_traces(
         source_rows=sheet.rows[rows.order],
         segments={name: rows.segments(sheet, extra_key(name)) for name in segments},
         categories={name: labels_of[key] for key, name in names.items() if key in labels_of},
-        answer_codes=read_answers(sheet)[rows.order] if "answer" in sheet.columns else None,
         stage_names=() if all(map(str.isdecimal, labels or ())) else tuple(labels or ()),
         **(read_thinking(sheet, rows.order) or read_voting(sheet, rows.order, rows.continues)),
+        **results,
         **served,
     )
     if second_cost is not None:
@@ -140,8 +146,13 @@ def _read_numbers(
         Each column's numbers, by name; and each categorical column's labels, which its numbers
         index.
     """
-    ungraded = ["reward"] * ({*AUDIT_ROLES} <= {*audit})  # a stopped instance needs no reward
-    roles = [x for x in ("stage", "cost", "reward") if x in selection.roles and x not in ungraded]
+    roles: list[str] = [x for x in ("stage", "cost") if x in selection.roles]
+    # A run leaves the rewards empty, and with answers they need not be filled in.
+    given = "reward" in sheet.columns and not (
+        "answer" in sheet.columns and look_missing(sheet.text("reward")).all()
+    )
+    ungraded = ["reward"] * (given and {*AUDIT_ROLES} <= {*audit})  # if stopped, it needs none
+    roles += ["reward"] * (given and not ungraded)
     quantities = [name for name in features if name not in selection.categories]
     advice = ", or give the column to `ignore`" * (selection.features is None)
     numbers = read_numbers(sheet, [*roles, *second_cost], [*quantities, *audit, *ungraded], advice)

@@ -40,11 +40,19 @@ def lengthen(
         The long table, and its stages' names.
     """
     sheet = without_summaries(sheet, next(iter(sheet.columns)))
-    header, reward = list(sheet.names.values()), canonical(roles["reward"])
-    rewarded = stages_by_measure(header).get(reward, [])
+    by_measure, answer = (
+        stages_by_measure(list(sheet.names.values())),
+        roles.get("answer", "answer"),
+    )
+    is_graded = canonical(roles["reward"]) in by_measure or roles["reward"] != "reward"
+    is_graded |= any(canonical(stage) in sheet.columns for stage in stages or ())
+    if not is_graded and canonical(answer) in by_measure:  # the answers mark the stages instead
+        roles = {**roles, "reward": answer}
+    reward = canonical(roles["reward"])
+    rewarded = by_measure.get(reward, [])
     if stages is None:
         stages = sorted(filter(str.isdecimal, rewarded), key=int)
-    kept = set(map(canonical, [*named, *roles.values()]))
+    kept = set(map(canonical, [*named, *roles.values(), "truth"]))
     names, sources = _sources(sheet, stages, rewarded, reward, kept)
     for role in ("reward", "cost"):
         if role in roles:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from jaxstop.errors import InputError
+from jaxstop.io.class_columns import class_columns
 from jaxstop.io.formats.header import as_spreadsheet_text
 from jaxstop.io.formats.sheet import canonical
 from jaxstop.io.think_columns import thinking_columns
@@ -42,6 +43,8 @@ def write_traces(traces: Traces, path: PathLike) -> None:
         "cost": traces.cost,
         "reward": traces.reward,
     }
+    if traces.classes and traces.classes.ungraded:
+        del columns["reward"]
     if traces.stopped is not None:
         columns["stopped"] = np.bincount(traces.ends, traces.stopped).astype(int)
     for name in ("audit_chance", "audit_share"):
@@ -57,9 +60,7 @@ def write_traces(traces: Traces, path: PathLike) -> None:
     }
     if traces.second_cost is not None:
         further[traces.second_cost_name] = traces.second_cost
-    if traces.answer_codes is not None:
-        count = int(np.nanmax(traces.answer_codes, initial=0)) + 1  # as text, which is no feature
-        further["answer"] = _as_labels(traces.answer_codes, [f"answer {x}" for x in range(count)])
+    further |= class_columns(traces)
     written = set(map(canonical, traces.feature_names))
     own += [each for each in further.items() if canonical(each[0]) not in written]
     for name, values in own:

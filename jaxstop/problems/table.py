@@ -139,6 +139,7 @@ def weighted_complete_instances(log: Traces) -> Traces:
     raises `InputError`. But if those traces could have ended of their own accord, it only warns,
     and takes each as complete.
     """
+    log.require_graded()
     if fault := audit_fault_in_words(log):
         advice = "Let a random share run every stage, as start(audit=0.05) does, and keep all rows."
         if not could_be_natural(log):

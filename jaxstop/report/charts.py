@@ -1,4 +1,4 @@
-"""Draw a fitted policy's evidence: its frontier of reward against cost, and where it stops.
+"""Draw a fitted policy's evidence: what reward or recall it gets for its cost, and where it stops.
 
 `page` embeds these charts as SVG. They use matplotlib's `Figure` directly, so need no display.
 """
@@ -79,19 +79,36 @@ def frontier_chart(evidence: Mapping[str, Any], width: float) -> Figure:
     least, most = evidence["first_stage"]["cost"], evidence["all_stages"]["cost"]
     least = min([least, *(each["cost"] for each in alone)])
     least = min(evidence["frontier"]["fixed"]["cost"]) if in_waves else least
-    if most > 10 * least > 0:
-        axes.set(xscale="log", xlim=(least / 1.15, max(most, point["cost"]) * 1.15))
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3) if most < 300 * least else (1,)))
-        axes.xaxis.set_minor_formatter(NullFormatter())
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,g}"))
-    else:
-        axes.xaxis.set_major_locator(MaxNLocator(int(width)))
-    unit = evidence.get("units", {}).get("cost")
-    axes.set_xlabel(f"mean cost, {unit}" if unit else "mean cost", parse_math=False)
+    _cost_axis(axes, evidence, least, most, point["cost"])
     axes.set_ylabel("agreement with the full vote" if vote.get("agreement") else "mean reward")
     figure.legend(
         loc="outside lower center", ncols=3 if width > 5 else 2, frameon=False, fontsize=9
     )
+    return figure
+
+
+def ladder_chart(evidence: Mapping[str, Any], goal: Mapping[str, Any], width: float) -> Figure:
+    """Plot recall and precision against cost, for the policies that a certificate could test."""
+    figure, axes = _blank(width, 3.8)
+    ladder = evidence["certificate"]["ladder"]
+    cost, chosen = ladder["cost"], ladder["certified"]
+    colours = {"recall": _CURVES["fit"]["color"], "precision": _CURVES["threshold"]["color"]}
+    shown = []
+    for name, colour in colours.items():
+        values = np.array(ladder[name], float)
+        axes.plot(cost, values, color=colour, label=f"{name} of {goal['positive']!r}")
+        shown += [values[0], values[chosen]]
+        if (least := goal.get(f"min_{name}")) is not None:
+            axes.axhline(least, color=colour, linestyle=":", label=f"least {name}")
+            shown.append(least)
+    axes.plot([cost[chosen]] * 2, [ladder[x][chosen] for x in colours], "ko", label="this policy")
+    _cost_axis(axes, evidence, min(cost), cost[0], cost[0])
+    lowest = np.nanmin(shown)  # the boldest policies would squeeze the rest into a line
+    axes.set_ylim(max(2 * lowest - 1.02, 0), 1 + (1 - lowest) / 10 + 0.002)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    legend = figure.legend(loc="outside lower center", ncols=3 if width > 5 else 2, frameon=False)
+    for text in legend.get_texts():
+        text.set(parse_math=False, fontsize=9)
     return figure
 
 
@@ -108,13 +125,13 @@ def stops_chart(evidence: Mapping[str, Any], width: float) -> Figure:
     return figure
 
 
-def as_images(chart: Callable[[Any, float], Figure], evidence: Mapping[str, Any]) -> dict[str, str]:
+def as_images(chart: Callable[[float], Figure]) -> dict[str, str]:
     """Render a chart as SVG data URLs, "wide" and "narrow", so it stays legible on a phone."""
     images = {}
     for name, width in _WIDTHS.items():
         content = io.BytesIO()
         with matplotlib.rc_context({"svg.hashsalt": "jaxstop"}):  # the same bytes on every run
-            chart(evidence, width).savefig(content, format="svg", metadata={"Date": None})
+            chart(width).savefig(content, format="svg", metadata={"Date": None})
         images[name] = f"data:image/svg+xml;base64,{base64.b64encode(content.getvalue()).decode()}"
     return images
 
@@ -140,6 +157,21 @@ def _this_policy(evidence: Mapping[str, Any]) -> tuple[Mapping[str, Any], Mappin
         for x in ("value", "interval")
     )
     return point, interval
+
+
+def _cost_axis(
+    axes: Axes, evidence: Mapping[str, Any], least: float, most: float, own: float
+) -> None:
+    """Label the axis of cost, and make it logarithmic if the `most` is many times the `least`."""
+    if most > 10 * least > 0:
+        axes.set(xscale="log", xlim=(least / 1.15, max(most, own) * 1.15))
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3) if most < 300 * least else (1,)))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,g}"))
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(int(axes.figure.bbox.width / axes.figure.dpi)))
+    unit = evidence.get("units", {}).get("cost")
+    axes.set_xlabel(f"mean cost, {unit}" if unit else "mean cost", parse_math=False)
 
 
 def _blank(width: float, height: float) -> tuple[Figure, Axes]:

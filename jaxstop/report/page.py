@@ -1,10 +1,13 @@
 """Build a policy's report: one HTML file that needs no network and runs no script.
 
-It fills the template `page.html` with sentences from `words` and images from `charts`.
+It fills the template `page.html` with `words`, `tables` and `charts`.
 """
 
+from functools import partial
+
 from jaxstop.errors import InputError
-from jaxstop.report import words
+from jaxstop.report import tables, words
+from jaxstop.report.numbers import figure
 from jaxstop.runtime.deployed import Deployed
 from jaxstop.runtime.policy_file import reading_evidence
 from jaxstop.storage.files import PathLike, write_atomically
@@ -27,7 +30,7 @@ def render_report(fitted: Deployed, command: str) -> bytes:
         raise InputError("This policy holds no frontier to report. Make it with `fit` or a sweep.")
     import jinja2
 
-    from jaxstop.report.charts import as_images, frontier_chart, stops_chart
+    from jaxstop.report.charts import as_images, frontier_chart, ladder_chart, stops_chart
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("jaxstop.report", "."),
@@ -35,16 +38,20 @@ def render_report(fitted: Deployed, command: str) -> bytes:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    environment.filters["figure"] = words.figure
+    environment.filters["figure"] = figure
     with reading_evidence():
+        evidence = fitted.evidence
+        has_ladder = "ladder" in evidence.get("certificate", ())
         try:
             page = environment.get_template("page.html").render(
                 fitted=fitted,
-                evidence=fitted.evidence,
+                evidence=evidence,
                 words=words,
+                tables=tables,
                 command=command,
-                frontier=as_images(frontier_chart, fitted.evidence),
-                stops=as_images(stops_chart, fitted.evidence),
+                frontier=as_images(partial(frontier_chart, evidence)),
+                ladder=has_ladder and as_images(partial(ladder_chart, evidence, fitted.goal)),
+                stops=as_images(partial(stops_chart, evidence)),
             )
         except jinja2.UndefinedError as error:
             raise LookupError(error.message) from error

@@ -1,26 +1,16 @@
 """Put a fitted policy and its evidence into words.
 
-The commands and the HTML page both use these sentences and table rows, so they say the same.
+The commands and the HTML page both use these sentences, so they say the same.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
+from jaxstop.report.numbers import figure, percent, small, with_range
 from jaxstop.runtime.deployed import Deployed
-from jaxstop.runtime.evidence import SecondCost, SegmentFigures
-
-SEGMENT_HEADER = ["segment", "instances", "saving", "loss"]
-STAGE_HEADER = ["", "reward alone", "cost alone", "is run", "answers"]
-ROUTE_HEADER = ["route", "answer of", "share", "reward", "cost"]
+from jaxstop.runtime.evidence import SecondCost
 
 _RARELY = 0.005
-
-
-def figure(value: float | None) -> str:
-    """Format a number to four significant digits, or as a whole number from 1,000. None is "-"."""
-    if value is None:
-        return "-"
-    return f"{value:,.0f}" if 999.95 <= abs(value) < 1e15 else f"{value:#.4g}"
 
 
 def goal_in_words(fitted: Deployed) -> str:
@@ -29,16 +19,17 @@ def goal_in_words(fitted: Deployed) -> str:
         "rate": "the most reward for each unit of time, with an overhead of {overhead:g}{unit}",
         "price": "the most reward, less {price:g} for each unit of cost",
         "budget": "the most reward for a mean cost of at most {budget:g}{unit}",
-        "max_drop": "the least cost that loses at most {max_drop:g} of mean reward",
         "reward": "the most reward",
     }.get(fitted.goal["objective"], "the most of the objective {objective!r}")
+    if promises := _promises(fitted.goal, " of mean reward"):
+        goal = "the least cost that {promises}"
     goal = "{words}" if "words" in fitted.goal else goal
     limits = [
         f"the {statistic} of {fitted.evidence['second_cost']['name']!r} at most "
         f"{most:g}{unit(fitted, 'second_cost')}"
         for statistic, most in fitted.goal.get("limits", {}).items()
     ]
-    words = goal.format_map({**fitted.goal, "unit": unit(fitted)})
+    words = goal.format_map({**fitted.goal, "unit": unit(fitted), "promises": promises})
     return f"{words}, with {' and '.join(limits)}" if limits else words
 
 
@@ -62,7 +53,7 @@ def verdict(fitted: Deployed) -> list[str]:
         ranges = " Ranges are held-out 95% intervals, which reach further than a one-sided promise."
         lines.append(f"Running {reference}.{ranges * evidence['certified']}")
     else:
-        reward, cost = (_with_range(held_out[x], interval[x], figure) for x in ("reward", "cost"))
+        reward, cost = (with_range(held_out[x], interval[x], figure) for x in ("reward", "cost"))
         lines.append(
             f"Held out, it earns {reward} for a cost of {cost}{costs}, with 95% intervals. Running "
             f"{reference}."
@@ -95,59 +86,10 @@ def verdict(fitted: Deployed) -> list[str]:
 def second_cost_in_words(second: SecondCost, unit: str) -> str:
     """State each statistic of a second cost, with its interval, in one sentence."""
     figures = (
-        f"a {name} of {_with_range(each['value'], each['interval'], figure)}{unit}"
+        f"a {name} of {with_range(each['value'], each['interval'], figure)}{unit}"
         for name, each in second["statistics"].items()
     )
     return f"{second['name']!r} has {' and '.join(figures)}."
-
-
-def segment_rows(segments: Sequence[SegmentFigures]) -> list[list[str]]:
-    """Format each segment's name, size, saving and loss as a table row, greatest loss first."""
-    return [
-        [
-            f"{each['column']} = {each['label'] or '(empty)'}",
-            f"{each['instances']:,}",
-            _percent(each["saving"]),
-            _with_range(each["loss"]["value"], each["loss"]["interval"], _small),
-        ]
-        for each in sorted(segments, key=lambda each: -each["loss"]["value"])
-    ]
-
-
-def stage_rows(router: Deployed) -> list[list[str]]:
-    """Format a table row for each of a router's stages.
-
-    It has the stage's name, reward and cost, and the shares of instances that it runs on and
-    answers.
-    """
-    return [
-        [
-            router.name_of(index + 1),
-            figure(each["reward"]),
-            figure(each["cost"]),
-            f"{each['runs']:.1%}",
-            f"{each['answers']:.1%}",
-        ]
-        for index, each in enumerate(router.evidence["by_stage"])
-    ]
-
-
-def route_rows(router: Deployed) -> list[list[str]]:
-    """Format a table row for each of the sequences of stages that a router runs most often.
-
-    It has those stages, the one that answers, the share of instances, the reward and the cost.
-    """
-    names = router.evidence["stage_names"] or range(1, router.stages + 1)
-    return [
-        [
-            " → ".join(str(names[stage - 1]) for stage in each["stages"]),
-            str(names[each["answer"] - 1]),
-            f"{each['share']:.1%}",
-            figure(each["reward"]),
-            figure(each["cost"]),
-        ]
-        for each in router.evidence["routes"]
-    ]
 
 
 def _reference(fitted: Deployed) -> tuple[str, Mapping[str, Any]]:
@@ -176,14 +118,14 @@ def _trade(fitted: Deployed) -> str:
         return "It saves nothing."
     verb, sign = ("gains", -1) if loss["value"] < 0 else ("loses", 1)
     change = sorted(sign * end for end in loss.get("interval", ()))
-    share = _with_range(saving["value"], saving.get("interval"), _percent)
+    share = with_range(saving["value"], saving.get("interval"), percent)
     spending = f"saves {share} of the cost of"
     if saving["value"] < 0:
         more = [-end for end in reversed(saving["interval"])]
-        spending = f"costs {_with_range(-saving['value'], more, '{:.0%}'.format)} more than"
+        spending = f"costs {with_range(-saving['value'], more, '{:.0%}'.format)} more than"
     return (
         f"It {spending} {_reference(fitted)[0]}, and {verb} "
-        f"{_with_range(abs(loss['value']), change, _small)} of mean reward."
+        f"{with_range(abs(loss['value']), change, small)} of mean reward."
     )
 
 
@@ -197,10 +139,24 @@ def _guarantee(fitted: Deployed) -> list[str]:
         return ["Not certified."] * ("certified" in evidence)
     columns = dict.fromkeys(repr(each["column"]) for each in evidence.get("segments", ()))
     where = f" in every segment of {' and '.join(columns)}" if columns else ""
-    return [
-        f"Certified: with {100 * goal['confidence']:g}% confidence, it loses at most "
-        f"{goal['max_drop']:g}{where}."
+    against = ""
+    if "positive" in goal:
+        against = f", against the {evidence['classes_against']}"
+    level = f"{100 * goal['confidence']:g}% confidence"
+    return [f"Certified: with {level}, it {_promises(goal)}{where}{against}."]
+
+
+def _promises(goal: Mapping[str, Any], of_reward: str = "") -> str:
+    """Word what a goal asks to have certified, to follow "it", or give "" if it asks nothing."""
+    shares = [
+        f"a {name} of at least {goal[f'min_{name}']:g}"
+        for name in ("recall", "precision")
+        if f"min_{name}" in goal
     ]
+    parts = [f"has {' and '.join(shares)} for {goal['positive']!r}"] if shares else []
+    if "max_drop" in goal:
+        parts.append(f"loses at most {goal['max_drop']:g}{of_reward}")
+    return ", and ".join(parts)
 
 
 def _what_more_would_buy(fitted: Deployed) -> list[str]:
@@ -211,27 +167,10 @@ def _what_more_would_buy(fitted: Deployed) -> list[str]:
     words = f"The test used {facts['calibration_groups']:,} groups that it was not trained on."
     if (more := facts.get("with_more")) is not None:
         words += f" With {more['times']} times the logs, it " + (
-            f"might save about {_percent(more['saving'])}."
+            f"might save about {percent(more['saving'])}."
             if more["further_saving"] >= 0.01
             else "would probably save no more."
         )
     if (weakest := facts.get("weakest_segment")) is not None:
         words += f" The segment that holds it back is {weakest['column']} = {weakest['label']}."
     return [words]
-
-
-def _with_range(value: float, ends: Sequence[float] | None, show: Callable[[float], str]) -> str:
-    """Format a value by `show`, with its interval in brackets unless both ends look the same."""
-    if not ends or show(ends[0]) == show(ends[1]):
-        return show(value)
-    return f"{show(value)} ({show(ends[0])} to {show(ends[1])})"
-
-
-def _percent(share: float) -> str:
-    """Format a share as a whole percentage or, above 99%, to one decimal and never as 100%."""
-    return f"{min(share, 0.999):.1%}" if share > 0.99 else f"{round(share, 2) + 0:.0%}"
-
-
-def _small(value: float) -> str:
-    """Format a number under 10 to two significant digits, and any other as `figure` does."""
-    return f"{value + 0:.2g}" if abs(value) < 10 else figure(value)

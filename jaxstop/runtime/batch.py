@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from jaxstop._util.floats import as_python
 from jaxstop.errors import InputError, require_count
-from jaxstop.features.probabilities import Prediction
+from jaxstop.features.probabilities import Prediction, answer_feature
 from jaxstop.features.votes import Vote, choose_same, wave_features
 from jaxstop.runtime.batch_columns import Columns, Features, as_columns
 from jaxstop.runtime.batch_log import BatchLog
@@ -274,7 +274,12 @@ class Batch:
         """Decide from class outputs of the kind that `given` names, such as "logits"."""
         running, before = self._still_running(), self._recall(Prediction) or Prediction()
         now, computed = predictions(before, given, outputs, len(running))
-        stops = self.should_stop(computed | as_columns(features), cost, last=last)
+        own, columns = as_columns(features), self._fitted.class_columns
+        if columns is not None and "answer" not in own:
+            first = next(iter(outputs)) if isinstance(outputs, Sequence) else ()
+            named = {x: answer_feature(columns, first, x) for x in set(now.answer.tolist())}
+            computed["answer"] = [named[each] for each in now.answer.tolist()]
+        stops = self.should_stop(computed | own, cost, last=last)
         self._memory = Prediction(*(each[~stops] for each in now))
         self._keep_answers(running, now.answer)
         return stops

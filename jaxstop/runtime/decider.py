@@ -31,6 +31,7 @@ class Decider:
     most_samples: Any
     request_cap: Any
     may_stop_early: Any
+    class_columns: Any
 
     def samples_after(self, stage: int) -> int:
         """Count the samples that a vote has when this stage ends.

@@ -1,8 +1,8 @@
 """Check whether a policy's results on newer logs have drifted from its evidence.
 
-`check_drift` replays the policy, and compares its reward, cost, certified drop, limits and features
-with what was measured at the fit. The ranges share a 1% chance of a false alarm, by a Bonferroni
-correction.
+`check_drift` replays the policy, and compares its reward, cost, certificate, classes, limits and
+features with what was measured at the fit. The ranges share a 1% chance of a false alarm, by a
+Bonferroni correction.
 """
 
 import logging
@@ -17,7 +17,8 @@ from jaxstop.runtime.deployed import Deployed, Seen
 from jaxstop.runtime.evidence import Profile
 from jaxstop.runtime.policy_file import reading_evidence
 from jaxstop.runtime.profiles import shares_below
-from jaxstop.stats.groups import mean_and_error, numbered
+from jaxstop.runtime.recall import Judged, is_shorter_than_fitted, judged_on
+from jaxstop.stats.groups import effective_count, mean_and_error, numbered
 from jaxstop.traces.audits import complete_instances
 from jaxstop.traces.censoring import censoring_in_words, could_be_natural
 from jaxstop.traces.limits import read_limits
@@ -34,7 +35,7 @@ class Check(NamedTuple):
     """One drift check: a statistic of newer logs, and the range that the fit led one to expect."""
 
     kind: str
-    """One of reward, cost, drop, limit and feature."""
+    """One of reward, cost, drop, recall, precision, limit and feature."""
     name: str
     value: float
     low: float
@@ -50,7 +51,8 @@ def check_drift(fitted: Deployed, traces: Traces, *, natural_ends: bool = False)
     """Compare the policy's results on `traces` with its evidence.
 
     Each range allows for the noise of both tables, counted in groups. Rows after the policy stops
-    matter only to a certified drop, so logs of the deployed policy will do for the rest.
+    matter only to what is measured against the last stage, such as a certified drop. So logs of
+    the deployed policy will do for the rest.
 
     Args:
         fitted: From `fit`, or a winner of a sweep or a search.
@@ -72,20 +74,29 @@ def check_drift(fitted: Deployed, traces: Traces, *, natural_ends: bool = False)
     if not {"held_out", "standard_error", "groups"} <= set(fitted.evidence):
         return []
     with reading_evidence():
-        return _checks(fitted, usable, None if cut else complete_instances(traces))
+        return _checks(
+            fitted,
+            usable,
+            None if cut else complete_instances(traces),
+            judged_on(fitted, traces, natural_ends),
+        )
 
 
-def _checks(fitted: Deployed, traces: Traces, whole: Traces | None) -> list[Check]:
+def _checks(
+    fitted: Deployed, traces: Traces, whole: Traces | None, judged: Judged | None
+) -> list[Check]:
     """Run every drift check on newer `traces` for which the policy's evidence has a baseline.
 
     `whole` holds the instances that ran every stage, on which a certified drop in reward is
-    checked. It is None for a censored log.
+    checked. It is None for a censored log. `judged` holds those that tell recall and precision.
     """
     evidence, outcomes = fitted.evidence, fitted.replay(traces)
     profiles = evidence.get("profiles", {})
     groups = numbered(traces.groups)
     count = 3 + sum(len(profile["shares"]) for profile in profiles.values())
-    count += len(evidence.get("segments", ())) + len(fitted.goal.get("limits", ()))
+    promises = max(len({"max_drop", "min_recall", "min_precision"} & {*fitted.goal}), 1)
+    count += promises * len(evidence.get("segments", ())) + len(fitted.goal.get("limits", ()))
+    count += 2 * len(evidence.get("classes", ()))
     z = NormalDist().inv_cdf(1 - _FALSE_ALARMS / count / 2)
 
     def reach(old: Any, new: Any) -> Any:
@@ -106,8 +117,13 @@ def _checks(fitted: Deployed, traces: Traces, whole: Traces | None) -> list[Chec
             old_error = max(old_error, np.ptp(traces.reward) / evidence["groups"])
         slack = float(reach(old_error, error)) + 1e-9 * abs(high)
         checks.append(Check(name, f"mean {name}", value, low - slack, high + slack))
-    if evidence.get("certified") and whole is not None:
-        checks += _drop_checks(fitted, whole, z)
+    if evidence.get("certified"):
+        for name in dict.fromkeys(x["column"] for x in evidence.get("segments", ())):
+            if name.casefold() not in map(str.casefold, traces.segments):
+                logger.warning("To check each segment, give %s.", keywords(segments=[name]))
+        if whole is not None and "max_drop" in fitted.goal:
+            checks += _drop_checks(fitted, whole, z)
+    checks += _class_checks(fitted, judged, z)
     checks += _limit_checks(fitted, traces, outcomes, z)
     for seen in fitted.features_seen(traces):
         if seen.name in profiles:
@@ -120,34 +136,80 @@ def _drop_checks(fitted: Deployed, traces: Traces, z: float) -> Iterator[Check]:
 
     The drop may pass its bound by `z` standard errors.
     """
-    usual_length = fitted.evidence["all_stages"]["stages"]
-    if traces.stopped is None and traces.lengths.mean() < 0.9 * usual_length:
+    if is_shorter_than_fitted(fitted, traces):
         logger.warning(
             "The certified drop is not checked, because these traces are shorter than the fit's. "
             "To check it, give a random sample of instances that ran every stage."
         )
         return
     stage = fitted.against
-    parts = {
-        f"drop from {f'stage {stage}' if stage else 'every stage'}": np.ones(
-            len(traces.lengths), bool
-        )
-    }
+    overall = f"drop from {f'stage {stage}' if stage else 'every stage'}"
+    drops = Outcomes.reference(traces, stage).reward - fitted.replay(traces).reward
+    for where, members in _certified_parts(fitted, traces).items():
+        groups, weights = numbered(traces.groups[members]), traces.weights[members]
+        value, error = mean_and_error(drops[members], groups, weights)
+        error = error if groups.max() else np.abs(value)  # one group shows no noise
+        name = f"drop{where}" if where else overall
+        yield Check("drop", name, value, min(value, 0.0), fitted.goal["max_drop"] + z * error)
+
+
+def _class_checks(fitted: Deployed, judged: Judged | None, z: float) -> Iterator[Check]:
+    """Check that no class's recall or precision has fallen, by more than `z` standard errors.
+
+    One that was certified is held to its goal, in each segment too. Any other is held to the low
+    end of its interval at the fit.
+    """
+    evidence, goal = fitted.evidence, fitted.goal
+    if "classes" not in evidence:
+        return
+    if judged is None or judged.traces.judged_against != evidence["classes_against"]:
+        if "positive" in goal:
+            logger.warning(
+                "Recall and precision are not checked. As at the fit, that takes a log with %s.",
+                "truths" if evidence["classes_against"] == "truth" else "every stage and no truths",
+            )
+        return
+    traces = judged.traces
+    assert traces.classes is not None
+    for label, figures in evidence["classes"].items():
+        code = traces.classes.find(label)
+        true, said = traces.truths == code, judged.outcomes.answer == code
+        for name, counted in (("recall", true), ("precision", said)):
+            is_promised = evidence.get("certified") and label == goal.get("positive")
+            if is_promised and f"min_{name}" in goal:
+                least, parts = goal[f"min_{name}"], _certified_parts(fitted, traces)
+            else:
+                least, parts = (figures["interval"][name] or [0])[0], {"": counted}
+            for where, members in parts.items():
+                if (kept := counted & members).any():
+                    value, low = _share_and_floor(true & said, traces, kept, least, z)
+                    yield Check(name, f"{name} of {label!r}{where}", value, low, 1.0)
+
+
+def _share_and_floor(
+    hits: np.ndarray, traces: Traces, counted: np.ndarray, least: float, z: float
+) -> tuple[float, float]:
+    """Measure the share of `counted` instances that are `hits`, and how low luck could take it.
+
+    That is `z` standard errors below `least`. A few instances may show no noise, so the error is at
+    least that of coin flips, and one more miss is allowed.
+    """
+    weights = traces.weights[counted]
+    value, error = mean_and_error(hits[counted], numbered(traces.groups[counted]), weights)
+    flips = effective_count(weights)
+    error = max(error, (least * (1 - least) / flips) ** 0.5)
+    return value, max(least - z * error - 1 / flips, 0.0)
+
+
+def _certified_parts(fitted: Deployed, traces: Traces) -> dict[str, np.ndarray]:
+    """Mark all instances, and those of each certified segment, by the words that say which."""
+    parts = {"": np.ones(len(traces.lengths), bool)}
     given = {name.casefold(): labels for name, labels in traces.segments.items()}
     for segment in fitted.evidence.get("segments", ()):
         column, label = segment["column"], segment["label"]
-        if column.casefold() in given:
-            parts[f"drop where {column!r} is {label!r}"] = given[column.casefold()] == label
-    for column in dict.fromkeys(x["column"] for x in fitted.evidence.get("segments", ())):
-        if column.casefold() not in given:
-            logger.warning("To check each segment's drop, give %s.", keywords(segments=[column]))
-    drops = Outcomes.reference(traces, stage).reward - fitted.replay(traces).reward
-    for name, members in parts.items():
-        if members.any():
-            groups, weights = numbered(traces.groups[members]), traces.weights[members]
-            value, error = mean_and_error(drops[members], groups, weights)
-            error = error if groups.max() else np.abs(value)  # one group shows no noise
-            yield Check("drop", name, value, min(value, 0.0), fitted.goal["max_drop"] + z * error)
+        if label in given.get(column.casefold(), ()):
+            parts[f" where {column!r} is {label!r}"] = given[column.casefold()] == label
+    return parts
 
 
 def _limit_checks(

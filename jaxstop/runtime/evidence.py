@@ -25,6 +25,21 @@ class IntervalEstimate(TypedDict):
     interval: list[float]
 
 
+class RecallAndPrecision(TypedDict):
+    """Those of one class, with the 95% `interval` of each. A share of no instance is None."""
+
+    recall: float | None
+    precision: float | None
+    interval: dict[str, list[float] | None]
+
+
+class ClassFigures(RecallAndPrecision):
+    """A class's figures under the policy, and `before` it if the reference's answers are known."""
+
+    instances: int
+    before: RecallAndPrecision | None
+
+
 class SegmentFigures(TypedDict):
     """The policy's loss and saving on the instances that have one `label` in one `column`."""
 
@@ -34,6 +49,8 @@ class SegmentFigures(TypedDict):
     groups: int
     loss: IntervalEstimate
     saving: float
+    positive: NotRequired[ClassFigures]
+    """The figures of the class that the policy was fitted to find."""
 
 
 class SecondCost(TypedDict):
@@ -61,6 +78,18 @@ class ReferenceStage(TypedDict):
     cost: float
 
 
+class Shortfall(TypedDict):
+    """Why a recall or a precision could not be certified, in the segment that was furthest off."""
+
+    promise: str
+    positives: int
+    positives_needed: int | None
+    """None if more would not help, as even the last stage misses the goal."""
+    last_stage: float | None
+    best: dict[str, float]
+    """The most recall and precision, up to those asked for, that this log can certify."""
+
+
 class Certificate(TypedDict, total=False):
     """How a policy's certificate was tested, and what logging more groups would gain."""
 
@@ -75,6 +104,8 @@ class Certificate(TypedDict, total=False):
     all_stages: dict[str, float]
     against: dict[str, float]
     with_more: dict[str, float]
+    shortfall: Shortfall
+    ladder: dict[str, Any]
 
 
 class Profile(TypedDict):
@@ -100,6 +131,8 @@ class Evidence(TypedDict, total=False):
     cost_interval: list[float]
     saving: IntervalEstimate
     loss: IntervalEstimate
+    classes: dict[str, ClassFigures]
+    classes_against: str
     segments: list[SegmentFigures]
     second_cost: SecondCost
     stops: dict[str, Any]
@@ -120,6 +153,7 @@ class Evidence(TypedDict, total=False):
     groups: int
     longest: int
     cut_short: bool
+    class_columns: list[str]
     vote: VoteFacts
     thinking: dict[str, float]
     units: dict[str, str]

@@ -17,7 +17,7 @@ import numpy as np
 from jaxstop import errors
 from jaxstop._util import floats
 from jaxstop.features import inputs, labels, math_answers, probabilities, votes
-from jaxstop.policies import Policy, basis
+from jaxstop.policies import ByAnswer, Policy, basis
 from jaxstop.policies.registry import name_of
 from jaxstop.runtime import decider, forks, route_run, run, scaling, served_rows
 from jaxstop.runtime.router import Router
@@ -77,9 +77,9 @@ class _Policy(Decider):
     features, layout = FEATURES, InputLayout(FEATURES, HISTORY, STAGE_AND_COST)
     stages, last_stage, codes = STAGES, LAST_STAGE, codes_of(CATEGORIES)
     waves, most_samples, compare, same = WAVES, MOST_SAMPLES, COMPARE, staticmethod(_SAME)
-    request_cap, may_stop_early = REQUEST_CAP, MAY_STOP_EARLY
+    request_cap, may_stop_early, class_columns = REQUEST_CAP, MAY_STOP_EARLY, CLASS_COLUMNS
     scaling = [SimpleNamespace(**curve) for curve in SCALING]
-    family = _Family(**SETTINGS)
+    family = _Family(**SETTINGS, **{side: _Side(**own) for side, own in SIDES.items()})
 
     def _family_stops(self, stage: int, seen: list[float]) -> bool:
         return self.family.plain_should_stop(PARAMS, stage, seen)
@@ -145,6 +145,7 @@ def _router_source(router: Router) -> str:
 def _policy_source(fitted: FittedPolicy) -> str:
     """Build the source of a stopping policy's exported file, and check that it decides alike."""
     policy = fitted.policy
+    sides = policy.sides() if isinstance(policy, ByAnswer) else {}
     constants = {
         "FEATURES": tuple(map(str, fitted.features)),
         "STAGE_AND_COST": bool(fitted.stage_and_cost),
@@ -156,8 +157,10 @@ def _policy_source(fitted: FittedPolicy) -> str:
         "MOST_SAMPLES": fitted.most_samples,
         "REQUEST_CAP": fitted.request_cap,
         "MAY_STOP_EARLY": fitted.may_stop_early,
+        "CLASS_COLUMNS": fitted.class_columns,
         "COMPARE": fitted.compare,
         "FAMILY": name_of(type(policy)),
+        "SIDES": {side: _plain_settings(each) for side, each in sides.items()},
         "PICKS_AN_ANSWER": policy.picks_an_answer(),
         "SETTINGS": _plain_settings(policy),
         "PARAMS": as_lists(policy.params_for_export(fitted.params)),
@@ -169,7 +172,8 @@ def _policy_source(fitted: FittedPolicy) -> str:
     own = [
         *map(_definitions, [inputs, probabilities, run, decider]),
         *same,
-        _plain_form(policy),
+        _plain_form("_Family", policy),
+        _plain_form("_Side", sides["negative"]) if sides else "_Side = SimpleNamespace",
         _TAIL,
     ]
     _check_agreement(fitted, source := _joined(_HEAD, constants, own))
@@ -190,20 +194,20 @@ def _plain_settings(policy: Policy) -> dict[str, Any]:
     for name, value in vars(policy).items():
         if value is None or type(value) is str:
             settings[name] = value
-        elif not callable(value):
+        elif not (callable(value) or isinstance(value, Policy)):
             with suppress(errors.InputError):  # a plain method that reads it will say so
                 settings[name] = as_lists(value)
     return settings
 
 
-def _plain_form(policy: Policy) -> str:
+def _plain_form(name: str, policy: Policy) -> str:
     """Build the source of a class, for an exported file, with a policy's `plain_` methods.
 
     Those, such as `plain_should_stop`, repeat its arithmetic on lists, with no array library.
     """
     family = type(policy)
     needed = ["plain_should_stop", *["plain_answer"] * policy.picks_an_answer()]
-    if missing := [name for name in needed if not hasattr(family, name)]:
+    if missing := [each for each in needed if not hasattr(family, each)]:
         raise errors.InputError(
             f"To be exported, {family.__name__} needs the method {missing[0]}(self, params, stage, "
             "inputs), on lists and with no imports but `math`."
@@ -213,7 +217,7 @@ def _plain_form(policy: Policy) -> str:
     except OSError as error:
         raise errors.InputError(f"To be exported, {family.__name__} must be in a file.") from error
     body = "\n".join(textwrap.indent(textwrap.dedent(method), "    ") for method in methods)
-    return f"class _Family(SimpleNamespace):\n{body}"
+    return f"class {name}(SimpleNamespace):\n{body}"
 
 
 def _check_agreement(fitted: FittedPolicy, source: str) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from jaxstop.errors import LARGEST, InputError
 from jaxstop.runtime.deployed import Deployed
-from jaxstop.runtime.evidence import Averages
+from jaxstop.runtime.evidence import Averages, ClassFigures
 from jaxstop.traces.outcomes import Outcomes
 from jaxstop.traces.table import Traces
 
@@ -34,6 +34,8 @@ class Evaluation(_Means):
 
     intervals: Mapping[str, tuple[float, float] | None] = MappingProxyType({})
     """The 95% interval of each, by name. The runtime, which has no SciPy, gives none."""
+    classes: Mapping[str, ClassFigures] = MappingProxyType({})
+    """Each class's recall and precision, if the log has a few. Nor does the runtime give these."""
 
     @classmethod
     def of(cls, reward: float, cost: float, stages: float, *, overhead: float) -> "Evaluation":
@@ -74,6 +76,8 @@ def evaluate(fitted: Deployed, traces: Traces) -> Evaluation:
 def evaluate_by_instance(fitted: Deployed, traces: Traces) -> tuple[Evaluation, Traces, Outcomes]:
     """Give what `evaluate` does, with the instances that it counted and their outcomes."""
     traces.require_one_reward()
+    if "positive" not in fitted.goal:
+        traces.require_graded()
     traces = fitted.replayable(traces)
     outcomes = fitted.replay(traces)
     result = summarise(traces, outcomes, fitted.goal.get("overhead", 0.0))

@@ -12,9 +12,9 @@ from jaxstop._util.floats import as_float, as_python, finite_number
 from jaxstop.errors import InputError
 from jaxstop.features.labels import code_of
 from jaxstop.features.probabilities import (
+    TO_PROBABILITIES,
     Prediction,
-    from_logits,
-    from_logprobs,
+    answer_feature,
     is_numpy,
     probability_features,
 )
@@ -67,13 +67,12 @@ class Run:
         self.audited = draws_audit(self._audit, rng)
         self.answers: list[Any] = []
 
-    def should_stop(
-        self, features: Mapping[str, float], cost: float, *, last: bool = False
-    ) -> bool:
+    def should_stop(self, features: Mapping[str, Any], cost: float, *, last: bool = False) -> bool:
         """Decide whether to stop, from this stage's features.
 
         Args:
-            features: By name. NaN stands for a value that is missing.
+            features: By name. NaN stands for a value that is missing. A policy for recall or
+                precision also needs the stage's "answer".
             cost: This stage's own cost.
             last: Whether the instance has no further stage. It then ends, and is logged as whole.
 
@@ -105,8 +104,7 @@ class Run:
         Returns:
             True to stop. The likeliest class is in `answer`.
         """
-        step = probability_features(self._recall(Prediction), _one_row(probabilities))
-        return self._advance(*step, cost, features)
+        return self._on_output("probabilities", probabilities, cost, features)
 
     def should_stop_on_logits(
         self, logits: Any, cost: float, features: Mapping[str, float] | None = None
@@ -121,7 +119,7 @@ class Run:
         Returns:
             True to stop. The likeliest class is in `answer`.
         """
-        return self.should_stop_on_probabilities(from_logits(_one_row(logits)), cost, features)
+        return self._on_output("logits", logits, cost, features)
 
     def should_stop_on_logprobs(
         self, logprobs: Any, cost: float, features: Mapping[str, float] | None = None
@@ -136,7 +134,7 @@ class Run:
         Returns:
             True to stop. The likeliest class or token is in `answer`.
         """
-        return self.should_stop_on_probabilities(from_logprobs(_one_row(logprobs)), cost, features)
+        return self._on_output("logprobs", logprobs, cost, features)
 
     def should_stop_on_answer(
         self, answer: Any, cost: float, features: Mapping[str, float] | None = None
@@ -215,6 +213,17 @@ class Run:
         """
         audit = audit_columns(self._policy, require_audit(self._audit), self.audited, self.stages)
         return graded_rows(self._rows, instance, rewards, audit)
+
+    def _on_output(
+        self, given: str, output: Any, cost: float, features: Mapping[str, float] | None
+    ) -> bool:
+        """Decide from a classifier's output, of the kind that `given` names, such as "logits"."""
+        output, columns = _one_row(output), self._policy.class_columns
+        probabilities = TO_PROBABILITIES[given](output)
+        now, computed = probability_features(self._recall(Prediction), probabilities)
+        if columns is not None and (features is None or "answer" not in features):
+            computed["answer"] = answer_feature(columns, output, now.answer)
+        return self._advance(now, computed, cost, features)
 
     def _log(self, features: Mapping[str, float], cost: float, audit: float, last: bool) -> None:
         """Keep the stage's row, and overrule a stop if this run is audited."""

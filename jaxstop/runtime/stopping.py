@@ -178,6 +178,11 @@ class FittedPolicy(Decider, Deployed):
         return self.evidence.get("vote", {}).get("request_cap")
 
     @property
+    def class_columns(self) -> Sequence[str] | None:
+        """If it was fitted for a class: the known label of each column of a run's probabilities."""
+        return self.evidence.get("class_columns")
+
+    @property
     def may_stop_early(self) -> bool:
         """Whether a run can end before `last_stage`, unlike one that always runs every stage."""
         is_fixed = self.stages == 1 or ("family" in self.evidence and not self.adapts)
@@ -207,7 +212,7 @@ class FittedPolicy(Decider, Deployed):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return self.features
+        return tuple(x for x in self.features if x != "answer" or self.class_columns is None)
 
     def in_words(self) -> str:
         """Describe what it does, in a sentence or two."""
@@ -349,6 +354,9 @@ class FittedPolicy(Decider, Deployed):
             require_count("The evidence's longest", longest, most=self.stages + 1)
             least = sum(self.waves) + further
             require_count("The vote's samples", vote.get("samples", self.most_samples), least=least)
+        columns = self.evidence.get("class_columns", [])
+        if not (isinstance(columns, list) and all(isinstance(name, str) for name in columns)):
+            raise InputError(f"The evidence's class_columns must be labels, not {columns!r:.80}.")
         require_count("The vote's request_cap", vote.get("request_cap", 1))
 
     def _family_stops(self, stage: int, seen: list[float]) -> bool:

@@ -15,6 +15,7 @@ import numpy as np
 from jaxstop.core.problem import Problem
 from jaxstop.errors import InputError, require_count
 from jaxstop.fitting.criteria import best_rate
+from jaxstop.fitting.evidence.classes import classes_on
 from jaxstop.fitting.evidence.estimates import reward_range
 from jaxstop.fitting.group_sums import QUANTITIES, GroupSums
 from jaxstop.opencv.cascade.problem import CascadeProblem
@@ -99,7 +100,8 @@ def evaluate(
 
     Returns:
         The mean `reward`, `cost` and `stages`, the `rate`, and the 95% `intervals` of each by name.
-        The rate counts the problem's overhead, or on a log the policy's own.
+        The rate counts the problem's overhead, or on a log the policy's own. For a log with
+        answers from a few classes, `classes` has each one's recall and precision.
 
     Examples:
         >>> from jaxstop import MailSorter, Threshold
@@ -126,9 +128,8 @@ def evaluate_on(
         fitted = replace(fitted, goal={**fitted.goal, "overhead": instances.overhead})
     parts, ends, first = [], [], 0
     for log in instances.logs(episodes, seed, engine):
-        if isinstance(fitted, FittedPolicy):
-            log = fitted.with_its_answers(log)
-        result, log, outcomes = evaluate_by_instance(fitted, log)
+        fitted_log = fitted.with_its_answers(log) if isinstance(fitted, FittedPolicy) else log
+        result, log, outcomes = evaluate_by_instance(fitted, fitted_log)
         parts.append([*outcomes[:3], log.weights, first + log.groups])
         ends.append([reward_range(log), _ends(log.spent, outcomes.cost), (1, log.lengths.max())])
         first += len(log.lengths)
@@ -148,6 +149,8 @@ def evaluate_on(
         else None
         for name, (low, high) in found.items()
     }
+    if isinstance(instances.source, Traces):
+        result.classes = classes_on(fitted, fitted_log).get("classes", {})
     return result
 
 

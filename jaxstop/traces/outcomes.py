@@ -13,15 +13,17 @@ from jaxstop.traces.table import Traces
 
 
 class Outcomes(NamedTuple):
-    """The reward, cost, number of stages and second cost of each instance under one policy.
+    """The reward, cost, number of stages, second cost and answer of each instance under a policy.
 
-    Each is an array of [instances]. The second cost is zero if the traces have none.
+    Each is an array of [instances]. If the traces have none, the second cost is zero, and the
+    answer's code is NaN.
     """
 
     reward: NDArray[np.float64]
     cost: NDArray[np.float64]
     stages: NDArray[np.float64]
     second_cost: NDArray[np.float64]
+    answer: NDArray[np.float64]
 
     @classmethod
     def stopping(cls, traces: Traces, rows: NDArray[np.intp]) -> "Outcomes":
@@ -32,6 +34,7 @@ class Outcomes(NamedTuple):
             traces.spent[rows],
             np.add(traces.stage[rows], 1, dtype=float),
             second,
+            traces.answers_at(rows),
         )
 
     @classmethod
@@ -46,9 +49,8 @@ class Outcomes(NamedTuple):
             np.zeros(len(ran)) if x is None else np.einsum("ij,ij->i", x.reshape(ran.shape), ran)
             for x in (traces.cost, traces.second_cost)
         )
-        return cls(
-            traces.reward[traces.starts + answering - 1], cost, ran.sum(axis=1, dtype=float), second
-        )
+        rows, stages = traces.starts + answering - 1, ran.sum(axis=1, dtype=float)
+        return cls(traces.reward[rows], cost, stages, second, traces.answers_at(rows))
 
     @classmethod
     def reference(cls, traces: Traces, stage: int | None = None) -> "Outcomes":
@@ -59,12 +61,14 @@ class Outcomes(NamedTuple):
         """
         if stage is None and traces.prices_requests:
             rows, ones = traces.ends, np.ones(len(traces.lengths))
-            return cls(traces.reward[rows], traces.spent_at_once[rows], ones, 0 * ones)
+            cost = traces.spent_at_once[rows]
+            return cls(traces.reward[rows], cost, ones, 0 * ones, traces.answers_at(rows))
         if stage is None:
             return cls.stopping(traces, traces.ends)
         rows = traces.starts + stage - 1
         second = np.zeros(len(rows)) if traces.second_cost is None else traces.second_cost[rows]
-        return cls(traces.reward[rows], traces.cost[rows], np.ones(len(rows)), second)
+        ones = np.ones(len(rows))
+        return cls(traces.reward[rows], traces.cost[rows], ones, second, traces.answers_at(rows))
 
     def take(self, instances: np.ndarray) -> "Outcomes":
         """Return the outcomes of these instances alone."""

@@ -12,10 +12,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from jaxstop._util.advice import keywords
 from jaxstop._util.floats import as_array, as_floats
 from jaxstop.errors import LARGEST, InputError
 from jaxstop.features.inputs import InputLayout
 from jaxstop.features.labels import code_of
+from jaxstop.traces.classes import Classes, joined_classes
+from jaxstop.traces.padded import padded_classes, require_shape, without_padding
 
 MOST_SEGMENTS = 100
 """The most distinct labels that one column of segments may have."""
@@ -23,6 +26,7 @@ MOST_STAGES = 10_000
 """The most stages that `fit` accepts in one instance."""
 COMPARISONS = ("text", "math", "function")
 _BY_ROW = ("features", "cost", "reward", "second_cost", "answer_codes", "wave_sizes", "thinking")
+_NUMBERS_BY_INSTANCE = ("audit_chance", "audit_share", "request_cost", "truth_codes")
 
 
 class Voting(NamedTuple):
@@ -42,7 +46,7 @@ class Traces:
 
     Rows go instance after instance, with stages in order. Nothing is padded, so one long trace
     costs only its own rows. Get one from `read_traces`, from an adapter or from `from_arrays`. The
-    optional fields, for audits, routing and votes, are described on their attributes.
+    optional fields, for audits, classes and votes, are described on their attributes.
 
     Args:
         features: [rows, features], what is known after each stage.
@@ -61,6 +65,8 @@ class Traces:
         second_cost_name: What reports call that cost.
         categories: The labels of each categorical feature.
         answer_codes: [rows], a number for each distinct answer.
+        truth_codes: [instances], the right answer of each, numbered likewise.
+        classes: The labels that those numbers stand for.
         stage_names: A name for each stage, if they have names.
         voting: How a table of votes was made.
         request_cost: [instances], the part of a stage's cost that is paid for its request.
@@ -105,7 +111,11 @@ class Traces:
     categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The labels of each categorical feature, whose column holds indices into them."""
     answer_codes: NDArray[np.float64] | None = None
-    """[rows]: for routing, a number for each distinct answer, and NaN for none."""
+    """[rows]: a number for each distinct answer, and NaN for none."""
+    truth_codes: NDArray[np.float64] | None = None
+    """[instances]: the number of each one's right answer, and NaN where it is not known."""
+    classes: Classes | None = None
+    """None if the answers' numbers only tell which are equal."""
     stage_names: tuple[str, ...] = ()
     voting: Voting | None = None
     request_cost: NDArray[np.float64] | None = None
@@ -120,7 +130,7 @@ class Traces:
     its tokens were asked for after the thinking was seen to have closed."""
 
     def __post_init__(self) -> None:
-        for name in (*_BY_ROW, "audit_chance", "audit_share", "request_cost"):
+        for name in (*_BY_ROW, *_NUMBERS_BY_INSTANCE):
             if (values := getattr(self, name)) is not None:
                 vars(self)[name] = as_floats(name, values)
         vars(self).update(
@@ -140,11 +150,11 @@ class Traces:
             "thinking": (rows, 5),
         }
         for name, values in self._by_instance().items():
-            _require_shape(name, values, self.lengths.shape)
+            require_shape(name, values, self.lengths.shape)
         for name, labels in self.segments.items():
-            _require_shape(f"The segments of {name!r}", labels, self.lengths.shape)
+            require_shape(f"The segments of {name!r}", labels, self.lengths.shape)
         for name, values in self._by_row().items():
-            _require_shape(name, values, by_row.get(name, (rows,)))
+            require_shape(name, values, by_row.get(name, (rows,)))
             wrong = (
                 np.isinf(values) if name in ("features", "answer_codes") else ~np.isfinite(values)
             )
@@ -192,6 +202,8 @@ class Traces:
         cumulative_cost: bool = False,
         segments: Mapping[str, ArrayLike] | None = None,
         second_cost: ArrayLike | None = None,
+        answers: ArrayLike | None = None,
+        truths: ArrayLike | None = None,
     ) -> Self:
         """Make traces from padded arrays that start with the axes [instances, stages].
 
@@ -206,56 +218,30 @@ class Traces:
             cumulative_cost: Whether each cost is the total so far, and not the stage's own.
             segments: A label for each instance, under a name such as "language".
             second_cost: A further cost, such as latency, in any shape that `cost` may have.
+            answers: [instances, stages], the class that each stage answers.
+            truths: [instances], the right class. Without it, the last stage's answer stands in.
 
         Returns:
             The traces, without the padding.
         """
-        features = as_floats("features", features, lenient=True)
-        reward = as_floats("reward", reward, lenient=True)
-        shape = features.shape[:2]
-        if not (features.ndim in (2, 3) and reward.shape[:2] == shape):
-            raise InputError(
-                "features and reward must both start with the axes [instances, stages], "
-                f"not {features.shape} and {reward.shape}."
-            )
-        given = {"cost": cost} | ({} if second_cost is None else {"second_cost": second_cost})
-        costs: dict[str, Any] = {
-            name: as_floats(name, x, lenient=True) for name, x in given.items()
-        }
-        for name, values in costs.items():
-            if values.shape not in ((), shape[1:], shape):
-                raise InputError(
-                    f"{name} must have shape {shape} or {shape[1:]}, not {values.shape}."
-                )
-        counts = np.full(shape[0], shape[1]) if lengths is None else as_array(lengths)
-        if counts.shape != shape[:1] or counts.dtype.kind not in "iu" or (counts > shape[1]).any():
-            raise InputError(f"lengths must be {shape[0]} whole numbers, at most {shape[1]}.")
-        features = np.atleast_3d(features)
-        if feature_names is None:
-            feature_names = [f"feature_{index}" for index in range(features.shape[2])]
-        if len(set(feature_names)) < len(feature_names):
-            raise InputError(f"feature_names must all differ, not {feature_names}.")
-        logged = np.arange(shape[1]) < counts[:, None]
-        costs = {name: np.broadcast_to(values, shape)[logged] for name, values in costs.items()}
+        costs = {"cost": cost} | ({} if second_cost is None else {"second_cost": second_cost})
+        logged, fields = without_padding(features, reward, costs, lengths, feature_names)
         traces = cls(
-            features=features[logged],
-            reward=reward[logged],
-            lengths=counts.astype(np.intp),
-            groups=np.arange(shape[0]) if groups is None else number_groups(groups),
-            feature_names=tuple(feature_names),
+            groups=np.arange(len(logged)) if groups is None else number_groups(groups),
             segments={name: as_array(labels) for name, labels in (segments or {}).items()},
-            **costs,
+            **fields,
+            **padded_classes(answers, truths, logged),
         )
         if not cumulative_cost:
             return traces
-        costs = {name: own_costs(values, traces.stage > 0) for name, values in costs.items()}
-        for name, own in costs.items():
+        owns: dict[str, Any] = {name: own_costs(fields[name], traces.stage > 0) for name in costs}
+        for name, own in owns.items():
             traces.refuse(
                 own < 0,
                 f"the {name} falls, so it is not a running total. If it is each stage's own, leave "
                 "out `cumulative_cost`",
             )
-        return replace(traces, **costs)
+        return replace(traces, **owns)
 
     @cached_property
     def starts(self) -> NDArray[np.intp]:
@@ -332,6 +318,27 @@ class Traces:
         """[instances]: whether each is censored, that is, known to have been `stopped`."""
         return np.zeros(len(self.lengths), bool) if self.stopped is None else self.stopped
 
+    @cached_property
+    def truths(self) -> NDArray[np.float64]:
+        """[instances]: the `truth_codes` or else the last stage's answer, and NaN if not known."""
+        if self.truth_codes is not None:
+            return self.truth_codes
+        return np.where(self.is_cut, np.nan, self.answers_at(self.ends))
+
+    @property
+    def judged_against(self) -> str:
+        """What the `truths` are: "truth", or "last stage" if its answer stands in."""
+        return "last stage" if self.truth_codes is None else "truth"
+
+    @property
+    def seeks_a_class(self) -> bool:
+        """Whether it is being fitted for recall or precision. Its last feature is the answer."""
+        return self.classes is not None and self.classes.positive is not None
+
+    def answers_at(self, rows: NDArray[np.intp]) -> NDArray[np.float64]:
+        """Return the `answer_codes` of these rows, which are NaN if the log has none."""
+        return np.full(len(rows), np.nan) if self.answer_codes is None else self.answer_codes[rows]
+
     @property
     def audit_shares(self) -> NDArray[np.float64]:
         """[instances]: the `audit_share`, which is NaN where the log does not say."""
@@ -376,11 +383,8 @@ class Traces:
         """
         if len({part.feature_names for part in parts}) != 1:
             raise InputError("Give traces that all have the same features, in the same order.")
-        if any(part.answer_codes is not None for part in parts):
-            parts = [
-                x if x.answer_codes is not None else replace(x, answer_codes=x.cost * np.nan)
-                for x in parts
-            ]
+        answering = _joined_answers(parts)
+        parts = [replace(x, answer_codes=None, truth_codes=None) for x in parts]
         if any(part.audit_share is not None for part in parts):
             parts = [replace(part, audit_share=part.audit_shares) for part in parts]
         kinds = {
@@ -409,6 +413,7 @@ class Traces:
             stage_names=first.stage_names,
             voting=first.voting,
             **columns,
+            **answering,
         )
 
     def take(self, instances: NDArray[np.intp]) -> Self:
@@ -444,10 +449,13 @@ class Traces:
         Returns:
             Its values or, with `labels`, indices into those, and −1 for a label not among them.
         """
-        if name not in self.feature_names:
+        if name in self.feature_names:
+            values = self.features[:, self.feature_names.index(name)]
+            own = self.categories.get(name)
+        elif name == "answer" and self.answer_codes is not None and self.classes:
+            values, own = self.answer_codes, self.classes.labels
+        else:
             raise InputError(f"{self.source}: the policy needs the feature {name!r}. Add it.")
-        values = self.features[:, self.feature_names.index(name)]
-        own = self.categories.get(name)
         if labels is None and own is not None:
             raise InputError(
                 f"{self.source}: the policy reads {name!r} as a number, not a category."
@@ -478,6 +486,15 @@ class Traces:
                 "A fitted policy only stops, so it needs one reward a row, not several."
             )
 
+    def require_graded(self) -> None:
+        """Raise an `InputError` if the log gave neither rewards nor the truths that imply them."""
+        if self.classes and self.classes.ungraded:
+            raise InputError(
+                f"{self.source}: no column is named reward or truth, and only `min_recall` and "
+                "`min_precision` can do without. If one has another name, say so, as in "
+                f"{keywords(columns={'reward': 'correct'})}."
+            )
+
     def require_rewards(self) -> None:
         """Raise an `InputError` if any reward is missing."""
         self.refuse(
@@ -488,9 +505,7 @@ class Traces:
         return self._given(*_BY_ROW)
 
     def _by_instance(self) -> dict[str, Any]:
-        return self._given(
-            "lengths", "groups", "stopped", "audit_chance", "audit_share", "request_cost"
-        )
+        return self._given("lengths", "groups", "stopped", *_NUMBERS_BY_INSTANCE)
 
     def _given(self, *names: str) -> dict[str, Any]:
         """Return, by name, those of these fields that are not None."""
@@ -505,10 +520,17 @@ class Traces:
         return totals
 
 
-def _require_shape(name: str, values: np.ndarray, shape: tuple[int, ...]) -> None:
-    """Raise an `InputError` unless the array called `name` has this shape."""
-    if values.shape != shape:
-        raise InputError(f"{name} must have shape {shape}, not {values.shape}.")
+def _joined_answers(parts: Sequence[Traces]) -> dict[str, Any]:
+    """Join the answers and truths of several logs, which may each number their classes anew."""
+    if all(part.answer_codes is None for part in parts):
+        return {}
+    answers = [part.answers_at(np.arange(len(part.cost))) for part in parts]
+    if len(known := [part.classes for part in parts if part.classes]) < len(parts):
+        return {"answer_codes": np.concatenate(answers)}
+    truths = [
+        np.full(len(x.lengths), np.nan) if x.truth_codes is None else x.truth_codes for x in parts
+    ]
+    return joined_classes(known, answers, truths)
 
 
 def number_groups(groups: ArrayLike) -> NDArray[np.intp]:

@@ -57,6 +57,8 @@ def in_waves(traces: Traces, waves: Sequence[int]) -> Traces:
         source_rows=None if traces.source_rows is None else traces.source_rows[kept],
         second_cost=None,
         answer_codes=None,
+        truth_codes=None,
+        classes=None,
     )
     if _MEAN_COST in joined.feature_names:  # the one feature that the requests change
         mean = np.maximum(joined.spent / joined.samples, 1e-300)

@@ -8,6 +8,7 @@ from scipy import stats
 import jaxstop as js
 from jaxstop.fitting.certificate.guarantee import Guarantee
 from jaxstop.fitting.certificate.learn_then_test import certify
+from jaxstop.fitting.certificate.promises import Drop
 from jaxstop.fitting.criteria import best_at_price
 from jaxstop.fitting.evidence.estimates import Estimates
 from jaxstop.fitting.group_sums import GroupSums
@@ -66,7 +67,7 @@ def test_with_no_gains_the_paired_test_is_the_binomial_test():
 @pytest.mark.slow
 def test_certificates_are_wrong_no_more_often_than_allowed(population):
     guarantee, trainer = (
-        Guarantee(0.03, 0.9, (0, 1)),
+        Guarantee([Drop(0.03, (0, 1))], 0.9),
         Training(best_at_price(0).price_near, stopping(population, QUICK), 0),
     )
     truths = []
@@ -82,7 +83,7 @@ def test_tables_of_identical_instances_are_no_exception():
     rewards = np.ones((100, 633, 2))
     rewards[..., 0] = np.random.default_rng(0).random((100, 633)) > 0.011
     tables = [js.Traces.from_arrays(np.zeros((633, 2, 0)), [1, 9], each) for each in rewards]
-    guarantee = Guarantee(0.01, 0.9, (0, 1))
+    guarantee = Guarantee([Drop(0.01, (0, 1))], 0.9)
     trainer = Training(best_at_price(0).price_near, stopping(tables[0], ["fixed"]), 0)
     assert sum(certify(table, guarantee, trainer).certified for table in tables) <= 10
 
@@ -138,11 +139,11 @@ def test_repeats_of_a_few_groups_certify_nothing_and_the_estimate_is_enough(popu
 def test_a_declared_range_is_a_change_of_units(population):
     table = draw_groups(population, 600, 0)
     trainer = Training(best_at_price(0).price_near, stopping(population, QUICK), 0)
-    plain = certify(table, Guarantee(0.03125, 0.9, (0, 1)), trainer)
+    plain = certify(table, Guarantee([Drop(0.03125, (0, 1))], 0.9), trainer)
     wide = certify(
-        replace(table, reward=8 * table.reward - 4), Guarantee(0.25, 0.9, (-4, 4)), trainer
+        replace(table, reward=8 * table.reward - 4), Guarantee([Drop(0.25, (-4, 4))], 0.9), trainer
     )
-    cautious = certify(table, Guarantee(0.03125, 0.9, (0, 100)), trainer)
+    cautious = certify(table, Guarantee([Drop(0.03125, (0, 100))], 0.9), trainer)
     assert (plain.certified, cautious.certified) == (True, False)
     assert wide.facts["drop"] == pytest.approx(8 * plain.facts["drop"])
 

@@ -5,7 +5,7 @@ import pytest
 from helpers.simulated_logs import evidence_log
 
 import jaxstop as js
-from jaxstop.fitting.evidence.leaks import giveaways
+from jaxstop.fitting.leaks import giveaways
 
 
 def test_any_disguise_of_the_label_is_found_and_honest_features_are_not():

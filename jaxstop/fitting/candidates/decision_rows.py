@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.fitting.candidates.pareto import ParetoFront, undominated
-from jaxstop.fitting.candidates.rules import Rule, Scorer, fixed_stage
+from jaxstop.fitting.candidates.rules import Candidate, Scorer, fixed_stage
 from jaxstop.stats.groups import effective_count
 from jaxstop.traces.limits import Limit
+from jaxstop.traces.outcomes import Outcomes
 from jaxstop.traces.table import Traces
 
 _SURE = 1.645  # standard errors: a limit then holds on new data about 95 times in 100
@@ -93,7 +94,9 @@ class DecisionRows:
             within &= _surely_within(limit, mean, square, self.traces)
         return within
 
-    def pareto_front(self, totals: NDArray[np.float64], rule: Callable[[int], Rule]) -> ParetoFront:
+    def pareto_front(
+        self, totals: NDArray[np.float64], rule: Callable[[int], Candidate]
+    ) -> ParetoFront:
         """Return the Pareto front of the rules that keep the limits.
 
         `totals` has a column for each rule, which `rule(index)` builds. If none keeps the limits,
@@ -140,14 +143,11 @@ def _surely_within(
     return mean + _SURE * error <= limit.bound * (1 + 1e-12)
 
 
-def policies_within_limits(
-    limits: Sequence[Limit], traces: Traces, spent: Sequence[np.ndarray]
+def keeps_limits(
+    limits: Sequence[Limit], traces: Traces, outcomes: Sequence[Outcomes]
 ) -> NDArray[np.bool_]:
-    """Mark the policies that keep every limit with a safe margin.
-
-    `spent` holds an array of [instances] for each policy: its second cost on each instance.
-    """
-    within = np.ones(len(spent), bool)
+    """Mark the policies that keep every limit with a safe margin, by their `outcomes`."""
+    spent, within = [each.second_cost for each in outcomes], np.ones(len(outcomes), bool)
     for limit in limits:
         mean, square = (
             np.array([traces.mean(limit.constrained_value(x) ** n) for x in spent]) for n in (1, 2)

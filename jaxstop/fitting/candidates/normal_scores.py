@@ -9,6 +9,7 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxstop.fitting.candidates.answer_rules import ANSWER_COLUMN
 from jaxstop.fitting.candidates.decision_rows import DecisionRows
 from jaxstop.runtime import Curve
 
@@ -16,8 +17,14 @@ _QUANTILES = np.r_[0.002, 0.02, np.arange(1, 16) / 16, 0.98, 0.998]
 
 
 def normal_scores(decisions: DecisionRows) -> tuple[Curve, ...]:
-    """Fit, for each input, the curve that takes its quantiles to those of a standard normal."""
-    return tuple(normal_curve(values, decisions.regret) for values in decisions.inputs.T)
+    """Fit, for each input, the curve that takes its quantiles to those of a standard normal.
+
+    An answer that is read for recall or precision stays as it is, since it picks the threshold.
+    """
+    curves = [normal_curve(values, decisions.regret) for values in decisions.inputs.T]
+    if decisions.traces.seeks_a_class:
+        curves[ANSWER_COLUMN] = Curve([-1, 0], [-1, 0])
+    return tuple(curves)
 
 
 def normal_curve(

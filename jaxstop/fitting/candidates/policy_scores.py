@@ -3,7 +3,7 @@
 `GradientFamily` wraps each trained policy here, so that `thresholds` can tune where it stops.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.fitting.candidates.rules import Score, Scorer, stopping_after
-from jaxstop.policies import Params, Policy
+from jaxstop.policies import MLP, Logistic, Params, Policy
 from jaxstop.runtime import Curve, FittedPolicy
 
 _ROWS_AT_ONCE = 4096
@@ -34,6 +34,14 @@ class _PolicyScore(Score):
 
     def __call__(self, scorer: Scorer) -> NDArray[np.float64]:
         return scorer.once(self._compute)
+
+    @property
+    def can_be_negated(self) -> bool:  # type: ignore[override]
+        return type(self.policy) in (Logistic, MLP)
+
+    def negated(self) -> Score:
+        output = {name: -self.params[name] for name in ("weights", "bias")}
+        return replace(self, params={**self.params, **output})
 
     def _compute(self, scorer: Scorer) -> NDArray[np.float64]:
         raw, scaled = scorer.inputs, scorer.scaled(self.scaling)

@@ -35,6 +35,8 @@ class Score(ABC):
 
     graded = True
     """Whether it has more than two values, and so a choice of thresholds."""
+    can_be_negated = False
+    """Whether it has `negated`."""
 
     @abstractmethod
     def __call__(self, scorer: "Scorer") -> NDArray[np.float64]:
@@ -49,6 +51,10 @@ class Score(ABC):
         It asks only for those of the table's `features` that it reads.
         """
 
+    def negated(self) -> "Score":
+        """Return the score that is minus this one."""
+        raise NotImplementedError
+
 
 @dataclass(frozen=True)
 class InputScore(Score):
@@ -57,23 +63,34 @@ class InputScore(Score):
     column: int
     sign: int
 
+    can_be_negated = True
+
+    def negated(self) -> "InputScore":
+        return InputScore(self.column, -self.sign)
+
     def __call__(self, scorer: "Scorer") -> NDArray[np.float64]:
         return self.sign * scorer.inputs[:, self.column]
 
     def deploy(
         self, thresholds: NDArray[np.float64], cap: int, features: tuple[str, ...]
     ) -> FittedPolicy:
-        policy = Threshold(len(thresholds), above=self.sign > 0)
-        params = {"thresholds": self.sign * thresholds}
-        return FittedPolicy(policy, params, (features[self.column],), cap, stage_and_cost=True)
+        is_stage = self.column == STAGE_COLUMN  # which is thresholded only beside the answer
+        policy = Threshold(len(thresholds), int(is_stage), above=self.sign > 0)
+        params, read = {"thresholds": self.sign * thresholds}, -1 if is_stage else self.column
+        return FittedPolicy(policy, params, (features[read],), cap, stage_and_cost=True)
 
 
 STAGE = InputScore(STAGE_COLUMN, 1)
 
 
 def feature_scores(traces: Traces) -> list[InputScore]:
-    """List the scores for a threshold on one feature: each numeric feature, and its negative."""
+    """List the scores for a threshold on one feature: each numeric feature, and its negative.
+
+    Where a class is sought, each answer finds its own sign, and the stage stands in for a cap.
+    """
     columns = [x for x, name in enumerate(traces.feature_names) if name not in traces.categories]
+    if traces.seeks_a_class:
+        return [*(InputScore(column, 1) for column in columns), STAGE]
     return [InputScore(column, sign) for column in columns for sign in (1, -1)]
 
 

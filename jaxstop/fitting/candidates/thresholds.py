@@ -1,21 +1,25 @@
 """Find the best thresholds on a score by counting, with no gradient.
 
-`scan_thresholds` tries one threshold for all stages, and `by_stage` one for each stage. Both sum
-what `DecisionRows` says that going on adds, in float64. Learned scores are thresholded here too.
+`scan_thresholds` tries one threshold for all stages, and `thresholds_by_stage` one for each stage.
+Both sum what `DecisionRows` says that going on adds, in float64. Learned scores come here too.
 """
+
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxstop.fitting.candidates.answer_rules import AnswerRule, sides_of
+from jaxstop.fitting.candidates.answer_thresholds import scan_answer_thresholds, sided
+from jaxstop.fitting.candidates.cut_points import cut_points, levels_of
 from jaxstop.fitting.candidates.decision_rows import DecisionRows, spread_stages
-from jaxstop.fitting.candidates.pareto import ParetoFront
+from jaxstop.fitting.candidates.pareto import ParetoFront, merge
 from jaxstop.fitting.candidates.rules import InputScore, Rule, Score, feature_scores, fixed_stage
 
 _MOST_CAPS = 128
 _MOST_THRESHOLDS = 1024
 _MOST_PAIRS = 32_768
 _THRESHOLDS_A_STAGE = 96
-_WIDEST = 8
 _MULTIPLIER_STEPS = (
     30**0.5 ** np.arange(9)
 )  # the factors by which a Lagrange multiplier is bisected
@@ -28,19 +32,13 @@ def fixed_stages(decisions: DecisionRows) -> ParetoFront:
     )
 
 
-def cut_points(scores: NDArray[np.float64], most: int) -> NDArray[np.float64]:
-    """Choose thresholds to try: −∞, about `most` midpoints between neighbouring `scores`, and ∞.
+def with_fixed_stages(decisions: DecisionRows, fronts: Iterable[ParetoFront]) -> ParetoFront:
+    """Merge some fronts with the rules that read nothing, which win a tie as the simpler.
 
-    At a midpoint, rounding flips no decision. If there are too many, it keeps an even spread of
-    them, and those in the widest gaps.
+    Where a class is sought they lose it, since a certificate can loosen a threshold by degrees.
     """
-    ordered = np.sort(scores[~np.isnan(scores)])
-    gaps = np.flatnonzero(np.diff(ordered) > 1e-13 * np.abs(ordered[1:]))
-    if len(gaps) > most:
-        spread = gaps.searchsorted(np.linspace(0, gaps[-1], most).astype(int))
-        widest = np.argpartition(np.diff(ordered[gaps]), -_WIDEST)[-_WIDEST:]
-        gaps = gaps[np.union1d(spread, widest)]
-    return np.r_[-np.inf, (ordered[gaps] + ordered[gaps + 1]) / 2, np.inf]
+    fixed = fixed_stages(decisions)
+    return merge([*fronts, fixed] if decisions.traces.seeks_a_class else [fixed, *fronts])
 
 
 def _records(decisions: DecisionRows, score: Score) -> NDArray[np.intp]:
@@ -51,19 +49,16 @@ def _records(decisions: DecisionRows, score: Score) -> NDArray[np.intp]:
     return np.flatnonzero(np.r_[True, peaks[1:] != peaks[:-1]][: len(peaks)])
 
 
-def levels_of(thresholds: NDArray[np.float64], scores: NDArray[np.float64]) -> NDArray[np.intp]:
-    """Find the index of the lowest threshold that each score does not pass. NaN passes none."""
-    return np.where(np.isnan(scores), 0, thresholds.searchsorted(scores))
-
-
 def scan_thresholds(decisions: DecisionRows, score: Score, *, capped: bool) -> ParetoFront:
     """Return the Pareto front of the rules that stop once `score` passes a single threshold.
 
     If `capped`, each threshold is also tried with caps on the stages. An instance goes on from a
     row if its highest score so far is within the threshold, and the cap is not reached. So the
     rules' means are cumulative sums over a grid of thresholds and caps, and one pass over the rows
-    gives them all.
+    gives them all. Where a class is sought, each answer has a threshold instead, and no cap.
     """
+    if decisions.traces.seeks_a_class and score.graded:
+        return scan_answer_thresholds(decisions, score)
     traces, scores = decisions.traces, decisions.scores(score)
     caps = spread_stages(traces.lengths, _MOST_CAPS)[0 if capped else -1 :]
     records = _records(decisions, score)
@@ -102,9 +97,11 @@ def thresholds_by_stage(
     There is a rule for each of the `prices`. Each threshold is chosen on every instance that has
     the stage, not just those that the earlier thresholds let through: the few that get far would be
     memorised. If a rule breaks a limit, a Lagrange multiplier on the constrained value is bisected,
-    and the rule of each step is tried too.
+    and the rule of each step is tried too. Where a class is sought, each answer has its own.
     """
     points, levels = decisions.once(_levels_by_stage, score)
+    sides = 2 if decisions.traces.seeks_a_class else 1
+    side = sides_of(decisions.scores) if sides == 2 else np.zeros(len(levels), np.intp)
     stages = decisions.by_stage[: _MOST_CAPS - 1]
     constrained_values = [each / each.sum() for each in decisions.added[2::2] if each.sum() > 0]
     # Scaled so that a multiplier of 1 takes all the gain of a policy that runs every stage.
@@ -114,25 +111,30 @@ def thresholds_by_stage(
         else decisions.cost
     )
 
+    def thresholds_of(chosen: NDArray[np.int16], stage: int, rows: np.ndarray) -> np.ndarray:
+        return chosen[:, side[rows], stage] if sides == 2 else chosen[..., stage]
+
     def induce(multipliers: NDArray[np.float64]) -> NDArray[np.int16]:
-        chosen = np.zeros((len(prices), len(stages)), np.int16)
+        chosen = np.zeros((len(prices), sides, len(stages)), np.int16)
         to_come = np.zeros((len(prices), len(stages[0])))
-        offsets = np.arange(len(prices))[:, None] * len(points)
+        offsets = np.arange(len(prices))[:, None] * sides
         for stage, rows in reversed(list(enumerate(stages))):
             worth, level = to_come[:, : len(rows)], levels[rows]
             worth += decisions.gain[rows] - prices[:, None] * decisions.cost[rows]
             if multipliers.any():
                 worth -= multipliers[:, None] * constrained_value[rows]
-            sums = np.bincount((offsets + level).ravel(), worth.ravel(), len(prices) * len(points))
-            chosen[:, stage] = middle_of_best(sums.reshape(len(prices), -1).cumsum(axis=1))
-            worth *= level <= chosen[:, stage, None]
+            cell = (offsets + side[rows]) * len(points) + level
+            sums = np.bincount(cell.ravel(), worth.ravel(), len(prices) * sides * len(points))
+            best = middle_of_best(sums.reshape(-1, len(points)).cumsum(axis=1))
+            chosen[..., stage] = best.reshape(-1, sides)
+            worth *= level <= thresholds_of(chosen, stage, rows)
         return chosen
 
     def totals(chosen: NDArray[np.int16]) -> NDArray[np.float64]:
         running = np.ones((len(prices), len(stages[0])), bool)
         sums = np.zeros((len(prices), len(decisions.added)))
         for stage, rows in enumerate(stages):
-            running = running[:, : len(rows)] & (levels[rows] <= chosen[:, stage, None])
+            running = running[:, : len(rows)] & (levels[rows] <= thresholds_of(chosen, stage, rows))
             sums += running @ decisions.added[:, rows].T
         return sums.T
 
@@ -145,9 +147,13 @@ def thresholds_by_stage(
             sums.append(totals(found[-1]))
             multipliers = multipliers * np.where(decisions.keeps_limits(sums[-1]), 1 / step, step)
     chosen = np.concatenate(found)
-    return decisions.pareto_front(
-        np.hstack(sums), lambda i: Rule(score, points[chosen[i]], len(stages) + 1)
-    )
+
+    def rule(index: int) -> Rule | AnswerRule:
+        if sides == 2:
+            return AnswerRule(decisions.once(sided, score), points[chosen[index]])
+        return Rule(score, points[chosen[index, 0]], len(stages) + 1)
+
+    return decisions.pareto_front(np.hstack(sums), rule)
 
 
 def _levels_by_stage(
@@ -157,9 +163,13 @@ def _levels_by_stage(
 
     Also return, for each row, the index of the lowest threshold that its score does not pass.
     """
-    scores = decisions.scores(score)
-    telling = (scores, scores[_records(decisions, score)])  # every row, and the rare high ones
-    points = np.union1d(*(cut_points(each, _THRESHOLDS_A_STAGE // 2) for each in telling))
+    if decisions.traces.seeks_a_class:
+        scores, side = decisions.once(sided, score)(decisions.scores), sides_of(decisions.scores)
+        telling, most = (scores[side == 0], scores[side == 1]), _THRESHOLDS_A_STAGE
+    else:  # every row, and the rare high ones
+        scores = decisions.scores(score)
+        telling, most = (scores, scores[_records(decisions, score)]), _THRESHOLDS_A_STAGE // 2
+    points = np.union1d(*(cut_points(each, most) for each in telling))
     return points, levels_of(points, scores).astype(np.int16)
 
 

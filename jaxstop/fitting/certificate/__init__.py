@@ -1,6 +1,6 @@
-"""Certify that a policy loses at most so much reward, by Learn-then-Test.
+"""Certify a policy's drop in reward, its recall or its precision, by Learn-then-Test.
 
-`guarantee` states the claim, and tests it for one policy. `ladder` fixes the sequence of policies
-to test. `learn_then_test` splits the log, runs the tests and reports the result to the `MaxDrop`
-goal.
+`promises` states each claim, and `guarantee` tests them for one policy. `ladder` fixes the sequence
+of policies to test, or `class_ladder` does where a class is sought. `learn_then_test` splits the
+log, runs the tests and reports the result to the goal, with any `shortfall`.
 """

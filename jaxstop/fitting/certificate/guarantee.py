@@ -1,19 +1,17 @@
 """State what a certificate guarantees, and test that for a policy on each segment of a log.
 
-The *drop* is the reference policy's reward less the policy's. A group's *margin* is what it leaves
-of the allowed drop, so the guarantee holds if the mean margin is positive. `learn_then_test` runs
-these tests, whose statistics are in `stats`.
+A guarantee is some `promises`. A group's *margin* is the sum of its instances', so a promise holds
+if the mean margin is positive. `learn_then_test` runs these tests, whose statistics are in `stats`.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxstop.fitting.certificate.promises import Promise
 from jaxstop.stats.betting import wins_bet
-from jaxstop.stats.paired_test import MOST_PAIRS, loses_less
 from jaxstop.traces.audits import most_weight
 from jaxstop.traces.outcomes import Outcomes
 from jaxstop.traces.table import Traces
@@ -22,56 +20,50 @@ Segment = tuple[str, str]
 """A column's name, and a label in it."""
 
 
-@dataclass(frozen=True)
-class Guarantee:
-    """The claim that E[reward] is at most `max_drop` below that of each reference policy.
+class Guarantee(NamedTuple):
+    """The claim that, with probability `confidence`, all these promises hold at once."""
 
-    It is to hold with probability `confidence`, for rewards within `reward_range`.
-    """
-
-    max_drop: float
+    promises: Sequence[Promise]
     confidence: float
-    reward_range: tuple[float, float]
-
-    @property
-    def worst(self) -> float:
-        """The most by which one instance can pass the allowed drop."""
-        return float(np.ptp(self.reward_range) - self.max_drop)
 
 
-class DropTest(NamedTuple):
-    """The test of a guarantee against one reference policy, on one segment or on all instances."""
+class PromiseTest(NamedTuple):
+    """The test of one promise against one reference policy, on one segment or on all instances."""
 
-    guarantee: Guarantee
+    promise: Promise
+    delta: float
+    """The most chance that it passes a policy which breaks the promise."""
     segment: Segment | None
     """None for all instances."""
     reference: int | None
     """The one stage to compare with, or None for running them all."""
     largest: float
-    """The most weight that one group can have."""
+    """The most weight that one group can have, of the instances that the promise concerns."""
     heaviest: float
     """The most weight that one instance can have."""
     is_exact: bool
-    """Whether each group is one right-or-wrong answer, which the exact test needs."""
+    """Whether each group is one right-or-wrong answer, which an exact test needs."""
+
+    def concerns(self, traces: Traces) -> NDArray[np.bool_]:
+        """Mark the instances that this test counts."""
+        return members(traces, self.segment) & self.promise.concerns(traces)
 
     def groups(self, traces: Traces) -> NDArray[np.intp]:
-        """Return the numbers of the groups that have an instance in this test's segment."""
-        return np.unique(traces.groups[members(traces, self.segment)])
+        """Return the numbers of the groups that have an instance which this test counts."""
+        return np.unique(traces.groups[self.concerns(traces)])
 
-    def margins(
-        self, traces: Traces, reward: NDArray[np.float64] | None = None
-    ) -> NDArray[np.float64]:
-        """Compute each group's margin: the allowed drop less its own, under this `reward`.
+    def margins(self, traces: Traces, outcomes: Sequence[Outcomes | None]) -> NDArray[np.float64]:
+        """Compute the margins of these `groups` under each policy, as [policies, groups].
 
-        `reward` is [instances], or None for a policy that loses nothing. A group counts by its
-        weight, as in E[reward], and the scale keeps each margin at least −1.
+        None stands for a policy that does no wrong. A group counts by its weight, as in E[reward],
+        and the scale keeps each margin at least −1.
         """
-        kept = members(traces, self.segment)
-        drop = 0 if reward is None else Outcomes.reference(traces, self.reference).reward - reward
-        left = self.guarantee.max_drop - drop
-        totals = np.bincount(traces.groups[kept], (left * traces.weights)[kept])
-        present = np.bincount(traces.groups[kept]) > 0
-        return totals[present] / (self.largest * self.guarantee.worst)
+        kept = self.concerns(traces)
+        groups, weights = traces.groups[kept], traces.weights[kept]
+        present = np.bincount(groups) > 0
+        own = (self.promise.margins(traces, each, self.reference)[kept] for each in outcomes)
+        totals = [np.bincount(groups, each * weights)[present] for each in own]
+        return np.array(totals) / (self.largest * self.promise.worst)
 
     def passes(self, margins: NDArray[np.float64], training: Traces) -> NDArray[np.bool_]:
         """Tell which policies pass, from their `margins` of [policies, groups].
@@ -79,35 +71,34 @@ class DropTest(NamedTuple):
         The test is exact where it can be, and otherwise bets on the margins. The `training` groups,
         which are not among those tested, guide the stakes.
         """
-        guarantee, delta = self.guarantee, 1 - self.guarantee.confidence
+        promise = self.promise
         if margins.size == 0:
             return np.zeros(len(margins), bool)
-        if self.is_exact and margins.shape[1] <= MOST_PAIRS:
-            span = float(np.ptp(guarantee.reward_range))
-            drops = np.round((guarantee.max_drop - margins * guarantee.worst) / span)
-            return loses_less(drops, guarantee.max_drop / span, delta)
-        lossless = self.margins(training)
-        gain = lossless.mean() if len(lossless) else guarantee.max_drop / guarantee.worst
-        return wins_bet(margins, delta, self.heaviest / self.largest, max(gain, 1e-12))
+        if self.is_exact and (passed := promise.passes_exactly(margins, self.delta)) is not None:
+            return passed
+        flawless = self.margins(training, [None])
+        gain = flawless.mean() if flawless.any() else promise.gain / promise.worst
+        return wins_bet(margins, self.delta, self.heaviest / self.largest, max(gain, 1e-12))
 
 
-def drop_tests(
+def promise_tests(
     log: Traces, guarantee: Guarantee, references: Sequence[int | None]
-) -> list[DropTest]:
-    """List the hypothesis tests for a certificate: one for each reference policy and segment.
+) -> list[PromiseTest]:
+    """List the hypothesis tests for a certificate: one for each promise, segment and reference.
 
     A policy must pass them all, so its chance of a false pass is at most that of one test, and no
     correction is needed. `log` includes the stopped instances, which count towards the bounds on
     weights.
     """
-    is_binary = np.isin(log.reward[~np.isnan(log.reward)], guarantee.reward_range).all()
     # Of any segment, as a small one may happen to have had none stopped.
-    heaviest, tests = most_weight(log), []
-    for segment in (*segments_of(log),) or (None,):
-        kept = members(log, segment)
-        largest = max(float(np.bincount(log.groups[kept], log.weights[kept]).max()), heaviest)
-        is_exact = bool(is_binary and largest == 1)
-        tests += [DropTest(guarantee, segment, x, largest, heaviest, is_exact) for x in references]
+    heaviest, delta, tests = most_weight(log), 1 - guarantee.confidence, []
+    for promise in guarantee.promises:
+        is_binary, concerned = promise.is_binary(log), promise.concerns(log)
+        for segment in (*segments_of(log),) or (None,):
+            kept = members(log, segment) & concerned
+            largest = float(np.bincount(log.groups[kept], log.weights[kept]).max(initial=0))
+            bounds = max(largest, heaviest), heaviest, is_binary and max(largest, heaviest) == 1
+            tests += [PromiseTest(promise, delta, segment, x, *bounds) for x in references]
     return tests
 
 

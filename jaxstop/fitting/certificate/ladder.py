@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.fitting.candidates.decision_rows import DecisionRows, policies_within_limits
+from jaxstop.fitting.candidates.decision_rows import DecisionRows, keeps_limits
 from jaxstop.fitting.candidates.pareto import ParetoFront
 from jaxstop.fitting.candidates.rules import Candidate, Rule, try_candidates
-from jaxstop.fitting.certificate.guarantee import DropTest
+from jaxstop.fitting.certificate.guarantee import PromiseTest
 from jaxstop.fitting.criteria import WithinBudget
 from jaxstop.fitting.families.base import Family
 from jaxstop.fitting.families.waves import (
@@ -29,13 +29,11 @@ from jaxstop.fitting.selection.training import Training
 from jaxstop.traces.outcomes import Outcomes
 from jaxstop.traces.table import Traces
 
-_FOLDS = 3
+FOLDS = 3
 _STEP = 0.01  # of the cost of every stage
 _MOST_STEPS = 12
 _BOLD_CONTENDERS = 60
 _LUCK = 2.0  # standard errors
-
-LADDER_SETS = 2 * (_FOLDS + 1)
 
 
 class Contender(NamedTuple):
@@ -63,7 +61,9 @@ class _Losing:
         return self.budget(front).price_near(front)
 
 
-def build_ladder(training: Traces, tests: Sequence[DropTest], learn: Training) -> list[Contender]:
+def build_ladder(
+    training: Traces, tests: Sequence[PromiseTest], learn: Training
+) -> list[Contender]:
     """Train and order the policies that a certificate will test, the likeliest to pass first.
 
     Each is cheaper than the one before. Some are trained with no credit for beating the reference
@@ -74,7 +74,7 @@ def build_ladder(training: Traces, tests: Sequence[DropTest], learn: Training) -
     references = (Outcomes.reference(training, stage) for stage in learn.mode.references)
     reference = max(references, key=lambda each: training.mean(each.reward))
     change = training.reward - np.repeat(reference.reward, training.lengths)
-    aim = _Losing(tests[0].guarantee.max_drop / 2)
+    aim = _Losing(tests[0].promise.gain / 2)
     safe = _descent(replace(training, reward=np.minimum(change, 0)), aim, learn)
     contenders = safe + _descent(replace(training, reward=change), aim, learn)
 
@@ -82,7 +82,7 @@ def build_ladder(training: Traces, tests: Sequence[DropTest], learn: Training) -
     seen = [test for test in tests if len(test.groups(training))]
     sureness = np.min([_sureness(test, training, outcomes, len(safe)) for test in seen], axis=0)
     cost = np.array([training.mean(each.cost) for each in outcomes])
-    within = policies_within_limits(learn.limits, training, [each.second_cost for each in outcomes])
+    within = keeps_limits(learn.limits, training, outcomes)
     cost[~within & (cost > cost.min())] = np.inf
 
     order = np.argsort(-sureness, kind="stable")
@@ -91,7 +91,7 @@ def build_ladder(training: Traces, tests: Sequence[DropTest], learn: Training) -
 
 
 def _sureness(
-    test: DropTest, training: Traces, outcomes: Sequence[Outcomes], safe: int
+    test: PromiseTest, training: Traces, outcomes: Sequence[Outcomes], safe: int
 ) -> NDArray[np.float64]:
     """Estimate by how many standard errors each policy would pass a certificate's test.
 
@@ -99,9 +99,9 @@ def _sureness(
     with no credit for beating the reference policy. The others' estimates are lowered, as their
     gains may be luck.
     """
-    lossless, measured = test.margins(training).sum(), []
+    lossless, measured = test.margins(training, [None]).sum(), []
     for each in outcomes:
-        left = test.margins(training, each.reward)
+        (left,) = test.margins(training, [each])
         size = np.linalg.norm(left) or 1
         measured.append((left.sum() / size, lossless / size))
     clarity, without_gains = np.transpose(measured)
@@ -117,7 +117,7 @@ def _descent(training: Traces, aim: _Losing, learn: Training) -> list[Contender]
     They come by falling cost: from one that runs nearly every stage, to the cheapest that meets the
     `aim`, and on to cheaper ones.
     """
-    selection = Selection(training, _FOLDS, nested=False)
+    selection = Selection(training, FOLDS, nested=False)
     trained = selection.train(learn._replace(price_near=aim.price_near))
     # Compare the families at the least cost at which one meets the aim: at a higher cost they
     # would tie. Under limits, a family may have no policy that meets it.

@@ -1,23 +1,26 @@
-"""Find the cheapest policy whose drop in reward can be certified, by Learn-then-Test.
+"""Find the cheapest policy for which a guarantee can be certified, by Learn-then-Test.
 
-This is fixed-sequence testing, after Angelopoulos et al., "Learn then Test", and the `MaxDrop` goal
-calls it. Training groups fix a sequence of contenders, from cautious to bold. The other groups, for
-*calibration*, test each in turn, and the first failure ends the tests. So the chance that any
-passes wrongly is that of one test.
+This is fixed-sequence testing, after Angelopoulos et al., "Learn then Test", and the `Certified`
+goals call it. Training groups fix a sequence of contenders, from cautious to bold. The other
+groups, for *calibration*, test each in turn, and the first failure ends the tests. So the chance
+that any passes wrongly is that of one test.
 """
 
 import math
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.errors import LARGEST
 from jaxstop.fitting.candidates.rules import try_candidates
-from jaxstop.fitting.certificate.guarantee import DropTest, Guarantee, drop_tests
-from jaxstop.fitting.certificate.ladder import Contender, build_ladder
+from jaxstop.fitting.certificate.class_ladder import build_class_ladder
+from jaxstop.fitting.certificate.guarantee import Guarantee, PromiseTest, promise_tests
+from jaxstop.fitting.certificate.ladder import FOLDS, Contender, build_ladder
+from jaxstop.fitting.certificate.promises import Precision, Recall
+from jaxstop.fitting.certificate.shortfall import shortfall
 from jaxstop.fitting.modes import Mode
 from jaxstop.fitting.selection.splits import shuffled, split_before
 from jaxstop.fitting.selection.training import Training
@@ -44,6 +47,11 @@ class Certification(NamedTuple):
     facts: Certificate
 
 
+def sets_to_train(log: Traces) -> int:
+    """Count the training sets of a certificate's ladder, for a progress bar."""
+    return (1 if log.seeks_a_class else 2) * (FOLDS + 1)
+
+
 def certify(log: Traces, guarantee: Guarantee, learn: Training) -> Certification:
     """Certify the cheapest policy that the test sequence reaches, or fall back on the reference.
 
@@ -58,33 +66,32 @@ def certify(log: Traces, guarantee: Guarantee, learn: Training) -> Certification
         The policy, its held-out outcomes, and the facts of the test, which include what more groups
         would bring.
     """
-    tests = drop_tests(log, guarantee, learn.mode.references)
+    tests = promise_tests(log, guarantee, learn.mode.references)
     # By id: an order by content would let the outcomes choose the split and the order of the bets.
     traces = shuffled(complete_instances(log), learn.seed, by_content=False)
     groups = int(traces.groups.max()) + 1
     first = max(round(_TRAINING_SHARE * groups), 1)
     training, calibration = split_before(traces, [first])
 
-    ladder = build_ladder(training, tests, learn)
+    ladder = (build_class_ladder if log.seeks_a_class else build_ladder)(training, tests, learn)
     outcomes = try_candidates(
         [learn.mode.fallback, *(each.candidate for each in ladder)], calibration
     )
-    rewards = [each.reward for each in outcomes[1:]]
     folds = min(_HELD_OUT_FOLDS, groups - first)
     *others_passed, passed = np.min(
-        [_descents(test, training, calibration, rewards, folds) for test in tests], axis=0
+        [_descents(test, training, calibration, outcomes[1:], folds) for test in tests], axis=0
     )
-    needs = np.array(
-        [[_groups_needed(x, calibration, each) for x in tests] for each in [None, *rewards]]
-    )
+    needs = np.transpose([_groups_needed(x, calibration, [None, *outcomes[1:]]) for x in tests])
     facts: Certificate = {
         "training_groups": first,
         "calibration_groups": groups - first,
         "largest_group": int(np.bincount(traces.groups).max()),
         "test": "exact" if all(test.is_exact for test in tests) else "betting",
     }
-    next_needs = needs[min(passed + 1, len(ladder))]
-    if (weakest := tests[int(next_needs.argmax())]).segment is not None:
+    weakest = tests[int(needs[min(passed + 1, len(ladder))].argmax())]
+    if not passed and (short := shortfall(tests, training, calibration)):
+        weakest, facts["shortfall"] = short
+    if weakest.segment is not None:
         facts["weakest_segment"] = dict(zip(("column", "label"), weakest.segment, strict=True))
     if weakest.reference != learn.mode.against:
         facts["hardest_stage"] = weakest.reference
@@ -100,6 +107,8 @@ def certify(log: Traces, guarantee: Guarantee, learn: Training) -> Certification
     reference = {"reward": reward[0], "cost": cost[0]}
     facts |= {"against": reference} if learn.mode.against else {"all_stages": reference}
     facts["with_more"] = {"times": _MORE, "saving": then, "further_saving": then - now}
+    if log.classes and log.classes.positive is not None:
+        facts["ladder"] = _ladder_figures(calibration, outcomes, passed, log.classes.positive)
     held_out = np.array(outcomes[0])
     for fold, rung in enumerate(others_passed):
         members = calibration.groups % folds == fold
@@ -125,22 +134,35 @@ def uncertified(traces: Traces, mode: Mode) -> Certification:
     return Certification(False, fallback, traces, Outcomes.reference(traces, mode.against), facts)
 
 
+def _ladder_figures(
+    calibration: Traces, outcomes: Sequence[Outcomes], passed: int, positive: int
+) -> dict[str, Any]:
+    """Measure the reference policy and then each of the ladder's, for a report to draw."""
+    figures = {
+        share.name: [share.measure(calibration, each, positive) for each in outcomes]
+        for share in (Recall, Precision)
+    }
+    figures["cost"] = [calibration.mean(each.cost) for each in outcomes]
+    rounded = {name: [x and float(f"{x:.5g}") for x in own] for name, own in figures.items()}
+    return {**rounded, "certified": int(passed)}
+
+
 def _descents(
-    test: DropTest,
+    test: PromiseTest,
     training: Traces,
     calibration: Traces,
-    rewards: Sequence[NDArray[np.float64]],
+    outcomes: Sequence[Outcomes],
     folds: int,
 ) -> NDArray[np.intp]:
     """Count how many policies of a certificate's ladder pass a `test` before the first fails.
 
-    `rewards` holds each policy's rewards on the `calibration` instances. The result is [folds + 1]:
+    `outcomes` holds each policy's on the `calibration` instances. The result is [folds + 1]:
     a count with each fold of those groups left out, and then one with all of them.
     """
     fold = test.groups(calibration) % folds
     passed, step = np.zeros(folds + 1, np.intp), max(_MARGINS_AT_ONCE // max(len(fold), 1), 1)
-    for start in range(0, len(rewards), step):
-        margins = np.array([test.margins(calibration, x) for x in rewards[start : start + step]])
+    for start in range(0, len(outcomes), step):
+        margins = test.margins(calibration, outcomes[start : start + step])
         for left_out in np.flatnonzero(passed == start):
             passed[left_out] += _leading(test.passes(margins[:, fold != left_out], training))
     return passed
@@ -152,18 +174,18 @@ def _leading(passes: NDArray[np.bool_]) -> int:
 
 
 def _groups_needed(
-    test: DropTest, calibration: Traces, reward: NDArray[np.float64] | None
-) -> float:
-    """Estimate how many calibration groups a policy needs to pass a `test` half the time.
+    test: PromiseTest, calibration: Traces, outcomes: Sequence[Outcomes | None]
+) -> list[float]:
+    """Estimate how many calibration groups each policy needs to pass a `test` half the time.
 
-    `reward` is its reward on each calibration instance, or None for a policy that loses nothing.
-    The count includes groups that have no instance of the test's segment.
+    None stands for a policy that does no wrong. A count includes the groups that the test does not
+    concern.
     """
-    margins = test.margins(calibration, reward)
-    share = max(len(margins), 1) / (np.ptp(calibration.groups) + 1)
-    if len(margins) == 0:
-        margins = np.array([test.guarantee.max_drop / test.guarantee.worst])
-    return outcomes_needed(margins, 1 - test.guarantee.confidence) / share
+    counted = len(test.groups(calibration))
+    share = max(counted, 1) / (np.ptp(calibration.groups) + 1)
+    unseen = np.array([test.promise.gain / test.promise.worst])
+    margins = (test.margins(calibration, [each])[0] if counted else unseen for each in outcomes)
+    return [outcomes_needed(each, test.delta) / share for each in margins]
 
 
 def _more_groups(needs: NDArray[np.float64], groups: int) -> int | None:

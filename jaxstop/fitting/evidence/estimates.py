@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.fitting.certificate.guarantee import members, segments_of
-from jaxstop.fitting.group_sums import GroupSums
+from jaxstop.fitting.evidence.classes import class_figures, classes_on
+from jaxstop.fitting.group_sums import GroupSums, weighted_mean
 from jaxstop.runtime.deployed import Deployed
 from jaxstop.runtime.evidence import Evidence, IntervalEstimate, SecondCost, SegmentFigures
 from jaxstop.stats.groups import effective_count, influence
@@ -110,8 +111,13 @@ class Estimates:
 
         return self._spanning(one)
 
-    def by_segment(self) -> list[SegmentFigures]:
-        """Estimate the loss and the saving within each segment."""
+    def classes(self, positive: str | None) -> Evidence:
+        """Estimate each class's recall and precision, if the log has answers from a few."""
+        before = Outcomes.reference(self.traces, self.against)
+        return class_figures(self.traces, self.outcomes, before, positive)
+
+    def by_segment(self, positive: str | None) -> list[SegmentFigures]:
+        """Estimate the loss and the saving within each segment, and how it finds any `positive`."""
         found = []
         for column, label in segments_of(self.traces):
             kept = np.flatnonzero(members(self.traces, (column, label)))
@@ -126,6 +132,11 @@ class Estimates:
                 loss=part.loss(),
                 saving=part.saving()["value"],
             )
+            classes = self.traces.classes
+            if classes and (code := classes.find(positive)) is not None:
+                label = classes.labels[code]
+                if own := part.classes(positive).get("classes", {}).get(label):
+                    figures["positive"] = own
             found.append(figures)
         return found
 
@@ -150,24 +161,25 @@ class Estimates:
         return {"value": float(values[0]), "interval": [float(every.min()), float(every.max())]}
 
 
-def breakdown(fitted: Deployed, traces: Traces) -> Evidence:
-    """Replay a policy on logs, for its results by segment and in a second cost.
+def breakdown(fitted: Deployed, traces: Traces, *, natural_ends: bool = False) -> Evidence:
+    """Replay a policy on logs, for its results by class, by segment and in a second cost.
 
     Args:
         fitted: The policy or router.
-        traces: A log that has its features, and segments or a second cost.
+        traces: A log that has its features, and answers, segments or a second cost.
+        natural_ends: As for `fit`. On a log that looks cut short, only truths can judge answers.
 
     Returns:
-        `segments` and `second_cost`, as in a fit's evidence, for whichever the log has. A log that
-        was cut short with no audit has no losses to give, and so no `segments`.
+        `classes`, `segments` and `second_cost`, as in a fit's evidence, for whichever the log has.
+        A log that was cut short with no audit has no losses to give, and so no `segments`.
     """
 
     def on(table: Traces) -> Estimates:
         return Estimates(table, [fitted.replay(table)], fitted.adapts, fitted.against)
 
-    found: Evidence = {}
+    found = classes_on(fitted, traces, natural_ends=natural_ends)
     if traces.segments and not audit_fault_in_words(traces):
-        found["segments"] = on(complete_instances(traces)).by_segment()
+        found["segments"] = on(complete_instances(traces)).by_segment(fitted.goal.get("positive"))
     if traces.second_cost is not None:
         limits = fitted.goal.get("limits", ())
         found["second_cost"] = on(fitted.replayable(traces)).second_cost(limits)
@@ -200,12 +212,5 @@ def _quantile(
 def _mean(
     traces: Traces, values: np.ndarray, low: float, high: float, *, rare: bool = False
 ) -> tuple[float, NDArray[np.float64]]:
-    """Estimate the weighted mean of `values`, which lie from `low` to `high`, and its interval.
-
-    If extremes are `rare`, the heavily weighted instances of an audited log may happen to show
-    none. The sample size is then capped at the weights' effective count.
-    """
-    sums, weights = GroupSums.of(traces.groups, traces.weights), traces.weights
-    most_flips = effective_count(weights) if rare and np.ptp(weights) > 0 else np.inf
-    totals = sums.add_up([values * weights], traces.groups)[0]
-    return traces.mean(values), sums.interval(totals, low, high, most_flips)
+    """Estimate the mean of one value for each instance of a log, as `weighted_mean` does."""
+    return weighted_mean(values, traces.groups, traces.weights, low, high, rare=rare)

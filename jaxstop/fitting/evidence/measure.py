@@ -114,8 +114,11 @@ def _policy_figures(
         "saving": own.saving(),
         "loss": estimates.loss(),
     }
+    positive = goal.as_dict().get("positive")
+    if not trainer.mode.censoring:
+        found |= estimates.classes(positive)
     if traces.segments:
-        found["segments"] = estimates.by_segment()
+        found["segments"] = estimates.by_segment(positive)
     if traces.second_cost is not None:
         found["second_cost"] = own.second_cost(goal.limits)
     return found

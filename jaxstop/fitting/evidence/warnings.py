@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxstop.fitting.evidence.leaks import giveaways
+from jaxstop.fitting.leaks import giveaways
 from jaxstop.traces.censoring import could_be_natural
 from jaxstop.traces.table import Traces
 
@@ -50,6 +50,6 @@ def about_censoring(censoring: str, log: Traces, *, certifying: bool) -> str:
     """Word the warning for a censored log: the sentence `censoring`, its harm, and the remedy."""
     harm = "Every figure counts those stages as worth nothing."
     if certifying:
-        harm = "What those stages would earn is unknown, so no drop can be certified."
+        harm = "What those stages would earn is unknown, so nothing can be certified."
     fix = " or, if these had no further stage, give `natural_ends`" * could_be_natural(log)
     return f"{censoring} {harm} Let a random share run every stage, as start(audit=0.05) does{fix}."

@@ -1,14 +1,19 @@
 """The family that has a threshold for each stage, on one feature.
 
-It chooses the feature here, and `thresholds.by_stage` finds the thresholds.
+It chooses the feature here, and `thresholds_by_stage` finds the thresholds.
 """
 
 import numpy as np
 
 from jaxstop.fitting.candidates.decision_rows import DecisionRows
-from jaxstop.fitting.candidates.pareto import ParetoFront, merge
+from jaxstop.fitting.candidates.pareto import ParetoFront
 from jaxstop.fitting.candidates.rules import feature_scores
-from jaxstop.fitting.candidates.thresholds import feature_scans, fixed_stages, thresholds_by_stage
+from jaxstop.fitting.candidates.thresholds import (
+    feature_scans,
+    fixed_stages,
+    thresholds_by_stage,
+    with_fixed_stages,
+)
 from jaxstop.fitting.families.base import Family
 
 _FEW_STAGES = 8
@@ -35,7 +40,7 @@ class _PerStage(Family):
         winners = [scores[index] for index in np.unique(np.argmax(worth, axis=0))]
         many = np.r_[price * np.geomspace(0.25, 4, 9), np.geomspace(*decisions.price_range(), 12)]
         fine = (thresholds_by_stage(decisions, score, many) for score in winners)
-        return merge([fixed_stages(decisions), *(() if is_long else tried.values()), *fine])
+        return with_fixed_stages(decisions, [*(() if is_long else tried.values()), *fine])
 
 
 PER_STAGE = _PerStage()

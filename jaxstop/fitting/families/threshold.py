@@ -4,8 +4,8 @@ It is a baseline of every fit, and the pilot family of a stopping one.
 """
 
 from jaxstop.fitting.candidates.decision_rows import DecisionRows
-from jaxstop.fitting.candidates.pareto import ParetoFront, merge
-from jaxstop.fitting.candidates.thresholds import feature_scans, fixed_stages
+from jaxstop.fitting.candidates.pareto import ParetoFront
+from jaxstop.fitting.candidates.thresholds import feature_scans, with_fixed_stages
 from jaxstop.fitting.families.base import Family
 
 
@@ -16,7 +16,7 @@ class _OneThreshold(Family):
     is_simple, uses_price = True, False
 
     def prepare(self, decisions: DecisionRows, price: float) -> ParetoFront:
-        return merge([fixed_stages(decisions), *decisions.once(feature_scans).values()])
+        return with_fixed_stages(decisions, decisions.once(feature_scans).values())
 
 
 THRESHOLD = _OneThreshold()

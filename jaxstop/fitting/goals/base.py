@@ -1,7 +1,7 @@
 """`Goal`: what the user asks of `fit`, and how a policy is chosen for it.
 
-Each goal subclasses it in a file of its own. `fit` calls `check` and `choose`, and `measure` calls
-`warnings` and `conclude`.
+Each goal subclasses it in a file of its own. `fit` calls `on`, `check` and `choose`, and `measure`
+calls `warnings` and `conclude`.
 """
 
 from abc import ABC, abstractmethod
@@ -68,6 +68,11 @@ class Goal(ABC):
     def criterion(self) -> Criterion:
         """Give the way in which it ranks policies, by their mean reward and mean cost."""
 
+    def on(self, log: Traces) -> tuple["Goal", Traces]:
+        """Fill in any setting that follows from a log, and give that log as it is to be fitted."""
+        log.require_graded()
+        return self, log
+
     def check(self, trainer: FamilyTrainer) -> None:  # noqa: B027
         """Raise `InputError` if it cannot be met on this log, before anything is trained."""
 
@@ -101,7 +106,7 @@ class Goal(ABC):
 
     def as_dict(self) -> dict[str, Any]:
         """Give the `goal` that a policy file holds."""
-        numbers = {name: value for name, value in asdict(self).items() if value != {}}
+        numbers = {name: value for name, value in asdict(self).items() if value not in ({}, None)}
         words = {"words": self.words.format(**numbers)} if self.words else {}
         return {"objective": self.name, **numbers, **words}
 

@@ -61,7 +61,7 @@ def find_header(path: str, lines: Iterable[str], wanted: Wanted, delimiters: str
     if not any(line.strip(DELIMITERS + ' "\r\n\xa0') for line in start):
         needs = f"the columns {', '.join(wanted.required)}" if wanted.required else "some rows"
         raise InputError(f"{path} is empty. It needs {needs}.")
-    sought = Wanted(wanted.required or wanted.usual)
+    sought = Wanted(wanted.required or wanted.usual, stand_ins=wanted.stand_ins)
     found = _by_names(start, sought, delimiters) if sought.required else None
     if found is None or (not wanted.required and sought.missing(found.cells) == [*wanted.usual]):
         found = _by_shape(path, start, delimiters)

@@ -122,10 +122,13 @@ class Wanted(NamedTuple):
     """Whether to keep what holds no features: lists, and nameless columns such as an index."""
     usual: Sequence[str] = ()
     """Where none is required, names by which to know the header."""
+    stand_ins: Mapping[str, str] = {}
+    """For a required column, another that will do in its place."""
 
     def missing(self, header: Sequence[str]) -> list[str]:
         """List the required columns that a header lacks."""
         present = set(map(canonical, header))
+        present |= {name for name, other in self.stand_ins.items() if canonical(other) in present}
         return [name for name in self.required if canonical(name) not in present]
 
     def positions(self, place: str, header: Sequence[str]) -> dict[str, int]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.fitting.candidates.decision_rows import DecisionRows, policies_within_limits
+from jaxstop.fitting.candidates.decision_rows import DecisionRows, keeps_limits
 from jaxstop.fitting.candidates.pareto import ParetoFront, undominated
 from jaxstop.fitting.candidates.regression import quick_cos
 from jaxstop.fitting.candidates.rules import Replay, try_candidates
@@ -116,7 +116,7 @@ def pareto_front(
     reward, cost = np.array([list(map(traces.mean, each[:2])) for each in outcomes]).T
     for index, (price, utility) in enumerate(utilities, start=decisions.longest):
         reward[index] = min(reward[index], utility + price * cost[index])
-    second = [each.second_cost for each in outcomes]
-    kept = np.flatnonzero(policies_within_limits(decisions.limits, traces, second))
-    kept = kept if len(kept) else np.argmin(list(map(traces.mean, second)), keepdims=True)
+    kept = np.flatnonzero(keeps_limits(decisions.limits, traces, outcomes))
+    if not len(kept):
+        kept = np.argmin([traces.mean(each.second_cost) for each in outcomes], keepdims=True)
     return undominated(reward[kept], cost[kept], lambda index: candidates[kept[index]])
