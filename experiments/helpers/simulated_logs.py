@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit, logit
 
 import jaxstop
 
@@ -61,3 +63,26 @@ def served(
             features = dict(zip(traces.feature_names, traces.features[rows].T, strict=True))
             batch.should_stop(features | {"group": traces.groups[batch.running]}, traces.cost[rows])
     return jaxstop.read_traces(batch.rows(rewards=traces.reward.reshape(count, stages)))
+
+
+def rare_class_log(
+    seed: int, count: int, share: float, separations: ArrayLike, costs: ArrayLike
+) -> jaxstop.Traces:
+    """Each stage scores an instance, and a `share` of them are positives, which score higher.
+
+    At each stage they lie that many standard deviations above the rest. A stage answers with the
+    likelier class, and its one feature is its probability of a positive.
+    """
+    rng, apart = np.random.default_rng(seed), np.array(separations)
+    truths = rng.random(count) < share
+    scores = rng.normal(size=(count, len(apart))) + apart * truths[:, None]
+    probability = expit(apart * (scores - apart / 2) + logit(share))
+    answers = probability > 0.5
+    return jaxstop.Traces.from_arrays(
+        probability,
+        costs,
+        answers == truths[:, None],
+        feature_names=["probability"],
+        answers=answers.astype(int),
+        truths=truths.astype(int),
+    )

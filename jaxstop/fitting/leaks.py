@@ -27,7 +27,7 @@ def refuse_right_answers(traces: Traces) -> None:
     A log of classes needs no column named reward, so such a column is easily left as a feature.
     """
     has_classes = traces.seeks_a_class or traces.truth_codes is not None
-    for name, values in zip(traces.feature_names, traces.features.T, strict=True):
+    for name, values in _logged_features(traces):
         key, firsts = canonical(name), values[traces.starts]
         is_fixed = np.array_equal(values, np.repeat(firsts, traces.lengths), equal_nan=True)
         is_truth = key == "truth" or (
@@ -83,6 +83,12 @@ def giveaways(traces: Traces) -> list[str]:
     limits = _UNEXPLAINED * disagreement(by_stage) * [differing(r[by_stage]) for r in rewards]
     return [
         name
-        for name, values in zip(traces.feature_names, traces.features[rows].T, strict=True)
-        if (disagreement(np.lexsort((values, stage))) < limits).any()
+        for name, values in _logged_features(traces)
+        if (disagreement(np.lexsort((values[rows], stage))) < limits).any()
     ]
+
+
+def _logged_features(traces: Traces) -> list[tuple[str, NDArray[np.float64]]]:
+    """Pair each feature's name with its values, but for the answer that a class's goal adds."""
+    pairs = list(zip(traces.feature_names, traces.features.T, strict=True))
+    return pairs[:-1] if traces.seeks_a_class else pairs

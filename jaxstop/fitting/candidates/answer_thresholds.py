@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.fitting.candidates.answer_rules import AnswerRule, SidedScore, sides_of
-from jaxstop.fitting.candidates.cut_points import cut_points, levels_of
+from jaxstop.fitting.candidates.cut_points import cut_points, levels_of, records_of
 from jaxstop.fitting.candidates.decision_rows import DecisionRows
 from jaxstop.fitting.candidates.pareto import ParetoFront
 from jaxstop.fitting.candidates.rules import Score
 
 _MOST_THRESHOLDS = 160, 64  # by side: the negative answers are usually the many
-_MOST_ROWS = 20_000  # for a median
+_MOST_ROWS = 5000  # for a median
+_AJAR = 0.01  # the share of its rows that a side stops unshifted, if it stopped none
 
 
 def sided(decisions: DecisionRows, score: Score) -> SidedScore:
@@ -26,8 +27,7 @@ def sided(decisions: DecisionRows, score: Score) -> SidedScore:
     values, signs = decisions.scores(score), []
     known, side = ~np.isnan(values), sides_of(decisions.scores)
     for own in (0, 1):
-        here = known & (side == own)
-        if not here.any():
+        if not (here := known & (side == own)).any():
             signs.append(1)
             continue
         middle = np.median(values[here][:: here.sum() // _MOST_ROWS + 1])
@@ -38,32 +38,62 @@ def sided(decisions: DecisionRows, score: Score) -> SidedScore:
 
 
 def scan_answer_thresholds(decisions: DecisionRows, score: Score) -> ParetoFront:
-    """Return the Pareto front of the rules that have one threshold on `score` for each answer.
-
-    An instance goes on from a row if, on each side, its highest score so far is within that side's
-    threshold. So the rules' means are cumulative sums over a grid of the two.
-    """
+    """Return the Pareto front of the rules that have one threshold on `score` for each answer."""
     both = decisions.once(sided, score)
     scores, side = both(decisions.scores), sides_of(decisions.scores)
-    grids, peaks = [], []
+    levels, grids = np.zeros(len(scores), np.intp), []
     for own, most in enumerate(_MOST_THRESHOLDS):
-        grids.append(grid := cut_points(scores[side == own], most))
-        peaks.append(_highest_so_far(decisions, levels_of(grid, scores) * (side == own), len(grid)))
-    shape = len(grids[0]), len(grids[1])
-    cell = peaks[0] * shape[1] + peaks[1]
-
-    def totals(added: NDArray[np.float64]) -> NDArray[np.float64]:
-        table = np.bincount(cell, added, shape[0] * shape[1]).reshape(shape)
-        return table.cumsum(0).cumsum(1)[::-1, ::-1].ravel()  # of equals, the most cautious first
+        rows = np.flatnonzero(side == own)
+        rows = rows[records_of(scores[rows], decisions.instance[rows])]  # no others ever decide
+        grids.append(cut_points(scores[rows], most))
+        levels[rows] = levels_of(grids[own], scores[rows])
+    negative, positive = grids
 
     def rule(index: int) -> AnswerRule:
-        negative, positive = divmod(index, shape[1])
-        return AnswerRule(both, np.array([[grids[0][-1 - negative]], [grids[1][-1 - positive]]]))
+        first, second = divmod(index, len(positive))
+        return AnswerRule(both, np.array([[negative[-1 - first]], [positive[-1 - second]]]))
 
-    return decisions.pareto_front(np.array(list(map(totals, decisions.added))), rule)
+    shape = len(negative), len(positive)
+    return decisions.pareto_front(totals_by_pair(decisions, levels, shape, decisions.added), rule)
 
 
-def _highest_so_far(decisions: DecisionRows, levels: NDArray[np.intp], count: int) -> np.ndarray:
-    """Take the running maximum, within each instance, of `levels` that are below `count`."""
-    offsets = decisions.instance * count
-    return np.maximum.accumulate(levels + offsets) - offsets
+def totals_by_pair(
+    decisions: DecisionRows, levels: NDArray[np.intp], shape: tuple[int, int], added: np.ndarray
+) -> NDArray[np.float64]:
+    """Sum what going on has `added`, for every pair of a negative and a positive side's level.
+
+    An instance goes on from a row if, on each side, its highest level so far is within the pair's.
+    So the totals are cumulative sums over a grid of the two. They come as [quantities, pairs], with
+    both levels falling, so that of equal rules the most cautious is first.
+    """
+    side, offsets = sides_of(decisions.scores), decisions.instance * max(shape)
+    negative, positive = (
+        np.maximum.accumulate(levels * (side == own) + offsets) - offsets for own in (0, 1)
+    )
+    cell, size = negative * shape[1] + positive, shape[0] * shape[1]
+    tables = np.array([np.bincount(cell, each, size) for each in added]).reshape(-1, *shape)
+    return tables.cumsum(1).cumsum(2)[:, ::-1, ::-1].reshape(-1, size)
+
+
+def shifted_thresholds(
+    decisions: DecisionRows, rule: AnswerRule, shifts: NDArray[np.float64]
+) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+    """Move each of a rule's thresholds, so that the log-odds of stopping there change by `shifts`.
+
+    The shifts must fall. The result is the thresholds, as [sides, stages, shifts], and each row's
+    level among its own.
+    """
+    scores, cells = rule.score(decisions.scores), rule.cells(decisions.scores, decisions.stage)
+    stops, side = scores > rule.thresholds.take(cells), sides_of(decisions.scores)
+    thresholds = np.full((rule.thresholds.size, len(shifts)), np.inf)
+    levels, is_open = np.zeros(len(scores), np.intp), np.bincount(side, stops, 2) > 0
+    for cell in np.unique(cells[~np.isnan(scores)]):
+        here = cells == cell
+        values = np.sort(scores[here & ~np.isnan(scores)])
+        stopping = stops[here].sum() if is_open[side[here][0]] else _AJAR * len(values)
+        odds = stopping / (len(values) - stopping + 0.5) * np.exp(shifts)
+        going_on = np.round(len(values) / (1 + odds)).astype(int)
+        cuts = cut_points(values, len(values))
+        thresholds[cell] = cuts[np.where(going_on > 0, cuts.searchsorted(values[going_on - 1]), 0)]
+        levels[here] = levels_of(thresholds[cell], scores[here])
+    return thresholds.reshape(*rule.thresholds.shape, -1), levels

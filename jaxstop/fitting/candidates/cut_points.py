@@ -24,3 +24,11 @@ def cut_points(scores: NDArray[np.float64], most: int) -> NDArray[np.float64]:
 def levels_of(thresholds: NDArray[np.float64], scores: NDArray[np.float64]) -> NDArray[np.intp]:
     """Find the index of the lowest threshold that each score does not pass. NaN passes none."""
     return np.where(np.isnan(scores), 0, thresholds.searchsorted(scores))
+
+
+def records_of(scores: NDArray[np.float64], instance: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Return the indices of the rows whose score is a new running maximum within their instance."""
+    pairs = np.empty(len(scores), complex)  # ordered by instance, then by score
+    pairs.real, pairs.imag = instance, np.fmax(scores, -np.inf)
+    peaks = np.maximum.accumulate(pairs)
+    return np.flatnonzero(np.r_[True, peaks[1:] != peaks[:-1]][: len(peaks)])

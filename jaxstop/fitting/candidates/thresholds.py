@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from jaxstop.fitting.candidates.answer_rules import AnswerRule, sides_of
 from jaxstop.fitting.candidates.answer_thresholds import scan_answer_thresholds, sided
-from jaxstop.fitting.candidates.cut_points import cut_points, levels_of
+from jaxstop.fitting.candidates.cut_points import cut_points, levels_of, records_of
 from jaxstop.fitting.candidates.decision_rows import DecisionRows, spread_stages
 from jaxstop.fitting.candidates.pareto import ParetoFront, merge
 from jaxstop.fitting.candidates.rules import InputScore, Rule, Score, feature_scores, fixed_stage
@@ -41,14 +41,6 @@ def with_fixed_stages(decisions: DecisionRows, fronts: Iterable[ParetoFront]) ->
     return merge([*fronts, fixed] if decisions.traces.seeks_a_class else [fixed, *fronts])
 
 
-def _records(decisions: DecisionRows, score: Score) -> NDArray[np.intp]:
-    """Return the indices of the rows whose score is a new running maximum within their instance."""
-    pairs = np.empty(len(decisions.rows), complex)  # ordered by instance, then by score
-    pairs.real, pairs.imag = decisions.instance, np.fmax(decisions.scores(score), -np.inf)
-    peaks = np.maximum.accumulate(pairs)
-    return np.flatnonzero(np.r_[True, peaks[1:] != peaks[:-1]][: len(peaks)])
-
-
 def scan_thresholds(decisions: DecisionRows, score: Score, *, capped: bool) -> ParetoFront:
     """Return the Pareto front of the rules that stop once `score` passes a single threshold.
 
@@ -61,7 +53,7 @@ def scan_thresholds(decisions: DecisionRows, score: Score, *, capped: bool) -> P
         return scan_answer_thresholds(decisions, score)
     traces, scores = decisions.traces, decisions.scores(score)
     caps = spread_stages(traces.lengths, _MOST_CAPS)[0 if capped else -1 :]
-    records = _records(decisions, score)
+    records = records_of(scores, decisions.instance)
     most = min(_MOST_THRESHOLDS, _MOST_PAIRS // len(caps))
     thresholds = cut_points(scores[records], most)  # no other score ever decides
     levels = levels_of(thresholds, scores[records])
@@ -168,7 +160,8 @@ def _levels_by_stage(
         telling, most = (scores[side == 0], scores[side == 1]), _THRESHOLDS_A_STAGE
     else:  # every row, and the rare high ones
         scores = decisions.scores(score)
-        telling, most = (scores, scores[_records(decisions, score)]), _THRESHOLDS_A_STAGE // 2
+        records = records_of(scores, decisions.instance)
+        telling, most = (scores, scores[records]), _THRESHOLDS_A_STAGE // 2
     points = np.union1d(*(cut_points(each, most) for each in telling))
     return points, levels_of(points, scores).astype(np.int16)
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from jaxstop.fitting.checks import check_limits_are_kept
 from jaxstop.fitting.criteria import Criterion
 from jaxstop.fitting.evidence.estimates import Estimates, reward_range
-from jaxstop.fitting.evidence.warnings import about_censoring, about_table
+from jaxstop.fitting.evidence.warnings import about_censoring, about_classes, about_table
 from jaxstop.fitting.families.base import Family
 from jaxstop.fitting.frontier import held_out_curves
 from jaxstop.fitting.goals.base import Chosen, Goal
@@ -76,6 +76,8 @@ def _warnings(
         yield "Every instance has one stage, so there is nothing to decide. Log the later stages."
     else:
         yield from goal.warnings(evidence)
+    if mode.against is None and not mode.log.seeks_a_class:
+        yield from about_classes(evidence)
     yield from mode.warnings(trainer.table, comparison.criterion, comparison.held_out.outcomes)
     yield from about_table(trainer.table, goal.as_dict(), routed=mode.against is not None)
 

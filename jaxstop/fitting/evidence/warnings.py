@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from jaxstop.fitting.leaks import giveaways
+from jaxstop.runtime.evidence import Evidence
 from jaxstop.traces.censoring import could_be_natural
 from jaxstop.traces.table import Traces
 
 _FEW_GROUPS = 30
+_HIDDEN_FALL = 0.1  # of a class's recall, beyond the loss of mean reward
 _ID = re.compile(r"(?i:(^|[\W_])(q?id|idx)$|^(question|problem|prompt|task)$)|[a-z]Id$")
 
 
@@ -44,6 +46,23 @@ def about_table(traces: Traces, goal: Mapping[str, Any], *, routed: bool = False
         yield f"With only {groups} groups, the held-out figures and their intervals are rough."
     if goal["objective"] == "rate" and traces.reward[traces.starts].mean() < 0:
         yield "The rate makes little sense when the mean reward is negative. Try `price`."
+
+
+def about_classes(evidence: Evidence) -> Iterator[str]:
+    """Name the class whose recall falls most, if it surely falls far more than the mean reward."""
+    recalls = [
+        (old - interval[1], label, old, own["recall"])
+        for label, own in evidence.get("classes", {}).items()
+        if own["before"]
+        and (old := own["before"]["recall"])
+        and (interval := own["interval"]["recall"])
+    ]
+    fall, label, before, after = max(recalls, default=(0, "", 0, 0))
+    if fall > max(evidence["loss"]["value"], 0) + _HIDDEN_FALL:
+        yield (
+            f"The recall of {label!r} falls from {before:.2f} to {after:.2f}, which the mean "
+            "reward hides. If that class matters, name it with `positive`, and give `min_recall`."
+        )
 
 
 def about_censoring(censoring: str, log: Traces, *, certifying: bool) -> str:

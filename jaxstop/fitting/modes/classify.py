@@ -4,6 +4,7 @@ The goals of recall and precision mark the class in the log, by `with_positive`.
 reads the stage's answer, as its last feature.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,11 +12,13 @@ import numpy as np
 
 from jaxstop.errors import InputError, unknown
 from jaxstop.features.labels import OTHER_SPELLING, UNKNOWN
+from jaxstop.fitting.criteria import Criterion
 from jaxstop.fitting.families.fixed import FIXED
 from jaxstop.fitting.modes.base import ModeOptions
 from jaxstop.fitting.modes.stop import StopMode
 from jaxstop.io.formats.sheet import canonical
 from jaxstop.runtime.evidence import Evidence
+from jaxstop.traces.outcomes import Outcomes
 from jaxstop.traces.table import Traces
 
 
@@ -52,6 +55,10 @@ class ClassifyMode(StopMode):
         elif {*labels} != {*numbered}:
             numbered = []
         return {"class_columns": list(table.classes.columns or numbered)}
+
+    def warnings(self, table: Traces, criterion: Criterion, held_out: Outcomes) -> Iterator[str]:
+        """Give no advice to route, as a router cannot have these goals."""
+        return iter(())
 
 
 def with_positive(log: Traces, positive: Any) -> Traces:

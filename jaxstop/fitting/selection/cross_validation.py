@@ -47,14 +47,11 @@ class Selection:
     """The choice among families by cross-validation, on a table whose groups are shuffled.
 
     It lists every training set that the folds need, as `sets`, and trains them together. If it is
-    `nested`, `held_out` can also measure that choice on outer folds. Where only some groups can
-    tell families apart, as those with a rare class, `telling_groups` counts them.
+    `nested`, `held_out` can also measure that choice on outer folds.
     """
 
-    def __init__(
-        self, traces: Traces, folds: int, *, nested: bool, telling_groups: int | None = None
-    ) -> None:
-        self._traces, self._fold_count, self._telling_groups = traces, folds, telling_groups
+    def __init__(self, traces: Traces, folds: int, *, nested: bool) -> None:
+        self._traces, self._fold_count = traces, folds
         self.sums = GroupSums.of(traces.groups, traces.weights)
         self._everything = np.ones(len(traces.lengths), bool)
         self._outer = outer_folds(traces.groups, folds) if nested else []
@@ -115,7 +112,6 @@ class Selection:
                 criterion,
                 sums,
                 {x: each[self._families.index(x)] for x in self._able(training, criterion)},
-                self._telling_groups,
             )
             for criterion, each in zip(criteria, totals, strict=True)
         ]
@@ -145,16 +141,16 @@ class Selection:
 
 
 def simplest_of_the_best(
-    criterion: Criterion, sums: GroupSums, families: dict[Family, Totals], groups: int | None = None
+    criterion: Criterion, sums: GroupSums, families: dict[Family, Totals]
 ) -> Family:
     """Choose the best simple family, unless a richer one beats it by more than noise.
 
     With few groups a richer family is seldom truly better, and its lead is mostly luck. So the lead
-    that it needs, in standard errors, grows as the table shrinks, or as the `groups` that count do.
+    that it needs, in standard errors, grows as the table shrinks.
     """
     simple = [family for family in families if family.is_simple] or list(families)[:1]
     best = base = max(simple, key=lambda family: sums.value(criterion, families[family]))
-    margin = (_FEW_GROUPS / (groups or np.count_nonzero(sums.sizes))) ** 0.5
+    margin = (_FEW_GROUPS / np.count_nonzero(sums.sizes)) ** 0.5
 
     def leads(family: Family, other: Family, errors: float) -> bool:
         lead, error = sums.lead(criterion, families[family], families[other])
