@@ -263,10 +263,8 @@ def test_a_table_without_answers_or_with_a_copy_of_the_truth_is_refused(log):
 def test_odd_logs_get_no_false_alarm(log):
     table = columns_of(log)
     unanswered = (log.stage == 0) & (np.arange(len(log.stage)) % 5 == 0)
-    for answers in (
-        np.where(unanswered, np.nan, table["answer"]),
-        table["truth"] * (log.stage > 1),
-    ):
+    late = table["truth"] * (log.stage == 2)
+    for answers in (np.where(unanswered, np.nan, table["answer"]), late):
         fitted = js.fit(table | {"answer": answers}, **GOAL, **QUICK)
         assert (fitted.evidence["certified"], said(fitted)) == (True, "")
     last = {name: values[log.ends] for name, values in table.items()} | {"stage": 0 * log.ends}
