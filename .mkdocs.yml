@@ -27,7 +27,8 @@ plugins:
 nav:
   - index.md
   - Sweep and tune: [tutorial-sweep.md, sweeps.md, studies.md, own-problem.md, own-parts.md, engines.md, gpus.md]
-  - Fit and deploy: [tutorial-fit.md, adapters.md, fitting.md, recall.md, routing.md, deploying.md, online.md, llms.md]
+  - Fit and deploy: [tutorial-fit.md, adapters.md, fitting.md, recall.md, routing.md, deploying.md, online.md]
+  - Language models: [llms.md, thinking.md]
   - OpenCV: [cascades.md, detectors.md]
   - The papers: [mail-sorter.md, bounds.md, faces.md, on-the-job.md]
   - Look up: [api.md, reference.md, formats.md, glossary.md, results.md, benchmarks.md, architecture.md]

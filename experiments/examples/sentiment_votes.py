@@ -10,6 +10,7 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import jaxstop
 from jaxstop import llm
+from jaxstop.traces.requests import spent_at_once
 
 NAME, SAMPLES, PRICES = "google/flan-t5-small", 16, (1, 4)
 PROMPT = "Review: {}\nIs this movie review positive or negative?"
@@ -56,7 +57,7 @@ def main() -> None:
         rows.append(
             [
                 policy.evidence["saving"]["value"],
-                1 - sum(each.cost for each in served) / traces.spent_at_once[full].sum(),
+                1 - sum(each.cost for each in served) / spent_at_once(traces)[full].sum(),
                 np.mean([each.answer for each in served] == truths[new]),
                 traces.reward[full].mean(),
             ]

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from jaxstop.fitting.candidates.decision_rows import DecisionRows, spread_stages
 from jaxstop.fitting.criteria import WithinBudget
+from jaxstop.traces.requests import spent_at_once
 from jaxstop.traces.table import Traces
 from jaxstop.traces.waves import at_once
 
@@ -26,7 +27,7 @@ def frontier_budgets(traces: Traces, least: float) -> list[WithinBudget]:
 
     They are spaced on a log scale, from `least` to the cost of running every stage.
     """
-    most = traces.mean(traces.spent_at_once[traces.ends])
+    most = traces.mean(spent_at_once(traces)[traces.ends])
     start = max(least, most / 1000)
     budgets = np.geomspace(start, most, _BUDGETS) if most > 0 else np.zeros(1)
     return [WithinBudget(float(budget)) for budget in np.unique([least, *budgets])]

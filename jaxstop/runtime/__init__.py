@@ -2,8 +2,9 @@
 
 `deployed` is the base of the two kinds of policy: `FittedPolicy` in `stopping`, and `Router` in
 `router`. They run live through `run` and `route_run`, or many instances at a time through `batch`
-and `route_batch`. `replay` and `drift` measure them on logs, against their `evidence`.
-`policy_file` stores them as JSON, and `export` as a Python file that stands alone.
+and `route_batch`. `replay` and `drift` measure them on logs, against their `evidence` and, with
+`goal_checks` and `recall`, their goal. `policy_file` stores them as JSON, and `export` as a Python
+file that stands alone.
 """
 
 from jaxstop.errors import InputError

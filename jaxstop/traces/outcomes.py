@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxstop.traces.requests import prices_requests, spent_at_once
 from jaxstop.traces.table import Traces
 
 
@@ -59,9 +60,9 @@ class Outcomes(NamedTuple):
         It runs this `stage` alone, counted from 1, or else every stage. For a vote, it asks for all
         the samples in one request, and for thinking it is one plain request.
         """
-        if stage is None and traces.prices_requests:
+        if stage is None and prices_requests(traces):
             rows, ones = traces.ends, np.ones(len(traces.lengths))
-            cost = traces.spent_at_once[rows]
+            cost = spent_at_once(traces)[rows]
             return cls(traces.reward[rows], cost, ones, 0 * ones, traces.answers_at(rows))
         if stage is None:
             return cls.stopping(traces, traces.ends)

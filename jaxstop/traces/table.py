@@ -256,12 +256,12 @@ class Traces:
     @cached_property
     def spent(self) -> NDArray[np.float64]:
         """[rows]: the cost so far."""
-        return self._running_total(self.cost)
+        return self.running_total(self.cost)
 
     @cached_property
     def second_spent(self) -> NDArray[np.float64]:
         """[rows]: the second cost so far, or zero if there is none."""
-        return self._running_total(0 * self.cost if self.second_cost is None else self.second_cost)
+        return self.running_total(0 * self.cost if self.second_cost is None else self.second_cost)
 
     @property
     def has_waves(self) -> bool:
@@ -272,46 +272,7 @@ class Traces:
     def samples(self) -> NDArray[np.intp]:
         """[rows]: the number of samples that a vote has had so far."""
         sizes = self.wave_sizes
-        return self.stage + 1 if sizes is None else self._running_total(sizes).astype(np.intp)
-
-    @cached_property
-    def spent_at_once(self) -> NDArray[np.float64]:
-        """[rows]: the cost so far, had all those samples, or tokens, been asked for in one wave."""
-        if self.thinking is not None:
-            request, probe, catch_up, probed, _ = self.thinking.T
-            closing = probed * (probe + self._running_total(catch_up))
-            return self._running_total(self.cost - probe - request * (self.stage > 0)) + closing
-        if self.request_cost is None:
-            return self.spent
-        made: np.ndarray = self.stage + 1
-        if self.wave_sizes is not None:
-            made = self._running_total(self.requests_for(self.wave_sizes))
-        spared = made - self.requests_for(self.samples)
-        return self.spent - spared * np.repeat(self.request_cost, self.lengths)
-
-    @property
-    def prices_requests(self) -> bool:
-        """Whether it tells what its stages would have cost as one request."""
-        return self.request_cost is not None or self.thinking is not None
-
-    @cached_property
-    def samples_before(self) -> NDArray[np.intp]:
-        """[rows]: the number of samples, or tokens, before each stage."""
-        return np.where(self.stage > 0, np.roll(self.samples, 1), 0)
-
-    @cached_property
-    def samples_undivided(self) -> NDArray[np.intp]:
-        """[rows]: the count before which no wave can end within each stage.
-
-        That is the stage's end, less any tokens that only finish the answer to a chain of thinking.
-        """
-        answering = 0 if self.thinking is None else self.thinking[:, 4].astype(np.intp)
-        return self.samples - answering
-
-    def requests_for(self, samples: np.ndarray) -> np.ndarray:
-        """Count the requests that waves of these sizes take: one each, unless there is a cap."""
-        cap = self.voting and self.voting.request_cap
-        return np.ceil(samples / cap) if cap else np.ones(len(samples))
+        return self.stage + 1 if sizes is None else self.running_total(sizes).astype(np.intp)
 
     @property
     def is_cut(self) -> NDArray[np.bool_]:
@@ -360,6 +321,14 @@ class Traces:
     def ends(self) -> NDArray[np.intp]:
         """[instances]: the last row of each."""
         return self.starts + self.lengths - 1
+
+    def running_total(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Sum `values` of [rows] along each trace, in the order that a live run does."""
+        totals = values.copy()
+        for length in np.unique(self.lengths):
+            rows = self.starts[self.lengths == length, None] + np.arange(length)
+            totals[rows] = totals[rows].cumsum(axis=1)
+        return totals
 
     def first_rows(self, marked: NDArray[np.bool_]) -> NDArray[np.intp]:
         """Find each instance's first row in the mask `marked`. Every instance must have one."""
@@ -510,14 +479,6 @@ class Traces:
     def _given(self, *names: str) -> dict[str, Any]:
         """Return, by name, those of these fields that are not None."""
         return {name: values for name in names if (values := getattr(self, name)) is not None}
-
-    def _running_total(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Sum `values` along each trace, in the order that a live run adds them."""
-        totals = values.copy()
-        for length in np.unique(self.lengths):
-            rows = self.starts[self.lengths == length, None] + np.arange(length)
-            totals[rows] = totals[rows].cumsum(axis=1)
-        return totals
 
 
 def _joined_answers(parts: Sequence[Traces]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxstop.errors import InputError
+from jaxstop.traces.requests import samples_before
 from jaxstop.traces.table import Traces
 
 TO_THE_END = 10**9
@@ -64,7 +65,7 @@ def with_fewer_probes(traces: Traces, kept: NDArray[np.bool_], ends: np.ndarray)
     assert traces.thinking is not None
     firsts = np.flatnonzero(np.roll(kept, 1))
     request, probe, catch_up, probed, answering = traces.thinking.T
-    tokens, before = traces.samples[kept], traces.samples_before[firsts]
+    tokens, before = traces.samples[kept], samples_before(traces)[firsts]
     # A chain that is writing its answer when a chunk ends takes one more request to finish it.
     overruns = tokens > np.r_[ends, TO_THE_END][ends.searchsorted(before, "right")]
     closing = np.maximum(probed[kept], overruns) * (
@@ -95,7 +96,7 @@ def _features(traces: Traces, joined: Traces, firsts: np.ndarray) -> dict[str, n
     """Compute those features of merged chunks that the merging changes."""
     found = {}
     if "chunk_logprob" in traces.feature_names:
-        tokens = traces.samples - traces.samples_before
+        tokens = traces.samples - samples_before(traces)
         total = np.add.reduceat(traces.column("chunk_logprob") * tokens, firsts)
         found["chunk_logprob"] = total / np.add.reduceat(tokens, firsts)
     if joined.answer_codes is not None:

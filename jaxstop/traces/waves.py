@@ -11,6 +11,13 @@ from dataclasses import replace
 import numpy as np
 
 from jaxstop.errors import InputError
+from jaxstop.traces.requests import (
+    prices_requests,
+    requests_for,
+    samples_before,
+    samples_undivided,
+    spent_at_once,
+)
 from jaxstop.traces.table import Traces, own_costs
 from jaxstop.traces.thinking import with_fewer_probes
 
@@ -27,8 +34,8 @@ def in_waves(traces: Traces, waves: Sequence[int]) -> Traces:
         return traces
     ends, samples = np.cumsum(waves), traces.samples
     traces.refuse(
-        ends.searchsorted(traces.samples_undivided)
-        > ends.searchsorted(traces.samples_before, side="right"),
+        ends.searchsorted(samples_undivided(traces))
+        > ends.searchsorted(samples_before(traces), side="right"),
         f"this wave cannot be split into the policy's, which are {list(waves)}. Give a table of "
         "single samples, or of those waves",
     )
@@ -46,11 +53,11 @@ def in_waves(traces: Traces, waves: Sequence[int]) -> Traces:
         return totals - np.where(first, 0, np.roll(totals, 1))
 
     request, sizes = np.repeat(request_cost_of(traces), lengths), own(samples[kept])
-    of_samples = own(traces.spent_at_once[kept] - request * traces.requests_for(samples[kept]))
+    of_samples = own(spent_at_once(traces)[kept] - request * requests_for(traces, samples[kept]))
     joined = replace(
         traces,
         features=traces.features[kept],
-        cost=np.maximum(of_samples, 0) + request * traces.requests_for(sizes),
+        cost=np.maximum(of_samples, 0) + request * requests_for(traces, sizes),
         reward=traces.reward[kept],
         lengths=lengths,
         wave_sizes=sizes,
@@ -78,9 +85,9 @@ def waves_of(traces: Traces) -> tuple[int, ...]:
 
 def at_once(traces: Traces) -> Traces:
     """Recompute a vote's costs as if the samples up to each stage had come in a single request."""
-    if not traces.prices_requests:
+    if not prices_requests(traces):
         return traces
-    cost = own_costs(traces.spent_at_once, traces.stage > 0)
+    cost = own_costs(spent_at_once(traces), traces.stage > 0)
     return replace(traces, cost=np.maximum(cost, 0), request_cost=None, thinking=None)
 
 

@@ -13,6 +13,7 @@ from openai import AsyncOpenAI, OpenAI
 
 import jaxstop as js
 from jaxstop import llm
+from jaxstop.traces.requests import spent_at_once
 
 PRICES = (1, 4)
 TWO_WAVES = js.FittedPolicy(
@@ -82,7 +83,7 @@ def test_the_bill_is_the_evidence_and_below_one_request(server, path, kind):
     rows = [row for x, one in enumerate(served) for row in one.rows(x, [1] * len(one.answers))]
     log = js.read_traces({name: [row[name] for row in rows] for name in rows[0]})
     assert log.cost.sum() == pytest.approx(server.bill(prices, before))
-    at_once = log.spent_at_once[log.ends][~log.stopped].mean()
+    at_once = spent_at_once(log)[log.ends][~log.stopped].mean()
     assert at_once == pytest.approx(policy.evidence["all_stages"]["cost"], rel=0.05)
 
 
@@ -92,7 +93,7 @@ def test_a_cap_is_read_again_from_a_recording(server, path):
     assert record(server, path, 5).voting.request_cap == 2
     path.write_text(path.read_text().replace('"cap"', '"as if unsaid"'))
     assert record(server, path, 5).voting == first.voting
-    assert first.spent_at_once[first.ends].sum() == pytest.approx(server.bill(PRICES))
+    assert spent_at_once(first)[first.ends].sum() == pytest.approx(server.bill(PRICES))
 
 
 def test_a_request_that_is_bad_for_another_reason_caps_nothing(server, path):
@@ -258,7 +259,7 @@ def test_a_recording_is_capped_resumed_and_read_anew_for_nothing(server, path):
     server.status = lambda number: 200
     whole = record(server, path, 40, model(server, prices=(1, 1)))
     assert len(server.ledger) == 40
-    assert whole.spent_at_once[whole.ends].sum() == pytest.approx(server.bill())
+    assert spent_at_once(whole)[whole.ends].sum() == pytest.approx(server.bill())
 
 
 def test_prompts_that_failed_do_not_hold_up_the_rest(server, path):

@@ -18,6 +18,7 @@ from jaxstop.fitting.candidates.rules import Replay, Rule, fixed_stage
 from jaxstop.fitting.families.base import Family
 from jaxstop.runtime import FittedPolicy
 from jaxstop.traces.outcomes import Outcomes
+from jaxstop.traces.requests import samples_before, samples_undivided, spent_at_once
 from jaxstop.traces.table import Traces
 from jaxstop.traces.thinking import TO_THE_END
 from jaxstop.traces.waves import in_waves
@@ -46,7 +47,7 @@ class WaveCandidate(NamedTuple):
         ends = np.cumsum(self.waves)[: fitted.stages]
         if traces.thinking is None:
             ends = ends.clip(max=int(joined.samples[joined.stage < fitted.stages].max()))
-        elif ends[-1] >= (furthest := traces.samples_undivided.max()):
+        elif ends[-1] >= (furthest := samples_undivided(traces).max()):
             # A new chain may be longer. It goes on, unless the log's longest were stopped there.
             was_capped = (traces.samples[traces.ends][traces.is_cut] == furthest).any()
             ends[-1] = furthest if was_capped else TO_THE_END
@@ -116,7 +117,7 @@ def request_sizes(traces: Traces) -> list[int]:
 
     At such a count, each question has just ended a wave, or has no more samples.
     """
-    starts, ends = np.sort(traces.samples_before), np.sort(traces.samples_undivided)
+    starts, ends = np.sort(samples_before(traces)), np.sort(samples_undivided(traces))
     sizes = np.unique(ends if traces.thinking is None else starts[starts > 0])
     sizes = sizes[starts.searchsorted(sizes) == ends.searchsorted(sizes, "right")].tolist()
     return sizes if traces.thinking is None else [*sizes, TO_THE_END]
@@ -141,11 +142,12 @@ def _joined(decisions: DecisionRows, waves: Waves) -> DecisionRows:
 def _single_requests(decisions: DecisionRows) -> ParetoFront:
     """Return the Pareto front of asking for each possible number of samples in one request."""
     traces, sizes = decisions.traces, request_sizes(decisions.traces)
-    begun = (np.add.reduceat(traces.samples_before < size, traces.starts) for size in sizes)
+    before = samples_before(traces)
+    begun = (np.add.reduceat(before < size, traces.starts) for size in sizes)
     rows = [traces.starts - 1 + count for count in begun]
     reward, cost = (
         np.array([traces.mean(values[each]) for each in rows])
-        for values in (traces.reward, traces.spent_at_once)
+        for values in (traces.reward, spent_at_once(traces))
     )
     if traces.thinking is not None:  # where a cap takes a second request, for the answer
         kept = np.flatnonzero(np.r_[cost[:-1] <= most_worth_paying(decisions), True])

@@ -17,6 +17,7 @@ from jaxstop.fitting.modes.base import Mode, ModeOptions
 from jaxstop.fitting.modes.route_evidence import when_to_route
 from jaxstop.runtime import FittedPolicy
 from jaxstop.traces.outcomes import Outcomes
+from jaxstop.traces.requests import spent_at_once
 from jaxstop.traces.table import MOST_STAGES, Traces
 
 
@@ -38,7 +39,7 @@ class StopMode(Mode):
         return fitted if table.voting is None else replace(fitted, compare=table.voting.compare)
 
     def least_cost(self, table: Traces) -> float:
-        return table.mean(table.spent_at_once[table.starts])
+        return table.mean(spent_at_once(table)[table.starts])
 
     def reference_curves(self, table: Traces) -> dict[str, Any]:
         return reference_curves(table)
