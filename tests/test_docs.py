@@ -57,6 +57,8 @@ def files_of_the_examples(tmp_path_factory):
         ]
     write_lines(folder / "batch-output.jsonl", batch)
     write_lines(folder / "answers.jsonl", ({"id": x, "answer": 0} for x in range(60)))
+    mail = "".join(f"{x},1,1,0.9,ham\n{x},2,20,0.9,{'ham' if x else 'spam'}\n" for x in range(40))
+    (folder / "mail.csv").write_text(f"instance,stage,cost,confidence,answer\n{mail}")
     (folder / "flowers.csv").write_text("width,colour\n1,red\n3,blue\n")
     (folder / "spec.toml").write_text("[optimizer]\nsteps = 5\n")
     (folder / "detector.toml").write_text(blocks(ROOT / "docs" / "detectors.md", "toml")[0])

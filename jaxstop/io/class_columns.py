@@ -7,13 +7,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from jaxstop.io.formats.numbers import holds_numbers, look_missing
+from jaxstop.io.formats.numbers import holds_numbers, look_missing, read_numbers
 from jaxstop.io.formats.sheet import Sheet
 from jaxstop.io.row_order import RowOrder
 from jaxstop.traces.classes import Classes, labels_of, number_classes
 from jaxstop.traces.table import Traces
 
 CLASS_ROLES = ("answer", "truth")
+ANSWER_PLACE = "answer_place"
+"""The column that says where each answer is among its model's probabilities, from 0."""
+_MOST_PLACES = 1_000_000
 
 
 def read_classes(sheet: Sheet, rows: RowOrder) -> dict[str, Any]:
@@ -25,7 +28,7 @@ def read_classes(sheet: Sheet, rows: RowOrder) -> dict[str, Any]:
     return {
         "answer_codes": answer_codes[answer_of][rows.order],
         "truth_codes": _one_truth_each(sheet, rows, truth_codes[truth_of]),
-        "classes": Classes(labels),
+        "classes": Classes(labels, _labels_by_place(sheet, answer_codes[answer_of], labels)),
     }
 
 
@@ -63,7 +66,24 @@ def class_columns(traces: Traces) -> dict[str, Any]:
     elif "answer" not in traces.feature_names:  # beside a truth, even an empty one, it is none
         columns["truth"] = codes * np.nan
     names = traces.classes.labels
-    return {role: pa.array(labels_of(x, names), pa.string()) for role, x in columns.items()}
+    found = {role: pa.array(labels_of(x, names), pa.string()) for role, x in columns.items()}
+    places = {label: place for place, label in enumerate(traces.classes.columns)}
+    if any(label != str(place) for label, place in places.items()):
+        own = [places.get(label or "") for label in labels_of(codes, names)]
+        found[ANSWER_PLACE] = pa.array(own, pa.int64())
+    return found
+
+
+def _labels_by_place(sheet: Sheet, codes: np.ndarray, labels: tuple[str, ...]) -> tuple[str, ...]:
+    """Read which class is at each place of a model's probabilities, or "" if none was answered."""
+    if ANSWER_PLACE not in sheet.columns:
+        return ()
+    places = read_numbers(sheet, [], [ANSWER_PLACE])[ANSWER_PLACE]
+    known = ~np.isnan(places + codes)
+    wrong = known & ((places < 0) | (places % 1 != 0) | (places > _MOST_PLACES))
+    sheet.refuse(ANSWER_PLACE, wrong, ". Give the answer's place among the classes, from 0.")
+    at = dict(zip(places[known].astype(int).tolist(), labels_of(codes[known], labels), strict=True))
+    return tuple(at.get(place) or "" for place in range(max(at, default=-1) + 1))
 
 
 def _distinct(sheet: Sheet, column: str) -> tuple[list[str], NDArray[np.intp]]:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from jaxstop._util.advice import keywords
 from jaxstop.errors import InputError
 from jaxstop.io.audit_columns import AUDIT_ROLES, SERVED_COLUMNS
-from jaxstop.io.class_columns import CLASS_ROLES
+from jaxstop.io.class_columns import ANSWER_PLACE, CLASS_ROLES
 from jaxstop.io.formats.margins import without_summaries
 from jaxstop.io.formats.numbers import holds_numbers
 from jaxstop.io.formats.sheet import Sheet, Wanted, canonical
@@ -25,8 +25,9 @@ from jaxstop.io.wide import lengthen
 from jaxstop.traces import thinking
 
 _REQUIRED = ("instance", "stage", "cost", "reward")
-_ROLES = (*_REQUIRED, "group", *CLASS_ROLES, *AUDIT_ROLES)
-_OPTIONAL = ("group", *CLASS_ROLES, *AUDIT_ROLES, *SERVED_COLUMNS, *VOTE_COLUMNS, *thinking.COLUMNS)
+_FURTHER_ROLES = ("group", *CLASS_ROLES, *AUDIT_ROLES)
+_ROLES = (*_REQUIRED, *_FURTHER_ROLES)
+_OPTIONAL = (*_FURTHER_ROLES, ANSWER_PLACE, *SERVED_COLUMNS, *VOTE_COLUMNS, *thinking.COLUMNS)
 
 logger = logging.getLogger(__name__)
 
@@ -102,7 +103,8 @@ class ColumnChoice(NamedTuple):
         if self.features is not None:
             return {canonical(name): name for name in self.features}
         extras = [key for name in self.extras for key in (extra_key(name), canonical(name))]
-        taken = {*_REQUIRED, "group", "truth", *audit_roles, *extras, *self.categories}
+        taken = {*_REQUIRED, "group", "truth", ANSWER_PLACE, *audit_roles, *extras}
+        taken.update(self.categories)
         if "truth" in sheet.columns or "reward" not in sheet.columns or "answer" in self.roles:
             taken.add("answer")  # it is a class, whose number means nothing
         numeric = _numeric_columns(

@@ -139,11 +139,11 @@ def _guarantee(fitted: Deployed) -> list[str]:
         return ["Not certified."] * ("certified" in evidence)
     columns = dict.fromkeys(repr(each["column"]) for each in evidence.get("segments", ()))
     where = f" in every segment of {' and '.join(columns)}" if columns else ""
-    against = ""
-    if "positive" in goal:
-        against = f", against the {evidence['classes_against']}"
     level = f"{100 * goal['confidence']:g}% confidence"
-    return [f"Certified: with {level}, it {_promises(goal)}{where}{against}."]
+    if "positive" not in goal:
+        return [f"Certified: with {level}, it {_promises(goal)}{where}."]
+    against = evidence["classes_against"]
+    return [f"Certified against the {against}: with {level}{where}, it {_promises(goal)}."]
 
 
 def _promises(goal: Mapping[str, Any], of_reward: str = "") -> str:

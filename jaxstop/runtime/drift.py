@@ -17,6 +17,7 @@ from jaxstop.runtime.goal_checks import Check, goal_checks
 from jaxstop.runtime.policy_file import reading_evidence
 from jaxstop.runtime.profiles import shares_below
 from jaxstop.runtime.recall import Judged, judged_on
+from jaxstop.runtime.replay import require_comparable
 from jaxstop.stats.groups import mean_and_error, numbered
 from jaxstop.traces.audits import complete_instances
 from jaxstop.traces.censoring import censoring_in_words, could_be_natural
@@ -50,7 +51,7 @@ def check_drift(fitted: Deployed, traces: Traces, *, natural_ends: bool = False)
             cut,
             " If there was no further stage, give `natural_ends`." * could_be_natural(traces),
         )
-    traces.require_one_reward()
+    require_comparable(fitted, traces)
     usable = fitted.replayable(traces)
     if not {"held_out", "standard_error", "groups"} <= set(fitted.evidence):
         return []

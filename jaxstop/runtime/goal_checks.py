@@ -90,18 +90,18 @@ def _class_checks(fitted: Deployed, judged: Judged | None, z: float) -> Iterator
     evidence, goal = fitted.evidence, fitted.goal
     if "classes" not in evidence:
         return
-    if judged is None or judged.traces.judged_against != evidence["classes_against"]:
+    classes, against = judged and judged.traces.classes, evidence["classes_against"]
+    codes = {label: classes.find(label) if classes else None for label in evidence["classes"]}
+    if judged is None or judged.traces.judged_against != against or {*codes.values()} == {None}:
         if "positive" in goal:
             logger.warning(
-                "Recall and precision are not checked. As at the fit, that takes a log with %s.",
-                "truths" if evidence["classes_against"] == "truth" else "every stage and no truths",
+                "Recall and precision are not checked. That takes the fit's classes, and %s.",
+                "a truth for every instance" if against == "truth" else "every stage and no truths",
             )
         return
     traces = judged.traces
-    assert traces.classes is not None
     for label, figures in evidence["classes"].items():
-        code = traces.classes.find(label)
-        true, said = traces.truths == code, judged.outcomes.answer == code
+        true, said = traces.truths == codes[label], judged.outcomes.answer == codes[label]
         for name, counted in (("recall", true), ("precision", said)):
             is_promised = evidence.get("certified") and label == goal.get("positive")
             if is_promised and f"min_{name}" in goal:

@@ -31,14 +31,17 @@ def shown_classes(traces: Traces, positive: str | None) -> dict[str, int]:
     """Give the code of each class whose recall and precision are worth showing, by its label.
 
     There are none if a truth is missing, or in a vote, where an answer is only one sample's. Nor
-    are there if each instance seems to number its own answers, from 0.
+    are there if each instance seems to number its own answers from 0, or if no answer is spelled
+    as any truth is.
     """
     if (classes := traces.classes) is None or traces.voting or traces.has_waves:
         return {}
     if traces.truth_codes is not None and np.isnan(traces.truth_codes).any():
         return {}
-    first = set(labels_of(np.unique(traces.answers_at(traces.starts)), classes.labels))
-    if positive is None and traces.truth_codes is None and first <= {"0", "-1", None}:
+    answers = traces.answers_at(np.arange(len(traces.cost)))
+    first = set(labels_of(np.unique(answers[traces.starts]), classes.labels))
+    is_numbered = traces.truth_codes is None and not classes.columns and first <= {"0", "-1", None}
+    if positive is None and (is_numbered or not np.isin(answers, traces.truths).any()):
         return {}
     if len(classes.labels) <= MOST_CLASSES:
         return {label: code for code, label in enumerate(classes.labels)}

@@ -75,9 +75,7 @@ def evaluate(fitted: Deployed, traces: Traces) -> Evaluation:
 
 def evaluate_by_instance(fitted: Deployed, traces: Traces) -> tuple[Evaluation, Traces, Outcomes]:
     """Give what `evaluate` does, with the instances that it counted and their outcomes."""
-    traces.require_one_reward()
-    if "positive" not in fitted.goal:
-        traces.require_graded()
+    require_comparable(fitted, traces)
     traces = fitted.replayable(traces)
     outcomes = fitted.replay(traces)
     result = summarise(traces, outcomes, fitted.goal.get("overhead", 0.0))
@@ -89,6 +87,13 @@ def evaluate_by_instance(fitted: Deployed, traces: Traces) -> tuple[Evaluation, 
     for note in fitted.notes_on(traces, outcomes):
         logger.warning("%s", note)
     return result, traces, outcomes
+
+
+def require_comparable(fitted: Deployed, traces: Traces) -> None:
+    """Refuse a log that lacks the kind of reward that the policy was fitted on."""
+    traces.require_one_reward()
+    if "positive" not in fitted.goal or fitted.evidence.get("classes_against") == "truth":
+        traces.require_graded()
 
 
 def summarise(traces: Traces, outcomes: Outcomes, overhead: float) -> Evaluation:

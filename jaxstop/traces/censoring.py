@@ -91,6 +91,9 @@ def censoring_in_words(traces: Traces, natural_ends: bool = False) -> str | None
             f"These logs look cut short: {short:,} of {len(traces.lengths):,} instances did not "
             f"run the stage {traces.stage_names[longest - 1]!r}."
         )
+    is_judged = traces.seeks_a_class or (traces.classes and traces.classes.ungraded)
+    if is_judged and traces.truth_codes is None:  # a cut trace's answer would be its own truth
+        return "These logs may be cut short: their traces differ in length, and have no truths."
     return None
 
 

@@ -4,14 +4,14 @@ Answers and truths share one numbering, so that they can be compared. `Traces` h
 and `Classes` the labels that they stand for.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxstop.features.labels import OTHER_SPELLING, label_of
+from jaxstop.features.labels import label_of
 
 
 class Classes(NamedTuple):
@@ -31,6 +31,11 @@ class Classes(NamedTuple):
             return None
         (name,) = _respelled([name], self.labels)
         return self.labels.index(name) if name in self.labels else None
+
+
+def meaning(label: str) -> str:
+    """Give one text for all the spellings of a class, such as "Spam" and "spam", or true and 1."""
+    return {"false": "0", "true": "1"}.get(label.casefold(), label.casefold())
 
 
 def class_label(value: Any) -> str | None:
@@ -84,9 +89,7 @@ def labels_of(codes: NDArray[np.float64], labels: Sequence[str]) -> list[str | N
     return np.array([*labels, None])[np.nan_to_num(codes, nan=-1).astype(int)].tolist()
 
 
-def _respelled(labels: Iterable[str | None], known: Iterable[str]) -> list[str | None]:
+def _respelled(labels: Iterable[str | None], known: Collection[str]) -> list[str | None]:
     """Replace each label that is not `known` by any known one that means the same."""
-    known = sorted(known)
-    meant = {OTHER_SPELLING[x]: x for x in known if x in OTHER_SPELLING}
-    meant |= {label.casefold(): label for label in known} | {label: label for label in known}
-    return [label and meant.get(label, meant.get(label.casefold(), label)) for label in labels]
+    spelled = {meaning(label): label for label in sorted(known)}
+    return [x if x is None or x in known else spelled.get(meaning(x), x) for x in labels]

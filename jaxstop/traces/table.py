@@ -428,6 +428,7 @@ class Traces:
         if labels is None and own is not None:
             raise InputError(
                 f"{self.source}: the policy reads {name!r} as a number, not a category."
+                + " Name it among the `features`." * (name not in self.feature_names)
             )
         if labels is None or labels == own:
             return values
@@ -459,9 +460,9 @@ class Traces:
         """Raise an `InputError` if the log gave neither rewards nor the truths that imply them."""
         if self.classes and self.classes.ungraded:
             raise InputError(
-                f"{self.source}: no column is named reward or truth, and only `min_recall` and "
-                "`min_precision` can do without. If one has another name, say so, as in "
-                f"{keywords(columns={'reward': 'correct'})}."
+                f"{self.source}: no column reward or truth is filled in, and only a fit for recall "
+                "or precision against the last stage can do without. If one has another name, say "
+                f"so, as in {keywords(columns={'reward': 'correct'})}."
             )
 
     def require_rewards(self) -> None:

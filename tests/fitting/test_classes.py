@@ -99,3 +99,16 @@ def test_the_drift_check_sees_recall_fall_where_accuracy_hardly_does(goal):
     fitted = js.fit(log(0, 3), **goal, **QUICK)
     assert [moved(log(seed, 3)) for seed in range(1, 9)] == [[]] * 8
     assert "recall of '1'" in moved(log(9, 0))
+
+
+@pytest.mark.parametrize("names", [[2, 0, 1], NAMES])
+def test_a_written_table_remembers_the_order_of_the_classes(names, tmp_path):
+    stages, labels = outputs(0)
+    labels = np.array(names)[(labels[:, None] == NAMES).argmax(axis=1)]
+    traces = js.traces_from_probabilities(stages, labels, cost=[1, 10], classes=names)
+    js.write_traces(traces, tmp_path / "log.csv")
+    fitted = js.fit(tmp_path / "log.csv", min_recall=0.9, positive=names[1], **QUICK)
+    batch = fitted.start_batch(len(labels))
+    for stage, cost in zip(stages, [1, 10], strict=True):
+        batch.should_stop_on_probabilities(stage[batch.running], cost)
+    assert batch.stages.tolist() == (fitted.stopping_rows(traces) - traces.starts + 1).tolist()

@@ -269,3 +269,46 @@ def test_odd_logs_get_no_false_alarm(log):
         assert (fitted.evidence["certified"], said(fitted)) == (True, "")
     last = {name: values[log.ends] for name, values in table.items()} | {"stage": 0 * log.ends}
     assert "nothing to decide" in said(js.fit(last, **GOAL, **QUICK))
+
+
+def test_early_positives_may_reach_a_recall_that_the_last_stage_misses():
+    log = rare_class_log(0, 6000, 0.3, [2.5, 3, 3], COSTS)
+    assert js.fit(log, min_recall=0.985, **QUICK).evidence["certified"]
+    few = js.fit(log.take(np.arange(400)), min_recall=0.985, **QUICK)
+    assert "last stage misses" in said(few)
+    assert "may still reach it" in said(few)
+    best = js.fit(log, min_recall=0.9999, **QUICK).evidence["certificate"]["shortfall"]["best"]
+    assert best["recall"] > 0.98
+
+
+def test_a_trace_that_may_be_cut_short_is_not_its_own_truth(log):
+    table = columns_of(log)
+    del table["truth"]
+    is_cut = (log.answer_codes[log.starts] == 0) & (np.arange(len(log.lengths)) % 2 == 0)
+    kept = (log.stage == 0) | ~np.repeat(is_cut, log.lengths)
+    ragged = {name: values[kept] for name, values in table.items()}
+    assert not (fitted := js.fit(ragged, **GOAL, **QUICK)).evidence["certified"]
+    assert "natural_ends" in said(fitted)
+    assert js.fit(ragged, **GOAL, natural_ends=True, **QUICK).evidence["certified"]
+
+
+def test_answers_that_are_wrong_only_in_spelling_are_refused(log):
+    table, other = columns_of(log, ("ham", "spam")), columns_of(log, ("Ham", "Spam"))
+    mixed = np.where(log.stage == 0, other["answer"], table["answer"])
+    with pytest.raises(js.InputError, match="as 'Spam' and as 'spam'"):
+        js.fit(table | {"answer": mixed}, **GOAL, positive="spam")
+    numbered = table | {"truth": columns_of(log)["truth"]}
+    with pytest.raises(js.InputError, match="no answer equals any truth"):
+        js.fit(numbered, **GOAL, positive="spam")
+    assert "classes" not in js.fit(numbered | {"reward": log.reward}, price=0.01, **QUICK).evidence
+
+
+def test_a_log_that_cannot_judge_the_policy_says_so(log, caplog):
+    table = columns_of(log, ("ham", "spam"))
+    fitted = js.fit(table, **GOAL, positive="spam", **QUICK)
+    del table["truth"]
+    for measure in (js.evaluate, js.check_drift):
+        with pytest.raises(js.InputError, match="no column reward or truth"):
+            measure(fitted, js.read_traces(table))
+    assert "recall" not in [check.kind for check in js.check_drift(fitted, log)]
+    assert "Recall and precision are not checked" in caplog.text

@@ -89,7 +89,8 @@ def certify(log: Traces, guarantee: Guarantee, learn: Training) -> Certification
         "test": "exact" if all(test.is_exact for test in tests) else "betting",
     }
     weakest = tests[int(needs[min(passed + 1, len(ladder))].argmax())]
-    if not passed and (short := shortfall(tests, training, calibration)):
+    safest = [learn.mode.fallback, *(each.candidate for each in ladder[:1])]
+    if not passed and (short := shortfall(tests, traces, first, safest)):
         weakest, facts["shortfall"] = short
     if weakest.segment is not None:
         facts["weakest_segment"] = dict(zip(("column", "label"), weakest.segment, strict=True))

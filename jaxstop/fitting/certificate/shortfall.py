@@ -8,11 +8,14 @@ import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
+from jaxstop.fitting.candidates.rules import Candidate, try_candidates
 from jaxstop.fitting.certificate.guarantee import PromiseTest, members
 from jaxstop.fitting.certificate.promises import Share
+from jaxstop.fitting.selection.splits import split_before
 from jaxstop.runtime.evidence import Shortfall
 from jaxstop.stats.betting import outcomes_needed
 from jaxstop.traces.outcomes import Outcomes
@@ -25,24 +28,34 @@ _HOPELESS = 100  # times the positives that a flawless policy needs
 
 
 def shortfall(
-    tests: Sequence[PromiseTest], training: Traces, calibration: Traces
+    tests: Sequence[PromiseTest], whole: Traces, first: int, safest: Sequence[Candidate]
 ) -> tuple[PromiseTest, Shortfall] | None:
     """Find the test of a recall or a precision that is furthest from passing, and say how far.
 
-    It is judged by the last stage, on the whole log. The result is None if that passes them all.
+    It is judged by whichever of the `safest` policies comes nearest. The first runs every stage,
+    but another can do better, as by accepting a positive that the last stage would miss. The result
+    is None if the first passes them all. Of the `whole` log, the groups before `first` trained.
     """
-    last, whole = Outcomes.reference(calibration), Traces.concatenate([training, calibration])
+    training, calibration = split_before(whole, [first])
     shares = [(test, test.promise) for test in tests if isinstance(test.promise, Share)]
-    best: dict[str, float] = {}
-    failing = []
-    for test, promise in shares:
-        level = _best_level(test, promise, training, calibration, last)
-        best[promise.name] = min(level, best.get(promise.name, promise.least))
-        if not test.passes(test.margins(calibration, [last]), training)[0]:
-            failing.append((test, promise, _positives_needed(test, promise, whole, calibration)))
-    if not failing:
-        return None
-    test, promise, needed = max(failing, key=lambda x: x[2] / max(_positives(x[0], x[1], whole), 1))
+    needs: list[tuple[float, float, PromiseTest]] = []
+    bests = []
+    for policy in safest:
+        own, overall = (try_candidates([policy], each)[0] for each in (calibration, whole))
+        best: dict[str, float] = {}
+        failing = []
+        for test, promise in shares:
+            level = _best_level(test, promise, training, calibration, own)
+            best[promise.name] = min(level, best.get(promise.name, promise.least))
+            if not test.passes(test.margins(calibration, [own]), training)[0]:
+                needed = _positives_needed(test, promise, whole, overall, len(training.lengths))
+                failing.append((needed / max(_positives(test, promise, whole), 1), needed, test))
+        if not (failing or needs):
+            return None
+        needs += [max(failing, key=lambda each: each[0])] if failing else []
+        bests.append(best)
+    _, needed, test = min(needs, key=lambda each: each[0])
+    promise = cast(Share, test.promise)
     inside = np.flatnonzero(members(whole, test.segment))
     part = whole.take(inside) if len(inside) else whole
     return test, Shortfall(
@@ -50,7 +63,7 @@ def shortfall(
         positives=_positives(test, promise, whole),
         positives_needed=None if needed == math.inf else math.ceil(needed),
         last_stage=promise.measure(part, Outcomes.reference(part), promise.positive),
-        best=best,
+        best=max(bests, key=lambda each: sum(each.values())),
     )
 
 
@@ -60,18 +73,18 @@ def _positives(test: PromiseTest, promise: Share, traces: Traces) -> int:
 
 
 def _positives_needed(
-    test: PromiseTest, promise: Share, whole: Traces, calibration: Traces
+    test: PromiseTest, promise: Share, whole: Traces, outcomes: Outcomes, trained: int
 ) -> float:
-    """Estimate how many positives a log needs for its last stage to pass a test.
+    """Estimate how many positives a log needs for a policy to pass a test.
 
-    It is infinite if that stage misses the goal or all but does, unless the positives are so few
+    It is infinite if the policy misses the goal or all but does, unless the positives are so few
     that this may be luck.
     """
-    own, flawless = test.margins(whole, [Outcomes.reference(whole), None])
+    own, flawless = test.margins(whole, [outcomes, None])
     have = _positives(test, promise, whole)
     if not flawless.any():
         flawless = np.array([promise.gain / promise.worst])
-    tested = len(np.unique(calibration.groups)) / len(np.unique(whole.groups))
+    tested = 1 - trained / len(whole.lengths)
     least, needed = (
         outcomes_needed(each, test.delta) * max(have, 1) / max(len(each), 1) / tested
         for each in (flawless, own)
@@ -83,13 +96,13 @@ def _positives_needed(
 
 
 def _best_level(
-    test: PromiseTest, promise: Share, training: Traces, calibration: Traces, last: Outcomes
+    test: PromiseTest, promise: Share, training: Traces, calibration: Traces, own: Outcomes
 ) -> float:
-    """Find the highest share that the last stage passes this test for, or 0."""
+    """Find the highest share that a policy's `own` outcomes pass this test for, or 0."""
 
     def fails(percent: float) -> bool:
         other = test._replace(promise=replace(promise, least=percent / 100))
-        return not other.passes(other.margins(calibration, [last]), training)[0]
+        return not other.passes(other.margins(calibration, [own]), training)[0]
 
     passed = bisect_left(_LEVELS, True, key=fails)
     return round(float(_LEVELS[passed - 1]) / 100, 3) if passed else 0.0

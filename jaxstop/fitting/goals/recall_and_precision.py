@@ -59,19 +59,25 @@ class _ForAClass(Certified):
         if (short := facts.get("shortfall")) is None:
             return [*sentences, why_the_drop_failed(evidence)]
         name, last = short["promise"], short["last_stage"]
-        goal = f"a {name} of {getattr(self, f'min_{name}'):g}"
-        has = f"{'that segment' if 'weakest_segment' in facts else 'the log'} has"
-        if short["positives_needed"] is None:
-            verb = "misses" if last is None or last < getattr(self, f"min_{name}") else "barely has"
+        least, needed = getattr(self, f"min_{name}"), short["positives_needed"]
+        goal, misses = f"a {name} of {least:g}", last is not None and last < least
+        if misses or needed is None:
+            verb = "misses" if misses or last is None else "barely has"
             own = "it never answers so" if last is None else f"its own is {last:.3g}"
+            sentences.append(f"Even the last stage {verb} {goal} for {self.positive!r}: {own}.")
+        has = f"{'that segment' if 'weakest_segment' in facts else 'the log'} has"
+        has += f" {short['positives']:,} of {self.positive!r}"
+        if needed is None:
+            sentences.append("More logs are unlikely to help, and a better last stage would.")
+        elif misses:
             sentences.append(
-                f"Even the last stage {verb} {goal} for {self.positive!r}: {own}. More logs will "
-                "not help, and a better last stage would."
+                f"A policy may still reach it, but {has}, and to show that takes at least "
+                f"{roughly(needed)}."
             )
         else:
             sentences.append(
-                f"There are too few positives: {has} {short['positives']:,} of {self.positive!r}, "
-                f"and {goal} at {level} needs about {roughly(short['positives_needed'])}."
+                f"There are too few positives: {has}, and {goal} at {level} needs about "
+                f"{roughly(needed)}."
             )
         best = {f"min_{name}": least for name, least in short["best"].items()}
         if all(best.values()):

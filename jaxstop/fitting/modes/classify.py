@@ -18,6 +18,7 @@ from jaxstop.fitting.modes.base import ModeOptions
 from jaxstop.fitting.modes.stop import StopMode
 from jaxstop.io.formats.sheet import canonical
 from jaxstop.runtime.evidence import Evidence
+from jaxstop.traces.classes import labels_of, meaning
 from jaxstop.traces.outcomes import Outcomes
 from jaxstop.traces.table import Traces
 
@@ -80,6 +81,7 @@ def with_positive(log: Traces, positive: Any) -> Traces:
         if positive is not None:
             raise unknown(f"{log.source}: `positive` takes a class, and not", positive, labels)
         code, labels = len(labels), (*labels, "1")  # none was logged, which the fit will say
+    _check_spelling(log, labels, code)
     kept = [x for x, name in enumerate(log.feature_names) if canonical(name) != "answer"]
     names = tuple(log.feature_names[x] for x in kept)
     answer = np.where(log.answer_codes == code, 0, UNKNOWN) + 0 * log.answer_codes
@@ -91,3 +93,20 @@ def with_positive(log: Traces, positive: Any) -> Traces:
         categories=categories | {"answer": (labels[code],)},
         classes=log.classes._replace(labels=labels, positive=code),
     )
+
+
+def _check_spelling(log: Traces, labels: tuple[str, ...], positive: int) -> None:
+    """Refuse answers that would count as wrong only for the way in which they are written."""
+    assert log.answer_codes is not None
+    if len(same := [x for x in labels if meaning(x) == meaning(labels[positive])]) > 1:
+        raise InputError(
+            f"{log.source}: the answers spell one class as {same[0]!r} and as {same[1]!r}. Spell "
+            "it one way, here and in service."
+        )
+    answers, truths = (np.unique(x[~np.isnan(x)]) for x in (log.answer_codes, log.truths))
+    if len(answers) and len(truths) and not np.isin(answers, truths).any():
+        answer, truth = labels_of(np.r_[answers[0], truths[0]], labels)
+        raise InputError(
+            f"{log.source}: no answer equals any truth. {answer!r} is an answer, and {truth!r} a "
+            "truth. Name the classes alike in both."
+        )
