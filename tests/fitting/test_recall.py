@@ -312,3 +312,15 @@ def test_a_log_that_cannot_judge_the_policy_says_so(log, caplog):
             measure(fitted, js.read_traces(table))
     assert "recall" not in [check.kind for check in js.check_drift(fitted, log)]
     assert "Recall and precision are not checked" in caplog.text
+
+
+def test_the_experiments_hindsight_is_the_best_of_every_pair():
+    traces = rare_class_log(3, 120, 0.3, [1.5, 4], [1, 20])
+    last, truth = traces.answer_codes[traces.ends] == 1, traces.truths == 1
+    log = Scored(traces.features.reshape(-1, 2), np.array([1, 21]), last, truth).gated_at(slice(1))
+    cuts, costs = np.r_[np.sort(log.scores[:, 0]) - 1e-12, 2], []
+    for pair in itertools.combinations_with_replacement(cuts, 2):
+        answers, cost = log.run(*pair)
+        if (hits := np.sum(answers & truth)) >= 0.9 * truth.sum() and hits >= 0.8 * answers.sum():
+            costs.append(cost)
+    assert least_cost_in_hindsight(log, 0.9, 0.8) == pytest.approx(min(costs))
