@@ -55,11 +55,10 @@ def hindsight(seeds: range) -> Rows:
         savings = []
         for seed in seeds:
             log = rare_class_log(seed, 25_000, 0.02, [apart, 12], [1, 20])
-            last, spent = log.answers_at(log.ends) == 1, log.spent[:2]
-            scored = Scored(log.features.reshape(-1, 2), spent, last, log.truths == 1)
+            scored = Scored.from_traces(log)
             best = least_cost_in_hindsight(scored, RECALL, PRECISION)
             cost = jaxstop.evaluate(certified(log, seed), log).cost
-            savings.append(1 - np.r_[best, cost] / spent[1])
+            savings.append(1 - np.r_[best, cost] / scored.spent[-1])
         best, own = np.transpose(savings)
         figures = best.mean(), own.mean(), own.mean() / best.mean(), min(own / best)
         yield [f"{apart:g}", *(f"{x:.3f}" for x in figures)]

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtr
 
+import jaxstop
+
 
 class Scored(NamedTuple):
     """A log with one score, which is high for a positive."""
@@ -19,6 +21,15 @@ class Scored(NamedTuple):
     """[stages]: the cost so far."""
     last_answer: np.ndarray
     truth: np.ndarray
+
+    @classmethod
+    def from_traces(cls, traces: jaxstop.Traces) -> "Scored":
+        """Read a log of one feature, whose instances all have the same stages and costs."""
+        stages = traces.lengths[0]
+        last = traces.answers_at(traces.ends) == 1
+        return cls(
+            traces.features.reshape(-1, stages), traces.spent[:stages], last, traces.truths == 1
+        )
 
     def take(self, instances: np.ndarray) -> "Scored":
         return Scored(

@@ -85,9 +85,7 @@ def test_certificates_are_seldom_false_and_save_much(population):
 def test_it_saves_most_of_what_hindsight_could():
     traces = rare_class_log(0, 25_000, 0.02, [2.5, 12], [1, 20])
     fitted = js.fit(traces, min_recall=0.95, min_precision=0.9, **QUICK)
-    scores, last = traces.features.reshape(-1, 2), traces.answer_codes[traces.ends] == 1
-    scored = Scored(scores, np.array([1, 21]), last, traces.truths == 1)
-    best = least_cost_in_hindsight(scored, 0.95, 0.9)
+    best = least_cost_in_hindsight(Scored.from_traces(traces), 0.95, 0.9)
     assert 21 - js.evaluate(fitted, traces).cost > 0.8 * (21 - best)
 
 
@@ -315,9 +313,8 @@ def test_a_log_that_cannot_judge_the_policy_says_so(log, caplog):
 
 
 def test_the_experiments_hindsight_is_the_best_of_every_pair():
-    traces = rare_class_log(3, 120, 0.3, [1.5, 4], [1, 20])
-    last, truth = traces.answer_codes[traces.ends] == 1, traces.truths == 1
-    log = Scored(traces.features.reshape(-1, 2), np.array([1, 21]), last, truth).gated_at(slice(1))
+    log = Scored.from_traces(rare_class_log(3, 120, 0.3, [1.5, 4], [1, 20])).gated_at(slice(1))
+    truth = log.truth
     cuts, costs = np.r_[np.sort(log.scores[:, 0]) - 1e-12, 2], []
     for pair in itertools.combinations_with_replacement(cuts, 2):
         answers, cost = log.run(*pair)
